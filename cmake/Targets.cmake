@@ -1,0 +1,13 @@
+add_library(ballast_options INTERFACE)
+target_include_directories(ballast_options INTERFACE "${PROJECT_SOURCE_DIR}")
+target_compile_options(ballast_options INTERFACE
+  -Wall -Wextra -Wshadow -Wno-missing-field-initializers
+  # The compiler must not fuse a product and a sum in one code path and not in its twin.
+  -ffp-contract=off)
+
+# ballast_library(name SOURCES file... [PUBLIC library...] [PRIVATE library...])
+function(ballast_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;PUBLIC;PRIVATE")
+  add_library(${name} STATIC ${arg_SOURCES})
+  target_link_libraries(${name} PUBLIC ballast_options ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+endfunction()
