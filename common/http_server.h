@@ -1,0 +1,37 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "common/address.h"
+#include "prometheus/collectable.h"
+
+namespace ballast {
+
+struct HttpResponse {
+  int status = 200;
+  std::string content_type = "text/plain; charset=utf-8";
+  std::string body;
+};
+
+// Handlers of GET requests, by path. They run on the server's threads.
+using HttpRoutes = std::map<std::string, std::function<HttpResponse()>>;
+
+// /metrics, /healthz and /readyz. `metrics` must outlive the server.
+HttpRoutes DaemonRoutes(const prometheus::Collectable& metrics, std::function<bool()> ready);
+
+// Serves from its creation to its destruction.
+class HttpServer {
+ public:
+  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(Address address,
+                                                           const HttpRoutes& routes);
+  virtual ~HttpServer() = default;
+
+  // With the port that was picked, if 0 was asked for.
+  virtual const Address& address() const = 0;
+};
+
+}  // namespace ballast

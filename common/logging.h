@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+// The daemons' log, on standard error.
+namespace ballast {
+
+enum class LogLevel { kDebug, kInfo, kWarning, kError };
+
+// What a line is about.
+struct LogContext {
+  std::string job_id;  // Empty for none.
+  int attempt = 0;     // 0 for none.
+  std::optional<int> rank;
+};
+
+// `format` and `level` are values of the log-format and log-level settings.
+void ConfigureLogging(std::string_view daemon, std::string_view format, const std::string& level);
+
+// Writes exactly one line, whatever the message holds. Thread-safe.
+void Log(LogLevel level, const LogContext& context, std::string_view message);
+
+}  // namespace ballast

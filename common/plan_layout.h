@@ -1,0 +1,22 @@
+#pragma once
+
+#include "ballast/v1/plan.pb.h"
+#include "layout/model_shape.h"
+#include "layout/rank_grid.h"
+#include "layout/state_layout.h"
+
+// Reads a plan into the plain structs of `layout/`, so that the memory estimate and the trainer
+// cannot read it differently.
+namespace ballast {
+
+// The patch at an extension point, or null.
+const v1::Patch* FindPatch(const v1::Plan& plan, v1::Patch::SettingsCase target);
+
+// Like `FindPatch`, but a missing patch reads as one whose settings are all zero.
+const v1::Patch& PatchOrEmpty(const v1::Plan& plan, v1::Patch::SettingsCase target);
+
+layout::ModelShape ShapeOf(const v1::Plan& plan);
+layout::RankGrid GridOf(const v1::Plan& plan, int rank);
+layout::LayoutOptions LayoutOptionsOf(const v1::Plan& plan);
+
+}  // namespace ballast

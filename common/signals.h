@@ -1,0 +1,26 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <thread>
+
+namespace ballast {
+
+// Holds back SIGINT, SIGTERM and SIGHUP for the two waiters below, and ignores SIGPIPE.
+// Call it before any thread starts: threads inherit the mask.
+void BlockStopSignals();
+
+void WaitForStopSignal();
+
+// Calls `on_signal` on a thread of its own for each stop signal that arrives while it lives.
+class StopSignalWatcher {
+ public:
+  explicit StopSignalWatcher(std::function<void()> on_signal);
+  ~StopSignalWatcher();
+
+ private:
+  std::atomic<bool> closing_ = false;
+  std::thread thread_;
+};
+
+}  // namespace ballast

@@ -1,0 +1,9 @@
+#pragma once
+
+#include <string_view>
+
+namespace ballast {
+
+std::string_view Version();
+
+}  // namespace ballast
