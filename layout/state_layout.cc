@@ -1,0 +1,101 @@
+#include "layout/state_layout.h"
+
+#include <algorithm>
+#include <ranges>
+#include <utility>
+
+namespace ballast::layout {
+namespace {
+
+// Tensors that no bucket boundary may separate.
+struct Unit {
+  std::vector<int> tensors;
+  int64_t elements = 0;
+};
+
+std::vector<Unit> UnitsOf(const std::vector<PlacedTensor>& tensors, Buffer buffer) {
+  std::vector<Unit> units;
+  const LocalTensor* previous = nullptr;
+  for (int i = 0; std::cmp_less(i, tensors.size()); ++i) {
+    const LocalTensor& tensor = tensors[i].tensor;
+    if (tensor.is_expert() != (buffer == Buffer::kExpert)) continue;
+    const bool same_expert = previous != nullptr && tensor.is_expert() &&
+                             previous->layer == tensor.layer && previous->slot == tensor.slot;
+    if (!same_expert) units.emplace_back();
+    units.back().tensors.push_back(i);
+    units.back().elements += tensor.size();
+    previous = &tensor;
+  }
+  return units;
+}
+
+// Ranges of units, one for each bucket.
+std::vector<Range> CutBuckets(const std::vector<Unit>& units, int64_t bucket_elements) {
+  std::vector<Range> buckets;
+  int64_t end = std::ssize(units);
+  int64_t filled = 0;
+  for (int64_t i = end - 1; i >= 0; --i) {
+    filled += units[i].elements;
+    if (i == 0 || (bucket_elements > 0 && filled >= bucket_elements)) {
+      buckets.push_back({i, end});
+      end = i;
+      filled = 0;
+    }
+  }
+  std::ranges::reverse(buckets);
+  return buckets;
+}
+
+// Appends a segment to the layout's last bucket.
+void AddSegment(std::vector<int> tensors, const RankGrid& grid, const LayoutOptions& options,
+                StateLayout& layout) {
+  Bucket& bucket = layout.buckets.back();
+  const bool expert = bucket.buffer == Buffer::kExpert;
+  const int group_size = expert ? grid.expert_data_parallel() : grid.data_parallel();
+  const int group_index = expert ? grid.expert_data_index() : grid.data_index();
+
+  const int64_t begin = layout.elements;
+  int64_t end = begin;
+  for (const int index : tensors) {
+    PlacedTensor& placed = layout.tensors[index];
+    placed.range = {end, end + placed.tensor.size()};
+    placed.segment = static_cast<int>(layout.segments.size());
+    placed.bucket = static_cast<int>(layout.buckets.size()) - 1;
+    end = RoundUp(placed.range.end, kBlock);
+  }
+  const int64_t shard_size = RoundUp(CeilDiv(end - begin, group_size), kBlock);
+  const Range range{begin, begin + shard_size * group_size};
+  const Range shard{begin + shard_size * group_index, begin + shard_size * (group_index + 1)};
+  const Range owned = options.sharded ? shard : range;
+
+  bucket.segments.push_back(static_cast<int>(layout.segments.size()));
+  layout.segments.push_back({range, shard, owned, layout.owned_elements, std::move(tensors)});
+  layout.elements = range.end;
+  layout.owned_elements += owned.size();
+}
+
+}  // namespace
+
+StateLayout LayOutState(const ModelShape& shape, const RankGrid& grid,
+                        const LayoutOptions& options) {
+  StateLayout layout;
+  for (LocalTensor& tensor : LocalTensors(shape, grid.expert_parallel)) {
+    layout.tensors.push_back({.tensor = std::move(tensor)});
+  }
+  for (const Buffer buffer : {Buffer::kDense, Buffer::kExpert}) {
+    const std::vector<Unit> units = UnitsOf(layout.tensors, buffer);
+    for (const Range cut : CutBuckets(units, options.bucket_elements)) {
+      layout.buckets.push_back({.buffer = buffer});
+      std::vector<int> tensors;
+      for (int64_t i = cut.begin; i < cut.end; ++i) {
+        tensors.insert(tensors.end(), units[i].tensors.begin(), units[i].tensors.end());
+        if (buffer == Buffer::kExpert || i + 1 == cut.end) {
+          AddSegment(std::exchange(tensors, {}), grid, options, layout);
+        }
+      }
+    }
+  }
+  return layout;
+}
+
+}  // namespace ballast::layout

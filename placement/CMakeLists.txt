@@ -1,0 +1,1 @@
+ballast_library(ballast_placement SOURCES placement.cc planner.cc)
