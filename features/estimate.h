@@ -1,0 +1,10 @@
+#pragma once
+
+#include "ballast/v1/plan.pb.h"
+
+namespace ballast::features {
+
+// One rank's memory under a plan, and what each feature saves. It allocates no tensor.
+v1::MemoryEstimate EstimateMemory(const v1::Plan& plan);
+
+}  // namespace ballast::features

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "features/job.h"
+
+namespace ballast::features {
+
+using Patches = std::vector<v1::Patch>;
+
+// To add one: declare its flags and its patch in `proto/`, write its file here, and list it in
+// `registry.cc`.
+struct Feature {
+  // Also the flag that switches it on. A feature of level 0 has no switch and is always active.
+  std::string name;
+  int level = 2;
+  // Runs for every job, active or not. It may fill in flags that derive from others.
+  void (*check)(Job& job) = nullptr;
+  // Runs for a valid job in which the feature is active, and sets only each patch's settings.
+  Patches (*patches)(const v1::Args& args) = nullptr;
+};
+
+Feature ModelFeature();
+Feature ReuseFp32ParamFeature();
+Feature ResetBucketOrderFeature();
+Feature RecomputeActivationFeature();
+Feature ExpertPlacementFeature();
+Feature LoadReportFeature();
+
+// All features, in the order in which they are checked and applied.
+const std::vector<Feature>& Registry();
+
+}  // namespace ballast::features

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ballast/v1/job.pb.h"
+#include "ballast/v1/plan.pb.h"
+
+namespace ballast::features {
+
+using FlagNames = std::vector<std::string>;
+
+// A job on its way through `Resolve`: its flags so far, and what has been found wrong with it.
+class Job {
+ public:
+  const v1::JobSpec& spec() const { return spec_; }
+  v1::JobSpec& mutable_spec() { return spec_; }
+  const v1::Args& args() const { return spec_.args(); }
+  v1::Args& mutable_args() { return *spec_.mutable_args(); }
+
+  // Whether the user gave the flag, implemented or not. A switch given as false does not count.
+  bool Given(const std::string& flag) const { return given_.contains(flag); }
+  void MarkGiven(const std::string& flag) { given_.insert(flag); }
+
+  // A flag is unusable if it is missing or faulty, or derives from one that is. Later diagnostics
+  // about it are dropped, so that one mistake gives one error.
+  bool Usable(const FlagNames& flags) const;
+  void MarkUnusable(const std::string& flag) { unusable_.insert(flag); }
+
+  // Each message names the cause, then the fix.
+  void Error(const FlagNames& flags, std::string_view message);
+  void Warning(const FlagNames& flags, std::string_view message);
+  void Note(const FlagNames& flags, std::string_view message);
+
+  // Errors if `flag` is given and `other` is not, or is, respectively.
+  void Requires(const std::string& flag, const std::string& other, std::string_view why);
+  void Excludes(const std::string& flag, const std::string& other, std::string_view why);
+
+  // Warns of each of `flags` that is given although `has_effect` is false for want of `needed`.
+  void WarnIfIdle(const FlagNames& flags, bool has_effect, const std::string& needed,
+                  std::string_view needed_value = "");
+
+  bool valid() const;
+  const std::vector<v1::Diagnostic>& diagnostics() const { return diagnostics_; }
+
+ private:
+  void Report(v1::Diagnostic::Severity severity, const FlagNames& flags, std::string_view message);
+
+  v1::JobSpec spec_;
+  std::set<std::string> given_;
+  std::set<std::string> unusable_;
+  std::vector<v1::Diagnostic> diagnostics_;
+};
+
+}  // namespace ballast::features

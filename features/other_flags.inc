@@ -1,0 +1,105 @@
+// The table of flags that Ballast knows and does not implement. See `Group` in other_flags.cc.
+Group{false, "has no effect: Ballast chooses its own kernels",
+      R"(
+  ai-framework attention-backend coc-fused-kernel cross-entropy-loss-fusion disable-gloo-group
+  distributed-backend enable-mla-absorb enable-token-rearrange-opt fp8-reuse-quantized-weight
+  gemm-gradient-accumulation-fusion hccl-op-mode mamba-chunk-size mla-fa-without-pad mla-mm-split
+  moe-grouped-gemm moe-permute-fusion no-bias-dropout-fusion no-bias-gelu-fusion
+  no-bias-swiglu-fusion no-gradient-accumulation-fusion no-masked-softmax-fusion no-rope-fusion
+  shape-order tokenizer-not-use-fast transformer-impl use-ascend-coc use-ascend-mc2 use-flash-attn
+  use-fused-lightning-indexer use-fused-lightning-indexer-loss use-fused-mhc
+  use-fused-moe-token-permute-and-unpermute use-fused-ring-attention-update use-fused-rmsnorm
+  use-fused-rotary-pos-emb use-fused-swiglu use-mcore-models use-nccl-ub use-sparse-flash-attn
+  use-triton-gdn use-triton-mhc
+)"},
+Group{false, "has no effect: Ballast always works that way",
+      R"(
+  accumulate-allreduce-grads-in-fp32 attention-softmax-in-fp32 calculate-per-token-loss
+  npu-deterministic rmsnorm-weight-in-fp32 router-gating-in-fp32 topk-softmax-in-fp32
+  use-cpu-initialization
+)"},
+Group{false, "has no effect: it tunes machinery that Ballast does not have",
+      R"(
+  context-parallel-algo cp-window-size data-cache-path empty-unused-memory-level
+  init-model-with-meta-device initial-loss-scale loss-chunk-size loss-compute-mode manual-gc
+  manual-gc-interval moe-allgather-overlap-comm moe-alltoall-overlap-comm moe-permutation-async-comm
+  moe-token-dispatcher-type no-create-attention-mask-in-dataloader no-mmap-bin-files
+  no-shared-storage num-workers sequence-parallel use-cp-send-recv-overlap variable-seq-lengths
+  workers
+)"},
+Group{false, "has no effect: Ballast does not write that report",
+      R"(
+  log-num-zeros-in-grad log-params-norm log-throughput log-validation-ppl-to-tensorboard
+  logging-level no-barrier-with-level-1-timing profile profile-level profile-ranks
+  profile-record-shapes profile-save-path profile-step-end profile-step-start profile-with-cpu
+  tensorboard-dir timing-log-level timing-log-option wandb-exp-name wandb-project wandb-save-dir
+)"},
+Group{true, "is not supported: Ballast neither saves nor loads checkpoints",
+      R"(
+  async-save auto-detect-ckpt-format ckpt-format enable-hf2mg-convert enable-mg2hf-convert
+  exit-duration-in-mins exit-interval exit-on-missing-checkpoint exit-signal-handler finetune
+  hf-cfg-dir keep-checkpoints load mg-save-dir model-type-hf no-load-optim no-load-rng no-save-optim
+  no-save-rng override-opt-param-scheduler pretrained-checkpoint save save-interval
+  save-interval-minutes use-checkpoint-args use-checkpoint-opt-param-scheduler
+)"},
+Group{true, "is not supported: Ballast lacks that way to place work or memory",
+      R"(
+  adaptive-memory-optimization adaptive-recompute-device-size=-1 adaptive-recompute-device-swap
+  compress-dense context-parallel-size=1 data-parallel-sharding-strategy
+  enable-recompute-layers-per-pp-rank expert-load-trace expert-placement-spare-slots=0
+  expert-tensor-parallel-size=1 fsdp-double-buffer kv-head-repeat-before-uly-alltoall
+  mla-swap-core-attn-out mla-up-proj-tp-overlap moe-fb-overlap moe-pad-expert-input-to-capacity
+  moe-shared-expert-overlap moe-tp-extend-ep moe-zero-memory=disable mtp-mem-efficient-logits
+  num-layer-list num-layers-per-virtual-pipeline-stage output-layer-slice-num=1
+  param-and-grad-buffer-pad pipe-experts-multi-data pipe-experts-multi-stream recompute-in-advance
+  recompute-mla-up-proj recompute-norm recompute-norm-num-layers schedules-method swap-attention
+  swap-optimizer-times tp-2d tp-x tp-y ulysses-degree-in-cp unaligned-linear use-megatron-fsdp
+  use-pipe-experts use-torch-fsdp2
+)"},
+Group{true, "is not supported, and ignoring it would change what is trained",
+      R"(
+  add-dense-bias add-output-layer-bias add-rmsnorm-offset apply-layernorm-1p
+  apply-query-key-layer-scaling apply-rope-no-in-complex attention-mask-type=causal beta-fast
+  beta-slow compress-ratios compress-rope-theta cp-attention-mask-type dataloader-type=single
+  decoupled-lr decoupled-min-lr ema-decay embedding-multiplier-scale=1 enable-dsa-indexer
+  enable-hbmfault-repair enable-high-availability enable-mhc enable-mla-scale-kv-lora
+  enable-mla-scale-q-lora encoder-seq-length end-weight-decay eod-mask-loss exp-avg-dtype
+  exp-avg-sq-dtype first-k-dense-replace=-1 fix-router fix-sub-seq-length fp16 fp8-amax-compute-algo
+  fp8-amax-history-len fp8-format fp8-param-gather fp8-recipe fsdp2-config-path
+  full-attention-interval gelu-tanh grad-reduce-in-bf16 handler-name hc-mult high-freq-factor
+  index-head-dim index-n-heads index-share-for-mtp-iteration index-skip-topk-offset index-topk
+  index-topk-freq indexer-loss-coeff init-norm-weight-in-fp32 input-embeds-norm input-jitter
+  interleave-sliding-window kv-compress kv-lora-rank linear-key-head-dim linear-num-key-heads
+  linear-num-value-heads linear-value-head-dim long-factor long-mscale longrope-freqs-type
+  low-freq-factor lr-decay-samples lr-warmup-samples mamba-d-conv mamba-expand mamba-head-dim
+  mamba-num-groups mamba-state-dim merge-file moe-comm-aux-loss-coeff
+  moe-device-level-aux-loss-coeff moe-expert-capacity-factor moe-input-jitter-eps
+  moe-intermediate-size moe-layer-freq=1 moe-model-type moe-router-dtype=fp32
+  moe-router-enable-expert-bias moe-router-group-topk moe-router-num-groups
+  moe-router-score-function=softmax moe-router-topk-scaling-factor=1
+  moe-shared-expert-intermediate-size moe-train-capacity-factor moe-z-loss-coeff
+  mtp-loss-scaling-factor mtp-num-layers mtp-spec multi-latent-attention n-hash-layers
+  n-shared-experts no-check-for-nan-in-loss-and-grad no-enable-linear-qkv no-position-embedding
+  no-use-sparse-c8-indexer noop-layers norm-topk-prob num-zero-experts o-groups o-lora-rank
+  o2-gradient o2-optimizer original-max-position-embeddings original-seq-len
+  output-logit-softcapping output-multiplier-scale output-prefix partial-rotary-factor post-norm
+  q-lora-rank qk-head-dim qk-pos-emb-head-dim quant-grads quant-states query-pre-attn-scalar
+  reset-attention-mask reset-position-ids rope-factor rope-scaling-factor rope-scaling-mscale
+  rope-scaling-mscale-all-dim rope-scaling-original-max-position-embeddings rope-scaling-type
+  rotary-percent=1 rotary-scaling-factor seq-aux shared-expert-gate short-factor short-mscale
+  sliding-window-size spec squared-relu start-weight-decay swiglu-limit tiktoken-pattern
+  tokenizer-model tokenizer-name-or-path train-samples use-glm-rope use-rope-scaling v-head-dim
+  vocab-file weight-decay-incr-style=constant
+)"},
+Group{true, "belongs to fine-tuning, inference or multimodal jobs, which Ballast does not run",
+      R"(
+  allow-missing-vision-projection-checkpoint dataloader-save dataset-provider decoder-seq-length
+  disable-vision-class-token dpo-loss-type enable-thinking freeze-LM freeze-ViT image-tag-type img-h
+  img-w inference-max-seq-length is-instruction-dataset is-pairwise-dataset
+  language-model-checkpoint language-model-type lora-alpha lora-fusion lora-r lora-target-modules
+  max-batch-size max-new-tokens max-num-tiles model-provider neat-pack no-pad-to-seq-lengths
+  no-shuffle pack pad-to-multiple-of padded-samples patch-dim pixel-shuffle prompt-path prompt-type
+  recompute-vision short-seq-prob special-tokens stage tokenizer-padding-side
+  tokenizer-prompt-format use-area-weighted-aspect-ratio use-loss-scaling use-te use-thumbnail
+  use-tile-tags use-tiling vision-model-type
+)"},

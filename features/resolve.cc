@@ -1,0 +1,92 @@
+#include "features/resolve.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "common/plan_layout.h"
+#include "features/estimate.h"
+#include "features/rules.h"
+#include "layout/tensors.h"
+
+namespace ballast::features {
+namespace {
+
+bool IsActive(const Feature& feature, const Job& job) {
+  return feature.level == 0 || job.Given(feature.name);
+}
+
+void CheckLevel(const Feature& feature, Job& job) {
+  const int allowed = job.args().optimization_level();
+  if (!IsActive(feature, job) || feature.level <= allowed) return;
+  job.Error({feature.name, "optimization-level"},
+            absl::StrFormat("--%s is a level %d feature, and --optimization-level is %d. Raise the "
+                            "level, or remove the switch.",
+                            feature.name, feature.level, allowed));
+}
+
+void AddPatches(const Feature& feature, Job& job, v1::Plan& plan) {
+  for (v1::Patch& patch : feature.patches(job.args())) {
+    patch.set_feature(feature.name);
+    patch.set_target(v1::Patch::descriptor()->FindFieldByNumber(patch.settings_case())->name());
+    if (const v1::Patch* earlier = FindPatch(plan, patch.settings_case())) {
+      job.Error({earlier->feature(), feature.name},
+                absl::StrFormat("--%s and --%s both replace the trainer's %s. Remove one of them.",
+                                earlier->feature(), feature.name, patch.target()));
+    }
+    *plan.add_patches() = std::move(patch);
+  }
+}
+
+}  // namespace
+
+std::string Resolution::Errors() const {
+  std::string text;
+  for (const v1::Diagnostic& diagnostic : diagnostics) {
+    if (diagnostic.severity() != v1::Diagnostic::ERROR) continue;
+    absl::StrAppend(&text, text.empty() ? "" : " ", diagnostic.message());
+  }
+  return text;
+}
+
+v1::ValidateJobResponse Resolution::ToResponse() const {
+  v1::ValidateJobResponse response;
+  response.set_valid(valid);
+  response.mutable_diagnostics()->Assign(diagnostics.begin(), diagnostics.end());
+  *response.mutable_plan() = plan;
+  return response;
+}
+
+Resolution Resolve(const v1::JobSpec& spec, const v1::Facts& facts,
+                   std::span<const Feature> features) {
+  Job job;
+  ReadFlags(spec, job);
+  CheckBatchesAndRanks(job);
+  CheckSchedule(job);
+  CheckData(facts, job);
+  CheckLayerRecompute(job);
+  for (const Feature& feature : features) {
+    CheckLevel(feature, job);
+    feature.check(job);
+  }
+
+  v1::Plan plan;
+  plan.set_world_size(job.spec().world_size());
+  *plan.mutable_args() = job.args();
+  for (const Feature& feature : features) {
+    if (job.valid() && IsActive(feature, job)) AddPatches(feature, job, plan);
+  }
+  if (job.valid()) {
+    plan.set_parameters(layout::CountParameters(ShapeOf(plan)));
+    *plan.mutable_memory() = EstimateMemory(plan);
+  } else {
+    plan.clear_patches();
+  }
+
+  Resolution resolution{job.valid(), job.diagnostics(), job.spec(), std::move(plan)};
+  std::ranges::stable_sort(resolution.diagnostics, {}, &v1::Diagnostic::severity);
+  return resolution;
+}
+
+}  // namespace ballast::features

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ballast/v1/coordinator.pb.h"
+#include "features/feature.h"
+
+namespace ballast::features {
+
+struct Resolution {
+  bool valid = false;
+  // Errors, then warnings, then notes.
+  std::vector<v1::Diagnostic> diagnostics;
+  // With `extra_args` parsed and defaults filled in.
+  v1::JobSpec spec;
+  // An invalid job's has only `world_size` and `args`.
+  v1::Plan plan;
+
+  // The errors' messages in one text.
+  std::string Errors() const;
+  v1::ValidateJobResponse ToResponse() const;
+};
+
+// Checks a job against every rule, and turns a valid one into a plan. Empty facts are unknown ones.
+// Pure and thread-safe.
+Resolution Resolve(const v1::JobSpec& spec, const v1::Facts& facts = {},
+                   std::span<const Feature> features = Registry());
+
+}  // namespace ballast::features

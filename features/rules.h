@@ -1,0 +1,20 @@
+#pragma once
+
+#include "features/job.h"
+
+// The steps of `Resolve` that belong to no feature, in the order in which it takes them.
+namespace ballast::features {
+
+// Parses `extra_args`, checks each flag against its declaration, and fills in defaults.
+void ReadFlags(const v1::JobSpec& spec, Job& job);
+
+// Rank groups, batch sizes and overlap.
+void CheckBatchesAndRanks(Job& job);
+
+void CheckSchedule(Job& job);
+
+void CheckData(const v1::Facts& facts, Job& job);
+
+void CheckLayerRecompute(Job& job);
+
+}  // namespace ballast::features

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <filesystem>
+#include <span>
+
+#include "ballast/v1/job.pb.h"
+#include "common/flags.h"
+
+namespace ballast::formats {
+
+// Puts settings into a spec, over what it has. Relative paths count from `base`.
+// Nothing fails here: an unknown name or a value that does not parse travels in `extra_args`, so
+// that it is answered together with the job's other mistakes.
+void ApplySettings(std::span<const Setting> settings, const std::filesystem::path& base,
+                   v1::JobSpec& spec);
+
+// The setting's words, made absolute if its flag holds paths.
+std::vector<std::string> ResolvePaths(const Flag& flag, const Setting& setting,
+                                      const std::filesystem::path& base);
+
+}  // namespace ballast::formats

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+
+#include "absl/status/statusor.h"
+#include "ballast/v1/plan.pb.h"
+#include "layout/data_split.h"
+
+namespace ballast::formats {
+
+// A corpus as one array of token ids, with its documents back to back.
+class Tokens {
+ public:
+  virtual ~Tokens() = default;
+
+  // The tokens of each split. Documents are not divided, but a plain text file is.
+  virtual std::array<layout::Range, 3> Split(const layout::SplitShares& shares) const = 0;
+
+  virtual void Read(int64_t first, std::span<int64_t> ids) const = 0;
+};
+
+// Opens a text file, a JSON Lines file, or a .bin/.idx pair by its prefix or by either name.
+// NotFound if there is none of them.
+absl::StatusOr<std::unique_ptr<Tokens>> OpenTokens(const std::filesystem::path& path,
+                                                   const v1::TokenizerPatch& tokenizer);
+
+// Megatron's indexed format, memory-mapped, after a check of the whole index.
+absl::StatusOr<std::unique_ptr<Tokens>> OpenIndexedTokens(const std::string& prefix);
+
+// Tokenized into memory. In JSON Lines, each line's "text" is a document.
+absl::StatusOr<std::unique_ptr<Tokens>> OpenTextTokens(const std::filesystem::path& path,
+                                                       const v1::TokenizerPatch& tokenizer);
+
+}  // namespace ballast::formats
