@@ -1,0 +1,12 @@
+foreach(folder kernels parallel model optim)
+  add_subdirectory(${folder})
+endforeach()
+
+ballast_library(ballast_engine SOURCES engine.cc PUBLIC ballast_optim)
+
+ballast_library(ballast_training
+  SOURCES balancer.cc from_plan.cc log_lines.cc training_loop.cc worker_link.cc
+  PUBLIC ballast_engine ballast_formats ballast_plan_layout)
+
+add_executable(ballast-trainer main.cc)
+target_link_libraries(ballast-trainer PRIVATE ballast_training)

@@ -1,0 +1,94 @@
+#include "worker/trainer/from_plan.h"
+
+#include <map>
+#include <string>
+
+#include "absl/strings/str_format.h"
+#include "common/plan_layout.h"
+#include "common/text.h"
+
+namespace ballast::trainer {
+namespace {
+
+model::ModelConfig ModelConfigOf(const v1::Plan& plan) {
+  const v1::Args& args = plan.args();
+  const bool balanced = args.moe_router_load_balancing_type() == "aux_loss";
+  model::ModelConfig config{
+      .shape = ShapeOf(plan),
+      .bf16 = args.bf16(),
+      .seed = static_cast<uint64_t>(args.seed()),
+      .sequence = args.seq_length(),
+      .init_deviation = args.init_method_std(),
+      .norm_epsilon = args.norm_epsilon(),
+      .rotary_base = args.rotary_base(),
+      .hidden_dropout = args.hidden_dropout(),
+      .attention_dropout = args.attention_dropout(),
+      .softmax_before_top_k = args.moe_router_pre_softmax(),
+      .aux_loss_weight = balanced ? args.moe_aux_loss_coeff() : 0,
+  };
+  for (const int layer : PatchOrEmpty(plan, v1::Patch::kMlpActivation).mlp_activation().layers()) {
+    config.layers_recomputing_activation.insert(layer - 1);
+  }
+  return config;
+}
+
+optim::OptimizerConfig OptimizerConfigOf(const v1::Plan& plan) {
+  const v1::Args& args = plan.args();
+  return {.beta1 = args.adam_beta1(),
+          .beta2 = args.adam_beta2(),
+          .epsilon = args.adam_eps(),
+          .weight_decay = args.weight_decay(),
+          .clip_norm = args.clip_grad(),
+          .residual_masters = FindPatch(plan, v1::Patch::kMasterWeights) != nullptr};
+}
+
+}  // namespace
+
+absl::Status CheckPatchesAreKnown(const v1::Plan& plan) {
+  for (const v1::Patch& patch : plan.patches()) {
+    if (patch.settings_case() != v1::Patch::SETTINGS_NOT_SET) continue;
+    return absl::UnimplementedError(absl::StrFormat(
+        "This trainer does not know the patch %s of the feature %s. Upgrade the worker.",
+        Quoted(patch.target()), Quoted(patch.feature())));
+  }
+  return absl::OkStatus();
+}
+
+EngineConfig EngineConfigOf(const v1::Plan& plan) {
+  return {.model = ModelConfigOf(plan),
+          .layout = LayoutOptionsOf(plan),
+          .optimizer = OptimizerConfigOf(plan),
+          .overlap_reduce = plan.args().overlap_grad_reduce(),
+          .gather = {.overlap = plan.args().overlap_param_gather(),
+                     .learn_order = FindPatch(plan, v1::Patch::kGatherOrder) != nullptr}};
+}
+
+optim::Schedule ScheduleOf(const v1::Args& args) {
+  using Decay = optim::Schedule::Decay;
+  using FinalDecay = optim::Schedule::FinalDecay;
+  const std::map<std::string, Decay> decays = {{"constant", Decay::kConstant},
+                                               {"linear", Decay::kLinear},
+                                               {"cosine", Decay::kCosine},
+                                               {"inverse-square-root", Decay::kInverseSquareRoot},
+                                               {"WSD", Decay::kWsd}};
+  const std::map<std::string, FinalDecay> final_decays = {{"exponential", FinalDecay::kExponential},
+                                                          {"linear", FinalDecay::kLinear},
+                                                          {"cosine", FinalDecay::kCosine},
+                                                          {"minus_sqrt", FinalDecay::kMinusSqrt}};
+  const auto samples = [&args](int64_t steps) {
+    return static_cast<double>(steps * args.global_batch_size());
+  };
+  const double decay_samples = samples(args.lr_decay_iters());
+  return {.initial = args.lr_warmup_init(),
+          .peak = args.lr(),
+          .minimum = args.min_lr(),
+          .warmup_samples = args.has_lr_warmup_fraction()
+                                ? args.lr_warmup_fraction() * decay_samples
+                                : samples(args.lr_warmup_iters()),
+          .decay_samples = decay_samples,
+          .decay = decays.at(args.lr_decay_style()),
+          .final_samples = samples(args.lr_wsd_decay_iters()),
+          .final_decay = final_decays.at(args.lr_wsd_decay_style())};
+}
+
+}  // namespace ballast::trainer

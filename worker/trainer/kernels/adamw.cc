@@ -1,0 +1,87 @@
+#include "worker/trainer/kernels/adamw.h"
+
+#include <ATen/TensorOperators.h>
+
+#include <cmath>
+
+#include "worker/trainer/kernels/cpu/adamw.h"
+#include "worker/trainer/kernels/forms.h"
+
+namespace ballast::kernels {
+namespace {
+
+constexpr int64_t kHalfStep = 0x8000;
+
+cpu::AdamWConstants ConstantsOf(const AdamWStep& step) {
+  const auto number = static_cast<double>(step.number);
+  const auto narrow = [](double value) { return static_cast<float>(value); };
+  return {
+      .gradient_scale = narrow(step.gradient_scale),
+      .beta1 = narrow(step.beta1),
+      .one_minus_beta1 = narrow(1 - step.beta1),
+      .beta2 = narrow(step.beta2),
+      .one_minus_beta2 = narrow(1 - step.beta2),
+      .inverse_root_correction2 = narrow(1 / std::sqrt(1 - std::pow(step.beta2, number))),
+      .epsilon = narrow(step.epsilon),
+      .step_size = narrow(step.learning_rate / (1 - std::pow(step.beta1, number))),
+      .weight_kept = narrow(1 - step.learning_rate * step.weight_decay),
+  };
+}
+
+void PlainAdamW(const AdamWTensors& tensors, const cpu::AdamWConstants& c) {
+  const at::Tensor gradient = tensors.gradient.to(at::kFloat) * c.gradient_scale;
+  const at::Tensor first = tensors.first_moment * c.beta1 + gradient * c.one_minus_beta1;
+  const at::Tensor second = tensors.second_moment * c.beta2 + gradient.square() * c.one_minus_beta2;
+  const at::Tensor denominator = second.sqrt() * c.inverse_root_correction2 + c.epsilon;
+  const at::Tensor master = MastersOf(tensors) * c.weight_kept - first / denominator * c.step_size;
+  tensors.first_moment.copy_(first);
+  tensors.second_moment.copy_(second);
+  if (tensors.weight.scalar_type() == at::kFloat) {
+    tensors.weight.copy_(master);
+    return;
+  }
+  const auto [weight, residual] = SplitMaster(master);
+  tensors.weight.copy_(weight);
+  tensors.residual.defined() ? tensors.residual.copy_(residual) : tensors.master.copy_(master);
+}
+
+template <typename Element>
+Element* DataOrNull(const at::Tensor& tensor) {
+  return tensor.defined() ? static_cast<Element*>(tensor.data_ptr()) : nullptr;
+}
+
+}  // namespace
+
+void AdamW(const AdamWTensors& tensors, const AdamWStep& step) {
+  const cpu::AdamWConstants constants = ConstantsOf(step);
+  if (!UseTunedForm(tensors.weight)) {
+    PlainAdamW(tensors, constants);
+    return;
+  }
+  const cpu::AdamWArrays arrays{.weight = ArrayOf(tensors.weight),
+                                .gradient = ArrayOf(tensors.gradient),
+                                .master = DataOrNull<float>(tensors.master),
+                                .residual = DataOrNull<uint16_t>(tensors.residual),
+                                .first_moment = tensors.first_moment.data_ptr<float>(),
+                                .second_moment = tensors.second_moment.data_ptr<float>()};
+  ParallelRanges(tensors.weight.numel(), 1,
+                 [&](int64_t begin, int64_t end) { cpu::AdamW(arrays, constants, begin, end); });
+}
+
+// Narrowing an integer tensor keeps the low bits, which gives these their wrap-around.
+std::pair<at::Tensor, at::Tensor> SplitMaster(const at::Tensor& master) {
+  const at::Tensor bits = master.view(at::kInt).to(at::kLong) + kHalfStep;
+  return {bits.bitwise_right_shift(16).to(at::kShort).view(at::kBFloat16), bits.to(at::kShort)};
+}
+
+at::Tensor JoinMaster(const at::Tensor& weight, const at::Tensor& residual) {
+  const at::Tensor high = weight.view(at::kShort).to(at::kLong) * 0x10000;
+  return (high + (residual.to(at::kLong) & 0xFFFF) - kHalfStep).to(at::kInt).view(at::kFloat);
+}
+
+at::Tensor MastersOf(const AdamWTensors& tensors) {
+  if (tensors.residual.defined()) return JoinMaster(tensors.weight, tensors.residual);
+  return tensors.master.defined() ? tensors.master : tensors.weight;
+}
+
+}  // namespace ballast::kernels

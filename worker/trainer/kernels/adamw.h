@@ -1,0 +1,44 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <utility>
+
+namespace ballast::kernels {
+
+// Vectors of one length. An fp32 weight is its own master; a bf16 one has `master` or `residual`.
+struct AdamWTensors {
+  at::Tensor weight;
+  at::Tensor gradient;
+  at::Tensor master;    // fp32
+  at::Tensor residual;  // int16
+  at::Tensor first_moment;
+  at::Tensor second_moment;
+};
+
+struct AdamWStep {
+  int64_t number = 1;  // Counts from 1.
+  double learning_rate = 0;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+  double weight_decay = 0;
+  double gradient_scale = 1;
+};
+
+// One step of torch.optim.AdamW. The masters come out the same, bit for bit, however they are held.
+void AdamW(const AdamWTensors& tensors, const AdamWStep& step);
+
+// An fp32 value is its nearest bf16, with ties away from zero, and 16 more bits. The round trip is
+// exact for every bit pattern, but a NaN's bf16 half need not be a NaN.
+std::pair<at::Tensor, at::Tensor> SplitMaster(const at::Tensor& master);
+at::Tensor JoinMaster(const at::Tensor& weight, const at::Tensor& residual);
+
+// The residual of a master that equals its weight.
+inline constexpr int16_t kExactResidual = INT16_MIN;
+
+// The fp32 masters, however they are held. It may share memory with them.
+at::Tensor MastersOf(const AdamWTensors& tensors);
+
+}  // namespace ballast::kernels

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+namespace ballast::kernels {
+
+// output[t] = sum over j of weights[t, j] * rows[row_of[t, j]], in order of j and in fp32.
+// It gathers and never scatters, so the sum does not depend on where the rows lie.
+// `row_of` is int64 and names each row once. `weights` is fp32; undefined means all 1.
+at::Tensor Combine(const at::Tensor& rows, const at::Tensor& row_of, const at::Tensor& weights);
+
+struct CombineGradients {
+  at::Tensor rows;
+  at::Tensor weights;
+};
+
+CombineGradients CombineBackward(const at::Tensor& rows, const at::Tensor& row_of,
+                                 const at::Tensor& weights, const at::Tensor& output_gradient);
+
+}  // namespace ballast::kernels

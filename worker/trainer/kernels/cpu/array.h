@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+
+#include "layout/random_key.h"
+
+// The CPU kernels work on raw memory and on one thread; their callers in `kernels/` split the work.
+// All compute in fp32, and treat a vector's tail as they do its body, so an element's result never
+// depends on where it lies.
+namespace ballast::kernels::cpu {
+
+// Adjacent fp32 or bf16 values. Null stands for an optional argument that is absent.
+struct Array {
+  void* data = nullptr;
+  bool bf16 = false;
+
+  Array() = default;
+  Array(void* start, bool is_bf16) : data(start), bf16(is_bf16) {}
+  Array(float* start) : data(start) {}  // NOLINT(google-explicit-constructor)
+
+  explicit operator bool() const { return data != nullptr; }
+  Array operator+(int64_t elements) const {
+    if (data == nullptr) return *this;
+    return {static_cast<char*>(data) + elements * (bf16 ? 2 : 4), bf16};
+  }
+};
+
+// Dropout of one row: element i stays if `key.Bits(i) >= threshold`, and is then scaled.
+struct RowDropout {
+  layout::RandomKey key;
+  uint32_t threshold = 0;  // 0 keeps everything.
+  float scale = 1;
+};
+
+}  // namespace ballast::kernels::cpu

@@ -1,0 +1,103 @@
+#include "worker/trainer/kernels/cpu/softmax.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "worker/trainer/kernels/cpu/softmax.cc"
+#include "hwy/foreach_target.h"
+
+#include "worker/trainer/kernels/cpu/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ballast::kernels::cpu::HWY_NAMESPACE {
+namespace {
+
+struct Exponentials {
+  float peak;
+  float sum;
+};
+
+// output = exp(scale * (input - peak)).
+HWY_INLINE Exponentials Exponentiate(Array input, float scale, float* output, int64_t count) {
+  constexpr float kLowest = std::numeric_limits<float>::lowest();
+  // Smaller terms count for nothing, and subnormal ones would slow the products that follow.
+  constexpr float kLeastExponent = -60;
+  Floats peaks = Splat(kLowest);
+  ForEachVector(
+      count, [&](auto at) HWY_ATTR { peaks = hn::Max(peaks, at.Padded(at.Load(input), kLowest)); });
+  const float peak = hn::ReduceMax(kFloat, peaks);
+  Floats sum = Splat(0);
+  ForEachVector(count, [&](auto at) HWY_ATTR {
+    const Floats exponent = (at.Load(input) - Splat(peak)) * Splat(scale);
+    const Floats term = at.Padded(
+        hn::IfThenZeroElse(exponent < Splat(kLeastExponent), hn::Exp(kFloat, exponent)), 0);
+    sum = sum + term;
+    at.Store(term, output);
+  });
+  return {peak, Total(sum)};
+}
+
+void AttentionWeights(const ScoreRow& row) {
+  const Floats inverse =
+      Splat(1 / Exponentiate(row.scores, row.scale, row.scores, row.visible).sum);
+  ForEachVector(row.visible, [&](auto at) HWY_ATTR {
+    at.Store(at.Load(row.scores) * inverse * DropoutFactors(row.dropout, at.index), row.scores);
+  });
+  std::fill(row.scores + row.visible, row.scores + row.width, 0.0F);
+}
+
+void AttentionWeightsBackward(const ScoreRow& row, float* gradient) {
+  const Floats inverse =
+      Splat(1 / Exponentiate(row.scores, row.scale, row.scores, row.visible).sum);
+  Floats products = Splat(0);
+  ForEachVector(row.visible, [&](auto at) HWY_ATTR {
+    const Floats weight = at.Load(row.scores) * inverse * DropoutFactors(row.dropout, at.index);
+    products = hn::MulAdd(weight, at.Load(gradient), products);
+  });
+  const Floats mean_gradient = Splat(Total(products));
+  ForEachVector(row.visible, [&](auto at) HWY_ATTR {
+    const Floats probability = at.Load(row.scores) * inverse;
+    const Floats kept = DropoutFactors(row.dropout, at.index);
+    at.Store(probability * (at.Load(gradient) * kept - mean_gradient) * Splat(row.scale), gradient);
+    at.Store(probability * kept, row.scores);
+  });
+  std::fill(row.scores + row.visible, row.scores + row.width, 0.0F);
+  std::fill(gradient + row.visible, gradient + row.width, 0.0F);
+}
+
+float CrossEntropy(Array logits, int64_t width, int64_t label, float gradient_scale,
+                   float* scratch) {
+  const float label_logit = hn::GetLane(Place<false>{label, 1}.Load(logits));
+  const Exponentials exponentials = Exponentiate(logits, 1, scratch, width);
+  scratch[label] -= exponentials.sum;
+  const Floats factor = Splat(gradient_scale / exponentials.sum);
+  ForEachVector(width, [&](auto at) HWY_ATTR { at.Store(at.Load(scratch) * factor, logits); });
+  return exponentials.peak - label_logit + std::log(exponentials.sum);
+}
+
+}  // namespace
+}  // namespace ballast::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ballast::kernels::cpu {
+
+HWY_EXPORT(AttentionWeights);
+HWY_EXPORT(AttentionWeightsBackward);
+HWY_EXPORT(CrossEntropy);
+
+void AttentionWeights(const ScoreRow& row) { HWY_DYNAMIC_DISPATCH(AttentionWeights)(row); }
+
+void AttentionWeightsBackward(const ScoreRow& row, float* gradient) {
+  HWY_DYNAMIC_DISPATCH(AttentionWeightsBackward)(row, gradient);
+}
+
+float CrossEntropy(Array logits, int64_t width, int64_t label, float gradient_scale,
+                   float* scratch) {
+  return HWY_DYNAMIC_DISPATCH(CrossEntropy)(logits, width, label, gradient_scale, scratch);
+}
+
+}  // namespace ballast::kernels::cpu
+#endif

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+
+#include "worker/trainer/kernels/cpu/array.h"
+
+namespace ballast::kernels::cpu {
+
+// One query's scores against `width` keys, of which it may see the first `visible`.
+struct ScoreRow {
+  float* scores = nullptr;
+  int64_t visible = 0;
+  int64_t width = 0;
+  float scale = 1;
+  RowDropout dropout;
+};
+
+// Replaces the scores by dropout(softmax(scale * scores)), and the hidden ones by 0.
+void AttentionWeights(const ScoreRow& row);
+
+// The same, and turns `gradient` from that of the weights into that of the scores.
+void AttentionWeightsBackward(const ScoreRow& row, float* gradient);
+
+// Returns -log softmax(logits)[label], and replaces the logits by its gradient times
+// `gradient_scale`. `scratch` holds `width` floats.
+float CrossEntropy(Array logits, int64_t width, int64_t label, float gradient_scale,
+                   float* scratch);
+
+}  // namespace ballast::kernels::cpu

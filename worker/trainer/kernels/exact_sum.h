@@ -1,0 +1,28 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+namespace ballast::kernels {
+
+// A sum of non-negative floats without rounding, so that their order cannot matter. It keeps one
+// integer for each exponent, and has room for 2^39 terms.
+class ExactSum {
+ public:
+  static constexpr int kWords = 256;
+
+  void Add(float term);
+
+  // Adding two sums word by word gives the sum of all their terms.
+  std::span<const int64_t, kWords> words() const { return words_; }
+  void AddWords(std::span<const int64_t> words);
+
+  // Infinity if any term was not finite.
+  double Value() const;
+
+ private:
+  std::array<int64_t, kWords> words_{};
+};
+
+}  // namespace ballast::kernels

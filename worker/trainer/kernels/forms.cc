@@ -1,0 +1,61 @@
+#include "worker/trainer/kernels/forms.h"
+
+#include <ATen/Parallel.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
+
+#include <algorithm>
+#include <atomic>
+
+#include "worker/trainer/kernels/cpu/elementwise.h"
+
+namespace ballast::kernels {
+namespace {
+
+// Less work than this takes about as long as waking another thread.
+constexpr int64_t kElementsPerThread = 16384;
+
+std::atomic<int> plain_scopes = 0;
+
+}  // namespace
+
+bool UseTunedForm(const at::Tensor& tensor) { return tensor.is_cpu() && plain_scopes == 0; }
+
+ScopedPlainForms::ScopedPlainForms() { ++plain_scopes; }
+ScopedPlainForms::~ScopedPlainForms() { --plain_scopes; }
+
+cpu::Array ArrayOf(const at::Tensor& tensor) {
+  if (!tensor.defined()) return {};
+  const bool bf16 = tensor.scalar_type() == at::kBFloat16;
+  TORCH_CHECK(bf16 || tensor.scalar_type() == at::kFloat, "A kernel got ", tensor.scalar_type());
+  TORCH_CHECK(tensor.is_contiguous(), "A kernel got strides ", tensor.strides());
+  return {tensor.data_ptr(), bf16};
+}
+
+void ParallelRanges(int64_t count, int64_t elements_each,
+                    const std::function<void(int64_t, int64_t)>& body) {
+  const int64_t grain = kElementsPerThread / std::max<int64_t>(elements_each, 1);
+  at::parallel_for(0, count, std::max<int64_t>(grain, 1), body);
+}
+
+void ConvertRows(const at::Tensor& from, const at::Tensor& to, bool accumulate) {
+  if (from.numel() == 0) return;
+  const cpu::Array source = ArrayOf(from.select(0, 0));
+  const cpu::Array target = ArrayOf(to.select(0, 0));
+  const int64_t width = from.size(1);
+  const int64_t source_stride = from.stride(0);
+  const int64_t target_stride = to.stride(0);
+  ForEachRow(from.size(0), width, [&](int64_t row) {
+    cpu::Convert(source + row * source_stride, target + row * target_stride, width, accumulate);
+  });
+}
+
+at::Tensor Empty(at::IntArrayRef sizes, const at::TensorOptions& options) {
+  return at::empty(sizes, options);
+}
+
+at::Tensor Zeros(at::IntArrayRef sizes, const at::TensorOptions& options) {
+  return at::zeros(sizes, options);
+}
+
+}  // namespace ballast::kernels

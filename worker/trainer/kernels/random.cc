@@ -1,0 +1,94 @@
+#include "worker/trainer/kernels/random.h"
+
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/arange.h>
+
+#include <numbers>
+
+#include "worker/trainer/kernels/cpu/elementwise.h"
+#include "worker/trainer/kernels/forms.h"
+
+namespace ballast::kernels {
+namespace {
+
+constexpr int64_t kWordMask = 0xFFFFFFFF;
+
+// ATen has little unsigned arithmetic, so words live in the low half of int64 values.
+at::Tensor PlainMix32(at::Tensor x) {
+  x = ((x ^ x.bitwise_right_shift(16)) * int64_t{layout::kMix32First}) & kWordMask;
+  // The multiplier's signed twin gives the same low half, and cannot overflow.
+  x = ((x ^ x.bitwise_right_shift(15)) * static_cast<int32_t>(layout::kMix32Second)) & kWordMask;
+  return x ^ x.bitwise_right_shift(16);
+}
+
+template <typename Word>
+at::Tensor PlainBits(const Word& key_low, const Word& key_high, const at::Tensor& indices) {
+  return PlainMix32((PlainMix32(indices ^ key_low) + key_high) & kWordMask);
+}
+
+at::Tensor PlainUniform(layout::RandomKey key, const at::Tensor& indices) {
+  const at::Tensor bits = PlainBits<int64_t>(key.low(), key.high(), indices);
+  return (bits.bitwise_right_shift(9).to(at::kFloat) + 0.5) * 0x1p-23;
+}
+
+}  // namespace
+
+cpu::RowDropout Dropout::Row(int64_t row) const {
+  if (rate == 0) return {};
+  return {key.With(first_row + row), static_cast<uint32_t>(rate * 0x1p32),
+          static_cast<float>(1 / (1 - rate))};
+}
+
+at::Tensor DropoutFactors(const Dropout& dropout, int64_t rows, int64_t columns,
+                          at::Device device) {
+  at::Tensor keys = Empty({rows, 2}, at::kLong);
+  auto words = keys.accessor<int64_t, 2>();
+  for (int64_t row = 0; row < rows; ++row) {
+    const layout::RandomKey key = dropout.Row(row).key;
+    words[row][0] = key.low();
+    words[row][1] = key.high();
+  }
+  keys = keys.to(device);
+  const at::Tensor bits =
+      PlainBits(keys.narrow(1, 0, 1), keys.narrow(1, 1, 1), at::arange(columns, keys.options()));
+  const cpu::RowDropout any_row = dropout.Row(0);
+  return (bits >= int64_t{any_row.threshold}).to(at::kFloat) * any_row.scale;
+}
+
+at::Tensor DropoutAdd(const Dropout& dropout, const at::Tensor& input, const at::Tensor& residual) {
+  if (dropout.rate == 0 && !residual.defined()) return input.alias();
+  const int64_t width = input.size(1);
+  if (!UseTunedForm(input)) {
+    if (dropout.rate == 0) return input + residual;
+    const at::Tensor kept = input * DropoutFactors(dropout, input.size(0), width, input.device());
+    return (residual.defined() ? kept + residual : kept).type_as(input);
+  }
+  at::Tensor output = Empty(input.sizes(), input.options());
+  const cpu::Array x = ArrayOf(input);
+  const cpu::Array added = ArrayOf(residual);
+  const cpu::Array y = ArrayOf(output);
+  ForEachRow(input.size(0), width, [&](int64_t row) {
+    cpu::DropoutAdd(x + row * width, added + row * width, dropout.Row(row), y + row * width, width);
+  });
+  return output;
+}
+
+void FillNormal(layout::RandomKey key, int64_t first, double deviation, const at::Tensor& output) {
+  const layout::RandomKey radius_key = key.With("radius");
+  const layout::RandomKey angle_key = key.With("angle");
+  if (!UseTunedForm(output)) {
+    const at::Tensor indices =
+        at::arange(first, first + output.numel(), output.options().dtype(at::kLong));
+    const at::Tensor radius = (PlainUniform(radius_key, indices).log() * -2).sqrt();
+    const at::Tensor angle = PlainUniform(angle_key, indices) * (2 * std::numbers::pi);
+    output.copy_(radius * angle.cos() * deviation);
+    return;
+  }
+  const cpu::Array values = ArrayOf(output);
+  ParallelRanges(output.numel(), 1, [&](int64_t begin, int64_t end) {
+    cpu::FillNormal(radius_key, angle_key, first + begin, static_cast<float>(deviation),
+                    values + begin, end - begin);
+  });
+}
+
+}  // namespace ballast::kernels

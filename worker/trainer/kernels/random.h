@@ -1,0 +1,31 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+
+#include "layout/random_key.h"
+#include "worker/trainer/kernels/cpu/array.h"
+
+namespace ballast::kernels {
+
+// A mask that depends on the key, the logical row and the column, so it is never stored.
+struct Dropout {
+  double rate = 0;
+  layout::RandomKey key;
+  int64_t first_row = 0;  // The logical number of the tensor's first row.
+
+  cpu::RowDropout Row(int64_t row) const;
+};
+
+// The factors, 0 or 1 / (1 - rate), of the first `rows` rows, in fp32. For the plain forms.
+at::Tensor DropoutFactors(const Dropout& dropout, int64_t rows, int64_t columns, at::Device device);
+
+// dropout(input) + residual, over [rows, columns]. With an undefined residual it is also its own
+// backward pass.
+at::Tensor DropoutAdd(const Dropout& dropout, const at::Tensor& input, const at::Tensor& residual);
+
+// Fills a vector with elements `first` onwards of the key's stream of N(0, deviation^2) values.
+void FillNormal(layout::RandomKey key, int64_t first, double deviation, const at::Tensor& output);
+
+}  // namespace ballast::kernels

@@ -1,0 +1,67 @@
+#include "worker/trainer/log_lines.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "placement/placement.h"
+
+namespace ballast::trainer {
+
+void IntervalLog::Add(const v1::StepEvent& step) {
+  last_ = step;
+  ++totals_.steps;
+  totals_.seconds += step.seconds();
+  if (step.skipped()) {
+    ++totals_.skipped;
+    return;
+  }
+  totals_.lm_loss += step.lm_loss();
+  totals_.aux_loss += step.aux_loss();
+}
+
+std::string IntervalLog::TakeLine(absl::Time now) {
+  const Totals totals = std::exchange(totals_, {});
+  std::string line = absl::StrFormat(
+      " [%s] iteration %8d/%8d | consumed samples: %12d | elapsed time per iteration (ms): %.1f |"
+      " learning rate: %.6E | global batch size: %5d |",
+      absl::FormatTime("%Y-%m-%d %H:%M:%S", now, absl::LocalTimeZone()), last_.iteration(),
+      args_.train_iters(), last_.iteration() * args_.global_batch_size(),
+      1000 * totals.seconds / totals.steps, last_.learning_rate(), args_.global_batch_size());
+  if (const int updates = totals.steps - totals.skipped; updates > 0) {
+    absl::StrAppendFormat(&line, " lm loss: %.6E |", totals.lm_loss / updates);
+    if (totals.aux_loss > 0) {
+      absl::StrAppendFormat(&line, " load_balancing_loss: %.6E |", totals.aux_loss / updates);
+    }
+  }
+  absl::StrAppendFormat(&line,
+                        " loss scale: 1.0 | grad norm: %.3f | number of skipped iterations: %3d |"
+                        " number of nan iterations: %3d |",
+                        last_.grad_norm(), totals.skipped, totals.skipped);
+  return line;
+}
+
+std::string EvaluationLine(const v1::EvalEvent& evaluation) {
+  return absl::StrFormat(" %s loss at iteration %d | lm loss value: %.6E | lm loss PPL: %.6E |",
+                         evaluation.split(), evaluation.iteration(), evaluation.lm_loss(),
+                         std::exp(std::min(evaluation.lm_loss(), 20.0)));
+}
+
+// Rank 0 prints for the whole job, so its indices are constant.
+std::string ExpertLoadLine(std::string_view stage, int64_t iteration, int layer,
+                           std::span<const double> rank_loads) {
+  const auto whole = [](std::string* out, double load) {
+    absl::StrAppend(out, static_cast<int64_t>(load));
+  };
+  return absl::StrFormat(
+      "[expert load statistics]%s%s | iteration: %d | rank: 0 | dp: 0 | pp: 0 | vpp: 0 | tp: 0 |"
+      " ep: 0 | chunk: 0 | layer: %d | min: %.2f | max: %.2f | std: %.2f | load: [%s]",
+      stage.empty() ? "" : " ", stage, iteration, layer, std::ranges::min(rank_loads),
+      std::ranges::max(rank_loads), placement::SampleDeviation(rank_loads),
+      absl::StrJoin(rank_loads, ", ", whole));
+}
+
+}  // namespace ballast::trainer

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "absl/time/time.h"
+#include "ballast/v1/event.pb.h"
+#include "ballast/v1/job.pb.h"
+
+// The lines that Megatron-LM and MindSpeed print, for the tools and habits built on them.
+namespace ballast::trainer {
+
+// Averages steps over a log interval.
+class IntervalLog {
+ public:
+  explicit IntervalLog(const v1::Args& args) : args_(args) {}
+
+  void Add(const v1::StepEvent& step);
+
+  // The line for the steps added since the last one, of which there is at least one.
+  std::string TakeLine(absl::Time now);
+
+ private:
+  struct Totals {
+    int steps = 0;
+    int skipped = 0;
+    double seconds = 0;
+    double lm_loss = 0;
+    double aux_loss = 0;
+  };
+
+  const v1::Args& args_;
+  v1::StepEvent last_;
+  Totals totals_;
+};
+
+std::string EvaluationLine(const v1::EvalEvent& evaluation);
+
+// `stage` is empty, or such as "after expert placement".
+std::string ExpertLoadLine(std::string_view stage, int64_t iteration, int layer,
+                           std::span<const double> rank_loads);
+
+}  // namespace ballast::trainer

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <string>
+
+#include "worker/trainer/kernels/norm.h"
+#include "worker/trainer/kernels/random.h"
+#include "worker/trainer/model/config.h"
+#include "worker/trainer/model/parameters.h"
+#include "worker/trainer/model/pass.h"
+
+// The small layers. A layer must outlive the backward passes of its outputs.
+namespace ballast::model {
+
+class Linear {
+ public:
+  Linear(const ParameterStore& store, const std::string& name);
+
+  at::Tensor Forward(const at::Tensor& input) const;
+  // Multiplies in fp32 whatever the model's type is, and keeps that precision.
+  at::Tensor ForwardInFp32(const at::Tensor& input) const;
+
+  // The two halves of `Forward`, for layers that record a larger operation. No graph is involved.
+  at::Tensor Apply(const at::Tensor& input, at::ScalarType type) const;
+  at::Tensor Backward(const at::Tensor& input, const at::Tensor& output_gradient) const;
+
+ private:
+  at::Tensor Record(const at::Tensor& input, at::ScalarType type) const;
+
+  Parameter weight_;
+  Parameter bias_;
+};
+
+// Normalizes the last dimension.
+class Norm {
+ public:
+  Norm(const ParameterStore& store, const std::string& name, const ModelConfig& config);
+
+  at::Tensor Forward(const at::Tensor& input) const;
+
+ private:
+  kernels::NormSpec spec_;
+  Parameter weight_;
+  Parameter bias_;
+};
+
+// One place in the model at which values are dropped.
+class DropoutSite {
+ public:
+  DropoutSite(const ModelConfig& config, const std::string& name, double rate)
+      : rate_(rate), key_(config.Key("dropout").With(name)) {}
+
+  kernels::Dropout MaskOf(const Pass& pass) const {
+    return {pass.training ? rate_ : 0, key_, pass.first_sample * pass.sequence};
+  }
+
+  // residual + dropout(branch).
+  at::Tensor AddToResidual(const at::Tensor& branch, const at::Tensor& residual,
+                           const Pass& pass) const;
+
+ private:
+  double rate_;
+  layout::RandomKey key_;
+};
+
+class Embedding {
+ public:
+  Embedding(const ParameterStore& store, const ModelConfig& config);
+
+  // `tokens` is [samples, sequence].
+  at::Tensor Forward(const at::Tensor& tokens, const Pass& pass) const;
+
+ private:
+  Parameter words_;
+  Parameter positions_;
+  DropoutSite dropout_;
+};
+
+}  // namespace ballast::model

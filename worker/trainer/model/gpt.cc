@@ -1,0 +1,54 @@
+#include "worker/trainer/model/gpt.h"
+
+namespace ballast::model {
+namespace {
+
+using layout::LayerName;
+
+std::variant<Mlp, Mixture> MakeFeedForward(const ParameterStore& store, const ModelConfig& config,
+                                           int layer, const parallel::Group& expert_group) {
+  if (config.shape.has_experts()) return Mixture(store, config, layer, expert_group);
+  return Mlp(store, LayerName(layer) + ".mlp", config, layer);
+}
+
+}  // namespace
+
+Layer::Layer(const ParameterStore& store, const ModelConfig& config, int index,
+             const std::optional<kernels::RotaryTable>& rotary, const parallel::Group& expert_group)
+    : attention_norm_(store, LayerName(index) + ".attention_norm", config),
+      attention_(store, LayerName(index) + ".attention", config, rotary),
+      attention_dropout_(config, LayerName(index) + ".attention.output", config.hidden_dropout),
+      mlp_norm_(store, LayerName(index) + ".mlp_norm", config),
+      mlp_(MakeFeedForward(store, config, index, expert_group)),
+      mlp_dropout_(config, LayerName(index) + ".mlp", config.hidden_dropout) {}
+
+at::Tensor Layer::Forward(const at::Tensor& input, const Pass& pass) const {
+  const at::Tensor hidden = attention_dropout_.AddToResidual(
+      attention_.Forward(attention_norm_.Forward(input), pass), input, pass);
+  return mlp_dropout_.AddToResidual(FeedForward(mlp_norm_.Forward(hidden), pass), hidden, pass);
+}
+
+at::Tensor Layer::FeedForward(const at::Tensor& hidden, const Pass& pass) const {
+  if (const Mlp* dense = std::get_if<Mlp>(&mlp_)) return dense->Forward(hidden);
+  return std::get<Mixture>(mlp_).Forward(hidden, pass);
+}
+
+Gpt::Gpt(const ParameterStore& store, const ModelConfig& config,
+         const parallel::Group& expert_group)
+    : embedding_(store, config), final_norm_(store, "final_norm", config), head_(store, config) {
+  std::optional<kernels::RotaryTable> rotary;
+  if (config.shape.rotary) {
+    rotary = kernels::MakeRotaryTable(config.sequence, config.shape.head_size, config.rotary_base);
+  }
+  for (int index = 0; index < config.shape.layers; ++index) {
+    layers_.emplace_back(store, config, index, rotary, expert_group);
+  }
+}
+
+at::Tensor Gpt::Forward(const at::Tensor& tokens, const Pass& pass) const {
+  at::Tensor hidden = embedding_.Forward(tokens, pass);
+  for (const Layer& layer : layers_) hidden = layer.Forward(hidden, pass);
+  return final_norm_.Forward(hidden);
+}
+
+}  // namespace ballast::model

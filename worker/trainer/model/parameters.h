@@ -1,0 +1,94 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <functional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "layout/state_layout.h"
+#include "worker/trainer/model/config.h"
+
+namespace ballast::model {
+
+// How the code that gathers weights and reduces gradients follows a pass.
+struct BucketHooks {
+  std::function<void(int bucket)> before_use;
+  std::function<void(int bucket)> tensor_done;
+};
+
+// Views of one local tensor in the flat arrays. A default one stands for an absent bias: its
+// tensors are undefined and its calls do nothing.
+class Parameter {
+ public:
+  Parameter() = default;
+  Parameter(at::Tensor weight, at::Tensor gradient, int bucket, const BucketHooks* hooks);
+
+  explicit operator bool() const { return hooks_ != nullptr; }
+
+  // The weight, once it is up to date. Every forward pass reads it through here.
+  const at::Tensor& Use() const;
+  // For the backward pass, which follows a `Use`.
+  const at::Tensor& weight() const { return weight_; }
+  const at::Tensor& gradient() const { return gradient_; }
+  // Called once in each backward pass, after the last addition to the gradient.
+  void GradientDone() const;
+
+ private:
+  at::Tensor weight_;
+  at::Tensor gradient_;
+  int bucket_ = 0;
+  const BucketHooks* hooks_ = nullptr;
+};
+
+// Elements that are adjacent in the flat arrays and in one logical tensor.
+struct LogicalRun {
+  std::string name;
+  int64_t first = 0;  // In the logical tensor.
+  layout::Range flat;
+};
+
+// A rank's weights and gradients, each in one flat array.
+class ParameterStore {
+ public:
+  // Draws the initial weights. The rank starts with the experts that are its own in logical order.
+  ParameterStore(const ModelConfig& config, const layout::RankGrid& grid,
+                 const layout::LayoutOptions& options);
+  ParameterStore(const ParameterStore&) = delete;
+  ParameterStore& operator=(const ParameterStore&) = delete;
+
+  const layout::StateLayout& layout() const { return layout_; }
+  const at::Tensor& weights() const { return weights_; }
+  const at::Tensor& gradients() const { return gradients_; }
+  void set_hooks(BucketHooks hooks) { hooks_ = std::move(hooks); }
+
+  Parameter Get(const std::string& name) const;
+  // An absent parameter if the model has none of that name.
+  Parameter Find(const std::string& name) const;
+
+  // The segment that holds the expert in one of this rank's slots.
+  const layout::Segment& SlotSegment(int layer, int slot) const;
+  // Records that another expert's values now fill a slot.
+  void Relabel(int layer, int slot, int expert) { expert_in_slot_[layer][slot] = expert; }
+
+  // What the part `within` of a tensor is, in logical terms.
+  std::vector<LogicalRun> LogicalRuns(const layout::PlacedTensor& placed,
+                                      layout::Range within) const;
+
+ private:
+  void Initialize(const layout::PlacedTensor& placed, const ModelConfig& config) const;
+
+  layout::StateLayout layout_;
+  std::unordered_map<std::string, int> index_by_name_;
+  std::vector<std::vector<int>> expert_in_slot_;  // By layer.
+  at::Tensor weights_;
+  at::Tensor gradients_;
+  BucketHooks hooks_;
+};
+
+inline at::Tensor Slice(const at::Tensor& flat, layout::Range range) {
+  return flat.slice(0, range.begin, range.end);
+}
+
+}  // namespace ballast::model

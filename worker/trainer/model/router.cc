@@ -1,0 +1,45 @@
+#include "worker/trainer/model/router.h"
+
+#include <ATen/TensorOperators.h>
+
+#include "worker/trainer/kernels/top_k.h"
+#include "worker/trainer/model/graph.h"
+
+namespace ballast::model {
+
+Router::Router(const ParameterStore& store, const std::string& name, const ModelConfig& config)
+    : projection_(store, name),
+      top_k_(config.shape.top_k),
+      softmax_before_top_k_(config.softmax_before_top_k),
+      aux_loss_weight_(config.aux_loss_weight) {}
+
+Routing Router::Forward(const at::Tensor& hidden, const Pass& pass) const {
+  const at::Tensor logits = projection_.ForwardInFp32(hidden);  // [tokens, experts]
+  Routing routing{.experts = kernels::TopK(logits.detach(), top_k_)};
+  routing.weights = softmax_before_top_k_ ? logits.softmax(1).gather(1, routing.experts)
+                                          : logits.gather(1, routing.experts).softmax(1);
+  if (pass.training && aux_loss_weight_ > 0) {
+    routing.weights = WithBalancingLoss(routing, logits, pass);
+  }
+  return routing;
+}
+
+// The loss is E / (k T^2) * sum over experts of (its tokens) * (its summed probability).
+at::Tensor Router::WithBalancingLoss(const Routing& routing, const at::Tensor& logits,
+                                     const Pass& pass) const {
+  const auto tokens = static_cast<double>(logits.size(0));
+  const int64_t experts = logits.size(1);
+  const at::Tensor counts = routing.experts.flatten().bincount({}, experts).to(at::kFloat);
+  const double scale = static_cast<double>(experts) / static_cast<double>(top_k_) / tokens / tokens;
+  const at::Tensor loss = (logits.softmax(1).sum(0) * counts).sum() * scale;
+  if (pass.tally != nullptr) pass.tally->aux_loss += loss.item<double>();
+
+  const double loss_gradient = aux_loss_weight_ * pass.loss_weight;
+  return Attach({routing.weights, loss}, {routing.weights.detach()},
+                [loss_gradient](const Tensors& gradients) {
+                  return Tensors{gradients[0], gradients[0].new_full({}, loss_gradient)};
+                })
+      .front();
+}
+
+}  // namespace ballast::model

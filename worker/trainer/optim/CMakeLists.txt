@@ -1,0 +1,3 @@
+ballast_library(ballast_optim
+  SOURCES digest.cc migration.cc optimizer.cc schedule.cc
+  PUBLIC ballast_model)

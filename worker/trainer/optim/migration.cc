@@ -1,0 +1,64 @@
+#include "worker/trainer/optim/migration.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "layout/scratch.h"
+#include "worker/trainer/kernels/forms.h"
+
+namespace ballast::optim {
+namespace {
+
+using parallel::Transfer;
+
+// All slots send a chunk before any receives into it, so the moves may form any cycles.
+void ExchangeInPlace(const parallel::Group& group, const std::vector<Transfer>& leaving,
+                     const std::vector<Transfer>& arriving, int slots_per_rank) {
+  const at::Tensor& any = arriving.front().tensor;
+  // Both ends must cut alike, so the step does not depend on how many experts a rank moves.
+  const int64_t step = layout::kExchangeBytes / any.element_size() / slots_per_rank;
+  for (int64_t begin = 0; begin < any.numel(); begin += step) {
+    const int64_t count = std::min(step, any.numel() - begin);
+    std::vector<Transfer> sends = leaving;
+    std::vector<Transfer> receives = arriving;
+    for (Transfer& send : sends) send.tensor = send.tensor.narrow(0, begin, count);
+    for (Transfer& receive : receives) receive.tensor = kernels::Empty({count}, any.options());
+    group.Exchange(sends, receives);
+    for (size_t i = 0; i < arriving.size(); ++i) {
+      arriving[i].tensor.narrow(0, begin, count).copy_(receives[i].tensor);
+    }
+  }
+}
+
+}  // namespace
+
+void MoveExperts(int layer, const placement::Placement& from, const placement::Placement& to,
+                 const parallel::Group& expert_group, model::ParameterStore& store,
+                 const Optimizer& optimizer) {
+  const int slots = from.slots_per_rank();
+  // By kind of array: weights, first moments and so on.
+  std::vector<std::vector<Transfer>> leaving;
+  std::vector<std::vector<Transfer>> arriving;
+  const auto add = [&](std::vector<std::vector<Transfer>>& transfers, int own_slot,
+                       int other_slot) {
+    const auto arrays = optimizer.LastingArrays(store.SlotSegment(layer, own_slot % slots));
+    transfers.resize(arrays.size());
+    for (size_t kind = 0; kind < arrays.size(); ++kind) {
+      transfers[kind].push_back({from.RankOfSlot(other_slot), arrays[kind]});
+    }
+  };
+  for (const placement::Move& move : placement::MovesBetween(from, to)) {
+    if (from.RankOfSlot(move.from_slot) == expert_group.index()) {
+      add(leaving, move.from_slot, move.to_slot);
+    }
+    if (to.RankOfSlot(move.to_slot) == expert_group.index()) {
+      add(arriving, move.to_slot, move.from_slot);
+      store.Relabel(layer, move.to_slot % slots, move.expert);
+    }
+  }
+  for (size_t kind = 0; kind < arriving.size(); ++kind) {
+    ExchangeInPlace(expert_group, leaving[kind], arriving[kind], slots);
+  }
+}
+
+}  // namespace ballast::optim

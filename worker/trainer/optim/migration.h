@@ -1,0 +1,17 @@
+#pragma once
+
+#include "placement/placement.h"
+#include "worker/trainer/model/parameters.h"
+#include "worker/trainer/optim/optimizer.h"
+#include "worker/trainer/parallel/group.h"
+
+namespace ballast::optim {
+
+// Moves the owned part of one layer's experts, with all their optimizer state, between the ranks
+// of an expert group, in place and through bounded scratch space. Sharded weights must be gathered
+// afterwards.
+void MoveExperts(int layer, const placement::Placement& from, const placement::Placement& to,
+                 const parallel::Group& expert_group, model::ParameterStore& store,
+                 const Optimizer& optimizer);
+
+}  // namespace ballast::optim

@@ -1,0 +1,24 @@
+#include "worker/trainer/parallel/communicator.h"
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+namespace ballast::parallel {
+
+Communicator::Communicator(const layout::RankGrid& grid, const Meeting& meeting) : grid_(grid) {
+  if (grid.world == 1) return;
+  const TransportFactory open = MeetOverGloo(meeting, grid.rank);
+  const auto form = [&](const std::string& kind, const std::vector<int>& members) -> Group {
+    const auto size = static_cast<int>(members.size());
+    if (size == 1) return {};
+    const auto index = static_cast<int>(std::ranges::find(members, grid.rank) - members.begin());
+    return {index, size, open(kind + "/" + std::to_string(members.front()), index, size)};
+  };
+  world_ = form("world", grid.WorldGroup());
+  experts_ = form("experts", grid.ExpertGroup());
+  data_ = form("data", grid.DataGroup());
+  expert_data_ = form("expert-data", grid.ExpertDataGroup());
+}
+
+}  // namespace ballast::parallel

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "common/task_queue.h"
+#include "layout/rank_grid.h"
+#include "layout/state_layout.h"
+#include "worker/trainer/parallel/gloo_backend.h"
+#include "worker/trainer/parallel/group.h"
+
+namespace ballast::parallel {
+
+// One rank's groups. The training thread uses `world` and `experts`. Only tasks on `background`
+// use the replica groups, so the two threads never interleave their calls on one group.
+class Communicator {
+ public:
+  // Returns once all of this rank's groups have formed.
+  Communicator(const layout::RankGrid& grid, const Meeting& meeting);
+
+  const layout::RankGrid& grid() const { return grid_; }
+  const Group& world() const { return world_; }
+  const Group& experts() const { return experts_; }
+  // The ranks that hold the same tensors of a buffer as this one.
+  const Group& replicas(layout::Buffer buffer) const {
+    return buffer == layout::Buffer::kDense ? data_ : expert_data_;
+  }
+  TaskQueue& background() { return background_; }
+
+ private:
+  layout::RankGrid grid_;
+  Group world_;
+  Group experts_;
+  Group data_;
+  Group expert_data_;
+  TaskQueue background_;
+};
+
+}  // namespace ballast::parallel

@@ -1,0 +1,61 @@
+#include "worker/trainer/parallel/gradient_reducer.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "layout/scratch.h"
+#include "worker/trainer/kernels/forms.h"
+
+namespace ballast::parallel {
+
+GradientReducer::GradientReducer(const layout::StateLayout& layout, at::Tensor gradients,
+                                 Communicator& communicator, bool overlap)
+    : layout_(layout),
+      gradients_(std::move(gradients)),
+      communicator_(communicator),
+      overlap_(overlap),
+      reductions_(layout.buckets.size()) {
+  int64_t most_received = 0;
+  for (const layout::Segment& segment : layout.segments) {
+    most_received = std::max(most_received, segment.range.size() - segment.shard.size());
+  }
+  const int64_t limit = layout::kExchangeBytes / gradients_.element_size();
+  scratch_ = kernels::Empty({std::min(most_received, limit)}, gradients_.options());
+}
+
+void GradientReducer::BeginLastMicroBatch() {
+  if (!overlap_) return;
+  tensors_left_.assign(layout_.buckets.size(), 0);
+  for (const layout::PlacedTensor& tensor : layout_.tensors) ++tensors_left_[tensor.bucket];
+}
+
+void GradientReducer::TensorDone(int bucket) {
+  if (tensors_left_.empty()) return;
+  TORCH_CHECK(tensors_left_[bucket] > 0, "A gradient changed after its bucket had left");
+  if (--tensors_left_[bucket] == 0) Start(bucket);
+}
+
+void GradientReducer::Finish() {
+  tensors_left_.clear();
+  for (int bucket = 0; std::cmp_less(bucket, reductions_.size()); ++bucket) {
+    if (!reductions_[bucket].valid()) Start(bucket);
+  }
+  for (std::future<void>& reduction : reductions_) {
+    if (reduction.valid()) reduction.get();
+  }
+}
+
+void GradientReducer::Start(int bucket) {
+  const Group& replicas = communicator_.replicas(layout_.buckets[bucket].buffer);
+  if (replicas.size() == 1) return;
+  reductions_[bucket] = communicator_.background().Push([this, bucket, &replicas] {
+    for (const int index : layout_.buckets[bucket].segments) {
+      const layout::Segment& segment = layout_.segments[index];
+      const at::Tensor values = gradients_.slice(0, segment.range.begin, segment.range.end);
+      replicas.ReduceScatter(values, scratch_);
+      if (segment.owned != segment.shard) replicas.AllGather(values);
+    }
+  });
+}
+
+}  // namespace ballast::parallel

@@ -1,0 +1,79 @@
+#include "worker/trainer/parallel/group.h"
+
+#include <ATen/ops/from_blob.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "worker/trainer/kernels/sums.h"
+
+namespace ballast::parallel {
+
+Group::Group(int index, int size, std::unique_ptr<Transport> transport)
+    : index_(index), size_(size), transport_(std::move(transport)) {}
+
+void Group::Exchange(const std::vector<Transfer>& sends,
+                     const std::vector<Transfer>& receives) const {
+  const auto sort_out = [this](const std::vector<Transfer>& transfers) {
+    std::pair<std::vector<Transfer>, std::vector<Transfer>> local_and_remote;
+    for (const Transfer& transfer : transfers) {
+      if (transfer.tensor.numel() == 0) continue;
+      (transfer.peer == index_ ? local_and_remote.first : local_and_remote.second)
+          .push_back(transfer);
+    }
+    return local_and_remote;
+  };
+  const auto [local_sends, remote_sends] = sort_out(sends);
+  const auto [local_receives, remote_receives] = sort_out(receives);
+  TORCH_CHECK(local_sends.size() == local_receives.size(), "A rank's transfers to itself differ");
+  for (size_t i = 0; i < local_sends.size(); ++i) {
+    local_receives[i].tensor.copy_(local_sends[i].tensor);
+  }
+  if (size_ > 1) transport_->Exchange(remote_sends, remote_receives);
+}
+
+void Group::AllGather(const at::Tensor& values) const {
+  const at::Tensor shards = values.view({size_, values.numel() / size_});
+  std::vector<Transfer> sends;
+  std::vector<Transfer> receives;
+  for (int peer = 0; peer < size_; ++peer) {
+    if (peer == index_) continue;
+    sends.push_back({peer, shards[index_]});
+    receives.push_back({peer, shards[peer]});
+  }
+  Exchange(sends, receives);
+}
+
+void Group::ReduceScatter(const at::Tensor& values, const at::Tensor& scratch) const {
+  if (size_ == 1) return;
+  const at::Tensor shards = values.view({size_, -1});
+  const int64_t step = scratch.numel() / (size_ - 1);
+  for (int64_t begin = 0; begin < shards.size(1); begin += step) {
+    const at::Tensor chunks = shards.slice(1, begin, begin + step);
+    std::vector<Transfer> sends;
+    std::vector<Transfer> receives;
+    std::vector<at::Tensor> parts;
+    for (int peer = 0; peer < size_; ++peer) {
+      if (peer == index_) {
+        parts.push_back(chunks[peer]);
+        continue;
+      }
+      parts.push_back(scratch.narrow(0, std::ssize(receives) * step, chunks.size(1)));
+      sends.push_back({peer, chunks[peer]});
+      receives.push_back({peer, parts.back()});
+    }
+    Exchange(sends, receives);
+    kernels::SumInOrder(parts, chunks[index_]);
+  }
+}
+
+void Group::Sum(std::vector<int64_t>& values) const {
+  if (size_ == 1) return;
+  transport_->SumIntegers(at::from_blob(values.data(), {std::ssize(values)}, at::kLong));
+}
+
+void Group::AllGatherBytes(void* data, int64_t bytes) const {
+  if (size_ > 1) AllGather(at::from_blob(data, {bytes}, at::kByte));
+}
+
+}  // namespace ballast::parallel

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "worker/trainer/parallel/transport.h"
+
+namespace ballast::parallel {
+
+// Ranks that communicate. All members make the same calls in the same order, from one thread at a
+// time. A group of one is the ordinary case and touches no socket.
+class Group {
+ public:
+  Group() = default;
+  Group(int index, int size, std::unique_ptr<Transport> transport);
+
+  int index() const { return index_; }
+  int size() const { return size_; }
+
+  // An all-to-all of any shape. Transfers may be empty, and may name this rank itself.
+  void Exchange(const std::vector<Transfer>& sends, const std::vector<Transfer>& receives) const;
+
+  // `values` is one equal shard for each member. Fills in the other members' shards.
+  void AllGather(const at::Tensor& values) const;
+
+  // Replaces this member's shard of `values` by that shard's sum over the members, in their order.
+  // It receives no more at once than `scratch`, of the same type, holds.
+  void ReduceScatter(const at::Tensor& values, const at::Tensor& scratch) const;
+
+  // Every member's numbers, one member after another. All pass equally many.
+  template <typename Number>
+  std::vector<Number> Collect(const std::vector<Number>& own) const {
+    std::vector<Number> all(own.size() * size_);
+    std::ranges::copy(own, all.begin() + own.size() * index_);
+    AllGatherBytes(all.data(), static_cast<int64_t>(all.size() * sizeof(Number)));
+    return all;
+  }
+
+  void Sum(std::vector<int64_t>& values) const;
+
+ private:
+  void AllGatherBytes(void* data, int64_t bytes) const;
+
+  int index_ = 0;
+  int size_ = 1;
+  std::unique_ptr<Transport> transport_;
+};
+
+}  // namespace ballast::parallel

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <future>
+#include <utility>
+#include <vector>
+
+#include "layout/state_layout.h"
+#include "worker/trainer/parallel/communicator.h"
+#include "worker/trainer/parallel/gather_order.h"
+
+namespace ballast::parallel {
+
+struct GatherOptions {
+  bool overlap = false;      // Gather bucket by bucket during the forward pass.
+  bool learn_order = false;  // Prefetch in the order in which the first pass used the buckets.
+};
+
+struct GatherStats {
+  double wait_seconds = 0;
+  int out_of_order = 0;  // Gathers that started on demand and were not their chain's first.
+};
+
+// After a sharded update, brings each bucket's other shards in before the bucket is read.
+// Every rank must use its buckets in the same order.
+class WeightGatherer {
+ public:
+  WeightGatherer(const layout::StateLayout& layout, at::Tensor weights, Communicator& communicator,
+                 GatherOptions options);
+
+  // The shards have changed, so every bucket must be gathered again.
+  void Invalidate();
+
+  // Returns once the bucket is whole.
+  void Use(int bucket);
+
+  // Returns once all buckets are whole. The first call after a forward pass fixes a learnt order.
+  void Finish();
+
+  GatherStats TakeStats() { return std::exchange(stats_, {}); }
+
+ private:
+  enum class State { kStale, kInFlight, kWhole };
+
+  void Start(int bucket);
+  void Wait(int bucket);
+  void GatherAll();
+  void AdoptOrderOfUse();
+
+  const layout::StateLayout& layout_;
+  at::Tensor weights_;
+  Communicator& communicator_;
+  bool overlap_;
+  bool learning_;
+  GatherOrder order_;
+  std::vector<int> used_;  // While learning: buckets by first use.
+  std::vector<State> states_;
+  std::vector<std::future<void>> gathers_;
+  GatherStats stats_;
+};
+
+}  // namespace ballast::parallel
