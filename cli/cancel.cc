@@ -1,0 +1,26 @@
+#include "absl/status/status_macros.h"
+#include "cli/client.h"
+#include "cli/command.h"
+#include "cli/job_table.h"
+
+namespace ballast::cli {
+namespace {
+
+absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
+  ABSL_ASSIGN_OR_RETURN(const Client client, Client::Dial(invocation));
+  ABSL_ASSIGN_OR_RETURN(const v1::Job job, client.Cancel(invocation.operands.front()));
+  PrintJobs({&job, 1}, invocation.json());
+  return kDone;
+}
+
+}  // namespace
+
+Command CancelCommand() {
+  return {.name = "cancel",
+          .summary = "Stops a job, or takes it from the queue.",
+          .operand = Operand::kJobId,
+          .options = {v1::ClientSettings::descriptor()},
+          .run = Run};
+}
+
+}  // namespace ballast::cli

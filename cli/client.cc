@@ -1,0 +1,128 @@
+#include "cli/client.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "ballast/v1/coordinator.grpc.pb.h"
+#include "common/address.h"
+#include "common/channel.h"
+#include "common/text.h"
+
+namespace ballast::cli {
+
+using Stub = v1::Coordinator::Stub;
+
+struct Client::Connection {
+  std::string address;
+  std::shared_ptr<grpc::Channel> channel;
+  std::unique_ptr<Stub> stub;
+
+  static bool IsLinkFault(const grpc::Status& status) {
+    return status.error_code() == grpc::StatusCode::UNAVAILABLE ||
+           status.error_code() == grpc::StatusCode::DEADLINE_EXCEEDED ||
+           status.error_code() == grpc::StatusCode::CANCELLED;
+  }
+
+  absl::Status Explain(const grpc::Status& status) const {
+    if (!IsLinkFault(status)) {
+      return {static_cast<absl::StatusCode>(status.error_code()),
+              Printable(status.error_message())};
+    }
+    return absl::UnavailableError(absl::StrFormat(
+        "Cannot reach the coordinator at %s. Start one with `ballast coordinator`, or name yours "
+        "with --coordinator or BALLAST_COORDINATOR. (%s)",
+        address, Printable(status.error_message())));
+  }
+
+  template <typename Request, typename Response>
+  absl::StatusOr<Response> Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
+                                                             Response*),
+                                const Request& request) const {
+    grpc::ClientContext context;
+    context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(30));
+    Response response;
+    ABSL_RETURN_IF_ERROR(Explain(((*stub).*method)(&context, request, &response)));
+    return response;
+  }
+};
+
+absl::StatusOr<Client> Client::Dial(const std::string& address) {
+  ABSL_ASSIGN_OR_RETURN(const Address parsed, ParseAddress("coordinator", address));
+  const std::shared_ptr<grpc::Channel> channel = DialCoordinator(parsed);
+  return Client(
+      std::make_shared<Connection>(Printable(address), channel, v1::Coordinator::NewStub(channel)));
+}
+
+absl::StatusOr<Client> Client::Dial(const Invocation& invocation) {
+  return Dial(invocation.Get<v1::ClientSettings>().coordinator());
+}
+
+absl::StatusOr<v1::ValidateJobResponse> Client::Validate(const v1::JobSpec& spec) const {
+  v1::ValidateJobRequest request;
+  *request.mutable_spec() = spec;
+  return connection_->Call(&Stub::ValidateJob, request);
+}
+
+absl::StatusOr<v1::Job> Client::Submit(const v1::JobSpec& spec,
+                                       const std::string& idempotency_key) const {
+  v1::SubmitJobRequest request;
+  *request.mutable_spec() = spec;
+  request.set_idempotency_key(idempotency_key);
+  return connection_->Call(&Stub::SubmitJob, request);
+}
+
+absl::StatusOr<v1::Job> Client::Get(const std::string& job_id, bool with_plan) const {
+  v1::GetJobRequest request;
+  request.set_job_id(Printable(job_id));
+  request.set_include_plan(with_plan);
+  return connection_->Call(&Stub::GetJob, request);
+}
+
+absl::StatusOr<std::vector<v1::Job>> Client::List() const {
+  std::vector<v1::Job> jobs;
+  v1::ListJobsRequest request;
+  do {
+    ABSL_ASSIGN_OR_RETURN(const v1::ListJobsResponse page,
+                          connection_->Call(&Stub::ListJobs, request));
+    jobs.insert(jobs.end(), page.jobs().begin(), page.jobs().end());
+    request.set_page_token(page.next_page_token());
+  } while (!request.page_token().empty());
+  std::ranges::reverse(jobs);
+  return jobs;
+}
+
+absl::StatusOr<v1::Job> Client::Cancel(const std::string& job_id) const {
+  v1::CancelJobRequest request;
+  request.set_job_id(Printable(job_id));
+  return connection_->Call(&Stub::CancelJob, request);
+}
+
+absl::StatusOr<v1::ListWorkersResponse> Client::Workers() const {
+  return connection_->Call(&Stub::ListWorkers, v1::ListWorkersRequest());
+}
+
+absl::Status Client::Watch(v1::WatchJobRequest request, absl::Duration patience,
+                           const std::function<absl::Status(const v1::Event&)>& on_event) const {
+  for (;;) {
+    grpc::ClientContext context;
+    const auto reader = connection_->stub->WatchJob(&context, request);
+    absl::Status handled;
+    for (v1::Event event; handled.ok() && reader->Read(&event);) {
+      request.set_cursor(event.cursor());
+      handled = on_event(event);
+    }
+    if (!handled.ok()) context.TryCancel();
+    const grpc::Status status = reader->Finish();
+    ABSL_RETURN_IF_ERROR(handled);
+    if (!Connection::IsLinkFault(status)) return connection_->Explain(status);
+    absl::SleepFor(absl::Milliseconds(100));
+    if (!connection_->channel->WaitForConnected(absl::ToChronoTime(absl::Now() + patience))) {
+      return connection_->Explain(status);
+    }
+  }
+}
+
+}  // namespace ballast::cli

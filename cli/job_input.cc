@@ -1,0 +1,66 @@
+#include "cli/job_input.h"
+
+#include <pwd.h>
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "cli/output.h"
+#include "common/text.h"
+#include "features/resolve.h"
+#include "formats/job_spec.h"
+#include "formats/settings_file.h"
+
+namespace ballast::cli {
+
+namespace fs = std::filesystem;
+
+absl::StatusOr<v1::JobSpec> ReadJob(const Invocation& invocation) {
+  std::error_code ignored;
+  const fs::path here = fs::current_path(ignored);
+  const fs::path workdir = invocation.Get<v1::JobInputSettings>().workdir();
+  v1::JobSpec spec;
+  if (const passwd* account = getpwuid(geteuid())) spec.set_user(Printable(account->pw_name));
+
+  if (!invocation.operands.empty()) {
+    const fs::path file = invocation.operands.front();
+    if (file.extension() == ".sh") {
+      return absl::InvalidArgumentError(absl::StrFormat(
+          "%s is a launch script, which Ballast does not read. Pass its flags on the command line, "
+          "or put them in a YAML file.",
+          Quoted(file.string())));
+    }
+    ABSL_ASSIGN_OR_RETURN(const std::vector<Setting> settings, formats::ReadSettingsFile(file));
+    // A pipe, such as /dev/stdin, has no folder of its own.
+    const fs::path folder = fs::is_regular_file(file, ignored) ? (here / file).parent_path() : here;
+    spec.set_name(Printable(file.stem().string()));
+    formats::ApplySettings(settings, workdir.empty() ? folder : workdir, spec);
+  }
+  formats::ApplySettings(invocation.job_flags, workdir.empty() ? here : workdir, spec);
+  return spec;
+}
+
+v1::ValidateJobResponse ValidateHere(const v1::JobSpec& spec, formats::MissingFiles missing) {
+  const features::Resolution first = features::Resolve(spec);
+  if (first.plan.args().mock_data()) return first.ToResponse();
+  return features::Resolve(spec, formats::ReadFacts(first.plan.args(), missing)).ToResponse();
+}
+
+std::string DiagnosticLine(const v1::Diagnostic& diagnostic) {
+  return absl::StrCat(absl::AsciiStrToLower(v1::Diagnostic::Severity_Name(diagnostic.severity())),
+                      ": ", Printable(diagnostic.message()));
+}
+
+bool ReportBeforeLaunch(const v1::ValidateJobResponse& validation, bool json) {
+  for (const v1::Diagnostic& diagnostic : validation.diagnostics()) {
+    PrintErrorLine(DiagnosticLine(diagnostic));
+  }
+  if (!validation.valid() && json) PrintJson(validation);
+  return validation.valid();
+}
+
+}  // namespace ballast::cli

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "ballast/v1/coordinator.pb.h"
+#include "cli/command.h"
+#include "formats/facts.h"
+
+// What `validate`, `run` and `submit` share.
+namespace ballast::cli {
+
+// The JOB file, if there is one, under the flags. Its paths are absolute.
+absl::StatusOr<v1::JobSpec> ReadJob(const Invocation& invocation);
+
+// Resolves the job with what this machine's files tell.
+v1::ValidateJobResponse ValidateHere(const v1::JobSpec& spec, formats::MissingFiles missing);
+
+std::string DiagnosticLine(const v1::Diagnostic& diagnostic);
+
+// Prints the diagnostics on standard error, and returns whether the job may go on.
+// Under --json a refusal is also printed as `validate` prints it.
+bool ReportBeforeLaunch(const v1::ValidateJobResponse& validation, bool json);
+
+}  // namespace ballast::cli

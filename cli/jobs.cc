@@ -1,0 +1,25 @@
+#include "absl/status/status_macros.h"
+#include "cli/client.h"
+#include "cli/command.h"
+#include "cli/job_table.h"
+
+namespace ballast::cli {
+namespace {
+
+absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
+  ABSL_ASSIGN_OR_RETURN(const Client client, Client::Dial(invocation));
+  ABSL_ASSIGN_OR_RETURN(const std::vector<v1::Job> jobs, client.List());
+  PrintJobs(jobs, invocation.json());
+  return kDone;
+}
+
+}  // namespace
+
+Command JobsCommand() {
+  return {.name = "jobs",
+          .summary = "Lists the jobs, oldest first.",
+          .options = {v1::ClientSettings::descriptor()},
+          .run = Run};
+}
+
+}  // namespace ballast::cli

@@ -1,0 +1,75 @@
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "absl/log/globals.h"
+#include "absl/log/initialize.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "cli/command.h"
+#include "cli/command_line.h"
+#include "cli/help.h"
+#include "cli/output.h"
+#include "common/text.h"
+#include "common/version.h"
+
+namespace ballast::cli {
+namespace {
+
+bool IsHelp(const std::string& word) { return word == "--help" || word == "-h"; }
+
+void PrintHelp(std::string_view help) { PrintLine(absl::StripTrailingAsciiWhitespace(help)); }
+
+absl::Status UnknownCommand(const std::string& name, std::span<const Command> commands) {
+  std::vector<std::string> names;
+  for (const Command& command : commands) names.emplace_back(command.name);
+  const std::optional<std::string> nearest = Nearest(name, names);
+  return absl::InvalidArgumentError(
+      absl::StrCat(Quoted(name), " is not a command. ",
+                   nearest ? "Did you mean `" + *nearest + "`?" : "`ballast --help` lists them."));
+}
+
+absl::StatusOr<ExitStatus> Dispatch(std::span<const std::string> words) {
+  const std::vector<Command> commands = {RunCommand(),    ValidateCommand(), CoordinatorCommand(),
+                                         WorkerCommand(), SubmitCommand(),   JobsCommand(),
+                                         StatusCommand(), WatchCommand(),    LogsCommand(),
+                                         CancelCommand(), WorkersCommand(),  FlagsCommand()};
+  if (words.empty() || IsHelp(words.front()) || words.front() == "help") {
+    PrintHelp(ProgramHelp(commands));
+    return words.empty() ? kRefused : kDone;
+  }
+  if (words.front() == "--version") {
+    PrintLine(absl::StrCat("ballast ", Version()));
+    return kDone;
+  }
+  const auto command = std::ranges::find(commands, words.front(), &Command::name);
+  if (command == commands.end()) return UnknownCommand(words.front(), commands);
+  if (std::ranges::any_of(words, IsHelp)) {
+    PrintHelp(CommandHelp(*command));
+    return kDone;
+  }
+  ABSL_ASSIGN_OR_RETURN(const Invocation invocation, ReadCommandLine(*command, words.subspan(1)));
+  return command->run(invocation);
+}
+
+ExitStatus ExitStatusOf(const absl::Status& error) {
+  const bool refused = absl::IsInvalidArgument(error) || absl::IsNotFound(error) ||
+                       absl::IsOutOfRange(error) || absl::IsAlreadyExists(error);
+  return refused ? kRefused : kFailed;
+}
+
+}  // namespace
+}  // namespace ballast::cli
+
+int main(int argc, char** argv) {
+  namespace cli = ballast::cli;
+  // gRPC logs through Abseil, in a form of its own. What matters also comes back as a status.
+  absl::InitializeLog();
+  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
+  const absl::StatusOr<cli::ExitStatus> result =
+      cli::Dispatch(std::vector<std::string>(argv + 1, argv + argc));
+  if (result.ok()) return *result;
+  cli::PrintErrorLine(absl::StrCat("error: ", result.status().message()));
+  return cli::ExitStatusOf(result.status());
+}

@@ -1,0 +1,38 @@
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "cli/client.h"
+#include "cli/command.h"
+#include "cli/output.h"
+
+namespace ballast::cli {
+namespace {
+
+absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
+  ABSL_ASSIGN_OR_RETURN(const Client client, Client::Dial(invocation));
+  ABSL_ASSIGN_OR_RETURN(const v1::ListWorkersResponse response, client.Workers());
+  if (invocation.json()) {
+    for (const v1::Worker& worker : response.workers()) PrintJson(worker);
+    return kDone;
+  }
+  std::vector<std::vector<std::string>> rows = {
+      {"ID", "NAME", "STATE", "FREE SLOTS", "CORES", "HTTP", "VERSION"}};
+  for (const v1::Worker& worker : response.workers()) {
+    rows.push_back({worker.worker_id(), worker.name(),
+                    worker.connected() ? "CONNECTED" : "DISCONNECTED",
+                    absl::StrCat(worker.free_slots(), "/", worker.slots()),
+                    absl::StrCat(worker.cores()), worker.http(), worker.version()});
+  }
+  PrintTable(rows);
+  return kDone;
+}
+
+}  // namespace
+
+Command WorkersCommand() {
+  return {.name = "workers",
+          .summary = "Lists the workers and their free slots.",
+          .options = {v1::ClientSettings::descriptor()},
+          .run = Run};
+}
+
+}  // namespace ballast::cli

@@ -1,0 +1,33 @@
+# A small Mixture-of-Experts model on two ranks, with every lossless feature on.
+name: tiny-moe
+world-size: 2
+threads-per-rank: 1
+args:
+  num-layers: 4
+  hidden-size: 128
+  num-attention-heads: 4
+  seq-length: 128
+  swiglu: true
+  normalization: RMSNorm
+  position-embedding-type: rope
+  disable-bias-linear: true
+  hidden-dropout: 0
+  attention-dropout: 0
+  num-experts: 8
+  moe-router-topk: 2
+  expert-model-parallel-size: 2
+  micro-batch-size: 4
+  global-batch-size: 8
+  train-iters: 300
+  log-interval: 50
+  lr: 1.0e-3
+  bf16: true
+  use-distributed-optimizer: true
+  overlap-grad-reduce: true
+  overlap-param-gather: true
+  ddp-bucket-size: 100000
+  reuse-fp32-param: true
+  reset-bucket-group-order: true
+  recompute-activation-function: true
+  enable-expert-placement: true
+  data-path: corpus.txt

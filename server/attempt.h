@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+
+#include "ballast/v1/store.pb.h"
+
+// How an attempt's ranks decide what becomes of their job.
+namespace ballast::server {
+
+bool AllRanksEnded(const v1::AttemptRecord& attempt);
+
+// Whether a rank has ended without finishing, so that the others must be stopped.
+bool HasFailed(const v1::AttemptRecord& attempt);
+
+struct Outcome {
+  v1::JobState state = v1::JOB_STATE_UNSPECIFIED;  // Queued means a restart.
+  std::string reason;
+};
+
+// For an attempt whose ranks have all ended. The reason is that of the rank that best explains the
+// end, not of the peers that lost it.
+Outcome OutcomeOf(const v1::JobRecord& job, const v1::AttemptRecord& attempt);
+
+}  // namespace ballast::server

@@ -1,0 +1,113 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "features/resolve.h"
+#include "server/attempt.h"
+#include "server/job_store.h"
+#include "server/metrics.h"
+#include "server/worker_pool.h"
+
+namespace ballast::server {
+
+// The life of every job, from its submission to its end. It knows nothing of gRPC. Thread-safe.
+//
+// Whatever changes is stored before anyone hears of it. If the store fails at any point but a
+// submission, the process exits: workers keep what it did not acknowledge, and the next start
+// carries on from there.
+class Coordinator {
+ public:
+  Coordinator(JobStore store, std::chrono::duration<double> worker_timeout,
+              CoordinatorMetrics& metrics);
+
+  // Takes up the store's queued and running jobs. Call it once, first.
+  absl::Status Restore();
+
+  // For clients. `resolution` is the valid one of `request.spec()`.
+  absl::StatusOr<v1::Job> Submit(const v1::SubmitJobRequest& request,
+                                 const features::Resolution& resolution);
+  absl::StatusOr<v1::Job> Get(const v1::GetJobRequest& request);
+  absl::StatusOr<v1::ListJobsResponse> List(const v1::ListJobsRequest& request);
+  // Waits a few seconds for the job's ranks to stop.
+  absl::StatusOr<v1::Job> Cancel(const std::string& job_id);
+  std::vector<v1::Worker> Workers();
+
+  struct EventPage {
+    std::vector<v1::Event> events;
+    bool job_ended = false;  // With no events, nothing more will come.
+  };
+  // The next events after `cursor`. If there are none yet, it waits for up to `patience`.
+  absl::StatusOr<EventPage> Events(const std::string& job_id, int64_t cursor,
+                                   absl::Duration patience);
+
+  // For workers' streams. `channel` must live from its `Attach` to its `Detach`.
+  void Attach(const v1::Hello& hello, WorkerChannel& channel);
+  void Receive(const std::string& worker_id, const WorkerChannel& channel,
+               const v1::WorkerMessage& message);
+  void Detach(const std::string& worker_id, const WorkerChannel& channel);
+
+  // Gives up on silent workers. Call it several times a second.
+  void Tick();
+
+ private:
+  struct LiveJob {
+    StoredJob stored;
+    std::optional<v1::AttemptRecord> attempt;  // Set while the job runs.
+    std::string checking_worker;               // Has been asked to read the job's files.
+
+    const v1::Job& job() const { return stored.record.job(); }
+    QueuePlace place() const { return {job().priority(), stored.number}; }
+    v1::RankId RankId(int rank) const;
+  };
+
+  // All of these need `mutex_`.
+
+  // The queue; in `coordinator.cc`.
+  LiveJob& Admit(StoredJob stored);
+  v1::Job WithWaitingReason(const StoredJob& stored, std::span<const Offer> offers) const;
+  void Advance();
+  void RequestFacts(const WorkerPool::Offers& connected);
+  void ApplyFacts(const v1::FactsReply& reply);
+  // Moves a job on from the queue or from an attempt. One that has ended is gone afterwards.
+  void Conclude(LiveJob& live, const Outcome& outcome);
+
+  // Attempts and workers; in `coordinator_attempts.cc`.
+  void StartAttempt(LiveJob& live, const std::vector<const v1::Worker*>& workers);
+  LiveJob* RunningJobOf(const std::string& worker_id, const v1::RankId& id);
+  void ApplyReport(const std::string& worker_id, const v1::RankReport& report);
+  void SendRendezvous(const LiveJob& live, int rank) const;
+  void StopRanks(const LiveJob& live) const;
+  void EndRank(LiveJob& live, int rank, const v1::RankExit& exit);
+  std::vector<v1::RankId> RanksOn(const std::string& worker_id) const;
+  void CrashRank(const std::string& worker_id, const v1::RankId& id, const std::string& what);
+  void LoseWorker(const std::string& worker_id, const std::string& what);
+  void ForgetFactsRequests(const std::string& worker_id);
+
+  static void OrExit(const absl::Status& status);
+  template <typename Value>
+  static Value OrExit(absl::StatusOr<Value> value) {
+    OrExit(value.status());
+    return *std::move(value);
+  }
+
+  const std::chrono::duration<double> worker_timeout_;
+  CoordinatorMetrics& metrics_;
+
+  absl::Mutex mutex_;  // Guards all below.
+  JobStore store_;
+  WorkerPool pool_;
+  std::map<std::string, LiveJob> live_;  // Queued and running jobs, by id.
+  std::map<QueuePlace, LiveJob*> queue_;
+  std::map<QueuePlace, LiveJob*> unasked_;  // Queued jobs whose files no worker is reading yet.
+  std::set<LiveJob*> running_;
+  size_t next_checker_ = 0;
+  Clock::time_point last_tick_ = Clock::now();
+};
+
+}  // namespace ballast::server

@@ -1,0 +1,230 @@
+// What the coordinator does with workers and the attempts that run on them.
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "common/logging.h"
+#include "common/text.h"
+#include "server/coordinator.h"
+
+namespace ballast::server {
+namespace {
+
+// A worker is lost after this many heartbeats in a row fail to come.
+constexpr double kHeartbeatsPerTimeout = 5;
+
+v1::CoordinatorMessage StopMessage(const v1::RankId& id) {
+  v1::CoordinatorMessage message;
+  *message.mutable_stop() = id;
+  return message;
+}
+
+bool SameRank(const v1::RankId& a, const v1::RankId& b) {
+  return a.job_id() == b.job_id() && a.attempt() == b.attempt() && a.rank() == b.rank();
+}
+
+}  // namespace
+
+v1::RankId Coordinator::LiveJob::RankId(int rank) const {
+  v1::RankId id;
+  id.set_job_id(job().job_id());
+  id.set_attempt(job().attempt());
+  id.set_rank(rank);
+  return id;
+}
+
+void Coordinator::Attach(const v1::Hello& hello, WorkerChannel& channel) {
+  const absl::MutexLock lock(mutex_);
+  const std::string& worker_id = hello.worker().worker_id();
+  pool_.Attach(hello.worker(), channel, Clock::now());
+  Log(LogLevel::kInfo, {},
+      absl::StrFormat("Worker %s joined with %s.", pool_.Label(worker_id),
+                      Plural(hello.worker().slots(), "slot")));
+  v1::CoordinatorMessage welcome;
+  welcome.mutable_welcome()->set_heartbeat_seconds(worker_timeout_.count() / kHeartbeatsPerTimeout);
+  channel.Send(std::move(welcome));
+
+  // Whatever was sent on an earlier stream may have been lost.
+  ForgetFactsRequests(worker_id);
+  for (const v1::RankId& id : RanksOn(worker_id)) {
+    if (std::ranges::none_of(hello.ranks(), [&](const auto& own) { return SameRank(own, id); })) {
+      CrashRank(worker_id, id, "never got the assignment");
+    }
+  }
+  for (const v1::RankId& id : hello.ranks()) {
+    const LiveJob* live = RunningJobOf(worker_id, id);
+    if (live == nullptr || live->stored.record.cancel_requested() || HasFailed(*live->attempt)) {
+      channel.Send(StopMessage(id));
+    } else {
+      SendRendezvous(*live, id.rank());
+    }
+  }
+  Advance();
+}
+
+void Coordinator::Receive(const std::string& worker_id, const WorkerChannel& channel,
+                          const v1::WorkerMessage& message) {
+  const absl::MutexLock lock(mutex_);
+  if (!pool_.IsAttached(worker_id, channel)) return;
+  pool_.Heard(worker_id, Clock::now());
+  if (message.has_report()) {
+    ApplyReport(worker_id, message.report());
+    v1::CoordinatorMessage receipt;
+    receipt.set_acknowledged(message.report().sequence());
+    pool_.Send(worker_id, std::move(receipt));
+  } else if (message.has_facts()) {
+    ApplyFacts(message.facts());
+  } else if (message.has_goodbye()) {
+    LoseWorker(worker_id, "was stopped");
+  }
+  if (message.report().body().has_exit() || message.has_facts() || message.has_goodbye()) Advance();
+}
+
+void Coordinator::Detach(const std::string& worker_id, const WorkerChannel& channel) {
+  const absl::MutexLock lock(mutex_);
+  if (!pool_.IsAttached(worker_id, channel)) return;
+  pool_.Detach(worker_id);
+  ForgetFactsRequests(worker_id);
+  Advance();
+}
+
+void Coordinator::Tick() {
+  const absl::MutexLock lock(mutex_);
+  const Clock::time_point now = Clock::now();
+  const auto timeout = std::chrono::duration_cast<Clock::duration>(worker_timeout_);
+  // If this process was paused, the silence was its own.
+  if (now - std::exchange(last_tick_, now) > timeout / 2) pool_.HeardAll(now);
+  const std::vector<std::string> silent = pool_.SilentSince(now - timeout);
+  for (const std::string& worker_id : silent) {
+    LoseWorker(worker_id, absl::StrFormat("was silent for %g s", worker_timeout_.count()));
+  }
+  if (!silent.empty()) Advance();
+  metrics_.SetJobs(std::ssize(queue_), std::ssize(running_));
+  metrics_.SetWorkers(pool_.List());
+}
+
+void Coordinator::StartAttempt(LiveJob& live, const std::vector<const v1::Worker*>& workers) {
+  v1::JobRecord& record = live.stored.record;
+  v1::AttemptRecord& attempt = live.attempt.emplace();
+  int threads = std::numeric_limits<int>::max();
+  for (const v1::Worker* worker : workers) {
+    attempt.add_ranks()->set_worker_id(worker->worker_id());
+    pool_.TakeSlot(worker->worker_id());
+    threads = std::min(threads, std::max(1, worker->cores() / worker->slots()));
+  }
+  if (record.threads() == 0) record.set_threads(threads);
+  v1::Job& job = *record.mutable_job();
+  job.set_state(v1::JOB_STATE_RUNNING);
+  job.set_attempt(job.attempt() + 1);
+  job.set_iteration(0);
+  if (job.attempt() == 1) job.clear_reason();  // A later one keeps why it was needed.
+  OrExit(store_.SaveState(live.stored, &attempt));
+  queue_.erase(live.place());
+  running_.insert(&live);
+  Log(LogLevel::kInfo, {job.job_id(), job.attempt()},
+      absl::StrFormat("Starting %s of %s.", Plural(std::ssize(workers), "rank"),
+                      Plural(record.threads(), "thread")));
+
+  v1::CoordinatorMessage message;
+  *message.mutable_start()->mutable_plan() = OrExit(store_.Plan(live.stored));
+  message.mutable_start()->set_threads(record.threads());
+  for (int rank = 0; rank < attempt.ranks_size(); ++rank) {
+    *message.mutable_start()->mutable_id() = live.RankId(rank);
+    pool_.Send(attempt.ranks(rank).worker_id(), message);
+  }
+}
+
+// Null unless that rank of that attempt still runs on that worker, which fences off all the past.
+Coordinator::LiveJob* Coordinator::RunningJobOf(const std::string& worker_id,
+                                                const v1::RankId& id) {
+  const auto found = live_.find(id.job_id());
+  if (found == live_.end()) return nullptr;
+  LiveJob& live = found->second;
+  if (!live.attempt || live.job().attempt() != id.attempt() || id.rank() < 0 ||
+      id.rank() >= live.attempt->ranks_size()) {
+    return nullptr;
+  }
+  const v1::AttemptRecord::Rank& rank = live.attempt->ranks(id.rank());
+  return rank.worker_id() == worker_id && !rank.has_exit() ? &live : nullptr;
+}
+
+void Coordinator::ApplyReport(const std::string& worker_id, const v1::RankReport& report) {
+  LiveJob* live = RunningJobOf(worker_id, report.id());
+  if (live == nullptr) return;
+  const v1::TrainerReport& body = report.body();
+  if (body.has_event()) {
+    OrExit(store_.Append(live->stored, body.event(), ReportId{worker_id, report.sequence()}));
+  } else if (body.has_rendezvous()) {
+    *live->attempt->mutable_rendezvous() = body.rendezvous();
+    OrExit(store_.Save(live->stored, &*live->attempt));
+    for (int rank = 1; rank < live->attempt->ranks_size(); ++rank) SendRendezvous(*live, rank);
+  } else if (body.has_exit()) {
+    EndRank(*live, report.id().rank(), body.exit());
+  }
+}
+
+void Coordinator::SendRendezvous(const LiveJob& live, int rank) const {
+  if (!live.attempt->has_rendezvous()) return;
+  v1::CoordinatorMessage message;
+  *message.mutable_rendezvous()->mutable_id() = live.RankId(rank);
+  *message.mutable_rendezvous()->mutable_rendezvous() = live.attempt->rendezvous();
+  pool_.Send(live.attempt->ranks(rank).worker_id(), std::move(message));
+}
+
+void Coordinator::StopRanks(const LiveJob& live) const {
+  for (int index = 0; index < live.attempt->ranks_size(); ++index) {
+    const v1::AttemptRecord::Rank& rank = live.attempt->ranks(index);
+    if (!rank.has_exit()) pool_.Send(rank.worker_id(), StopMessage(live.RankId(index)));
+  }
+}
+
+void Coordinator::EndRank(LiveJob& live, int rank, const v1::RankExit& exit) {
+  v1::AttemptRecord& attempt = *live.attempt;
+  const bool had_failed = HasFailed(attempt);
+  *attempt.mutable_ranks(rank)->mutable_exit() = exit;
+  pool_.ReleaseSlot(attempt.ranks(rank).worker_id());
+  if (AllRanksEnded(attempt)) {
+    Conclude(live, OutcomeOf(live.stored.record, attempt));
+    return;
+  }
+  OrExit(store_.Save(live.stored, &attempt));
+  if (!had_failed && HasFailed(attempt)) StopRanks(live);
+}
+
+std::vector<v1::RankId> Coordinator::RanksOn(const std::string& worker_id) const {
+  std::vector<v1::RankId> ids;
+  for (const LiveJob* live : running_) {
+    for (int index = 0; index < live->attempt->ranks_size(); ++index) {
+      const v1::AttemptRecord::Rank& rank = live->attempt->ranks(index);
+      if (rank.worker_id() == worker_id && !rank.has_exit()) ids.push_back(live->RankId(index));
+    }
+  }
+  return ids;
+}
+
+void Coordinator::CrashRank(const std::string& worker_id, const v1::RankId& id,
+                            const std::string& what) {
+  v1::RankExit exit;
+  exit.set_cause(v1::RankExit::CAUSE_CRASHED);
+  exit.set_message(absl::StrFormat("Its worker %s %s.", pool_.Label(worker_id), what));
+  EndRank(live_.at(id.job_id()), id.rank(), exit);
+}
+
+void Coordinator::LoseWorker(const std::string& worker_id, const std::string& what) {
+  Log(LogLevel::kWarning, {}, absl::StrFormat("Worker %s %s.", pool_.Label(worker_id), what));
+  for (const v1::RankId& id : RanksOn(worker_id)) CrashRank(worker_id, id, what);
+  ForgetFactsRequests(worker_id);
+  pool_.Remove(worker_id);
+}
+
+void Coordinator::ForgetFactsRequests(const std::string& worker_id) {
+  for (const auto& [place, live] : queue_) {
+    if (live->checking_worker != worker_id) continue;
+    live->checking_worker.clear();
+    unasked_.emplace(place, live);
+  }
+}
+
+}  // namespace ballast::server

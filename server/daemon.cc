@@ -1,0 +1,99 @@
+#include "server/daemon.h"
+
+#include <memory>
+#include <thread>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_format.h"
+#include "absl/synchronization/notification.h"
+#include "common/address.h"
+#include "common/channel.h"
+#include "common/http_server.h"
+#include "grpc/health/v1/health.pb.h"
+#include "grpcpp/ext/proto_server_reflection_plugin.h"
+#include "grpcpp/health_check_service_interface.h"
+#include "grpcpp/server_builder.h"
+#include "nlohmann/json.hpp"
+#include "server/api_service.h"
+#include "server/worker_service.h"
+
+namespace ballast::server {
+namespace {
+
+constexpr absl::Duration kTickInterval = absl::Milliseconds(100);
+constexpr auto kShutdownGrace = std::chrono::milliseconds(200);
+
+// Prometheus's HTTP service discovery.
+HttpResponse Targets(const std::vector<v1::Worker>& workers) {
+  nlohmann::json groups = nlohmann::json::array();
+  for (const v1::Worker& worker : workers) {
+    if (worker.http().empty()) continue;
+    groups.push_back({{"targets", {worker.http()}}, {"labels", {{"worker", worker.name()}}}});
+  }
+  return {.content_type = "application/json", .body = groups.dump()};
+}
+
+// Fills in the port, if 0 was asked for.
+absl::StatusOr<std::unique_ptr<grpc::Server>> StartGrpc(Address& address, ApiService& api,
+                                                        WorkerService& link) {
+  grpc::EnableDefaultHealthCheckService(true);
+  grpc::health::v1::HealthCheckRequest::descriptor();  // Links it in, for reflection.
+  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+  grpc::ServerBuilder builder;
+  int port = 0;
+  builder.AddListeningPort(address.ToString(), grpc::InsecureServerCredentials(), &port);
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
+                             kKeepAliveMilliseconds / 2);
+  builder.RegisterService(&api).RegisterService(&link);
+  std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
+  if (server == nullptr) {
+    return absl::UnavailableError(absl::StrFormat(
+        "Cannot listen on %s: it is in use, or not this machine's. Give --listen another address.",
+        address.ToString()));
+  }
+  server->GetHealthCheckService()->SetServingStatus(v1::Coordinator::service_full_name(), true);
+  address.port = port;
+  return server;
+}
+
+}  // namespace
+
+absl::Status ServeCoordinator(const v1::CoordinatorSettings& settings,
+                              const std::function<void(const v1::Listening&)>& while_serving) {
+  ABSL_ASSIGN_OR_RETURN(Address grpc_address, ParseAddress("listen", settings.listen()));
+  ABSL_ASSIGN_OR_RETURN(const Address http_address, ParseAddress("http", settings.http()));
+  ABSL_ASSIGN_OR_RETURN(JobStore store, JobStore::Open(settings.state_dir()));
+  CoordinatorMetrics metrics;
+  Coordinator coordinator(std::move(store),
+                          std::chrono::duration<double>(settings.worker_timeout()), metrics);
+  ABSL_RETURN_IF_ERROR(coordinator.Restore());
+  coordinator.Tick();
+
+  HttpRoutes routes = DaemonRoutes(metrics.collectable(), [] { return true; });
+  routes["/targets"] = [&coordinator] { return Targets(coordinator.Workers()); };
+  routes["/"] = [] {
+    return HttpResponse{.body = "Ballast coordinator: /metrics /targets /healthz /readyz\n"};
+  };
+  ABSL_ASSIGN_OR_RETURN(const auto http, HttpServer::Start(http_address, routes));
+  ApiService api(coordinator, metrics);
+  WorkerService link(coordinator);
+  ABSL_ASSIGN_OR_RETURN(const auto server, StartGrpc(grpc_address, api, link));
+
+  absl::Notification stopping;
+  std::thread ticker([&] {
+    while (!stopping.WaitForNotificationWithTimeout(kTickInterval)) coordinator.Tick();
+  });
+  v1::Listening listening;
+  listening.set_grpc(grpc_address.ToString());
+  listening.set_http(http->address().ToString());
+  while_serving(listening);
+
+  stopping.Notify();
+  ticker.join();
+  server->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
+  return absl::OkStatus();
+}
+
+}  // namespace ballast::server

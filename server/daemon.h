@@ -1,0 +1,16 @@
+#pragma once
+
+#include <functional>
+
+#include "absl/status/status.h"
+#include "ballast/v1/coordinator.pb.h"
+#include "ballast/v1/settings.pb.h"
+
+namespace ballast::server {
+
+// Runs the coordinator. `while_serving` is called once both ports listen, and the coordinator stops
+// when it returns.
+absl::Status ServeCoordinator(const v1::CoordinatorSettings& settings,
+                              const std::function<void(const v1::Listening&)>& while_serving);
+
+}  // namespace ballast::server

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "ballast/v1/worker_link.pb.h"
+#include "server/scheduler.h"
+
+namespace ballast::server {
+
+using Clock = std::chrono::steady_clock;
+
+// A worker's stream. Neither call blocks or calls back.
+class WorkerChannel {
+ public:
+  virtual ~WorkerChannel() = default;
+  virtual void Send(v1::CoordinatorMessage message) = 0;
+  virtual void Close() = 0;
+};
+
+// The workers that are connected, or whose ranks may still run. Not thread-safe.
+class WorkerPool {
+ public:
+  // Replaces the worker's earlier stream, if it had one.
+  void Attach(const v1::Worker& worker, WorkerChannel& channel, Clock::time_point now);
+  void Detach(const std::string& id);
+  void Remove(const std::string& id);
+
+  // Whether this is the worker's present stream.
+  bool IsAttached(const std::string& id, const WorkerChannel& channel) const;
+
+  void Heard(const std::string& id, Clock::time_point now);
+  void HeardAll(Clock::time_point now);
+  std::vector<std::string> SilentSince(Clock::time_point time) const;
+
+  // Taking a slot of an unknown worker adds it as disconnected, as after a coordinator's restart.
+  void TakeSlot(const std::string& id);
+  void ReleaseSlot(const std::string& id);
+
+  // Dropped if the worker is disconnected.
+  void Send(const std::string& id, v1::CoordinatorMessage message) const;
+
+  // For messages.
+  std::string Label(const std::string& id) const;
+
+  std::vector<v1::Worker> List() const;
+
+  // Of the connected workers, index by index.
+  struct Offers {
+    std::vector<const v1::Worker*> workers;
+    std::vector<Offer> offers;
+  };
+  Offers Connected() const;
+
+ private:
+  struct Entry {
+    v1::Worker info;
+    WorkerChannel* channel = nullptr;
+    Clock::time_point heard = Clock::now();
+    int used_slots = 0;
+  };
+
+  std::map<std::string, Entry> workers_;
+};
+
+}  // namespace ballast::server

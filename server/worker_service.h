@@ -1,0 +1,20 @@
+#pragma once
+
+#include "ballast/v1/worker_link.grpc.pb.h"
+#include "server/coordinator.h"
+
+namespace ballast::server {
+
+// `ballast.v1.WorkerLink`. It works by callbacks, so a worker costs no thread.
+class WorkerService final : public v1::WorkerLink::CallbackService {
+ public:
+  explicit WorkerService(Coordinator& coordinator) : coordinator_(coordinator) {}
+
+  grpc::ServerBidiReactor<v1::WorkerMessage, v1::CoordinatorMessage>* Attach(
+      grpc::CallbackServerContext* context) override;
+
+ private:
+  Coordinator& coordinator_;
+};
+
+}  // namespace ballast::server

@@ -1,0 +1,79 @@
+#include "worker/agent/agent.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "common/logging.h"
+#include "formats/facts.h"
+
+namespace ballast::agent {
+namespace {
+
+void LogExit(const v1::RankId& id, const v1::RankExit& exit) {
+  if (exit.cause() == v1::RankExit::CAUSE_FINISHED) {
+    Log(LogLevel::kInfo, ContextOf(id), "Finished.");
+    return;
+  }
+  const bool wanted = exit.cause() == v1::RankExit::CAUSE_STOPPED;
+  Log(wanted ? LogLevel::kInfo : LogLevel::kWarning, ContextOf(id),
+      absl::StrCat("Ended: ", exit.message()));
+}
+
+}  // namespace
+
+Agent::Agent(std::string trainer_program, std::string host, CoordinatorLink& link,
+             WorkerMetrics& metrics)
+    : trainer_program_(std::move(trainer_program)),
+      host_(std::move(host)),
+      link_(link),
+      metrics_(metrics) {}
+
+void Agent::Handle(const v1::CoordinatorMessage& message) {
+  std::erase_if(trainers_, [](const auto& trainer) { return trainer.second->ended(); });
+  if (message.has_start()) {
+    StartRank(message.start());
+  } else if (message.has_rendezvous()) {
+    TrainerProcess* trainer = Find(message.rendezvous().id());
+    if (trainer != nullptr) trainer->SendRendezvous(message.rendezvous().rendezvous());
+  } else if (message.has_stop()) {
+    TrainerProcess* trainer = Find(message.stop());
+    if (trainer != nullptr) trainer->Stop();
+  } else if (message.has_facts()) {
+    file_reader_.Push([this, request = message.facts()] {
+      v1::FactsReply reply;
+      reply.set_job_id(request.job_id());
+      *reply.mutable_facts() =
+          formats::ReadFacts(request.plan().args(), formats::MissingFiles::kError);
+      link_.Reply(std::move(reply));
+    });
+  }
+}
+
+void Agent::StartRank(v1::Assignment assignment) {
+  const v1::RankId id = assignment.id();
+  assignment.set_host(host_);
+  Log(LogLevel::kInfo, ContextOf(id), "Starting a trainer.");
+  metrics_.RankStarted(id);
+  trainers_[KeyOf(id)] = std::make_unique<TrainerProcess>(
+      trainer_program_, std::move(assignment),
+      [this, id](v1::TrainerReport report) { Forward(id, std::move(report)); });
+}
+
+// Metrics come first, so whoever sees an event also finds it counted.
+void Agent::Forward(const v1::RankId& id, v1::TrainerReport report) const {
+  metrics_.Observe(id, report);
+  if (report.has_load()) return;
+  if (report.has_exit()) LogExit(id, report.exit());
+  if (report.event().has_log()) {
+    report.mutable_event()->mutable_log()->set_rank(id.rank());
+    Log(LogLevel::kInfo, ContextOf(id), report.event().log().text());
+  }
+  link_.Report(id, std::move(report));
+}
+
+TrainerProcess* Agent::Find(const v1::RankId& id) const {
+  const auto found = trainers_.find(KeyOf(id));
+  return found != trainers_.end() ? found->second.get() : nullptr;
+}
+
+}  // namespace ballast::agent

@@ -1,0 +1,143 @@
+#include "worker/agent/coordinator_link.h"
+
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "common/channel.h"
+#include "common/logging.h"
+
+namespace ballast::agent {
+namespace {
+
+constexpr absl::Duration kRedialPause = absl::Milliseconds(200);
+constexpr absl::Duration kGoodbyePatience = absl::Seconds(1);
+
+v1::WorkerMessage MessageOf(const v1::RankReport& report) {
+  v1::WorkerMessage message;
+  *message.mutable_report() = report;
+  return message;
+}
+
+}  // namespace
+
+CoordinatorLink::CoordinatorLink(const Address& coordinator)
+    : address_(coordinator.ToString()),
+      stub_(v1::WorkerLink::NewStub(DialCoordinator(coordinator))) {}
+
+void CoordinatorLink::Start(v1::Worker self, Handler handle) {
+  self_ = std::move(self);
+  handle_ = std::move(handle);
+  thread_ = std::thread([this] { Run(); });
+}
+
+void CoordinatorLink::Stop() {
+  if (!thread_.joinable()) return;
+  {
+    const absl::MutexLock lock(mutex_);
+    stopping_ = true;
+    outgoing_.emplace_back().mutable_goodbye();
+    const auto closed = [this] { return context_ == nullptr; };
+    if (!mutex_.AwaitWithTimeout(absl::Condition(&closed), kGoodbyePatience)) context_->TryCancel();
+  }
+  thread_.join();
+}
+
+bool CoordinatorLink::connected() {
+  const absl::MutexLock lock(mutex_);
+  return welcomed_;
+}
+
+void CoordinatorLink::Report(const v1::RankId& id, v1::TrainerReport body) {
+  const absl::MutexLock lock(mutex_);
+  v1::RankReport& report = unacknowledged_.emplace_back();
+  *report.mutable_id() = id;
+  report.set_sequence(++last_sequence_);
+  *report.mutable_body() = std::move(body);
+  // Until the welcome, it would overtake the reports that are sent again then.
+  if (welcomed_) outgoing_.push_back(MessageOf(report));
+}
+
+void CoordinatorLink::Reply(v1::FactsReply facts) {
+  const absl::MutexLock lock(mutex_);
+  if (context_ != nullptr) *outgoing_.emplace_back().mutable_facts() = std::move(facts);
+}
+
+void CoordinatorLink::Run() {
+  for (bool complained = false;;) {
+    const grpc::Status status = HoldStream();
+    const absl::MutexLock lock(mutex_);
+    if (stopping_) return;
+    if (std::exchange(welcomed_, false) || !complained) {
+      complained = true;
+      Log(LogLevel::kWarning, {},
+          absl::StrFormat("No link to the coordinator at %s (%s). Retrying; running ranks go on.",
+                          address_, status.error_message()));
+    }
+    if (mutex_.AwaitWithTimeout(absl::Condition(&stopping_), kRedialPause)) return;
+  }
+}
+
+grpc::Status CoordinatorLink::HoldStream() {
+  grpc::ClientContext context;
+  {
+    const absl::MutexLock lock(mutex_);
+    if (stopping_) return grpc::Status::CANCELLED;
+    context_ = &context;
+    outgoing_.clear();
+    v1::Hello& hello = *outgoing_.emplace_back().mutable_hello();
+    *hello.mutable_worker() = self_;
+    for (const auto& [key, id] : ranks_) *hello.add_ranks() = id;
+  }
+  const std::unique_ptr<Stream> stream = stub_->Attach(&context);
+  std::thread writer([&] { WriteUntilClosed(*stream); });
+  for (v1::CoordinatorMessage message; stream->Read(&message);) Receive(message);
+  {
+    const absl::MutexLock lock(mutex_);
+    context_ = nullptr;
+  }
+  writer.join();
+  return stream->Finish();
+}
+
+void CoordinatorLink::WriteUntilClosed(Stream& stream) {
+  const auto has_work = [this] { return context_ == nullptr || !outgoing_.empty(); };
+  for (;;) {
+    v1::WorkerMessage message;
+    {
+      const absl::MutexLock lock(mutex_);
+      mutex_.AwaitWithTimeout(absl::Condition(&has_work), heartbeat_);
+      if (context_ == nullptr) return;
+      if (outgoing_.empty()) outgoing_.emplace_back().mutable_heartbeat();
+      message = std::move(outgoing_.front());
+      outgoing_.pop_front();
+    }
+    if (!stream.Write(message)) return;
+  }
+}
+
+void CoordinatorLink::Receive(const v1::CoordinatorMessage& message) {
+  {
+    const absl::MutexLock lock(mutex_);
+    if (message.has_welcome()) {
+      welcomed_ = true;
+      heartbeat_ = absl::Seconds(message.welcome().heartbeat_seconds());
+      outgoing_.emplace_back().mutable_heartbeat();  // Wakes the writer to its new pace.
+      for (const v1::RankReport& report : unacknowledged_) outgoing_.push_back(MessageOf(report));
+      Log(LogLevel::kInfo, {}, absl::StrFormat("Joined the coordinator at %s.", address_));
+      return;
+    }
+    if (message.has_acknowledged()) {
+      for (;
+           !unacknowledged_.empty() && unacknowledged_.front().sequence() <= message.acknowledged();
+           unacknowledged_.pop_front()) {
+        const v1::RankReport& report = unacknowledged_.front();
+        if (report.body().has_exit()) ranks_.erase(KeyOf(report.id()));
+      }
+      return;
+    }
+    if (message.has_start()) ranks_.emplace(KeyOf(message.start().id()), message.start().id());
+  }
+  handle_(message);
+}
+
+}  // namespace ballast::agent

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <thread>
+
+#include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
+#include "ballast/v1/worker_link.grpc.pb.h"
+#include "common/address.h"
+#include "worker/agent/rank_key.h"
+
+namespace ballast::agent {
+
+// A worker's stream to its coordinator. It redials for as long as it lives, and keeps each report
+// until it is acknowledged, so training never waits for the coordinator. Thread-safe.
+class CoordinatorLink {
+ public:
+  using Handler = std::function<void(const v1::CoordinatorMessage&)>;
+
+  explicit CoordinatorLink(const Address& coordinator);
+  ~CoordinatorLink() { Stop(); }
+
+  // `handle` runs on the link's thread, one message at a time.
+  void Start(v1::Worker self, Handler handle);
+  // Sends what is waiting and says goodbye, for up to a second. No handler runs afterwards.
+  void Stop();
+
+  bool connected();
+
+  void Report(const v1::RankId& id, v1::TrainerReport body);
+  // Lost with the stream, after which the coordinator asks again.
+  void Reply(v1::FactsReply facts);
+
+ private:
+  using Stream = grpc::ClientReaderWriter<v1::WorkerMessage, v1::CoordinatorMessage>;
+
+  void Run();
+  grpc::Status HoldStream();
+  void WriteUntilClosed(Stream& stream);
+  void Receive(const v1::CoordinatorMessage& message);
+
+  const std::string address_;
+  const std::unique_ptr<v1::WorkerLink::Stub> stub_;
+  v1::Worker self_;
+  Handler handle_;
+
+  absl::Mutex mutex_;                    // Guards all below but the thread.
+  std::map<RankKey, v1::RankId> ranks_;  // Started, and their exit not yet acknowledged.
+  std::deque<v1::RankReport> unacknowledged_;
+  int64_t last_sequence_ = 0;
+  std::deque<v1::WorkerMessage> outgoing_;  // For the present stream.
+  grpc::ClientContext* context_ = nullptr;  // Set while there is a stream.
+  bool welcomed_ = false;
+  bool stopping_ = false;
+  absl::Duration heartbeat_ = absl::Seconds(1);
+  std::thread thread_;
+};
+
+}  // namespace ballast::agent

@@ -1,0 +1,66 @@
+#include "worker/agent/daemon.h"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <string>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_format.h"
+#include "common/http_server.h"
+#include "common/text.h"
+#include "common/version.h"
+#include "worker/agent/agent.h"
+#include "worker/agent/machine.h"
+
+namespace ballast::agent {
+namespace {
+
+absl::StatusOr<std::string> TrainerProgram(const v1::WorkerSettings& settings) {
+  std::string program = settings.has_trainer()
+                            ? settings.trainer()
+                            : OwnExecutable().replace_filename("ballast-trainer").string();
+  if (access(program.c_str(), X_OK) == 0) return program;
+  return absl::InvalidArgumentError(
+      absl::StrFormat("Cannot run the trainer %s: %s. Put it there, or give --trainer its path.",
+                      Quoted(program), ErrnoText(errno)));
+}
+
+v1::Worker Describe(const v1::WorkerSettings& settings, Address http) {
+  if (IsWildcard(http.host)) http.host = settings.advertise();
+  v1::Worker worker;
+  worker.set_worker_id("w" + RandomHex(6));
+  worker.set_name(settings.has_name() ? settings.name() : HostName());
+  worker.set_slots(settings.slots());
+  worker.set_cores(settings.has_cores() ? settings.cores() : UsableCores());
+  worker.set_http(http.ToString());
+  worker.set_version(Version());
+  return worker;
+}
+
+}  // namespace
+
+absl::Status ServeWorker(const v1::WorkerSettings& settings,
+                         const std::function<void(const v1::Listening&)>& while_serving) {
+  ABSL_ASSIGN_OR_RETURN(const Address coordinator,
+                        ParseAddress("coordinator", settings.coordinator()));
+  ABSL_ASSIGN_OR_RETURN(const Address http_address, ParseAddress("http", settings.http()));
+  ABSL_ASSIGN_OR_RETURN(const std::string trainer, TrainerProgram(settings));
+
+  WorkerMetrics metrics(settings.slots(), absl::Seconds(settings.metrics_retention()));
+  CoordinatorLink link(coordinator);
+  ABSL_ASSIGN_OR_RETURN(
+      const auto http,
+      HttpServer::Start(http_address, DaemonRoutes(metrics, [&link] { return link.connected(); })));
+  Agent agent(trainer, settings.advertise(), link, metrics);
+  link.Start(Describe(settings, http->address()),
+             [&agent](const v1::CoordinatorMessage& message) { agent.Handle(message); });
+
+  v1::Listening listening;
+  listening.set_http(http->address().ToString());
+  while_serving(listening);
+  link.Stop();
+  return absl::OkStatus();
+}
+
+}  // namespace ballast::agent
