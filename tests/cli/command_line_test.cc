@@ -1,0 +1,91 @@
+#include "cli/command_line.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <filesystem>
+
+#include "cli/job_input.h"
+#include "tests/support/scratch_folder.h"
+
+namespace ballast::cli {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::Pair;
+using ::testing::UnorderedElementsAre;
+using Words = std::vector<std::string>;
+
+v1::JobSpec JobOf(const Words& words) {
+  return ReadJob(ReadCommandLine(ValidateCommand(), words).value()).value();
+}
+
+TEST(CommandLineTest, FlagsWinOverTheFileInEverySpelling) {
+  const ScratchFolder folder;
+  const std::string file = folder.Write(
+      "job.yaml", "world-size: 2\nargs: {lr: x, bf16: true, swiglu: yes, seed: 1, num_layers: 2}");
+  const v1::JobSpec spec =
+      JobOf({"--json", file, "--world_size", "4", "--lr=3e-4", "--bf16=false", "--swiglu", "False",
+             "--priority", "-3", "--seed", "1_000", "--train-iters", "1e3", "--mock-data"});
+  EXPECT_EQ(spec.name(), "job");
+  EXPECT_EQ(spec.world_size(), 4);
+  EXPECT_EQ(spec.priority(), -3);
+  EXPECT_EQ(spec.args().lr(), 3e-4);
+  EXPECT_FALSE(spec.args().bf16() || spec.args().swiglu());
+  EXPECT_EQ(spec.args().seed(), 1000);
+  EXPECT_EQ(spec.args().train_iters(), 1000);
+  EXPECT_EQ(spec.args().num_layers(), 2);
+  EXPECT_TRUE(spec.args().mock_data());
+  EXPECT_TRUE(spec.extra_args().empty());
+}
+
+TEST(CommandLineTest, WhatCannotBeTypedTravelsAsText) {
+  const v1::JobSpec spec =
+      JobOf({"--num-layers", "2", "--num-layers", "four", "--spec", "a", "b", "--odd", "--lr"});
+  EXPECT_FALSE(spec.args().has_num_layers());
+  EXPECT_THAT(spec.extra_args(),
+              UnorderedElementsAre(Pair("num-layers", "four"), Pair("spec", "a b"), Pair("odd", ""),
+                                   Pair("lr", "")));
+}
+
+TEST(CommandLineTest, RelativePathsCountFromWhereTheyWereWritten) {
+  const ScratchFolder folder;
+  const std::string file = folder.Write("job.yaml", "args:\n  data-path: my text.txt\n");
+  EXPECT_THAT(JobOf({file}).args().data_path(), ElementsAre(folder.path() / "my text.txt"));
+  EXPECT_THAT(JobOf({file, "--data-path", "b"}).args().data_path(),
+              ElementsAre(std::filesystem::current_path() / "b"));
+  EXPECT_THAT(JobOf({file, "--workdir", "/w"}).args().data_path(), ElementsAre("/w/my text.txt"));
+  EXPECT_THAT(JobOf({"--workdir", "/w", "--data-path", "/a"}).args().data_path(),
+              ElementsAre("/a"));
+}
+
+TEST(CommandLineTest, AFlagBeatsAVariableWhichBeatsTheConfigFile) {
+  const ScratchFolder folder;
+  const std::string file = folder.Write("w.yaml", "slots: 2\ncores: 2\nname: a\ntrainer: t\n");
+  setenv("BALLAST_CORES", "3", 1);
+  setenv("BALLAST_NAME", "b", 1);
+  const auto invocation = ReadCommandLine(WorkerCommand(), Words{"--name", "c", "--config", file});
+  unsetenv("BALLAST_CORES");
+  unsetenv("BALLAST_NAME");
+  const auto& settings = invocation.value().Get<v1::WorkerSettings>();
+  EXPECT_EQ(settings.slots(), 2);
+  EXPECT_EQ(settings.cores(), 3);
+  EXPECT_EQ(settings.name(), "c");
+  EXPECT_EQ(settings.trainer(), folder.path() / "t");
+}
+
+TEST(CommandLineTest, MistakesAreNamedWithTheirPlace) {
+  const ScratchFolder folder;
+  const auto error = [](const Command& command, const Words& words) {
+    return std::string(ReadCommandLine(command, words).status().message());
+  };
+  EXPECT_THAT(error(WorkerCommand(), {"--config", folder.Write("w.yaml", "\nslot: 2")}),
+              HasSubstr("w.yaml:2: `ballast worker` has no option --slot. Did you mean --slots?"));
+  EXPECT_THAT(error(WorkerCommand(), {"--slots", "0"}), HasSubstr("Make it at least 1"));
+  EXPECT_THAT(error(StatusCommand(), {}), HasSubstr("needs a job's id"));
+  EXPECT_THAT(error(RunCommand(), {"a.yaml", "-lr", "1"}), HasSubstr("'-lr' is neither"));
+}
+
+}  // namespace
+}  // namespace ballast::cli

@@ -1,0 +1,287 @@
+#include "features/resolve.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "common/flags.h"
+#include "common/plan_layout.h"
+#include "features/other_flags.h"
+#include "tests/support/job_text.h"
+
+namespace ballast::features {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using ::testing::UnorderedElementsAreArray;
+
+constexpr auto kError = v1::Diagnostic::ERROR;
+constexpr auto kWarning = v1::Diagnostic::WARNING;
+constexpr auto kNote = v1::Diagnostic::NOTE;
+
+const std::string kMoe = " num-experts=8 world-size=2 expert-model-parallel-size=2 ";
+const std::string kPlaced = kMoe + "use-distributed-optimizer enable-expert-placement ";
+const std::string kOverlap = " use-distributed-optimizer overlap-grad-reduce overlap-param-gather ";
+const std::string kReuse = " bf16 reuse-fp32-param ";
+const std::string kRecompute = " recompute-activation-function ";
+
+// Each diagnostic of one severity, as its flags joined by "+".
+std::vector<std::string> Named(const Resolution& resolution, v1::Diagnostic::Severity severity) {
+  std::vector<std::string> named;
+  for (const v1::Diagnostic& diagnostic : resolution.diagnostics) {
+    if (diagnostic.severity() == severity) named.push_back(absl::StrJoin(diagnostic.flags(), "+"));
+  }
+  return named;
+}
+
+struct Case {
+  std::string flags;
+  std::string expected;  // Separated by spaces.
+};
+
+void ExpectDiagnostics(v1::Diagnostic::Severity severity, std::initializer_list<Case> cases) {
+  for (const Case& c : cases) {
+    const Resolution resolution = Resolve(SmallJob(c.flags));
+    const std::vector<std::string> expected = absl::StrSplit(c.expected, ' ', absl::SkipEmpty());
+    EXPECT_THAT(Named(resolution, severity), UnorderedElementsAreArray(expected)) << c.flags;
+    EXPECT_EQ(resolution.valid, severity != kError || expected.empty()) << c.flags;
+  }
+}
+
+TEST(ResolveTest, ReuseHasItsRules) {
+  ExpectDiagnostics(kError,
+                    {{kReuse, ""},
+                     {kReuse + kOverlap, ""},
+                     {kReuse + "use-legacy-models", ""},
+                     {"reuse-fp32-param", "reuse-fp32-param+bf16"},
+                     {"reuse-fp32-param bf16=false", "reuse-fp32-param+bf16"},
+                     {kReuse + "enable-zero3", "enable-zero3 reuse-fp32-param+enable-zero3"},
+                     {kReuse + "swap-optimizer", "swap-optimizer reuse-fp32-param+swap-optimizer"},
+                     {kReuse + kOverlap + "use-legacy-models",
+                      "reuse-fp32-param+use-legacy-models+overlap-param-gather"},
+                     {kReuse + "optimizer-selection=fused_ema_adamw",
+                      "optimizer-selection reuse-fp32-param+optimizer-selection"}});
+}
+
+TEST(ResolveTest, BucketOrderHasItsRules) {
+  ExpectDiagnostics(kError, {{kOverlap + "reset-bucket-group-order", ""},
+                             {kOverlap + "reset-bucket-group-order overlap-param-gather=false",
+                              "reset-bucket-group-order+overlap-param-gather"},
+                             {"reset-bucket-group-order overlap-param-gather",
+                              "overlap-param-gather+use-distributed-optimizer "
+                              "overlap-param-gather+overlap-grad-reduce"}});
+}
+
+TEST(ResolveTest, ActivationRecomputeHasItsRules) {
+  const std::string count = "recompute-activation-function-num-layers";
+  ExpectDiagnostics(
+      kError,
+      {{kRecompute + count + "=0", ""},
+       {kRecompute + count + "=4", ""},
+       {count + "=5", count + "+num-layers"},
+       {count + "=-1", count},
+       {count + "=1.5", count},
+       {kRecompute + "recompute-method=uniform", "recompute-activation-function+recompute-method"},
+       {kRecompute + "recompute-granularity=selective",
+        "recompute-granularity recompute-activation-function+recompute-granularity"},
+       {kRecompute + "compress-dense",
+        "compress-dense recompute-activation-function+compress-dense"},
+       {kRecompute + "adaptive-recompute-device-swap",
+        "adaptive-recompute-device-swap "
+        "recompute-activation-function+adaptive-recompute-device-swap"}});
+  ExpectDiagnostics(kWarning, {{count + "=2", count + "+recompute-activation-function"}});
+}
+
+TEST(ResolveTest, PlacementHasItsRules) {
+  const std::string name = "enable-expert-placement";
+  const std::string fine = "enable-fine-grained-expert-placement";
+  ExpectDiagnostics(
+      kError, {{kPlaced + fine, ""},
+               {kMoe + "print-expert-load", ""},
+               {kMoe + name, name + "+use-distributed-optimizer"},
+               {kPlaced + "expert-model-parallel-size=1", name + "+expert-model-parallel-size"},
+               {kPlaced + "expert-placement-freq=1", name + "+expert-placement-freq"},
+               {kPlaced + "expert-placement-freq=0", name + "+expert-placement-freq"},
+               {kPlaced + "moe-extended-tp", "moe-extended-tp " + name + "+moe-extended-tp"},
+               {kMoe + fine, fine + "+" + name},
+               {kPlaced + fine + " fine-grained-expert-placement-thre=0",
+                fine + "+fine-grained-expert-placement-thre"},
+               {"use-distributed-optimizer " + name,
+                name + "+num-experts " + name + "+expert-model-parallel-size"}});
+}
+
+TEST(ResolveTest, ASwitchAboveTheLevelIsAnError) {
+  ExpectDiagnostics(kError, {{"optimization-level=0", ""},
+                             {kReuse + kRecompute + "optimization-level=1",
+                              "reuse-fp32-param+optimization-level "
+                              "recompute-activation-function+optimization-level"}});
+}
+
+TEST(ResolveTest, MegatronsRulesOnSizesAndBatchesHold) {
+  ExpectDiagnostics(
+      kError,
+      {{"num-attention-heads=3", "hidden-size+num-attention-heads"},
+       {"num-attention-heads=3 kv-channels=8", ""},
+       {"group-query-attention num-query-groups=3", "num-attention-heads+num-query-groups"},
+       {"kv-channels=7 position-embedding-type=rope", "kv-channels+position-embedding-type"},
+       {"max-position-embeddings=31", "seq-length+max-position-embeddings"},
+       {"world-size=2 global-batch-size=6", "global-batch-size+micro-batch-size+world-size"},
+       {kMoe + "world-size=3", "world-size+expert-model-parallel-size"},
+       {kMoe + "num-experts=7", "num-experts+expert-model-parallel-size"},
+       {"world-size=2 expert-model-parallel-size=2", "expert-model-parallel-size+num-experts"},
+       {kMoe + "moe-router-topk=9", "moe-router-topk+num-experts"},
+       {kMoe + "moe-router-topk=1", "moe-router-topk+moe-router-pre-softmax"},
+       {"min-lr=1", "min-lr+lr"},
+       {"lr-warmup-iters=100", "lr-warmup-iters+train-iters"},
+       {"lr-warmup-iters=1 lr-warmup-fraction=0.1", "lr-warmup-fraction+lr-warmup-iters"},
+       {"lr-decay-style=WSD", "lr-decay-style+lr-wsd-decay-iters"},
+       {"tokenizer-type=NullTokenizer", "tokenizer-type+vocab-size"},
+       {"padded-vocab-size=256", "padded-vocab-size+tokenizer-type"},
+       {"padded-vocab-size=320", ""},
+       {"mock-data=false", "data-path+mock-data"},
+       {"data-path=a", "mock-data+data-path"},
+       {"split=0,1", "split"},
+       {"lr=nan hidden-dropout=1 normalization=rms", "lr hidden-dropout normalization"}});
+}
+
+TEST(ResolveTest, AFlagThatDoesNothingIsNeverSilent) {
+  ExpectDiagnostics(kWarning, {{"", ""},
+                               {"num-query-groups=2", "num-query-groups+group-query-attention"},
+                               {"moe-aux-loss-coeff=0.1", "moe-aux-loss-coeff+num-experts"},
+                               {"ddp-bucket-size=9", "ddp-bucket-size+overlap-grad-reduce"},
+                               {"eval-iters=5", "eval-iters+eval-interval"},
+                               {"eval-interval=5 split=1", "eval-interval+split"},
+                               {kPlaced + "train-iters=50", "expert-placement-freq+train-iters"}});
+  ExpectDiagnostics(kNote, {{"use-legacy-models", "use-legacy-models"},
+                            {"use-flash-attn", "use-flash-attn"},
+                            {"rotary-percent=1.0 fp16=false", "fp16 rotary-percent"}});
+  ExpectDiagnostics(kError, {{"rotary-percent=0.5 fp16 save=x", "fp16 rotary-percent save"}});
+}
+
+TEST(ResolveTest, OneMistakeGivesOneErrorWithItsFix) {
+  const Resolution resolution = Resolve(SmallJob(
+      "hiden-size=8 num-attention-heads=x world-size=2 global-batch-size=6 reuse-fp32-param"));
+  EXPECT_EQ(Named(resolution, kError).size(), 4);
+  EXPECT_THAT(resolution.Errors(),
+              AllOf(HasSubstr("Did you mean --hidden-size?"), HasSubstr("Give it a whole number."),
+                    HasSubstr("Make it 4 or 8."), HasSubstr("Add --bf16")));
+  EXPECT_EQ(resolution.plan.world_size(), 2);
+  EXPECT_EQ(resolution.plan.args().global_batch_size(), 6);
+  EXPECT_THAT(resolution.plan.patches(), IsEmpty());
+}
+
+TEST(ResolveTest, ThePlanShowsDefaultsAndDerivedValues) {
+  const v1::Args args = Resolve(SmallJob(kMoe + "hidden-size=128 swiglu")).plan.args();
+  EXPECT_TRUE(args.has_clip_grad());
+  EXPECT_EQ(args.clip_grad(), 1);
+  EXPECT_EQ(args.ffn_hidden_size(), 320);
+  EXPECT_EQ(args.moe_ffn_hidden_size(), 320);
+  EXPECT_EQ(args.kv_channels(), 32);
+  EXPECT_EQ(args.global_batch_size(), 4);
+  EXPECT_EQ(args.padded_vocab_size(), 384);
+}
+
+TEST(ResolveTest, CountsPublishedModelsExactly) {
+  const auto count = [](const std::string& flags) {
+    return Resolve(SmallJob(flags)).plan.parameters();
+  };
+  EXPECT_EQ(
+      count("num-layers=12 hidden-size=768 num-attention-heads=12 max-position-embeddings=1024 "
+            "vocab-size=50257 make-vocab-size-divisible-by=1"),
+      124'439'808);  // GPT-2
+  const std::string modern =
+      " swiglu normalization=RMSNorm position-embedding-type=rope disable-bias-linear "
+      "untie-embeddings-and-output-weights group-query-attention num-attention-heads=32 ";
+  EXPECT_EQ(count(modern + "num-layers=32 hidden-size=4096 ffn-hidden-size=14336 num-experts=8 "
+                           "num-query-groups=8 vocab-size=32000"),
+            46'702'792'704);  // Mixtral 8x7B
+  EXPECT_EQ(count(modern + "num-layers=48 hidden-size=2048 moe-ffn-hidden-size=768 num-experts=128 "
+                           "num-query-groups=4 kv-channels=128 qk-layernorm vocab-size=151936"),
+            30'532'122'624);  // Qwen3-30B-A3B
+}
+
+TEST(ResolveTest, EachFeaturePatchesItsOwnPoint) {
+  const v1::Plan plan = Resolve(SmallJob(kPlaced + kOverlap + kReuse + kRecompute +
+                                         "reset-bucket-group-order print-expert-load "
+                                         "recompute-activation-function-num-layers=3"))
+                            .plan;
+  std::vector<std::string> patches;
+  for (const v1::Patch& patch : plan.patches())
+    patches.push_back(patch.feature() + ":" + patch.target());
+  EXPECT_THAT(
+      patches,
+      ElementsAre("model:tokenizer", "model:embedding", "model:layer_spec",
+                  "reuse-fp32-param:master_weights", "reset-bucket-group-order:gather_order",
+                  "recompute-activation-function:mlp_activation",
+                  "enable-expert-placement:expert_placement", "print-expert-load:load_report"));
+  EXPECT_THAT(FindPatch(plan, v1::Patch::kMlpActivation)->mlp_activation().layers(),
+              ElementsAre(1, 2, 3));
+}
+
+TEST(ResolveTest, TwoFeaturesCannotReplaceOnePoint) {
+  std::vector<Feature> features = Registry();
+  features.push_back(ReuseFp32ParamFeature());
+  features.back().name = "swiglu";
+  EXPECT_THAT(Named(Resolve(SmallJob(kReuse + "swiglu"), {}, features), kError),
+              ElementsAre("reuse-fp32-param+swiglu"));
+}
+
+TEST(ResolveTest, AShortSplitIsNamedWithWhatItHasAndNeeds) {
+  v1::Facts facts;
+  for (const int tokens : {33, 0, 0}) facts.add_split_tokens(tokens);
+  const std::string data = "mock-data=false data-path=/d ";
+  EXPECT_TRUE(Resolve(SmallJob(data), facts).valid);
+  EXPECT_THAT(Resolve(SmallJob(data + "seq-length=33"), facts).Errors(),
+              HasSubstr("The training split of '/d' has 33 tokens, and one sample needs 34."));
+  EXPECT_THAT(
+      Resolve(SmallJob(data + "eval-interval=5 split=9998,1,1"), facts).Errors(),
+      AllOf(HasSubstr("The validation split of '/d' has 0 tokens"), HasSubstr("test split")));
+}
+
+TEST(ResolveTest, NoFlagIsBothImplementedAndInTheTable) {
+  for (const auto& [name, answer] : OtherFlags()) {
+    EXPECT_FALSE(FindFlag(v1::Args::descriptor(), name)) << name;
+    EXPECT_FALSE(FindFlag(v1::JobSpec::descriptor(), name)) << name;
+  }
+}
+
+TEST(ResolveTest, AnyValuesGetAPlanOrAReason) {
+  const std::vector<Flag> flags = FlagsOf(v1::Args::descriptor());
+  const std::array values = {"",
+                             "0",
+                             "-1",
+                             "1",
+                             "2",
+                             "3",
+                             "0.5",
+                             "1024",
+                             "131072",
+                             "2147483647",
+                             "9223372036854775807",
+                             "1e308",
+                             "nan",
+                             "x"};
+  std::mt19937 random(2);
+  int valid = 0;
+  for (int round = 0; round < 3000; ++round) {
+    v1::JobSpec spec = SmallJob(round % 2 == 0 ? kPlaced : "");
+    for (int i = 0; i < 2; ++i) {
+      (*spec.mutable_extra_args())[flags[random() % flags.size()].name()] =
+          values[random() % values.size()];
+    }
+    const Resolution resolution = Resolve(spec);
+    ASSERT_EQ(resolution.valid, resolution.Errors().empty()) << spec.DebugString();
+    ASSERT_EQ(resolution.valid, resolution.plan.memory().state_bytes() > 0) << spec.DebugString();
+    valid += resolution.valid ? 1 : 0;
+  }
+  EXPECT_GT(valid, 100);
+}
+
+}  // namespace
+}  // namespace ballast::features

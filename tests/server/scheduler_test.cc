@@ -1,0 +1,65 @@
+#include "server/scheduler.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "server/attempt.h"
+
+namespace ballast::server {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+
+TEST(SchedulerTest, AGangGetsAllItsSlotsOnFewWorkersOrNone) {
+  const std::vector<Offer> offers = {{4, 4}, {2, 2}, {4, 1}, {1, 0}};
+  EXPECT_THAT(PlaceGang(1, offers), ElementsAre(2));
+  EXPECT_THAT(PlaceGang(3, offers), ElementsAre(0, 0, 0));
+  EXPECT_THAT(PlaceGang(5, offers), ElementsAre(0, 0, 0, 0, 2));
+  EXPECT_THAT(PlaceGang(7, offers), ElementsAre(0, 0, 0, 0, 1, 1, 2));
+  EXPECT_THAT(PlaceGang(8, offers), IsEmpty());
+  EXPECT_EQ(MissingSlots(7, offers), "");
+  EXPECT_THAT(MissingSlots(8, offers), HasSubstr("other jobs leave 7"));
+  EXPECT_THAT(MissingSlots(12, offers), HasSubstr("Lacks 1 slot"));
+}
+
+TEST(SchedulerTest, PriorityComesBeforeAge) {
+  EXPECT_TRUE((QueuePlace{1, 9} < QueuePlace{0, 1}));
+  EXPECT_TRUE((QueuePlace{-1, 1} < QueuePlace{-1, 2}));
+}
+
+TEST(AttemptTest, TheFirstCauseDecidesNotThePeersThatLostIt) {
+  using Exit = v1::RankExit;
+  const struct {
+    std::vector<Exit::Cause> causes;
+    int attempt;
+    bool cancelled;
+    v1::JobState state;
+    const char* reason;
+  } cases[] = {
+      {{Exit::CAUSE_FINISHED, Exit::CAUSE_FINISHED}, 1, true, v1::JOB_STATE_SUCCEEDED, ""},
+      {{Exit::CAUSE_STOPPED, Exit::CAUSE_PEER_LOST}, 1, true, v1::JOB_STATE_CANCELLED, "Cancelled"},
+      {{Exit::CAUSE_PEER_LOST, Exit::CAUSE_FATAL}, 1, false, v1::JOB_STATE_FAILED, "Rank 1 failed"},
+      {{Exit::CAUSE_PEER_LOST, Exit::CAUSE_CRASHED},
+       2,
+       false,
+       v1::JOB_STATE_QUEUED,
+       "Rank 1 failed"},
+      {{Exit::CAUSE_CRASHED, Exit::CAUSE_STOPPED}, 3, false, v1::JOB_STATE_FAILED, "No restart"},
+  };
+  for (const auto& c : cases) {
+    v1::JobRecord job;
+    job.set_max_restarts(2);
+    job.set_cancel_requested(c.cancelled);
+    job.mutable_job()->set_attempt(c.attempt);
+    v1::AttemptRecord attempt;
+    for (const Exit::Cause cause : c.causes) attempt.add_ranks()->mutable_exit()->set_cause(cause);
+    const Outcome outcome = OutcomeOf(job, attempt);
+    EXPECT_EQ(outcome.state, c.state) << c.reason;
+    EXPECT_THAT(outcome.reason, HasSubstr(c.reason));
+  }
+}
+
+}  // namespace
+}  // namespace ballast::server

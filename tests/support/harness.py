@@ -1,0 +1,222 @@
+"""Drives the built programs as a user would. Everything listens on loopback, on free ports."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import time
+import urllib.request
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BIN = ROOT / "build/release/bin"
+CORPUS = ROOT / "examples/corpus.txt"
+TIMEOUT = 120
+
+DENSE = {
+    "threads-per-rank": 1,
+    "num-layers": 2,
+    "hidden-size": 32,
+    "num-attention-heads": 4,
+    "seq-length": 16,
+    "micro-batch-size": 2,
+    "global-batch-size": 8,
+    "train-iters": 6,
+    "lr": 3e-3,
+    "data-path": CORPUS,
+}
+MOE = DENSE | {"num-experts": 8, "moe-ffn-hidden-size": 48, "swiglu": True}
+SPREAD = MOE | {"world-size": 2, "expert-model-parallel-size": 2, "use-distributed-optimizer": True}
+ENDLESS = {"train-iters": 10**6}
+
+
+def flags(job):
+    return [f"--{name}={value}" for name, value in job.items()]
+
+
+def clean_environment():
+    """No activated environment, no proxy, and none of the developer's own settings."""
+    return {"PATH": "/usr/bin:/bin"}
+
+
+def ballast(*words, status=0, **options):
+    result = subprocess.run(
+        [BIN / "ballast", *map(str, words)],
+        capture_output=True,
+        text=True,
+        timeout=TIMEOUT,
+        **{"env": clean_environment()} | options,
+    )
+    assert result.returncode == status, result.stderr + result.stdout[-3000:]
+    return result
+
+
+def json_lines(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def validate(job, status=0):
+    return json.loads(ballast("validate", *flags(job), "--json", status=status).stdout)
+
+
+class Events:
+    def __init__(self, text, log=""):
+        self.lines = json_lines(text)
+        self.log = log
+
+    def of(self, kind):
+        return [line[kind] for line in self.lines if kind in line]
+
+    def column(self, field):
+        return [step[field] for step in self.of("step")]
+
+    @property
+    def states(self):
+        return [job["state"].removeprefix("JOB_STATE_") for job in self.of("state")]
+
+    @property
+    def reason(self):
+        return self.of("state")[-1]["reason"]
+
+    @property
+    def digest(self):
+        return self.of("summary")[0]["weights_digest"]
+
+    def memory(self, field):
+        return max(int(rank[field]) for rank in self.of("summary")[0]["ranks"])
+
+
+def run(job, status=0):
+    result = ballast("run", *flags(job), "--json", status=status)
+    return Events(result.stdout, result.stderr)
+
+
+def wait_for(probe, what):
+    """The first true result of `probe`. The deadline only keeps a broken test from hanging."""
+    deadline = time.monotonic() + 90
+    while not (result := probe()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.05)
+    return result
+
+
+def http_get(address, path):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(f"http://{address}{path}", timeout=TIMEOUT) as response:
+        return response.read().decode()
+
+
+def series(address, name):
+    """A metric's samples, each as its labels and its value."""
+    found = re.findall(rf"^{name}{{(.*)}} (\S+)$", http_get(address, "/metrics"), re.MULTILINE)
+    return [(dict(re.findall(r'(\w+)="([^"]*)"', labels)), float(value)) for labels, value in found]
+
+
+def descendants(pid):
+    children = []
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        try:
+            if int(stat.read_text().rpartition(")")[2].split()[1]) == pid:
+                children.append(int(stat.parent.name))
+        except OSError:
+            continue  # It has just ended.
+    return children + [grandchild for child in children for grandchild in descendants(child)]
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+class Daemon:
+    def __init__(self, log_path, *words):
+        self.log_path = log_path
+        with log_path.open("a") as log:
+            self.process = subprocess.Popen(
+                [BIN / "ballast", *map(str, words), "--json"],
+                stdout=subprocess.PIPE,
+                stderr=log,
+                env=clean_environment(),
+            )
+        with self.process.stdout as output:
+            line = output.readline()
+        assert line, log_path.read_text()
+        self.listening = json.loads(line)
+        self.http = self.listening["http"]
+
+    def trainers(self):
+        return descendants(self.process.pid)
+
+    def stop(self, number=signal.SIGTERM):
+        self.process.send_signal(number)
+        self.process.send_signal(signal.SIGCONT)
+        return self.process.wait(TIMEOUT)
+
+
+class Cluster:
+    """Separately started daemons, and the client commands against them."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.daemons = []
+        self.address = "127.0.0.1:0"
+
+    def _start(self, *words):
+        log_path = self.folder / f"{words[0]}-{len(self.daemons)}.log"
+        self.daemons.append(Daemon(log_path, *words, "--http", "127.0.0.1:0"))
+        return self.daemons[-1]
+
+    def start_coordinator(self, *words):
+        """A second start keeps the first one's address and state."""
+        self.coordinator = self._start(
+            "coordinator", "--state-dir", self.folder / "state", "--listen", self.address, *words
+        )
+        self.address = self.coordinator.listening["grpc"]
+
+    def start_worker(self, *words, wait=True):
+        worker = self._start("worker", "--coordinator", self.address, *words)
+        if wait:
+            wait_for(lambda: worker.http in [w["http"] for w in self.call("workers")], "a worker")
+        return worker
+
+    def command(self, *words, status=0):
+        return ballast(*words, "--coordinator", self.address, status=status)
+
+    def call(self, *words, status=0):
+        return json_lines(self.command(*words, "--json", status=status).stdout)
+
+    def submit(self, job):
+        return self.call("submit", *flags(job))[0]["job_id"]
+
+    def status(self, job_id):
+        return self.call("status", job_id)[0]
+
+    def watch(self, job_id, status=0):
+        result = self.command("watch", job_id, "--json", status=status)
+        return Events(result.stdout, result.stderr)
+
+    def wait_for_step(self, job_id, attempt=1):
+        def stepping():
+            job = self.status(job_id)
+            return job["attempt"] == attempt and int(job["iteration"]) > 0
+
+        wait_for(stepping, f"attempt {attempt} to take a step")
+
+    def grpcurl(self, *words):
+        return subprocess.run(
+            ["grpcurl", "-plaintext", *words],
+            capture_output=True,
+            text=True,
+            timeout=TIMEOUT,
+            env={"PATH": os.environ["PATH"]},
+        )
+
+    def rpc(self, method, request):
+        return self.grpcurl("-d", json.dumps(request), self.address, method)
+
+    def close(self):
+        for daemon in reversed(self.daemons):
+            daemon.stop()

@@ -1,0 +1,90 @@
+#include "tests/support/ranks.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <future>
+#include <latch>
+#include <thread>
+
+namespace ballast {
+
+void RunRanks(int world, int expert_parallel,
+              const std::function<void(parallel::Communicator&)>& body) {
+  std::promise<parallel::Endpoint> announced;
+  const std::shared_future<parallel::Endpoint> endpoint = announced.get_future().share();
+  const parallel::Meeting meeting{
+      .host = "127.0.0.1",
+      .timeout = std::chrono::seconds(60),
+      .announce = [&](const parallel::Endpoint& where) { announced.set_value(where); },
+      .await = [endpoint] { return endpoint.get(); }};
+  std::latch finished(world);
+  std::vector<std::jthread> threads;
+  threads.reserve(world);
+  for (int rank = 0; rank < world; ++rank) {
+    threads.emplace_back([&, rank] {
+      parallel::Communicator communicator({world, expert_parallel, rank}, meeting);
+      try {
+        body(communicator);
+      } catch (const std::exception& error) {
+        ADD_FAILURE() << "rank " << rank << ": " << error.what();
+      }
+      finished.arrive_and_wait();  // Gloo drops unsent data when a group is destroyed.
+    });
+  }
+}
+
+void Assembler::Add(const trainer::Engine& engine, const Pick& pick) {
+  const std::scoped_lock lock(mutex_);
+  const layout::StateLayout& layout = engine.store().layout();
+  for (const layout::PlacedTensor& placed : layout.tensors) {
+    const layout::Segment& segment = layout.segments[placed.segment];
+    for (const model::LogicalRun& run : engine.store().LogicalRuns(placed, segment.shard)) {
+      const at::Tensor part = pick(engine.optimizer().View(segment, run.flat)).to(at::kFloat);
+      std::vector<float>& whole = values_[run.name];
+      whole.resize(std::max<size_t>(whole.size(), run.first + run.flat.size()));
+      std::copy_n(part.data_ptr<float>(), part.numel(), whole.begin() + run.first);
+    }
+  }
+}
+
+void Assembler::AddGradients(const trainer::Engine& engine) {
+  Add(engine, [](const kernels::AdamWTensors& tensors) { return tensors.gradient; });
+}
+
+void Assembler::AddMasters(const trainer::Engine& engine) { Add(engine, kernels::MastersOf); }
+
+void SetWeights(const trainer::Engine& engine, const LogicalValues& values) {
+  auto* const weights = engine.store().weights().data_ptr<float>();
+  for (const layout::PlacedTensor& placed : engine.store().layout().tensors) {
+    for (const model::LogicalRun& run : engine.store().LogicalRuns(placed, placed.range)) {
+      const auto found = values.find(run.name);
+      if (found == values.end()) continue;
+      ASSERT_LE(run.first + run.flat.size(), std::ssize(found->second)) << run.name;
+      std::copy_n(found->second.begin() + run.first, run.flat.size(), weights + run.flat.begin);
+    }
+  }
+}
+
+void ExpectClose(const LogicalValues& actual, const LogicalValues& expected, double tolerance) {
+  // A tensor that is zero in exact arithmetic, such as the key bias's gradient, is all rounding.
+  constexpr double kLeastScale = 1e-3;
+  ASSERT_FALSE(expected.empty());
+  ASSERT_EQ(actual.size(), expected.size());
+  for (const auto& [name, wanted] : expected) {
+    ASSERT_TRUE(actual.contains(name)) << name;
+    const std::vector<float>& got = actual.at(name);
+    ASSERT_EQ(got.size(), wanted.size()) << name;
+    double scale = kLeastScale;
+    double error = 0;
+    for (size_t i = 0; i < got.size(); ++i) {
+      ASSERT_TRUE(std::isfinite(got[i])) << name;
+      scale = std::max<double>(scale, std::abs(wanted[i]));
+      error = std::max<double>(error, std::abs(got[i] - wanted[i]));
+    }
+    EXPECT_LE(error, tolerance * scale) << name;
+  }
+}
+
+}  // namespace ballast

@@ -1,0 +1,117 @@
+#include "worker/trainer/kernels/adamw.h"
+
+#include <ATen/ATen.h>
+#include <ATen/Parallel.h>
+#include <gtest/gtest.h>
+
+#include <bit>
+
+#include "tests/support/kernel_forms.h"
+#include "worker/trainer/kernels/forms.h"
+
+namespace ballast::kernels {
+namespace {
+
+enum class Masters { kInWeight, kSeparate, kResidual };
+
+AdamWTensors StateOf(const at::Tensor& masters, Masters kind) {
+  AdamWTensors tensors{.weight = masters.clone(),
+                       .gradient = at::zeros_like(masters),
+                       .first_moment = at::zeros_like(masters),
+                       .second_moment = at::zeros_like(masters)};
+  if (kind == Masters::kInWeight) return tensors;
+  std::tie(tensors.weight, tensors.residual) = SplitMaster(masters);
+  if (kind == Masters::kSeparate) {
+    tensors.residual.reset();
+    tensors.master = masters.clone();
+  }
+  return tensors;
+}
+
+AdamWTensors AfterSteps(int64_t length, Masters kind) {
+  at::manual_seed(length);
+  AdamWTensors tensors = StateOf(at::randn({length}), kind);
+  for (int64_t step = 1; step <= 5; ++step) {
+    tensors.gradient.normal_();
+    AdamW(tensors,
+          {.number = step, .learning_rate = 0.01, .weight_decay = 0.1, .gradient_scale = 0.5});
+  }
+  return tensors;
+}
+
+// All 65,536 high halves, each with the low halves at which rounding turns.
+at::Tensor EdgePatterns() {
+  const at::Tensor lows = at::tensor({0x0000, 0x7FFF, 0x8000, 0x8001, 0xFFFF}, at::kLong);
+  return (at::arange(65536, at::kLong).unsqueeze(1) * 65536 + lows).flatten().to(at::kInt);
+}
+
+TEST(MasterSplitTest, GivesTheDocumentedHalves) {
+  const struct {
+    uint32_t master;
+    uint16_t weight, residual;
+  } cases[] = {{0x3F800000, 0x3F80, 0x8000}, {0x3DCCCCCD, 0x3DCD, 0x4CCD},
+               {0x3F808000, 0x3F81, 0x0000}, {0xBF808000, 0xBF81, 0x0000},
+               {0x7F7FFFFF, 0x7F80, 0x7FFF}, {0x7F800001, 0x7F80, 0x8001},
+               {0xFFFFFFFF, 0x0000, 0x7FFF}};
+  for (const auto& c : cases) {
+    const auto [weight, residual] =
+        SplitMaster(at::tensor(std::bit_cast<int32_t>(c.master)).view(at::kFloat));
+    EXPECT_EQ(*static_cast<uint16_t*>(weight.data_ptr()), c.weight) << c.master;
+    EXPECT_EQ(*static_cast<uint16_t*>(residual.data_ptr()), c.residual) << c.master;
+  }
+}
+
+TEST(MasterSplitTest, ReturnsEveryBitPattern) {
+  const at::Tensor bits = EdgePatterns();
+  const auto [weight, residual] = SplitMaster(bits.view(at::kFloat));
+  EXPECT_TRUE(JoinMaster(weight, residual).view(at::kInt).equal(bits));
+}
+
+// A step with a learning rate of 0 joins and splits each master, and must change nothing.
+TEST(MasterSplitTest, TheFusedPassJoinsAndSplitsByTheSameRule) {
+  const at::Tensor all = EdgePatterns().view(at::kFloat);
+  const at::Tensor masters = all.masked_select(~all.isnan());
+  const auto [weight, residual] = SplitMaster(masters);
+  ForEachVectorTarget([&] {
+    for (const Masters kind : {Masters::kSeparate, Masters::kResidual}) {
+      const AdamWTensors tensors = StateOf(masters, kind);
+      AdamW(tensors, {});
+      EXPECT_TRUE(tensors.weight.view(at::kShort).equal(weight.view(at::kShort)));
+      EXPECT_TRUE(MastersOf(tensors).view(at::kInt).equal(masters.view(at::kInt)));
+    }
+  });
+}
+
+TEST(AdamWTest, GivesTheWorkedValues) {
+  const AdamWTensors tensors = StateOf(at::ones({1}), Masters::kResidual);
+  int64_t number = 0;
+  for (const auto [gradient, expected] : {std::pair{0.5, 0.899000}, std::pair{-0.25, 0.871467}}) {
+    tensors.gradient.fill_(gradient);
+    AdamW(tensors, {.number = ++number, .learning_rate = 0.1, .weight_decay = 0.01});
+    EXPECT_NEAR(MastersOf(tensors).item<double>(), expected, 1e-6);
+  }
+}
+
+TEST(AdamWTest, EachTargetAgreesWithThePlainFormAndHoldsMastersAlike) {
+  at::set_num_threads(3);
+  for (const int64_t length : {1, 7, 31, 32, 33, 127, 129, 50'001}) {
+    SCOPED_TRACE(length);
+    const AdamWTensors plain = [length] {
+      const ScopedPlainForms forms;
+      return AfterSteps(length, Masters::kResidual);
+    }();
+    ForEachVectorTarget([&] {
+      const AdamWTensors reused = AfterSteps(length, Masters::kResidual);
+      EXPECT_TRUE(MastersOf(reused).allclose(MastersOf(plain), 1e-6, 1e-7));
+      EXPECT_TRUE(reused.first_moment.allclose(plain.first_moment, 1e-5, 1e-7));
+      EXPECT_TRUE(reused.second_moment.allclose(plain.second_moment, 1e-5, 0));
+      const AdamWTensors separate = AfterSteps(length, Masters::kSeparate);
+      EXPECT_TRUE(separate.master.equal(MastersOf(reused)));
+      EXPECT_TRUE(separate.weight.equal(reused.weight));
+      EXPECT_TRUE(AfterSteps(length, Masters::kInWeight).weight.equal(separate.master));
+    });
+  }
+}
+
+}  // namespace
+}  // namespace ballast::kernels

@@ -1,0 +1,239 @@
+// Each tuned form against its plain one: on every vector target, in both types, at awkward sizes.
+#include "worker/trainer/kernels/forms.h"
+
+#include <ATen/ATen.h>
+#include <ATen/Parallel.h>
+#include <gtest/gtest.h>
+
+#include <limits>
+
+#include "tests/support/kernel_forms.h"
+#include "worker/trainer/kernels/activation.h"
+#include "worker/trainer/kernels/attention.h"
+#include "worker/trainer/kernels/combine.h"
+#include "worker/trainer/kernels/cross_entropy.h"
+#include "worker/trainer/kernels/norm.h"
+#include "worker/trainer/kernels/product.h"
+#include "worker/trainer/kernels/random.h"
+#include "worker/trainer/kernels/rotary.h"
+#include "worker/trainer/kernels/sums.h"
+#include "worker/trainer/kernels/top_k.h"
+
+namespace ballast::kernels {
+namespace {
+
+using Tensors = std::vector<at::Tensor>;
+using layout::Activation;
+
+constexpr std::array<int64_t, 6> kWidths = {1, 7, 31, 32, 33, 515};
+
+// Relative to the largest magnitude. One bf16 step is up to 2^-7 of a value.
+void ExpectNear(const at::Tensor& actual, const at::Tensor& expected, double tolerance = 0) {
+  ASSERT_EQ(actual.sizes(), expected.sizes());
+  if (expected.numel() == 0) return;
+  if (tolerance == 0) tolerance = actual.scalar_type() == at::kBFloat16 ? 0x1p-7 : 1e-5;
+  const double scale = std::max(1e-1, expected.abs().max().item<double>());
+  EXPECT_LE((actual.to(at::kDouble) - expected).abs().max().item<double>(), tolerance * scale);
+}
+
+// `run` draws its inputs, which are the same each time.
+void ExpectFormsAgree(const std::function<Tensors(int64_t width, at::ScalarType type)>& run) {
+  at::set_num_threads(3);
+  for (const at::ScalarType type : {at::kFloat, at::kBFloat16}) {
+    for (const int64_t width : kWidths) {
+      SCOPED_TRACE(testing::Message() << type << ", width " << width);
+      const auto seeded = [&] {
+        at::manual_seed(width);
+        return run(width, type);
+      };
+      const Tensors expected = [&] {
+        const ScopedPlainForms plain;
+        return seeded();
+      }();
+      ForEachVectorTarget([&] {
+        const Tensors actual = seeded();
+        for (size_t i = 0; i < expected.size(); ++i) {
+          SCOPED_TRACE(testing::Message() << "result " << i);
+          EXPECT_EQ(actual[i].scalar_type(), expected[i].scalar_type());
+          ExpectNear(actual[i], expected[i]);
+        }
+      });
+    }
+  }
+}
+
+TEST(FormsTest, Activations) {
+  for (const Activation kind : {Activation::kGelu, Activation::kGeluTanh, Activation::kSwiglu}) {
+    ExpectFormsAgree([kind](int64_t width, at::ScalarType type) {
+      const at::Tensor x = at::randn({67, width * layout::InputsPerOutput(kind)}, type) * 3;
+      const at::Tensor gradient = at::randn({67, width}, type);
+      return Tensors{Activate(kind, x), ActivateBackward(kind, x, gradient),
+                     Activate(kind, x * 500), ActivateBackward(kind, x * 500, gradient),
+                     Activate(kind, x.narrow(0, 0, 0))};
+    });
+  }
+}
+
+TEST(FormsTest, Norms) {
+  for (const layout::NormKind kind : {layout::NormKind::kLayerNorm, layout::NormKind::kRmsNorm}) {
+    ExpectFormsAgree([kind](int64_t width, at::ScalarType type) {
+      const NormSpec spec{kind, 1e-2};
+      const bool biased = kind == layout::NormKind::kLayerNorm;
+      const at::Tensor x = at::randn({50, 3, width}, type) + 1;
+      const at::Tensor weight = at::randn({width}, type);
+      const at::Tensor sums = at::ones({2, width});
+      return Tensors{Normalize(spec, x, weight, biased ? at::randn({width}, type) : at::Tensor()),
+                     NormalizeBackward(spec, x, weight, at::randn_like(x), sums[0],
+                                       biased ? sums[1] : at::Tensor()),
+                     sums};
+    });
+  }
+}
+
+TEST(FormsTest, Rotary) {
+  ExpectFormsAgree([](int64_t width, at::ScalarType type) {
+    const RotaryTable table = MakeRotaryTable(20, 2 * width, 10000);
+    const at::Tensor x = at::randn({2, 17, 3, 2 * width}, type);
+    return Tensors{Rotate(table, x, Turn::kForward), Rotate(table, x, Turn::kBack)};
+  });
+}
+
+TEST(FormsTest, AttentionWithAndWithoutDropout) {
+  for (const double rate : {0.0, 0.3}) {
+    ExpectFormsAgree([rate](int64_t width, at::ScalarType type) {
+      const int64_t length = std::min<int64_t>(width, 131);
+      const QueryKeyValue inputs{at::randn({2, length, 4, 10}, type),
+                                 at::randn({2, length, 2, 10}, type),
+                                 at::randn({2, length, 2, 10}, type)};
+      const Dropout dropout{rate, {9}, 1000};
+      const QueryKeyValue gradients = AttendBackward(inputs, dropout, at::randn_like(inputs.query));
+      return Tensors{Attend(inputs, dropout), gradients.query, gradients.key, gradients.value};
+    });
+  }
+}
+
+TEST(FormsTest, AttentionsBackwardIsTheDerivativeUnderDropout) {
+  at::manual_seed(1);
+  const ScopedPlainForms plain;  // These are ATen calls, which autograd can differentiate.
+  const auto leaf = [](int64_t heads) { return at::randn({2, 9, heads, 4}).requires_grad_(); };
+  const QueryKeyValue inputs{leaf(4), leaf(2), leaf(2)};
+  const Dropout dropout{0.4, {3}, 0};
+  const at::Tensor gradient = at::randn({2, 9, 4, 4});
+  Attend(inputs, dropout).backward(gradient);
+  const QueryKeyValue by_hand = AttendBackward(inputs, dropout, gradient);
+  ExpectNear(by_hand.query, inputs.query.grad());
+  ExpectNear(by_hand.key, inputs.key.grad());
+  ExpectNear(by_hand.value, inputs.value.grad());
+}
+
+TEST(FormsTest, DropoutAndNormalValues) {
+  ExpectFormsAgree([](int64_t width, at::ScalarType type) {
+    const at::Tensor x = at::randn({70, width}, type);
+    const at::Tensor normal = at::empty({width * 100}, type);
+    FillNormal({4}, (int64_t{1} << 32) - width * 100, 0.5, normal);
+    return Tensors{DropoutAdd({0.25, {1}, 40}, x, at::randn_like(x)),
+                   DropoutAdd({0.25, {1}, 40}, x, {}), DropoutAdd({}, x, x), normal};
+  });
+}
+
+TEST(FormsTest, DropoutHasItsRateAndDependsOnTheLogicalRow) {
+  const at::Tensor ones = at::ones({400, 500});
+  const at::Tensor whole = DropoutAdd({0.1, {2}, 0}, ones, {});
+  EXPECT_NEAR((whole == 0).to(at::kFloat).mean().item<double>(), 0.1, 0.003);
+  EXPECT_NEAR(whole.mean().item<double>(), 1, 0.003);
+  EXPECT_TRUE(DropoutAdd({0.1, {2}, 300}, ones.narrow(0, 0, 100), {}).equal(whole.slice(0, 300)));
+  for (const int64_t dimension : {0, 1}) {
+    const at::Tensor both = (whole == 0) & (whole.roll(1, dimension) == 0);
+    EXPECT_NEAR(both.to(at::kFloat).mean().item<double>(), 0.01, 0.001) << "neighbours correlate";
+  }
+}
+
+TEST(FormsTest, NormalValuesHaveTheNormalMoments) {
+  const at::Tensor values = at::empty({1'000'000});
+  FillNormal({11}, 0, 1, values);
+  EXPECT_NEAR(values.mean().item<double>(), 0, 0.004);
+  EXPECT_NEAR(values.square().mean().item<double>(), 1, 0.006);
+  EXPECT_NEAR(values.pow(4).mean().item<double>(), 3, 0.04);
+  EXPECT_NEAR((values * values.roll(1)).mean().item<double>(), 0, 0.004);
+}
+
+TEST(FormsTest, CrossEntropy) {
+  ExpectFormsAgree([](int64_t width, at::ScalarType type) {
+    const at::Tensor logits = at::randn({70, width}, type) * 30;
+    return Tensors{CrossEntropyInPlace(logits, at::randint(width, {70}, at::kLong), 0.5), logits};
+  });
+}
+
+TEST(FormsTest, TopKAndCombine) {
+  ExpectFormsAgree([](int64_t width, at::ScalarType type) {
+    const at::Tensor rows = at::randn({160, width}, type);
+    const at::Tensor row_of = at::randperm(160, at::kLong).view({40, 4});
+    const at::Tensor weights = at::rand({40, 4});
+    const CombineGradients back =
+        CombineBackward(rows, row_of, weights, at::randn({40, width}, type));
+    const at::Tensor tied_scores = at::randint(4, {40, width}, at::kFloat);
+    return Tensors{Combine(rows, row_of, weights), Combine(rows, row_of, {}), back.rows,
+                   back.weights, TopK(tied_scores, std::min<int64_t>(width, 5))};
+  });
+}
+
+TEST(FormsTest, Sums) {
+  ExpectFormsAgree([](int64_t width, at::ScalarType type) {
+    const at::Tensor matrix = at::randn({128, width}, type);
+    const at::Tensor columns = at::ones({width}, type);
+    AddColumnSums(matrix, columns);
+    const at::Tensor table = at::ones({9, width}, type);
+    AddRowsAt(matrix, at::randint(8, {128}, at::kLong), table);
+    ExactSum squares;
+    AddSquares(matrix.flatten(), squares);
+    SumInOrder(matrix.narrow(0, 0, 5).unbind(), matrix[2]);
+    return Tensors{columns, table, at::tensor(squares.Value()), matrix};
+  });
+}
+
+TEST(FormsTest, ProductsByEitherMethodMatchDoublePrecision) {
+  const Bf16Products original = CurrentBf16Products();
+  at::manual_seed(0);
+  const std::array<std::array<int64_t, 3>, 7> sizes = {
+      {{0, 5, 7}, {5, 0, 7}, {1, 1, 1}, {32, 64, 9}, {1030, 33, 3}, {3, 1030, 1}, {2, 31, 1025}}};
+  for (const Bf16Products method : {Bf16Products::kWidened, Bf16Products::kNative}) {
+    SetBf16Products(method);
+    for (const auto [m, k, n] : sizes) {
+      for (int variant = 0; variant < 32; ++variant) {
+        SCOPED_TRACE(testing::Message() << m << "x" << k << "x" << n << " variant " << variant);
+        const auto type = [variant](int bit) {
+          return (variant & bit) != 0 ? at::kFloat : at::kBFloat16;
+        };
+        const at::Tensor a =
+            (variant & 1) != 0 ? at::randn({k, m}, type(4)).t() : at::randn({m, k}, type(4));
+        const at::Tensor b = (variant & 2) != 0 ? at::randn({n, k}, at::kBFloat16).t()
+                                                : at::randn({k, n}, at::kBFloat16);
+        const bool add = (variant & 16) != 0;
+        const at::Tensor out =
+            at::full({m, n}, add ? 1 : std::numeric_limits<float>::quiet_NaN(), type(8));
+        Multiply(a, b, out, add ? Into::kAdd : Into::kReplace);
+        const bool rounded = method == Bf16Products::kNative && type(4) == at::kBFloat16;
+        ExpectNear(out, a.to(at::kDouble).mm(b.to(at::kDouble)) + (add ? 1 : 0),
+                   rounded ? 0x1p-6 : 0);
+      }
+    }
+  }
+  SetBf16Products(original);
+}
+
+TEST(ExactSumTest, LosesNothingInAnyOrder) {
+  ExactSum sum;
+  sum.Add(0x1p30F);
+  for (int i = 0; i < 1 << 20; ++i) sum.Add(0x1p-20F);
+  EXPECT_EQ(sum.Value(), 0x1p30 + 1);
+  ExactSum tiny;
+  tiny.Add(std::numeric_limits<float>::denorm_min());
+  tiny.Add(0);
+  EXPECT_EQ(tiny.Value(), 0x1p-149);
+  tiny.Add(-std::numeric_limits<float>::quiet_NaN());
+  sum.AddWords(tiny.words());
+  EXPECT_EQ(sum.Value(), std::numeric_limits<double>::infinity());
+}
+
+}  // namespace
+}  // namespace ballast::kernels
