@@ -10,6 +10,7 @@
 #include "common/address.h"
 #include "common/channel.h"
 #include "common/http_server.h"
+#include "google/protobuf/message.h"
 #include "grpc/health/v1/health.pb.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/health_check_service_interface.h"
@@ -38,7 +39,7 @@ HttpResponse Targets(const std::vector<v1::Worker>& workers) {
 absl::StatusOr<std::unique_ptr<grpc::Server>> StartGrpc(Address& address, ApiService& api,
                                                         WorkerService& link) {
   grpc::EnableDefaultHealthCheckService(true);
-  grpc::health::v1::HealthCheckRequest::descriptor();  // Links it in, for reflection.
+  google::protobuf::LinkMessageReflection<grpc::health::v1::HealthCheckRequest>();
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
   int port = 0;
