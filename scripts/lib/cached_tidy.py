@@ -36,13 +36,14 @@ def project_dependencies(build: Path) -> dict[Path, list[Path]]:
 
 
 def tidy_command(options: argparse.Namespace) -> list[str]:
-    """clang has to be told where the compiler's own standard library and C library are."""
+    """clang has to be told where the environment's compiler finds its headers."""
     prefix = options.compiler_prefix
     return [
         options.clang_tidy,
         "--quiet",
         f"-p={options.build}",
         "--extra-arg=--target=x86_64-conda-linux-gnu",
+        f"--extra-arg=-idirafter{prefix}/include",
         f"--extra-arg=--gcc-toolchain={prefix}",
         f"--extra-arg=--sysroot={prefix}/x86_64-conda-linux-gnu/sysroot",
     ]
