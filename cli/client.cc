@@ -71,7 +71,11 @@ absl::StatusOr<v1::Job> Client::Submit(const v1::JobSpec& spec,
   v1::SubmitJobRequest request;
   *request.mutable_spec() = spec;
   request.set_idempotency_key(idempotency_key);
-  return connection_->Call(&Stub::SubmitJob, request);
+  absl::StatusOr<v1::Job> job = connection_->Call(&Stub::SubmitJob, request);
+  if (!absl::IsUnavailable(job.status())) return job;
+  return absl::UnavailableError(
+      "The coordinator did not answer, and may have accepted the job. Look in `ballast jobs`, or "
+      "submit with --idempotency-key.");
 }
 
 absl::StatusOr<v1::Job> Client::Get(const std::string& job_id, bool with_plan) const {

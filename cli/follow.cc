@@ -63,8 +63,7 @@ absl::StatusOr<ExitStatus> FollowJob(const Client& client, const std::string& jo
     }
     const std::optional<std::string> line = LogText(event);
     if (line && !(bar.visible() && IsIntervalLine(event))) bar.PrintAbove(*line);
-    const bool queued = event.state().state() == v1::JOB_STATE_QUEUED;
-    return queued && options.check ? options.check() : absl::OkStatus();
+    return absl::OkStatus();
   }));
   if (state != v1::JOB_STATE_SUCCEEDED) return kFailed;
   if (!options.json) summary.Print();

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <string>
 
@@ -12,8 +11,6 @@ namespace ballast::cli {
 struct FollowOptions {
   bool json = false;
   absl::Duration patience;  // For a coordinator that has gone away.
-  // Asked whenever the job is queued, if set. An error ends the following.
-  std::function<absl::Status()> check;
 };
 
 // Shows a job's events from its start to its end, as `run` and `watch` do.

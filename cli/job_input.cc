@@ -11,9 +11,12 @@
 #include "absl/strings/str_format.h"
 #include "cli/output.h"
 #include "common/text.h"
+#include "features/memory_advice.h"
 #include "features/resolve.h"
+#include "formats/facts.h"
 #include "formats/job_spec.h"
 #include "formats/settings_file.h"
+#include "worker/agent/machine.h"
 
 namespace ballast::cli {
 
@@ -44,10 +47,18 @@ absl::StatusOr<v1::JobSpec> ReadJob(const Invocation& invocation) {
   return spec;
 }
 
-v1::ValidateJobResponse ValidateHere(const v1::JobSpec& spec, formats::MissingFiles missing) {
-  const features::Resolution first = features::Resolve(spec);
-  if (first.plan.args().mock_data()) return first.ToResponse();
-  return features::Resolve(spec, formats::ReadFacts(first.plan.args(), missing)).ToResponse();
+v1::ValidateJobResponse ValidateHere(const v1::JobSpec& spec, const Invocation& invocation,
+                                     Destination destination) {
+  const bool here = destination == Destination::kThisMachine;
+  const v1::Plan draft = features::Resolve(spec).plan;
+  v1::Facts facts = formats::ReadFacts(
+      draft.args(), here ? formats::MissingFiles::kError : formats::MissingFiles::kUnknown);
+  facts.MergeFrom(agent::MachineFacts(agent::UsableCores(), draft.world_size()));
+
+  const auto& memory = invocation.Get<v1::MemorySettings>();
+  int64_t limit = here ? agent::UsableMemoryBytes() / draft.world_size() : INT64_MAX;
+  if (memory.has_memory_per_rank()) limit = memory.memory_per_rank();
+  return features::ResolveWithin(spec, facts, limit).ToResponse();
 }
 
 std::string DiagnosticLine(const v1::Diagnostic& diagnostic) {

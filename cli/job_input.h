@@ -3,7 +3,6 @@
 #include "absl/status/statusor.h"
 #include "ballast/v1/coordinator.pb.h"
 #include "cli/command.h"
-#include "formats/facts.h"
 
 // What `validate`, `run` and `submit` share.
 namespace ballast::cli {
@@ -11,8 +10,12 @@ namespace ballast::cli {
 // The JOB file, if there is one, under the flags. Its paths are absolute.
 absl::StatusOr<v1::JobSpec> ReadJob(const Invocation& invocation);
 
-// Resolves the job with what this machine's files tell.
-v1::ValidateJobResponse ValidateHere(const v1::JobSpec& spec, formats::MissingFiles missing);
+// Whether the job is about to run on this machine, whose files and memory must then do.
+enum class Destination { kAnywhere, kThisMachine };
+
+// Resolves the job with what this machine can tell, under the --memory-per-rank option.
+v1::ValidateJobResponse ValidateHere(const v1::JobSpec& spec, const Invocation& invocation,
+                                     Destination destination);
 
 std::string DiagnosticLine(const v1::Diagnostic& diagnostic);
 

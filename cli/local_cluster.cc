@@ -49,7 +49,7 @@ LocalCluster::~LocalCluster() {
   if (!state_dir_.empty()) std::filesystem::remove_all(state_dir_, ignored);
 }
 
-absl::Status LocalCluster::Start(int slots) {
+absl::Status LocalCluster::Start(int slots, int64_t bytes_per_slot) {
   ABSL_ASSIGN_OR_RETURN(state_dir_, MakeTemporaryFolder());
   ABSL_ASSIGN_OR_RETURN(
       coordinator_,
@@ -57,12 +57,14 @@ absl::Status LocalCluster::Start(int slots) {
   ABSL_ASSIGN_OR_RETURN(client_, Client::Dial(coordinator_.grpc()));
   const int workers = std::min(slots, kMaxWorkers);
   const int cores_per_slot = std::max(1, agent::UsableCores() / slots);
+  bytes_per_slot = std::max(bytes_per_slot, agent::UsableMemoryBytes() / slots);
   for (int index = 0; index < workers; ++index) {
     const int own = (slots + index) / workers;
     ABSL_ASSIGN_OR_RETURN(const v1::Listening worker,
                           StartDaemon({"worker", "--coordinator", coordinator_.grpc(), "--name",
                                        absl::StrCat("local-", index), "--slots", absl::StrCat(own),
-                                       "--cores", absl::StrCat(own * cores_per_slot)}));
+                                       "--cores", absl::StrCat(own * cores_per_slot), "--memory",
+                                       absl::StrCat(own * bytes_per_slot)}));
     worker_addresses_.push_back(worker.http());
   }
   const absl::Time deadline = absl::Now() + kJoinPatience;

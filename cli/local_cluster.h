@@ -22,8 +22,9 @@ class LocalCluster {
   LocalCluster& operator=(const LocalCluster&) = delete;
   ~LocalCluster();
 
-  // Returns once the workers have joined. They share this machine evenly among `slots` slots.
-  absl::Status Start(int slots);
+  // Returns once the workers have joined. They share this machine evenly among `slots` slots, but
+  // a slot offers at least `bytes_per_slot`: the caller has decided that the job fits.
+  absl::Status Start(int slots, int64_t bytes_per_slot);
 
   const v1::Listening& coordinator() const { return coordinator_; }
   const std::vector<std::string>& worker_addresses() const { return worker_addresses_; }

@@ -1,6 +1,10 @@
+#include <thread>
+
+#include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/synchronization/notification.h"
 #include "cli/client.h"
 #include "cli/command.h"
 #include "cli/follow.h"
@@ -28,7 +32,8 @@ void PrintAddresses(const LocalCluster& cluster) {
 absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
   ABSL_ASSIGN_OR_RETURN(const v1::JobSpec spec, ReadJob(invocation));
   // The workers' files are this machine's, so bad data is named with the job's other mistakes.
-  const v1::ValidateJobResponse validation = ValidateHere(spec, formats::MissingFiles::kError);
+  const v1::ValidateJobResponse validation =
+      ValidateHere(spec, invocation, Destination::kThisMachine);
   if (!ReportBeforeLaunch(validation, invocation.json())) return kRefused;
   const int ranks = validation.plan().world_size();
   if (ranks > kMaxLocalRanks) {
@@ -39,15 +44,24 @@ absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
 
   BlockStopSignals();
   LocalCluster cluster;
-  ABSL_RETURN_IF_ERROR(cluster.Start(ranks));
+  ABSL_RETURN_IF_ERROR(cluster.Start(ranks, validation.plan().memory().worst_case_peak_bytes()));
   PrintAddresses(cluster);
   const Client& client = cluster.client();
   ABSL_ASSIGN_OR_RETURN(const v1::Job job, client.Submit(spec, ""));
   const StopSignalWatcher watcher([&] { client.Cancel(job.job_id()).IgnoreError(); });
-  return FollowJob(client, job.job_id(),
-                   {.json = invocation.json(), .patience = absl::Seconds(1), .check = [&cluster] {
-                      return cluster.CheckWorkers();
-                    }});
+  // A job would wait for ever for a worker that has died.
+  absl::Notification ended;
+  const std::jthread guard([&] {
+    absl::Status workers;
+    while (workers.ok() && !ended.WaitForNotificationWithTimeout(absl::Seconds(1))) {
+      workers = cluster.CheckWorkers();
+    }
+    if (workers.ok()) return;
+    PrintErrorLine(absl::StrCat("error: ", workers.message()));
+    client.Cancel(job.job_id()).IgnoreError();
+  });
+  const absl::Cleanup stop_guard = [&ended] { ended.Notify(); };
+  return FollowJob(client, job.job_id(), {.json = invocation.json(), .patience = absl::Seconds(1)});
 }
 
 }  // namespace
@@ -56,7 +70,7 @@ Command RunCommand() {
   return {.name = "run",
           .summary = "Trains a job on this machine, through a private coordinator and workers.",
           .operand = Operand::kJob,
-          .options = {v1::JobInputSettings::descriptor()},
+          .options = {v1::JobInputSettings::descriptor(), v1::MemorySettings::descriptor()},
           .run = Run};
 }
 

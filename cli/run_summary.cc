@@ -76,6 +76,8 @@ void RunSummary::Print() const {
                          best.imbalance_before(), best.imbalance_after(), best.iteration())});
   }
   rows.push_back({"Weights digest", totals_.summary.weights_digest()});
+  if (totals_.summary.has_ema_digest())
+    rows.push_back({"EMA digest", totals_.summary.ema_digest()});
   PrintTable(rows);
 }
 

@@ -32,7 +32,14 @@ void PrintMemory(const v1::MemoryEstimate& memory) {
   add("weights", memory.weight_bytes());
   add("gradients", memory.gradient_bytes());
   add("optimizer state", memory.optimizer_bytes());
-  add("state in all", memory.state_bytes());
+  add("activations", memory.activation_bytes());
+  add("scratch and the process",
+      memory.peak_bytes() - memory.state_bytes() - memory.activation_bytes());
+  add("peak", memory.peak_bytes());
+  if (memory.worst_case_peak_bytes() > memory.peak_bytes()) {
+    add("peak if the router collapses", memory.worst_case_peak_bytes());
+  }
+  if (!memory.savings().empty()) rows.emplace_back();
   for (const v1::Saving& saving : memory.savings()) {
     add(absl::StrCat("saved by ", saving.feature()), saving.bytes());
   }
@@ -66,11 +73,12 @@ void PrintValidation(const v1::ValidateJobResponse& validation) {
   const int64_t errors = std::ranges::count(validation.diagnostics(), v1::Diagnostic::ERROR,
                                             &v1::Diagnostic::severity);
   PrintLine(absl::StrCat("The job is refused: ", Plural(errors, "error"), "."));
+  if (validation.plan().has_memory()) PrintMemory(validation.plan().memory());
 }
 
 absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
   ABSL_ASSIGN_OR_RETURN(const v1::JobSpec spec, ReadJob(invocation));
-  const v1::ValidateJobResponse validation = ValidateHere(spec, formats::MissingFiles::kUnknown);
+  const v1::ValidateJobResponse validation = ValidateHere(spec, invocation, Destination::kAnywhere);
   invocation.json() ? PrintJson(validation) : PrintValidation(validation);
   return validation.valid() ? kDone : kRefused;
 }
@@ -81,7 +89,7 @@ Command ValidateCommand() {
   return {.name = "validate",
           .summary = "Prints a job's diagnostics, patch plan and memory estimate.",
           .operand = Operand::kJob,
-          .options = {v1::JobInputSettings::descriptor()},
+          .options = {v1::JobInputSettings::descriptor(), v1::MemorySettings::descriptor()},
           .run = Run};
 }
 

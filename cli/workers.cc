@@ -3,6 +3,7 @@
 #include "cli/client.h"
 #include "cli/command.h"
 #include "cli/output.h"
+#include "common/text.h"
 
 namespace ballast::cli {
 namespace {
@@ -15,12 +16,14 @@ absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
     return kDone;
   }
   std::vector<std::vector<std::string>> rows = {
-      {"ID", "NAME", "STATE", "FREE SLOTS", "CORES", "HTTP", "VERSION"}};
+      {"ID", "NAME", "STATE", "FREE SLOTS", "CORES", "FREE MEMORY", "HTTP", "VERSION"}};
   for (const v1::Worker& worker : response.workers()) {
-    rows.push_back({worker.worker_id(), worker.name(),
-                    worker.connected() ? "CONNECTED" : "DISCONNECTED",
-                    absl::StrCat(worker.free_slots(), "/", worker.slots()),
-                    absl::StrCat(worker.cores()), worker.http(), worker.version()});
+    rows.push_back(
+        {worker.worker_id(), worker.name(), worker.connected() ? "CONNECTED" : "DISCONNECTED",
+         absl::StrCat(worker.free_slots(), "/", worker.slots()), absl::StrCat(worker.cores()),
+         absl::StrCat(FormatBytes(worker.free_memory_bytes()), "/",
+                      FormatBytes(worker.memory_bytes())),
+         worker.http(), worker.version()});
   }
   PrintTable(rows);
   return kDone;

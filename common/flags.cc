@@ -42,6 +42,18 @@ std::optional<int64_t> ParseWhole(std::string_view word) {
   return static_cast<int64_t>(*real);
 }
 
+// "80GiB", "1.5 GB", Kubernetes's "512Mi", or plain bytes.
+std::optional<int64_t> ParseSize(std::string_view word) {
+  const std::string lower = absl::AsciiStrToLower(absl::StripAsciiWhitespace(word));
+  std::string_view text = absl::StripSuffix(lower, "b");
+  const bool binary = absl::ConsumeSuffix(&text, "i");
+  const size_t power = text.empty() ? 0 : std::string_view("kmgtp").find(text.back()) + 1;
+  if (power == 0) return binary ? std::nullopt : ParseWhole(text);
+  text.remove_suffix(1);
+  const double bytes = ParseReal(text).value_or(NAN) * std::pow(binary ? 1024 : 1000, power);
+  return std::abs(bytes) < 0x1p62 ? std::optional(static_cast<int64_t>(bytes)) : std::nullopt;
+}
+
 std::string RealText(double value) { return absl::StrFormat("%.15g", value); }
 
 }  // namespace
@@ -77,6 +89,7 @@ bool Flag::is_switch() const { return field_->cpp_type() == FieldDescriptor::CPP
 
 std::string Flag::ValueHint() const {
   if (is_switch()) return "";
+  if (options().bytes()) return "SIZE";
   if (!options().choices().empty()) return absl::StrJoin(options().choices(), "|");
   if (field_->cpp_type() == FieldDescriptor::CPPTYPE_DOUBLE) return "NUMBER";
   if (field_->cpp_type() != FieldDescriptor::CPPTYPE_STRING) return "INT";
@@ -148,8 +161,9 @@ absl::Status Flag::SetWord(const std::string& word, Message& message) const {
     }
     case FieldDescriptor::CPPTYPE_INT32:
     case FieldDescriptor::CPPTYPE_INT64: {
-      const std::optional<int64_t> value = ParseWhole(word);
-      if (!value) return expected("a whole number");
+      const bool size = options().bytes();
+      const std::optional<int64_t> value = size ? ParseSize(word) : ParseWhole(word);
+      if (!value) return expected(size ? "a size, such as 80GiB or 500MB" : "a whole number");
       if (field_->cpp_type() == FieldDescriptor::CPPTYPE_INT64) {
         reflection->SetInt64(&message, field_, *value);
       } else if (std::in_range<int32_t>(*value)) {

@@ -1,5 +1,7 @@
 #include "common/plan_layout.h"
 
+#include <algorithm>
+
 namespace ballast {
 namespace {
 
@@ -12,6 +14,12 @@ layout::Activation ActivationOf(const v1::LayerSpecPatch& spec) {
     default:
       return layout::Activation::kGelu;
   }
+}
+
+layout::MomentFormat FormatOf(const v1::MomentPatch& patch) {
+  if (patch.format() == v1::MomentPatch::FORMAT_FP8) return layout::MomentFormat::kFp8;
+  return patch.format() == v1::MomentPatch::FORMAT_BF16 ? layout::MomentFormat::kBf16
+                                                        : layout::MomentFormat::kFp32;
 }
 
 }  // namespace
@@ -61,8 +69,39 @@ layout::RankGrid GridOf(const v1::Plan& plan, int rank) {
 
 layout::LayoutOptions LayoutOptionsOf(const v1::Plan& plan) {
   const v1::Args& args = plan.args();
-  return {.sharded = args.use_distributed_optimizer(),
-          .bucket_elements = args.overlap_grad_reduce() ? args.ddp_bucket_size() : 0};
+  const bool sharded = args.use_distributed_optimizer();
+  const int pad_elements = args.param_and_grad_buffer_pad() / (args.bf16() ? 2 : 4);
+  return {.sharded = sharded,
+          .bucket_elements = args.overlap_grad_reduce() ? args.ddp_bucket_size() : 0,
+          .shard_multiple = sharded ? std::max(1, pad_elements) : 1};
+}
+
+layout::MomentFormat FirstMomentFormatOf(const v1::Plan& plan) {
+  return FormatOf(PatchOrEmpty(plan, v1::Patch::kFirstMoment).first_moment());
+}
+
+layout::MomentFormat SecondMomentFormatOf(const v1::Plan& plan) {
+  return FormatOf(PatchOrEmpty(plan, v1::Patch::kSecondMoment).second_moment());
+}
+
+std::set<int> LayersRecomputingActivation(const v1::Plan& plan) {
+  std::set<int> layers;
+  for (const int layer : PatchOrEmpty(plan, v1::Patch::kMlpActivation).mlp_activation().layers()) {
+    layers.insert(layer - 1);
+  }
+  return layers;
+}
+
+std::vector<layout::Range> RecomputedGroups(const v1::Plan& plan) {
+  const auto& patch = PatchOrEmpty(plan, v1::Patch::kLayerCheckpointing).layer_checkpointing();
+  std::vector<layout::Range> groups;
+  for (const int layer : patch.layers()) {
+    if (groups.empty() || groups.back().size() >= patch.group_size()) {
+      groups.push_back({layer - 1, layer - 1});
+    }
+    groups.back().end = layer;
+  }
+  return groups;
 }
 
 }  // namespace ballast

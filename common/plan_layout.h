@@ -1,7 +1,11 @@
 #pragma once
 
+#include <set>
+#include <vector>
+
 #include "ballast/v1/plan.pb.h"
 #include "layout/model_shape.h"
+#include "layout/moment_format.h"
 #include "layout/rank_grid.h"
 #include "layout/state_layout.h"
 
@@ -12,11 +16,21 @@ namespace ballast {
 // The patch at an extension point, or null.
 const v1::Patch* FindPatch(const v1::Plan& plan, v1::Patch::SettingsCase target);
 
+inline bool HasPatch(const v1::Plan& plan, v1::Patch::SettingsCase target) {
+  return FindPatch(plan, target) != nullptr;
+}
+
 // Like `FindPatch`, but a missing patch reads as one whose settings are all zero.
 const v1::Patch& PatchOrEmpty(const v1::Plan& plan, v1::Patch::SettingsCase target);
 
 layout::ModelShape ShapeOf(const v1::Plan& plan);
 layout::RankGrid GridOf(const v1::Plan& plan, int rank);
 layout::LayoutOptions LayoutOptionsOf(const v1::Plan& plan);
+layout::MomentFormat FirstMomentFormatOf(const v1::Plan& plan);
+layout::MomentFormat SecondMomentFormatOf(const v1::Plan& plan);
+
+// Unlike the patches, these count layers from 0.
+std::set<int> LayersRecomputingActivation(const v1::Plan& plan);
+std::vector<layout::Range> RecomputedGroups(const v1::Plan& plan);
 
 }  // namespace ballast

@@ -67,6 +67,9 @@ void CheckOverlap(int64_t data_ranks, Job& job) {
   job.Requires("overlap-param-gather", "overlap-grad-reduce", "that is what cuts the buckets");
   v1::Args& args = job.mutable_args();
   job.WarnIfIdle({"ddp-bucket-size"}, args.overlap_grad_reduce(), "overlap-grad-reduce");
+  job.WarnIfIdle({"param-and-grad-buffer-pad"},
+                 args.use_distributed_optimizer() || args.param_and_grad_buffer_pad() == 0,
+                 "use-distributed-optimizer");
   if (!args.has_ddp_bucket_size()) {
     args.set_ddp_bucket_size(std::max<int64_t>(40, data_ranks) * 1'000'000);
   }

@@ -50,6 +50,11 @@ void CheckData(const v1::Facts& facts, Job& job) {
   if (!facts.data_unknown().empty()) {
     job.Note({"data-path"}, absl::StrCat("The data is not checked, and the workers must have it: ",
                                          facts.data_unknown()));
+  } else if (args.data_path().size() == 1 && facts.data_error().empty() &&
+             facts.split_tokens().empty()) {
+    job.Note({"data-path"},
+             "The data has not been read, so the memory estimate leaves it out. A worker checks it "
+             "before the job starts.");
   }
 
   const absl::StatusOr<layout::SplitShares> shares = layout::ParseSplit(args.split());

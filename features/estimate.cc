@@ -1,27 +1,104 @@
 #include "features/estimate.h"
 
+#include <algorithm>
+#include <set>
+#include <string>
+
 #include "common/plan_layout.h"
+#include "features/step_memory.h"
+#include "layout/scratch.h"
 
 namespace ballast::features {
+namespace {
 
-v1::MemoryEstimate EstimateMemory(const v1::Plan& plan) {
-  const layout::StateLayout layout =
-      layout::LayOutState(ShapeOf(plan), GridOf(plan, 0), LayoutOptionsOf(plan));
+constexpr int64_t kMebibyte = 1 << 20;
+
+// Beside its tensors, a trainer has libtorch's code and the libraries' own buffers. These are
+// measured sizes with some room; `bench/run memory` checks them.
+constexpr int64_t kProcessBytes = 200 * kMebibyte;
+constexpr int64_t kBytesPerThread = 6 * kMebibyte;
+constexpr int64_t kBytesPerTensor = 4096;
+constexpr int64_t kBytesPerPeer = 65536;
+// With bf16 instructions, oneDNN keeps a kernel for each of the experts' row counts.
+constexpr int64_t kShapeCacheBytes = 128 * kMebibyte;
+// Holes that the allocator cannot fill, as a share of what a step allocates.
+constexpr double kFragmentation = 0.05;
+// `peak_bytes` holds up to this imbalance.
+constexpr double kOrdinaryImbalance = 1.5;
+
+// Absurd jobs are within the flags' ranges, and must not wrap around to a small size.
+int64_t Saturated(double bytes) { return static_cast<int64_t>(std::min(bytes, 0x1p61)); }
+
+void AddState(const v1::Plan& plan, const layout::StateLayout& layout, v1::MemoryEstimate& memory) {
   const bool bf16 = plan.args().bf16();
-  const v1::Patch* residual = FindPatch(plan, v1::Patch::kMasterWeights);
-  const int master_bytes = residual != nullptr ? 2 : 4;
-
-  v1::MemoryEstimate memory;
+  const int64_t owned = layout.owned_elements;
+  const int master_bytes = HasPatch(plan, v1::Patch::kMasterWeights) ? 2 : 4;
   memory.set_weight_bytes(layout.elements * (bf16 ? 2 : 4));
-  memory.set_gradient_bytes(layout.elements * 4);
-  memory.set_optimizer_bytes(layout.owned_elements * (8 + (bf16 ? master_bytes : 0)));
+  memory.set_gradient_bytes(layout.elements * (HasPatch(plan, v1::Patch::kGradientType) ? 2 : 4));
+  memory.set_optimizer_bytes(layout::MomentBytes(FirstMomentFormatOf(plan), owned) +
+                             layout::MomentBytes(SecondMomentFormatOf(plan), owned) +
+                             (bf16 ? owned * master_bytes : 0) +
+                             (HasPatch(plan, v1::Patch::kUpdateRule) ? owned * 4 : 0));
   memory.set_state_bytes(memory.weight_bytes() + memory.gradient_bytes() +
                          memory.optimizer_bytes());
-  if (residual != nullptr) {
-    v1::Saving& saving = *memory.add_savings();
-    saving.set_feature(residual->feature());
-    saving.set_bytes(layout.owned_elements * 2);
+}
+
+int64_t Overhead(const v1::Plan& plan, const v1::Facts& facts, const layout::StateLayout& layout) {
+  const v1::Args& args = plan.args();
+  const bool caches_shapes = facts.bf16_instructions() && args.bf16() && args.has_num_experts();
+  const int64_t exchange =
+      plan.world_size() > 1 ? std::min(layout::kExchangeBytes, 4 * layout.elements) : 0;
+  return kProcessBytes + kBytesPerThread * std::max(1, facts.threads()) +
+         kBytesPerTensor * std::ssize(layout.tensors) + kBytesPerPeer * plan.world_size() +
+         (caches_shapes ? kShapeCacheBytes : 0) + exchange + facts.data_bytes();
+}
+
+v1::MemoryEstimate Totals(const v1::Plan& plan, const v1::Facts& facts,
+                          const layout::StateLayout& layout) {
+  v1::MemoryEstimate memory;
+  AddState(plan, layout, memory);
+  const auto peak = [&](double imbalance) {
+    const StepMemory step = EstimateStep(plan, facts, imbalance);
+    return memory.state_bytes() + Overhead(plan, facts, layout) +
+           Saturated((step.held + step.transient) * (1 + kFragmentation));
+  };
+  memory.set_activation_bytes(Saturated(EstimateStep(plan, facts, 1).held));
+  memory.set_peak_bytes(peak(kOrdinaryImbalance));
+  memory.set_worst_case_peak_bytes(peak(plan.args().expert_model_parallel_size()));
+  return memory;
+}
+
+int64_t StateAndActivations(const v1::MemoryEstimate& memory) {
+  return memory.state_bytes() + memory.activation_bytes();
+}
+
+void AddSaving(const std::string& feature, const v1::MemoryEstimate& without,
+               v1::MemoryEstimate& memory) {
+  const int64_t bytes = StateAndActivations(without) - StateAndActivations(memory);
+  if (bytes <= 0) return;
+  v1::Saving& saving = *memory.add_savings();
+  saving.set_feature(feature);
+  saving.set_bytes(bytes);
+}
+
+}  // namespace
+
+v1::MemoryEstimate EstimateMemory(const v1::Plan& plan, const v1::Facts& facts) {
+  layout::StateLayout layout =
+      layout::LayOutState(ShapeOf(plan), GridOf(plan, 0), LayoutOptionsOf(plan));
+  v1::MemoryEstimate memory = Totals(plan, facts, layout);
+
+  std::set<std::string> seen = {"model"};
+  for (const v1::Patch& patch : plan.patches()) {
+    if (!seen.insert(patch.feature()).second) continue;
+    v1::Plan without = plan;
+    google::protobuf::erase_if(*without.mutable_patches(), [&patch](const v1::Patch& other) {
+      return other.feature() == patch.feature();
+    });
+    AddSaving(patch.feature(), Totals(without, facts, layout), memory);
   }
+  layout.owned_elements = layout.elements;
+  AddSaving("use-distributed-optimizer", Totals(plan, facts, layout), memory);
   return memory;
 }
 

@@ -12,7 +12,7 @@ using Patches = std::vector<v1::Patch>;
 // To add one: declare its flags and its patch in `proto/`, write its file here, and list it in
 // `registry.cc`.
 struct Feature {
-  // Also the flag that switches it on. A feature of level 0 has no switch and is always active.
+  // Also the flag that switches it on. One of level 0 is always active, and may have no patches.
   std::string name;
   int level = 2;
   // Runs for every job, active or not. It may fill in flags that derive from others.
@@ -27,6 +27,15 @@ Feature ResetBucketOrderFeature();
 Feature RecomputeActivationFeature();
 Feature ExpertPlacementFeature();
 Feature LoadReportFeature();
+Feature RecomputeLayersFeature();
+Feature OptimizerSelectionFeature();
+Feature QuantizedStatesFeature();
+Feature FirstMomentFeature();
+Feature SecondMomentFeature();
+Feature Bf16GradientsFeature();
+
+// They are the first layers. Activation recompute counts from the next.
+int LayersRecomputedWhole(const v1::Args& args);
 
 // All features, in the order in which they are checked and applied.
 const std::vector<Feature>& Registry();

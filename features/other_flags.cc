@@ -85,8 +85,6 @@ void CheckRefusedFields(Job& job) {
          "above 1 is not supported. Make it 1, and use data or expert parallelism.");
   refuse(args.pipeline_model_parallel_size() > 1, "pipeline-model-parallel-size",
          "above 1 is not supported. Make it 1, and use data or expert parallelism.");
-  refuse(args.optimizer_selection() == "fused_ema_adamw", "optimizer-selection",
-         "fused_ema_adamw is not supported. Choose fused_adamw.");
   refuse(job.spec().device() == "cuda", "device", "cuda is not supported. Choose cpu.");
   if (args.use_legacy_models()) {
     job.Note({"use-legacy-models"},

@@ -24,8 +24,8 @@ Group{false, "has no effect: it tunes machinery that Ballast does not have",
   init-model-with-meta-device initial-loss-scale loss-chunk-size loss-compute-mode manual-gc
   manual-gc-interval moe-allgather-overlap-comm moe-alltoall-overlap-comm moe-permutation-async-comm
   moe-token-dispatcher-type no-create-attention-mask-in-dataloader no-mmap-bin-files
-  no-shared-storage num-workers sequence-parallel use-cp-send-recv-overlap variable-seq-lengths
-  workers
+  no-shared-storage num-workers sequence-parallel use-cp-send-recv-overlap
+  use-precision-aware-optimizer variable-seq-lengths workers
 )"},
 Group{false, "has no effect: Ballast does not write that report",
       R"(
@@ -51,28 +51,27 @@ Group{true, "is not supported: Ballast lacks that way to place work or memory",
   mla-swap-core-attn-out mla-up-proj-tp-overlap moe-fb-overlap moe-pad-expert-input-to-capacity
   moe-shared-expert-overlap moe-tp-extend-ep moe-zero-memory=disable mtp-mem-efficient-logits
   num-layer-list num-layers-per-virtual-pipeline-stage output-layer-slice-num=1
-  param-and-grad-buffer-pad pipe-experts-multi-data pipe-experts-multi-stream recompute-in-advance
-  recompute-mla-up-proj recompute-norm recompute-norm-num-layers schedules-method swap-attention
-  swap-optimizer-times tp-2d tp-x tp-y ulysses-degree-in-cp unaligned-linear use-megatron-fsdp
-  use-pipe-experts use-torch-fsdp2
+  pipe-experts-multi-data pipe-experts-multi-stream recompute-in-advance recompute-mla-up-proj
+  recompute-norm recompute-norm-num-layers schedules-method swap-attention swap-optimizer-times
+  tp-2d tp-x tp-y ulysses-degree-in-cp unaligned-linear use-megatron-fsdp use-pipe-experts
+  use-torch-fsdp2
 )"},
 Group{true, "is not supported, and ignoring it would change what is trained",
       R"(
   add-dense-bias add-output-layer-bias add-rmsnorm-offset apply-layernorm-1p
   apply-query-key-layer-scaling apply-rope-no-in-complex attention-mask-type=causal beta-fast
   beta-slow compress-ratios compress-rope-theta cp-attention-mask-type dataloader-type=single
-  decoupled-lr decoupled-min-lr ema-decay embedding-multiplier-scale=1 enable-dsa-indexer
+  decoupled-lr decoupled-min-lr embedding-multiplier-scale=1 enable-dsa-indexer
   enable-hbmfault-repair enable-high-availability enable-mhc enable-mla-scale-kv-lora
-  enable-mla-scale-q-lora encoder-seq-length end-weight-decay eod-mask-loss exp-avg-dtype
-  exp-avg-sq-dtype first-k-dense-replace=-1 fix-router fix-sub-seq-length fp16 fp8-amax-compute-algo
-  fp8-amax-history-len fp8-format fp8-param-gather fp8-recipe fsdp2-config-path
-  full-attention-interval gelu-tanh grad-reduce-in-bf16 handler-name hc-mult high-freq-factor
-  index-head-dim index-n-heads index-share-for-mtp-iteration index-skip-topk-offset index-topk
-  index-topk-freq indexer-loss-coeff init-norm-weight-in-fp32 input-embeds-norm input-jitter
-  interleave-sliding-window kv-compress kv-lora-rank linear-key-head-dim linear-num-key-heads
-  linear-num-value-heads linear-value-head-dim long-factor long-mscale longrope-freqs-type
-  low-freq-factor lr-decay-samples lr-warmup-samples mamba-d-conv mamba-expand mamba-head-dim
-  mamba-num-groups mamba-state-dim merge-file moe-comm-aux-loss-coeff
+  enable-mla-scale-q-lora encoder-seq-length end-weight-decay eod-mask-loss first-k-dense-replace=-1
+  fix-router fix-sub-seq-length fp16 fp8-amax-compute-algo fp8-amax-history-len fp8-format
+  fp8-param-gather fp8-recipe fsdp2-config-path full-attention-interval gelu-tanh handler-name
+  hc-mult high-freq-factor index-head-dim index-n-heads index-share-for-mtp-iteration
+  index-skip-topk-offset index-topk index-topk-freq indexer-loss-coeff init-norm-weight-in-fp32
+  input-embeds-norm input-jitter interleave-sliding-window kv-compress kv-lora-rank
+  linear-key-head-dim linear-num-key-heads linear-num-value-heads linear-value-head-dim long-factor
+  long-mscale longrope-freqs-type low-freq-factor lr-decay-samples lr-warmup-samples mamba-d-conv
+  mamba-expand mamba-head-dim mamba-num-groups mamba-state-dim merge-file moe-comm-aux-loss-coeff
   moe-device-level-aux-loss-coeff moe-expert-capacity-factor moe-input-jitter-eps
   moe-intermediate-size moe-layer-freq=1 moe-model-type moe-router-dtype=fp32
   moe-router-enable-expert-bias moe-router-group-topk moe-router-num-groups
@@ -83,13 +82,13 @@ Group{true, "is not supported, and ignoring it would change what is trained",
   no-use-sparse-c8-indexer noop-layers norm-topk-prob num-zero-experts o-groups o-lora-rank
   o2-gradient o2-optimizer original-max-position-embeddings original-seq-len
   output-logit-softcapping output-multiplier-scale output-prefix partial-rotary-factor post-norm
-  q-lora-rank qk-head-dim qk-pos-emb-head-dim quant-grads quant-states query-pre-attn-scalar
-  reset-attention-mask reset-position-ids rope-factor rope-scaling-factor rope-scaling-mscale
-  rope-scaling-mscale-all-dim rope-scaling-original-max-position-embeddings rope-scaling-type
-  rotary-percent=1 rotary-scaling-factor seq-aux shared-expert-gate short-factor short-mscale
-  sliding-window-size spec squared-relu start-weight-decay swiglu-limit tiktoken-pattern
-  tokenizer-model tokenizer-name-or-path train-samples use-glm-rope use-rope-scaling v-head-dim
-  vocab-file weight-decay-incr-style=constant
+  q-lora-rank qk-head-dim qk-pos-emb-head-dim quant-grads query-pre-attn-scalar reset-attention-mask
+  reset-position-ids rope-factor rope-scaling-factor rope-scaling-mscale rope-scaling-mscale-all-dim
+  rope-scaling-original-max-position-embeddings rope-scaling-type rotary-percent=1
+  rotary-scaling-factor seq-aux shared-expert-gate short-factor short-mscale sliding-window-size
+  spec squared-relu start-weight-decay swiglu-limit tiktoken-pattern tokenizer-model
+  tokenizer-name-or-path train-samples use-glm-rope use-rope-scaling v-head-dim vocab-file
+  weight-decay-incr-style=constant
 )"},
 Group{true, "belongs to fine-tuning, inference or multimodal jobs, which Ballast does not run",
       R"(

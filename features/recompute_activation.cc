@@ -50,12 +50,15 @@ void Check(Job& job) {
 }
 
 Patches MakePatches(const v1::Args& args) {
+  const int whole = LayersRecomputedWhole(args);
   const int count = args.has_recompute_activation_function_num_layers()
                         ? args.recompute_activation_function_num_layers()
                         : args.num_layers();
   Patches patches(1);
   v1::MlpActivationPatch& patch = *patches[0].mutable_mlp_activation();
-  for (int layer = 1; layer <= count; ++layer) patch.add_layers(layer);
+  for (int layer = whole + 1; layer <= std::min(whole + count, args.num_layers()); ++layer) {
+    patch.add_layers(layer);
+  }
   return patches;
 }
 

@@ -4,12 +4,10 @@ namespace ballast::features {
 
 const std::vector<Feature>& Registry() {
   static const auto* const features = new std::vector<Feature>{
-      ModelFeature(),
-      ReuseFp32ParamFeature(),
-      ResetBucketOrderFeature(),
-      RecomputeActivationFeature(),
-      ExpertPlacementFeature(),
-      LoadReportFeature(),
+      ModelFeature(),           ReuseFp32ParamFeature(),      ResetBucketOrderFeature(),
+      RecomputeLayersFeature(), RecomputeActivationFeature(), ExpertPlacementFeature(),
+      LoadReportFeature(),      OptimizerSelectionFeature(),  QuantizedStatesFeature(),
+      FirstMomentFeature(),     SecondMomentFeature(),        Bf16GradientsFeature(),
   };
   return *features;
 }

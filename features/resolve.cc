@@ -65,7 +65,6 @@ Resolution Resolve(const v1::JobSpec& spec, const v1::Facts& facts,
   CheckBatchesAndRanks(job);
   CheckSchedule(job);
   CheckData(facts, job);
-  CheckLayerRecompute(job);
   for (const Feature& feature : features) {
     CheckLevel(feature, job);
     feature.check(job);
@@ -79,7 +78,9 @@ Resolution Resolve(const v1::JobSpec& spec, const v1::Facts& facts,
   }
   if (job.valid()) {
     plan.set_parameters(layout::CountParameters(ShapeOf(plan)));
-    *plan.mutable_memory() = EstimateMemory(plan);
+    v1::Facts effective = facts;
+    if (job.spec().has_threads_per_rank()) effective.set_threads(job.spec().threads_per_rank());
+    *plan.mutable_memory() = EstimateMemory(plan, effective);
   } else {
     plan.clear_patches();
   }

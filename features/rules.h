@@ -15,6 +15,4 @@ void CheckSchedule(Job& job);
 
 void CheckData(const v1::Facts& facts, Job& job);
 
-void CheckLayerRecompute(Job& job);
-
 }  // namespace ballast::features

@@ -21,6 +21,7 @@ class Dataset {
   static absl::StatusOr<Dataset> Open(const v1::Args& args, const v1::TokenizerPatch& tokenizer);
 
   int64_t TokensIn(layout::Split split) const { return splits_[split].size(); }
+  int64_t ResidentBytes() const { return tokens_->ResidentBytes(); }
   bool HasSamples(layout::Split split) const { return TokensIn(split) > length_; }
 
   // `ids` holds seq-length + 1 tokens.

@@ -20,6 +20,7 @@ namespace {
 
 constexpr std::string_view kMagic("MMIDIDX\0\0", 9);
 constexpr int64_t kHeaderBytes = 34;
+constexpr int64_t kSequencesBetweenReleases = 1 << 19;
 
 class MappedFile {
  public:
@@ -40,6 +41,9 @@ class MappedFile {
 
   int64_t size() const { return size_; }
   const char* data() const { return data_.get(); }
+
+  // Takes the pages that were read out of this process's resident memory. They stay in the cache.
+  void Release() const { madvise(data_.get(), size_, MADV_DONTNEED); }
 
   // The format is little-endian and unaligned.
   template <typename Value>
@@ -78,7 +82,9 @@ class IndexedTokens final : public Tokens {
         return absl::StrFormat("has a wrong length or offset for sequence %d", i);
       }
       end += length * type_.bytes;
+      if (i % kSequencesBetweenReleases == 0) index_.Release();
     }
+    index_.Release();
     if (end == data_.size()) return "";
     return absl::StrFormat("describes %d bytes, but the .bin file has %d", end, data_.size());
   }
@@ -91,6 +97,7 @@ class IndexedTokens final : public Tokens {
 
   void Read(int64_t first, std::span<int64_t> ids) const override {
     for (int64_t& id : ids) id = type_.read(data_, first++ * type_.bytes);
+    data_.Release();
   }
 
  private:

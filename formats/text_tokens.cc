@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status_macros.h"
@@ -19,17 +21,19 @@ namespace {
 // Every rank holds all of a text's tokens. Larger corpora belong in the indexed format.
 constexpr int64_t kMaxTextBytes = 256 << 20;
 constexpr int32_t kByteEndOfDocument = 256;
+// It stands for that id among JSON documents, whose UTF-8 never holds it.
+constexpr char kEndOfDocumentByte = '\xFF';
 
 class TextTokens final : public Tokens {
  public:
-  explicit TextTokens(const v1::TokenizerPatch& tokenizer)
-      : bytes_(tokenizer.type() == "ByteTokenizer"),
-        end_of_document_(bytes_ ? kByteEndOfDocument : tokenizer.vocab_size() - 1) {}
+  TextTokens(const v1::TokenizerPatch& tokenizer, int64_t file_bytes)
+      : reads_bytes_(tokenizer.type() == "ByteTokenizer"),
+        last_id_(tokenizer.vocab_size() - 1),
+        file_bytes_(file_bytes) {}
 
-  absl::Status Append(std::string_view text) {
-    if (bytes_) {
-      const auto* const first = reinterpret_cast<const unsigned char*>(text.data());
-      ids_.insert(ids_.end(), first, first + text.size());
+  absl::Status Append(std::string text) {
+    if (reads_bytes_) {
+      bytes_ = bytes_.empty() ? std::move(text) : std::move(bytes_) + text;
       return absl::OkStatus();
     }
     for (const std::string_view word :
@@ -55,13 +59,13 @@ class TextTokens final : public Tokens {
     }
     if (document_starts_.empty()) document_starts_.push_back(0);
     ABSL_RETURN_IF_ERROR(Append(text->get_ref<const std::string&>()));
-    ids_.push_back(end_of_document_);
-    document_starts_.push_back(std::ssize(ids_));
+    reads_bytes_ ? bytes_.push_back(kEndOfDocumentByte) : ids_.push_back(last_id_);
+    document_starts_.push_back(size());
     return absl::OkStatus();
   }
 
   std::array<layout::Range, 3> Split(const layout::SplitShares& shares) const override {
-    if (document_starts_.empty()) return layout::SplitRanges(shares, std::ssize(ids_));
+    if (document_starts_.empty()) return layout::SplitRanges(shares, size());
     std::array<layout::Range, 3> ranges =
         layout::SplitRanges(shares, std::ssize(document_starts_) - 1);
     for (layout::Range& range : ranges) {
@@ -71,27 +75,44 @@ class TextTokens final : public Tokens {
   }
 
   void Read(int64_t first, std::span<int64_t> ids) const override {
-    std::copy_n(ids_.begin() + first, ids.size(), ids.begin());
+    for (int64_t& id : ids) id = reads_bytes_ ? ByteId(bytes_[first++]) : ids_[first++];
+  }
+
+  // While an array grows, it exists twice.
+  int64_t ResidentBytes() const override {
+    if (reads_bytes_ && document_starts_.empty()) return file_bytes_;
+    return file_bytes_ +
+           2 * (std::ssize(bytes_) + 4 * std::ssize(ids_) + 8 * std::ssize(document_starts_));
   }
 
  private:
-  bool bytes_;
-  int32_t end_of_document_;
-  std::vector<int32_t> ids_;
+  int64_t size() const { return reads_bytes_ ? std::ssize(bytes_) : std::ssize(ids_); }
+  int64_t ByteId(char byte) const {
+    const bool ends_document = byte == kEndOfDocumentByte && !document_starts_.empty();
+    return ends_document ? kByteEndOfDocument : static_cast<unsigned char>(byte);
+  }
+
+  bool reads_bytes_;
+  int32_t last_id_;
+  int64_t file_bytes_;
+  std::string bytes_;                     // ByteTokenizer's tokens.
+  std::vector<int32_t> ids_;              // NullTokenizer's.
   std::vector<int64_t> document_starts_;  // And the last one's end. Empty for a plain text.
 };
 
 // Such a file would train without complaint, as bytes that mean nothing.
 bool LooksBinary(std::string_view text) {
+  const std::string_view start = text.substr(0, 4096);
+  // A text may have a stray zero byte, but not one in every hundred.
   return text.starts_with("\x1F\x8B") || text.starts_with("\x28\xB5\x2F\xFD") ||
-         text.substr(0, 4096).find('\0') != std::string_view::npos;
+         100 * std::ranges::count(start, '\0') > std::ssize(start);
 }
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Tokens>> OpenTextTokens(const std::filesystem::path& path,
                                                        const v1::TokenizerPatch& tokenizer) {
-  const absl::StatusOr<std::string> text = ReadTextFile(path, kMaxTextBytes);
+  absl::StatusOr<std::string> text = ReadTextFile(path, kMaxTextBytes);
   if (absl::IsOutOfRange(text.status())) {
     return absl::InvalidArgumentError(
         absl::StrCat(text.status().message(), " Preprocess it into a .bin/.idx pair."));
@@ -103,10 +124,10 @@ absl::StatusOr<std::unique_ptr<Tokens>> OpenTextTokens(const std::filesystem::pa
         "%s is compressed or binary, not text. Unpack it, or save it as UTF-8 text.", name));
   }
 
-  auto tokens = std::make_unique<TextTokens>(tokenizer);
+  auto tokens = std::make_unique<TextTokens>(tokenizer, std::ssize(*text));
   const std::string extension = absl::AsciiStrToLower(path.extension().string());
   if (extension != ".jsonl" && extension != ".ndjson" && extension != ".json") {
-    const absl::Status status = tokens->Append(*text);
+    const absl::Status status = tokens->Append(*std::move(text));
     if (!status.ok()) return absl::InvalidArgumentError(absl::StrCat(name, ": ", status.message()));
     return tokens;
   }

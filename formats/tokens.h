@@ -21,6 +21,9 @@ class Tokens {
   virtual std::array<layout::Range, 3> Split(const layout::SplitShares& shares) const = 0;
 
   virtual void Read(int64_t first, std::span<int64_t> ids) const = 0;
+
+  // The most memory that opening and reading take.
+  virtual int64_t ResidentBytes() const { return 0; }
 };
 
 // Opens a text file, a JSON Lines file, or a .bin/.idx pair by its prefix or by either name.

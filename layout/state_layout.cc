@@ -1,6 +1,7 @@
 #include "layout/state_layout.h"
 
 #include <algorithm>
+#include <numeric>
 #include <ranges>
 #include <utility>
 
@@ -63,7 +64,8 @@ void AddSegment(std::vector<int> tensors, const RankGrid& grid, const LayoutOpti
     placed.bucket = static_cast<int>(layout.buckets.size()) - 1;
     end = RoundUp(placed.range.end, kBlock);
   }
-  const int64_t shard_size = RoundUp(CeilDiv(end - begin, group_size), kBlock);
+  const int64_t shard_size =
+      RoundUp(CeilDiv(end - begin, group_size), std::lcm(kBlock, options.shard_multiple));
   const Range range{begin, begin + shard_size * group_size};
   const Range shard{begin + shard_size * group_index, begin + shard_size * (group_index + 1)};
   const Range owned = options.sharded ? shard : range;

@@ -20,6 +20,7 @@ enum class Buffer { kDense, kExpert };
 struct LayoutOptions {
   bool sharded = false;         // Each rank updates its shard alone.
   int64_t bucket_elements = 0;  // 0 puts each buffer in one bucket.
+  int64_t shard_multiple = 1;   // In elements. Shards are also whole blocks.
 };
 
 // What is split evenly over a group: a whole dense bucket, or one expert.

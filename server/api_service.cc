@@ -35,8 +35,9 @@ grpc::Status ToGrpc(const absl::Status& status) {
 
 template <typename Response>
 grpc::Status Answer(absl::StatusOr<Response> result, Response* response) {
-  if (result.ok()) *response = *std::move(result);
-  return ToGrpc(result.status());
+  if (!result.ok()) return ToGrpc(result.status());
+  *response = *std::move(result);
+  return grpc::Status::OK;
 }
 
 grpc::Status Refusal(const features::Resolution& resolution) {

@@ -14,6 +14,7 @@
 #include "common/log_line.h"
 #include "common/logging.h"
 #include "common/text.h"
+#include "features/memory_advice.h"
 #include "google/protobuf/util/message_differencer.h"
 #include "google/protobuf/util/time_util.h"
 
@@ -22,12 +23,17 @@ namespace {
 
 constexpr int kMaxPageSize = 1000;
 constexpr int kEventsPerRead = 256;
+constexpr const char* kWaitsForCheck = "Waits for a worker to check its data.";
 constexpr absl::Duration kCancelPatience = absl::Seconds(5);
+
+Demand DemandOf(const StoredJob& job) {
+  return {job.record.job().world_size(), job.record.peak_bytes()};
+}
 
 v1::JobRecord NewRecord(const features::Resolution& resolution) {
   const v1::JobSpec& spec = resolution.spec;
   v1::JobRecord record;
-  record.set_files_checked(spec.args().mock_data());
+  record.set_peak_bytes(resolution.plan.memory().peak_bytes());
   record.set_max_restarts(spec.max_restarts());
   record.set_threads(spec.threads_per_rank());
   v1::Job& job = *record.mutable_job();
@@ -56,7 +62,7 @@ absl::Status Coordinator::Restore() {
     if (live.job().state() != v1::JOB_STATE_RUNNING) continue;
     ABSL_ASSIGN_OR_RETURN(const v1::AttemptRecord attempt, store_.Attempt(live.stored));
     for (const v1::AttemptRecord::Rank& rank : attempt.ranks()) {
-      if (!rank.has_exit()) pool_.TakeSlot(rank.worker_id());
+      if (!rank.has_exit()) pool_.TakeSlot(rank.worker_id(), live.stored.record.peak_bytes());
     }
     live.attempt = attempt;
     running_.insert(&live);
@@ -85,7 +91,7 @@ absl::StatusOr<v1::Job> Coordinator::Submit(const v1::SubmitJobRequest& request,
   StoredJob stored{.number = std::numeric_limits<int64_t>::max(), .record = NewRecord(resolution)};
   *stored.record.mutable_job() = WithWaitingReason(stored, pool_.Connected().offers);
   ABSL_RETURN_IF_ERROR(store_.Add(stored, request.spec(), resolution.plan, key));
-  const v1::Job job = Admit(std::move(stored)).job();
+  v1::Job job = Admit(std::move(stored)).job();
   Log(LogLevel::kInfo, {job.job_id()},
       absl::StrFormat("Accepted %s from %s.", Quoted(job.name()), Quoted(job.user())));
   Advance();
@@ -171,24 +177,39 @@ Coordinator::LiveJob& Coordinator::Admit(StoredJob stored) {
 }
 
 // What a job waits for changes with every other job, so it is worked out when it is asked for.
-v1::Job Coordinator::WithWaitingReason(const StoredJob& stored,
-                                       std::span<const Offer> offers) const {
+v1::Job Coordinator::WithWaitingReason(const StoredJob& stored, std::span<const Offer> offers) {
   v1::Job job = stored.record.job();
   if (job.state() != v1::JOB_STATE_QUEUED) return job;
-  std::string waiting = MissingSlots(job.world_size(), offers);
-  if (waiting.empty()) {
-    const auto head = std::ranges::find_if(queue_, [&](const auto& entry) {
-      return FitsWhenIdle(entry.second->job().world_size(), offers);
-    });
-    if (head != queue_.end() && head->first < QueuePlace{job.priority(), stored.number}) {
-      waiting = absl::StrCat("Waits behind job ", head->second->job().job_id(), ".");
-    } else {
-      waiting =
-          stored.record.files_checked() ? "Is next." : "Waits for a worker to check its data.";
-    }
-  }
+  const std::string waiting = WaitingReason(stored, offers);
   job.set_reason(job.attempt() > 0 ? absl::StrCat(job.reason(), " ", waiting) : waiting);
   return job;
+}
+
+std::string Coordinator::WaitingReason(const StoredJob& stored, std::span<const Offer> offers) {
+  const v1::Job& job = stored.record.job();
+  const Demand demand = DemandOf(stored);
+  const bool checked = stored.record.files_checked();
+  if (FitsWhenIdle({demand.ranks, 0}, offers) && !FitsWhenIdle(demand, offers)) {
+    if (!checked) return kWaitsForCheck;
+    return Shortfall(live_.at(job.job_id()), MostBytesPerRank(demand.ranks, offers));
+  }
+  if (std::string missing = MissingRoom(demand, offers); !missing.empty()) return missing;
+  const auto head = std::ranges::find_if(queue_, [&](const auto& entry) {
+    return FitsWhenIdle(DemandOf(entry.second->stored), offers);
+  });
+  if (head == queue_.end() || !(head->first < QueuePlace{job.priority(), stored.number})) {
+    return kWaitsForCheck;  // Nothing else keeps the first job from free slots.
+  }
+  return absl::StrCat("Waits behind job ", head->second->job().job_id(), ".");
+}
+
+std::string Coordinator::Shortfall(LiveJob& live, int64_t bytes_per_rank) {
+  if (live.shortfall.first != bytes_per_rank || live.shortfall.second.empty()) {
+    const v1::Diagnostic advice = features::ExplainShortfall(
+        OrExit(store_.Spec(live.stored)), live.stored.record.facts(), bytes_per_rank);
+    live.shortfall = {bytes_per_rank, advice.message()};
+  }
+  return live.shortfall.second;
 }
 
 void Coordinator::Advance() {
@@ -197,14 +218,15 @@ void Coordinator::Advance() {
   RequestFacts(connected);
   for (auto next = queue_.begin(); next != queue_.end();) {
     LiveJob& live = *(next++)->second;
-    const int ranks = live.job().world_size();
-    if (!FitsWhenIdle(ranks, connected.offers)) continue;
-    const std::vector<int> chosen = PlaceGang(ranks, connected.offers);
+    const Demand demand = DemandOf(live.stored);
+    if (!FitsWhenIdle(demand, connected.offers)) continue;
+    const std::vector<int> chosen = PlaceGang(demand, connected.offers);
     if (chosen.empty() || !live.stored.record.files_checked()) return;
     std::vector<const v1::Worker*> workers;
     for (const int index : chosen) {
       workers.push_back(connected.workers[index]);
-      --connected.offers[index].free_slots;
+      --connected.offers[index].free.slots;
+      connected.offers[index].free.bytes -= demand.bytes_per_rank;
     }
     StartAttempt(live, workers);
   }
@@ -226,8 +248,14 @@ void Coordinator::ApplyFacts(const v1::FactsReply& reply) {
   const auto found = live_.find(reply.job_id());
   if (found == live_.end() || found->second.stored.record.files_checked()) return;
   LiveJob& live = found->second;
+  // The job may run on any of the workers, and more threads need more memory.
+  const WorkerPool::Offers connected = pool_.Connected();
+  v1::Facts facts = reply.facts();
+  for (const v1::Worker* worker : connected.workers) {
+    facts.set_threads(std::max(facts.threads(), worker->cores() / worker->slots()));
+  }
   const features::Resolution resolution =
-      features::Resolve(OrExit(store_.Spec(live.stored)), reply.facts());
+      features::Resolve(OrExit(store_.Spec(live.stored)), facts);
   if (!resolution.valid) {
     Conclude(live, {v1::JOB_STATE_FAILED, resolution.Errors()});
     return;
@@ -239,7 +267,18 @@ void Coordinator::ApplyFacts(const v1::FactsReply& reply) {
   unasked_.erase(live.place());
   live.checking_worker.clear();
   live.stored.record.set_files_checked(true);
+  live.stored.record.set_peak_bytes(resolution.plan.memory().peak_bytes());
+  *live.stored.record.mutable_facts() = facts;
   OrExit(store_.SavePlan(live.stored, resolution.plan));
+
+  // Whoever watches the job should not have to ask why it does not start, or what it risks.
+  const int64_t limit = MostBytesPerRank(live.job().world_size(), connected.offers);
+  const v1::MemoryEstimate& memory = resolution.plan.memory();
+  if (limit == 0 || memory.worst_case_peak_bytes() <= limit) return;
+  const std::string line = memory.peak_bytes() > limit
+                               ? Shortfall(live, limit)
+                               : features::WarnOfWorstCase(memory, limit).message();
+  OrExit(store_.Append(live.stored, LogEvent(line), {}));
 }
 
 void Coordinator::Conclude(LiveJob& live, const Outcome& outcome) {

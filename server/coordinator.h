@@ -60,9 +60,12 @@ class Coordinator {
     StoredJob stored;
     std::optional<v1::AttemptRecord> attempt;  // Set while the job runs.
     std::string checking_worker;               // Has been asked to read the job's files.
+    // Why the job does not fit in so many bytes per rank. It takes some trials to find the remedy.
+    std::pair<int64_t, std::string> shortfall;
 
     const v1::Job& job() const { return stored.record.job(); }
     QueuePlace place() const { return {job().priority(), stored.number}; }
+    bool IsStopping() const { return stored.record.cancel_requested() || HasFailed(*attempt); }
     v1::RankId RankId(int rank) const;
   };
 
@@ -70,7 +73,9 @@ class Coordinator {
 
   // The queue; in `coordinator.cc`.
   LiveJob& Admit(StoredJob stored);
-  v1::Job WithWaitingReason(const StoredJob& stored, std::span<const Offer> offers) const;
+  v1::Job WithWaitingReason(const StoredJob& stored, std::span<const Offer> offers);
+  std::string WaitingReason(const StoredJob& stored, std::span<const Offer> offers);
+  std::string Shortfall(LiveJob& live, int64_t bytes_per_rank);
   void Advance();
   void RequestFacts(const WorkerPool::Offers& connected);
   void ApplyFacts(const v1::FactsReply& reply);
@@ -81,11 +86,11 @@ class Coordinator {
   void StartAttempt(LiveJob& live, const std::vector<const v1::Worker*>& workers);
   LiveJob* RunningJobOf(const std::string& worker_id, const v1::RankId& id);
   void ApplyReport(const std::string& worker_id, const v1::RankReport& report);
+  void SendAssignment(const LiveJob& live, const v1::Plan& plan, int rank) const;
   void SendRendezvous(const LiveJob& live, int rank) const;
   void StopRanks(const LiveJob& live) const;
   void EndRank(LiveJob& live, int rank, const v1::RankExit& exit);
   std::vector<v1::RankId> RanksOn(const std::string& worker_id) const;
-  void CrashRank(const std::string& worker_id, const v1::RankId& id, const std::string& what);
   void LoseWorker(const std::string& worker_id, const std::string& what);
   void ForgetFactsRequests(const std::string& worker_id);
 

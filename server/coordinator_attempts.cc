@@ -49,13 +49,20 @@ void Coordinator::Attach(const v1::Hello& hello, WorkerChannel& channel) {
   // Whatever was sent on an earlier stream may have been lost.
   ForgetFactsRequests(worker_id);
   for (const v1::RankId& id : RanksOn(worker_id)) {
-    if (std::ranges::none_of(hello.ranks(), [&](const auto& own) { return SameRank(own, id); })) {
-      CrashRank(worker_id, id, "never got the assignment");
+    if (std::ranges::any_of(hello.ranks(), [&](const auto& own) { return SameRank(own, id); }))
+      continue;
+    LiveJob& live = live_.at(id.job_id());
+    if (live.IsStopping()) {
+      v1::RankExit never_started;
+      never_started.set_cause(v1::RankExit::CAUSE_STOPPED);
+      EndRank(live, id.rank(), never_started);
+    } else {
+      SendAssignment(live, OrExit(store_.Plan(live.stored)), id.rank());
     }
   }
   for (const v1::RankId& id : hello.ranks()) {
     const LiveJob* live = RunningJobOf(worker_id, id);
-    if (live == nullptr || live->stored.record.cancel_requested() || HasFailed(*live->attempt)) {
+    if (live == nullptr || live->IsStopping()) {
       channel.Send(StopMessage(id));
     } else {
       SendRendezvous(*live, id.rank());
@@ -111,7 +118,7 @@ void Coordinator::StartAttempt(LiveJob& live, const std::vector<const v1::Worker
   int threads = std::numeric_limits<int>::max();
   for (const v1::Worker* worker : workers) {
     attempt.add_ranks()->set_worker_id(worker->worker_id());
-    pool_.TakeSlot(worker->worker_id());
+    pool_.TakeSlot(worker->worker_id(), record.peak_bytes());
     threads = std::min(threads, std::max(1, worker->cores() / worker->slots()));
   }
   if (record.threads() == 0) record.set_threads(threads);
@@ -127,13 +134,17 @@ void Coordinator::StartAttempt(LiveJob& live, const std::vector<const v1::Worker
       absl::StrFormat("Starting %s of %s.", Plural(std::ssize(workers), "rank"),
                       Plural(record.threads(), "thread")));
 
+  const v1::Plan plan = OrExit(store_.Plan(live.stored));
+  for (int rank = 0; rank < attempt.ranks_size(); ++rank) SendAssignment(live, plan, rank);
+}
+
+void Coordinator::SendAssignment(const LiveJob& live, const v1::Plan& plan, int rank) const {
   v1::CoordinatorMessage message;
-  *message.mutable_start()->mutable_plan() = OrExit(store_.Plan(live.stored));
-  message.mutable_start()->set_threads(record.threads());
-  for (int rank = 0; rank < attempt.ranks_size(); ++rank) {
-    *message.mutable_start()->mutable_id() = live.RankId(rank);
-    pool_.Send(attempt.ranks(rank).worker_id(), message);
-  }
+  *message.mutable_start()->mutable_id() = live.RankId(rank);
+  *message.mutable_start()->mutable_plan() = plan;
+  message.mutable_start()->set_threads(live.stored.record.threads());
+  pool_.Send(live.attempt->ranks(rank).worker_id(), std::move(message));
+  SendRendezvous(live, rank);
 }
 
 // Null unless that rank of that attempt still runs on that worker, which fences off all the past.
@@ -184,7 +195,7 @@ void Coordinator::EndRank(LiveJob& live, int rank, const v1::RankExit& exit) {
   v1::AttemptRecord& attempt = *live.attempt;
   const bool had_failed = HasFailed(attempt);
   *attempt.mutable_ranks(rank)->mutable_exit() = exit;
-  pool_.ReleaseSlot(attempt.ranks(rank).worker_id());
+  pool_.ReleaseSlot(attempt.ranks(rank).worker_id(), live.stored.record.peak_bytes());
   if (AllRanksEnded(attempt)) {
     Conclude(live, OutcomeOf(live.stored.record, attempt));
     return;
@@ -204,17 +215,12 @@ std::vector<v1::RankId> Coordinator::RanksOn(const std::string& worker_id) const
   return ids;
 }
 
-void Coordinator::CrashRank(const std::string& worker_id, const v1::RankId& id,
-                            const std::string& what) {
+void Coordinator::LoseWorker(const std::string& worker_id, const std::string& what) {
+  Log(LogLevel::kWarning, {}, absl::StrFormat("Worker %s %s.", pool_.Label(worker_id), what));
   v1::RankExit exit;
   exit.set_cause(v1::RankExit::CAUSE_CRASHED);
   exit.set_message(absl::StrFormat("Its worker %s %s.", pool_.Label(worker_id), what));
-  EndRank(live_.at(id.job_id()), id.rank(), exit);
-}
-
-void Coordinator::LoseWorker(const std::string& worker_id, const std::string& what) {
-  Log(LogLevel::kWarning, {}, absl::StrFormat("Worker %s %s.", pool_.Label(worker_id), what));
-  for (const v1::RankId& id : RanksOn(worker_id)) CrashRank(worker_id, id, what);
+  for (const v1::RankId& id : RanksOn(worker_id)) EndRank(live_.at(id.job_id()), id.rank(), exit);
   ForgetFactsRequests(worker_id);
   pool_.Remove(worker_id);
 }

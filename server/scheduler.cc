@@ -9,27 +9,32 @@
 namespace ballast::server {
 namespace {
 
-int64_t Total(std::span<const Offer> offers, int Offer::* slots) {
+int Room(const Capacity& capacity, int64_t bytes_per_rank) {
+  const int64_t by_memory = bytes_per_rank > 0 ? capacity.bytes / bytes_per_rank : capacity.slots;
+  return static_cast<int>(std::max<int64_t>(0, std::min<int64_t>(capacity.slots, by_memory)));
+}
+
+int64_t TotalRoom(std::span<const Offer> offers, Capacity Offer::* which, int64_t bytes_per_rank) {
   int64_t total = 0;
-  for (const Offer& offer : offers) total += offer.*slots;
+  for (const Offer& offer : offers) total += Room(offer.*which, bytes_per_rank);
   return total;
 }
 
 }  // namespace
 
-std::vector<int> PlaceGang(int ranks, std::span<const Offer> offers) {
-  if (Total(offers, &Offer::free_slots) < ranks) return {};
-  const auto free_slots = [offers](int index) { return offers[index].free_slots; };
+std::vector<int> PlaceGang(const Demand& demand, std::span<const Offer> offers) {
+  if (TotalRoom(offers, &Offer::free, demand.bytes_per_rank) < demand.ranks) return {};
+  const auto room = [&](int index) { return Room(offers[index].free, demand.bytes_per_rank); };
   std::vector<int> rising(offers.size());
   std::iota(rising.begin(), rising.end(), 0);
-  std::ranges::stable_sort(rising, {}, free_slots);
+  std::ranges::stable_sort(rising, {}, room);
 
   std::vector<int> workers;
-  for (int left = ranks; left > 0;) {
+  for (int left = demand.ranks; left > 0;) {
     // The smallest offer that takes all the rest, or else the largest.
-    auto chosen = std::ranges::lower_bound(rising, left, {}, free_slots);
+    auto chosen = std::ranges::lower_bound(rising, left, {}, room);
     if (chosen == rising.end()) --chosen;
-    const int taken = std::min(left, free_slots(*chosen));
+    const int taken = std::min(left, room(*chosen));
     workers.insert(workers.end(), taken, *chosen);
     rising.erase(chosen);
     left -= taken;
@@ -37,19 +42,31 @@ std::vector<int> PlaceGang(int ranks, std::span<const Offer> offers) {
   return workers;
 }
 
-bool FitsWhenIdle(int ranks, std::span<const Offer> offers) {
-  return Total(offers, &Offer::slots) >= ranks;
+bool FitsWhenIdle(const Demand& demand, std::span<const Offer> offers) {
+  return TotalRoom(offers, &Offer::all, demand.bytes_per_rank) >= demand.ranks;
 }
 
-std::string MissingSlots(int ranks, std::span<const Offer> offers) {
-  if (const int64_t all = Total(offers, &Offer::slots); all < ranks) {
+int64_t MostBytesPerRank(int ranks, std::span<const Offer> offers) {
+  int64_t enough = 0;
+  for (int64_t step = int64_t{1} << 60; step > 0; step /= 2) {
+    if (FitsWhenIdle({ranks, enough + step}, offers)) enough += step;
+  }
+  return enough;
+}
+
+std::string MissingRoom(const Demand& demand, std::span<const Offer> offers) {
+  const int ranks = demand.ranks;
+  if (const int64_t all = TotalRoom(offers, &Offer::all, 0); all < ranks) {
     return absl::StrFormat("Lacks %s: it needs %d, and the workers have %d. Start more workers.",
                            Plural(ranks - all, "slot"), ranks, all);
   }
-  const int64_t free = Total(offers, &Offer::free_slots);
-  if (free >= ranks) return "";
-  return absl::StrFormat("Waits for a free slot: it needs %d, and other jobs leave %d.", ranks,
-                         free);
+  if (const int64_t free = TotalRoom(offers, &Offer::free, 0); free < ranks) {
+    return absl::StrFormat("Waits for a free slot: it needs %d, and other jobs leave %d.", ranks,
+                           free);
+  }
+  if (TotalRoom(offers, &Offer::free, demand.bytes_per_rank) >= ranks) return "";
+  return absl::StrFormat("Waits for memory that other jobs hold: it needs %s for each rank.",
+                         FormatBytes(demand.bytes_per_rank));
 }
 
 }  // namespace ballast::server

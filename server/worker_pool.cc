@@ -1,6 +1,5 @@
 #include "server/worker_pool.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -44,14 +43,17 @@ std::vector<std::string> WorkerPool::SilentSince(Clock::time_point time) const {
   return ids;
 }
 
-void WorkerPool::TakeSlot(const std::string& id) {
+void WorkerPool::TakeSlot(const std::string& id, int64_t bytes) {
   Entry& entry = workers_[id];
   entry.info.set_worker_id(id);
-  ++entry.used_slots;
+  ++entry.used.slots;
+  entry.used.bytes += bytes;
 }
 
-void WorkerPool::ReleaseSlot(const std::string& id) {
-  if (const auto found = workers_.find(id); found != workers_.end()) --found->second.used_slots;
+void WorkerPool::ReleaseSlot(const std::string& id, int64_t bytes) {
+  Capacity& used = workers_.at(id).used;
+  --used.slots;
+  used.bytes -= bytes;
 }
 
 void WorkerPool::Send(const std::string& id, v1::CoordinatorMessage message) const {
@@ -70,7 +72,8 @@ std::vector<v1::Worker> WorkerPool::List() const {
   std::vector<v1::Worker> workers;
   for (const auto& [id, entry] : workers_) {
     v1::Worker& worker = workers.emplace_back(entry.info);
-    worker.set_free_slots(std::max(0, worker.slots() - entry.used_slots));
+    worker.set_free_slots(entry.Free().slots);
+    worker.set_free_memory_bytes(entry.Free().bytes);
     worker.set_connected(entry.channel != nullptr);
   }
   return workers;
@@ -81,8 +84,7 @@ WorkerPool::Offers WorkerPool::Connected() const {
   for (const auto& [id, entry] : workers_) {
     if (entry.channel == nullptr) continue;
     connected.workers.push_back(&entry.info);
-    connected.offers.push_back(
-        {entry.info.slots(), std::max(0, entry.info.slots() - entry.used_slots)});
+    connected.offers.push_back({{entry.info.slots(), entry.info.memory_bytes()}, entry.Free()});
   }
   return connected;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <map>
 #include <string>
@@ -36,8 +37,8 @@ class WorkerPool {
   std::vector<std::string> SilentSince(Clock::time_point time) const;
 
   // Taking a slot of an unknown worker adds it as disconnected, as after a coordinator's restart.
-  void TakeSlot(const std::string& id);
-  void ReleaseSlot(const std::string& id);
+  void TakeSlot(const std::string& id, int64_t bytes);
+  void ReleaseSlot(const std::string& id, int64_t bytes);
 
   // Dropped if the worker is disconnected.
   void Send(const std::string& id, v1::CoordinatorMessage message) const;
@@ -58,8 +59,14 @@ class WorkerPool {
   struct Entry {
     v1::Worker info;
     WorkerChannel* channel = nullptr;
-    Clock::time_point heard = Clock::now();
-    int used_slots = 0;
+    // One that is known only from the store first needs time to redial.
+    Clock::time_point heard = Clock::now() + std::chrono::seconds(2);
+    Capacity used;
+
+    Capacity Free() const {
+      return {std::max(0, info.slots() - used.slots),
+              std::max<int64_t>(0, info.memory_bytes() - used.bytes)};
+    }
   };
 
   std::map<std::string, Entry> workers_;

@@ -75,6 +75,19 @@ TEST(CommandLineTest, AFlagBeatsAVariableWhichBeatsTheConfigFile) {
   EXPECT_EQ(settings.trainer(), folder.path() / "t");
 }
 
+TEST(CommandLineTest, SizesTakeUnits) {
+  const auto bytes = [](const char* size) {
+    const auto invocation = ReadCommandLine(WorkerCommand(), Words{"--memory", size});
+    return invocation.ok() ? invocation->Get<v1::WorkerSettings>().memory() : -1;
+  };
+  EXPECT_EQ(bytes("80GiB"), int64_t{80} << 30);
+  EXPECT_EQ(bytes("512Mi"), 512 << 20);
+  EXPECT_EQ(bytes("1.5 gb"), 1'500'000'000);
+  EXPECT_EQ(bytes("4096"), 4096);
+  for (const char* bad : {"", "GiB", "8iB", "-1G", "1e30G", "lots"})
+    EXPECT_EQ(bytes(bad), -1) << bad;
+}
+
 TEST(CommandLineTest, MistakesAreNamedWithTheirPlace) {
   const ScratchFolder folder;
   const auto error = [](const Command& command, const Words& words) {

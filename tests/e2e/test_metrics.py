@@ -55,7 +55,8 @@ def test_expert_counts_add_up_to_tokens_times_top_k_in_each_layer(cluster, query
     job = SPREAD | {"world-size": 4, "moe-router-topk": 3, "train-iters": 12}
     job |= {"enable-expert-placement": True, "expert-placement-freq": 3}
     job |= {"eval-interval": 4, "eval-iters": 1, "split": "9,1"}  # Evaluation must not count.
-    job_id = cluster.submit(job | {"recompute-activation-function": True})
+    job |= {"recompute-granularity": "full", "recompute-method": "block"}  # Nor must a rerun.
+    job_id = cluster.submit(job | {"recompute-num-layers": 1})
     events = cluster.watch(job_id)
     moved = sum(plan["experts_moved"] for plan in events.of("placement"))
     assert moved > 0

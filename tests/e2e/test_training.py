@@ -146,9 +146,10 @@ def test_a_bad_token_deep_in_the_data_fails_the_job_with_that_cause(tmp_path):
     assert "has id 999" in events.reason
 
 
-def test_a_run_of_non_finite_steps_fails_the_job_without_a_restart():
-    events = run(SPREAD | {"init-method-std": 1e30, "train-iters": 50}, status=1)
-    assert events.column("skipped") == [True] * 10
+@pytest.mark.parametrize(("steps", "skipped"), [(50, 10), (3, 3)])
+def test_a_run_of_non_finite_steps_fails_the_job_without_a_restart(steps, skipped):
+    events = run(SPREAD | {"init-method-std": 1e30, "train-iters": steps}, status=1)
+    assert events.column("skipped") == [True] * skipped
     assert events.states == ["QUEUED", "RUNNING", "FAILED"]
     assert "non-finite" in events.reason
 

@@ -55,18 +55,18 @@ void ExpectDiagnostics(v1::Diagnostic::Severity severity, std::initializer_list<
 }
 
 TEST(ResolveTest, ReuseHasItsRules) {
-  ExpectDiagnostics(kError,
-                    {{kReuse, ""},
-                     {kReuse + kOverlap, ""},
-                     {kReuse + "use-legacy-models", ""},
-                     {"reuse-fp32-param", "reuse-fp32-param+bf16"},
-                     {"reuse-fp32-param bf16=false", "reuse-fp32-param+bf16"},
-                     {kReuse + "enable-zero3", "enable-zero3 reuse-fp32-param+enable-zero3"},
-                     {kReuse + "swap-optimizer", "swap-optimizer reuse-fp32-param+swap-optimizer"},
-                     {kReuse + kOverlap + "use-legacy-models",
-                      "reuse-fp32-param+use-legacy-models+overlap-param-gather"},
-                     {kReuse + "optimizer-selection=fused_ema_adamw",
-                      "optimizer-selection reuse-fp32-param+optimizer-selection"}});
+  ExpectDiagnostics(
+      kError,
+      {{kReuse, ""},
+       {kReuse + kOverlap, ""},
+       {kReuse + "use-legacy-models", ""},
+       {"reuse-fp32-param", "reuse-fp32-param+bf16"},
+       {"reuse-fp32-param bf16=false", "reuse-fp32-param+bf16"},
+       {kReuse + "enable-zero3", "enable-zero3 reuse-fp32-param+enable-zero3"},
+       {kReuse + "swap-optimizer", "swap-optimizer reuse-fp32-param+swap-optimizer"},
+       {kReuse + kOverlap + "use-legacy-models",
+        "reuse-fp32-param+use-legacy-models+overlap-param-gather"},
+       {kReuse + "optimizer-selection=fused_ema_adamw", "reuse-fp32-param+optimizer-selection"}});
 }
 
 TEST(ResolveTest, BucketOrderHasItsRules) {
@@ -80,22 +80,42 @@ TEST(ResolveTest, BucketOrderHasItsRules) {
 
 TEST(ResolveTest, ActivationRecomputeHasItsRules) {
   const std::string count = "recompute-activation-function-num-layers";
+  ExpectDiagnostics(kError, {{kRecompute + count + "=0", ""},
+                             {kRecompute + count + "=4", ""},
+                             {count + "=5", count + "+num-layers"},
+                             {count + "=-1", count},
+                             {count + "=1.5", count},
+                             {kRecompute + "recompute-method=uniform",
+                              "recompute-activation-function+recompute-method"},
+                             {kRecompute + "recompute-granularity=selective",
+                              "recompute-activation-function+recompute-granularity"},
+                             {kRecompute + "compress-dense",
+                              "compress-dense recompute-activation-function+compress-dense"},
+                             {kRecompute + "adaptive-recompute-device-swap",
+                              "adaptive-recompute-device-swap "
+                              "recompute-activation-function+adaptive-recompute-device-swap"}});
+  ExpectDiagnostics(kWarning, {{count + "=2", count + "+recompute-activation-function"}});
+}
+
+TEST(ResolveTest, TheOtherMemoryFlagsHaveTheirRules) {
+  const std::string full = "recompute-granularity=full ";
   ExpectDiagnostics(
       kError,
-      {{kRecompute + count + "=0", ""},
-       {kRecompute + count + "=4", ""},
-       {count + "=5", count + "+num-layers"},
-       {count + "=-1", count},
-       {count + "=1.5", count},
-       {kRecompute + "recompute-method=uniform", "recompute-activation-function+recompute-method"},
-       {kRecompute + "recompute-granularity=selective",
-        "recompute-granularity recompute-activation-function+recompute-granularity"},
-       {kRecompute + "compress-dense",
-        "compress-dense recompute-activation-function+compress-dense"},
-       {kRecompute + "adaptive-recompute-device-swap",
-        "adaptive-recompute-device-swap "
-        "recompute-activation-function+adaptive-recompute-device-swap"}});
-  ExpectDiagnostics(kWarning, {{count + "=2", count + "+recompute-activation-function"}});
+      {{full, "recompute-granularity+recompute-method recompute-granularity+recompute-num-layers"},
+       {full + "recompute-method=block recompute-num-layers=5", "recompute-num-layers+num-layers"},
+       {kReuse + "quant-states=fp8 grad-reduce-in-bf16 exp-avg-dtype=fp32", ""},
+       {"quant-states=hif8", "quant-states"},
+       {"quant-states=mxfp8", "quant-states"},
+       {"quant-states=fp8 exp-avg-sq-dtype=bf16", "quant-states+exp-avg-sq-dtype"},
+       {"quant-states=fp8 optimization-level=1", "quant-states+optimization-level"},
+       {"grad-reduce-in-bf16", "grad-reduce-in-bf16+bf16"},
+       {"ema-decay=1.5 param-and-grad-buffer-pad=-1", "ema-decay param-and-grad-buffer-pad"}});
+  ExpectDiagnostics(kWarning,
+                    {{"ema-decay=0.9", "ema-decay+optimizer-selection"},
+                     {"recompute-num-layers=1", "recompute-num-layers+recompute-granularity"},
+                     {"param-and-grad-buffer-pad=0", ""}});
+  ExpectDiagnostics(kNote, {{"exp-avg-dtype=bf16", "exp-avg-dtype"},
+                            {"recompute-granularity=selective", "recompute-granularity"}});
 }
 
 TEST(ResolveTest, PlacementHasItsRules) {

@@ -13,15 +13,26 @@ using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 
 TEST(SchedulerTest, AGangGetsAllItsSlotsOnFewWorkersOrNone) {
-  const std::vector<Offer> offers = {{4, 4}, {2, 2}, {4, 1}, {1, 0}};
-  EXPECT_THAT(PlaceGang(1, offers), ElementsAre(2));
-  EXPECT_THAT(PlaceGang(3, offers), ElementsAre(0, 0, 0));
-  EXPECT_THAT(PlaceGang(5, offers), ElementsAre(0, 0, 0, 0, 2));
-  EXPECT_THAT(PlaceGang(7, offers), ElementsAre(0, 0, 0, 0, 1, 1, 2));
-  EXPECT_THAT(PlaceGang(8, offers), IsEmpty());
-  EXPECT_EQ(MissingSlots(7, offers), "");
-  EXPECT_THAT(MissingSlots(8, offers), HasSubstr("other jobs leave 7"));
-  EXPECT_THAT(MissingSlots(12, offers), HasSubstr("Lacks 1 slot"));
+  const std::vector<Offer> offers = {{{4}, {4}}, {{2}, {2}}, {{4}, {1}}, {{1}, {0}}};
+  EXPECT_THAT(PlaceGang({1}, offers), ElementsAre(2));
+  EXPECT_THAT(PlaceGang({3}, offers), ElementsAre(0, 0, 0));
+  EXPECT_THAT(PlaceGang({5}, offers), ElementsAre(0, 0, 0, 0, 2));
+  EXPECT_THAT(PlaceGang({7}, offers), ElementsAre(0, 0, 0, 0, 1, 1, 2));
+  EXPECT_THAT(PlaceGang({8}, offers), IsEmpty());
+  EXPECT_EQ(MissingRoom({7}, offers), "");
+  EXPECT_THAT(MissingRoom({8}, offers), HasSubstr("other jobs leave 7"));
+  EXPECT_THAT(MissingRoom({12}, offers), HasSubstr("Lacks 1 slot"));
+}
+
+TEST(SchedulerTest, AWorkersRanksShareItsMemory) {
+  const std::vector<Offer> offers = {{{4, 100}, {4, 100}}, {{2, 90}, {1, 40}}};
+  EXPECT_THAT(PlaceGang({3, 40}, offers), ElementsAre(0, 0, 1));
+  EXPECT_THAT(PlaceGang({3, 41}, offers), IsEmpty());
+  EXPECT_THAT(MissingRoom({3, 41}, offers), HasSubstr("Waits for memory"));
+  EXPECT_EQ(MostBytesPerRank(1, offers), 100);
+  EXPECT_EQ(MostBytesPerRank(3, offers), 50);
+  EXPECT_EQ(MostBytesPerRank(6, offers), 25);
+  EXPECT_EQ(MostBytesPerRank(7, offers), 0);
 }
 
 TEST(SchedulerTest, PriorityComesBeforeAge) {

@@ -21,10 +21,11 @@ void LogExit(const v1::RankId& id, const v1::RankExit& exit) {
 
 }  // namespace
 
-Agent::Agent(std::string trainer_program, std::string host, CoordinatorLink& link,
-             WorkerMetrics& metrics)
+Agent::Agent(std::string trainer_program, std::string host, v1::Facts machine,
+             CoordinatorLink& link, WorkerMetrics& metrics)
     : trainer_program_(std::move(trainer_program)),
       host_(std::move(host)),
+      machine_(std::move(machine)),
       link_(link),
       metrics_(metrics) {}
 
@@ -44,6 +45,7 @@ void Agent::Handle(const v1::CoordinatorMessage& message) {
       reply.set_job_id(request.job_id());
       *reply.mutable_facts() =
           formats::ReadFacts(request.plan().args(), formats::MissingFiles::kError);
+      reply.mutable_facts()->MergeFrom(machine_);
       link_.Reply(std::move(reply));
     });
   }

@@ -15,7 +15,7 @@ namespace ballast::agent {
 // Does what the coordinator says. Destroying it kills its trainers. `Handle` is not thread-safe.
 class Agent {
  public:
-  Agent(std::string trainer_program, std::string host, CoordinatorLink& link,
+  Agent(std::string trainer_program, std::string host, v1::Facts machine, CoordinatorLink& link,
         WorkerMetrics& metrics);
 
   void Handle(const v1::CoordinatorMessage& message);
@@ -27,6 +27,7 @@ class Agent {
 
   const std::string trainer_program_;
   const std::string host_;
+  const v1::Facts machine_;
   CoordinatorLink& link_;
   WorkerMetrics& metrics_;
   TaskQueue file_reader_;  // A slow file must not hold up the link.

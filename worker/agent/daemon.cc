@@ -33,6 +33,7 @@ v1::Worker Describe(const v1::WorkerSettings& settings, Address http) {
   worker.set_name(settings.has_name() ? settings.name() : HostName());
   worker.set_slots(settings.slots());
   worker.set_cores(settings.has_cores() ? settings.cores() : UsableCores());
+  worker.set_memory_bytes(settings.has_memory() ? settings.memory() : UsableMemoryBytes());
   worker.set_http(http.ToString());
   worker.set_version(Version());
   return worker;
@@ -52,9 +53,10 @@ absl::Status ServeWorker(const v1::WorkerSettings& settings,
   ABSL_ASSIGN_OR_RETURN(
       const auto http,
       HttpServer::Start(http_address, DaemonRoutes(metrics, [&link] { return link.connected(); })));
-  Agent agent(trainer, settings.advertise(), link, metrics);
-  link.Start(Describe(settings, http->address()),
-             [&agent](const v1::CoordinatorMessage& message) { agent.Handle(message); });
+  const v1::Worker self = Describe(settings, http->address());
+  Agent agent(trainer, settings.advertise(), MachineFacts(self.cores(), self.slots()), link,
+              metrics);
+  link.Start(self, [&agent](const v1::CoordinatorMessage& message) { agent.Handle(message); });
 
   v1::Listening listening;
   listening.set_http(http->address().ToString());

@@ -7,7 +7,6 @@
 #include <numeric>
 
 #include "worker/trainer/kernels/allocator.h"
-#include "worker/trainer/optim/digest.h"
 #include "worker/trainer/optim/migration.h"
 
 namespace ballast::trainer {
@@ -83,9 +82,9 @@ void Engine::MoveExperts(int layer, const placement::Placement& to) {
   gatherer_.Invalidate();
 }
 
-uint64_t Engine::WeightsDigest() const {
+uint64_t Engine::WeightsDigest(optim::Digested which) const {
   const std::vector<uint64_t> terms =
-      communicator_.world().Collect<uint64_t>({optim::DigestOfShards(store_, optimizer_)});
+      communicator_.world().Collect<uint64_t>({optim::DigestOfShards(store_, optimizer_, which)});
   return std::accumulate(terms.begin(), terms.end(), uint64_t{0});
 }
 
@@ -93,11 +92,11 @@ double Engine::Run(const MicroBatch& batch, model::Pass pass) {
   pass.samples = batch.tokens.size(0);
   pass.sequence = batch.tokens.size(1) - 1;
   pass.first_sample = batch.first_sample;
-  const int64_t bytes_before = kernels::LiveTensorBytes();
-  const at::Tensor hidden = gpt_.Forward(batch.tokens.slice(1, 0, -1), pass);
-  if (pass.training) {
+  pass.on_graph_built = [this, bytes_before = kernels::LiveTensorBytes()] {
     activation_bytes_ = std::max(activation_bytes_, kernels::LiveTensorBytes() - bytes_before);
-  }
+  };
+  const at::Tensor hidden = gpt_.Forward(batch.tokens.slice(1, 0, -1), pass);
+  if (pass.training) pass.on_graph_built();
   const model::Loss loss = gpt_.head().Score(hidden, batch.tokens.slice(1, 1), pass);
   if (pass.training) hidden.backward(loss.hidden_gradient);
   return loss.mean;

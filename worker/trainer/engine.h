@@ -8,6 +8,7 @@
 
 #include "placement/placement.h"
 #include "worker/trainer/model/gpt.h"
+#include "worker/trainer/optim/digest.h"
 #include "worker/trainer/optim/optimizer.h"
 #include "worker/trainer/parallel/communicator.h"
 #include "worker/trainer/parallel/gradient_reducer.h"
@@ -65,7 +66,7 @@ class Engine {
   // Between steps.
   void MoveExperts(int layer, const placement::Placement& to);
 
-  uint64_t WeightsDigest() const;
+  uint64_t WeightsDigest(optim::Digested which = optim::Digested::kMasters) const;
 
   const model::ParameterStore& store() const { return store_; }
   const optim::Optimizer& optimizer() const { return optimizer_; }

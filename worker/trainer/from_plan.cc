@@ -13,9 +13,10 @@ namespace {
 model::ModelConfig ModelConfigOf(const v1::Plan& plan) {
   const v1::Args& args = plan.args();
   const bool balanced = args.moe_router_load_balancing_type() == "aux_loss";
-  model::ModelConfig config{
+  return {
       .shape = ShapeOf(plan),
       .bf16 = args.bf16(),
+      .bf16_gradients = HasPatch(plan, v1::Patch::kGradientType),
       .seed = static_cast<uint64_t>(args.seed()),
       .sequence = args.seq_length(),
       .init_deviation = args.init_method_std(),
@@ -25,21 +26,25 @@ model::ModelConfig ModelConfigOf(const v1::Plan& plan) {
       .attention_dropout = args.attention_dropout(),
       .softmax_before_top_k = args.moe_router_pre_softmax(),
       .aux_loss_weight = balanced ? args.moe_aux_loss_coeff() : 0,
+      .layers_recomputing_activation = LayersRecomputingActivation(plan),
+      .recomputed_groups = RecomputedGroups(plan),
   };
-  for (const int layer : PatchOrEmpty(plan, v1::Patch::kMlpActivation).mlp_activation().layers()) {
-    config.layers_recomputing_activation.insert(layer - 1);
-  }
-  return config;
 }
 
 optim::OptimizerConfig OptimizerConfigOf(const v1::Plan& plan) {
   const v1::Args& args = plan.args();
+  const v1::Patch* rule = FindPatch(plan, v1::Patch::kUpdateRule);
   return {.beta1 = args.adam_beta1(),
           .beta2 = args.adam_beta2(),
           .epsilon = args.adam_eps(),
           .weight_decay = args.weight_decay(),
           .clip_norm = args.clip_grad(),
-          .residual_masters = FindPatch(plan, v1::Patch::kMasterWeights) != nullptr};
+          .residual_masters = HasPatch(plan, v1::Patch::kMasterWeights),
+          .first_moment = FirstMomentFormatOf(plan),
+          .second_moment = SecondMomentFormatOf(plan),
+          .rounding_key = layout::RandomKey{static_cast<uint64_t>(args.seed())}.With("moments"),
+          .average_decay =
+              rule != nullptr ? std::optional(rule->update_rule().ema_decay()) : std::nullopt};
 }
 
 }  // namespace
@@ -60,7 +65,7 @@ EngineConfig EngineConfigOf(const v1::Plan& plan) {
           .optimizer = OptimizerConfigOf(plan),
           .overlap_reduce = plan.args().overlap_grad_reduce(),
           .gather = {.overlap = plan.args().overlap_param_gather(),
-                     .learn_order = FindPatch(plan, v1::Patch::kGatherOrder) != nullptr}};
+                     .learn_order = HasPatch(plan, v1::Patch::kGatherOrder)}};
 }
 
 optim::Schedule ScheduleOf(const v1::Args& args) {

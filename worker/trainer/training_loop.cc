@@ -1,9 +1,11 @@
 #include "worker/trainer/training_loop.h"
 
+#include <algorithm>
 #include <stdexcept>
 #include <string>
 #include <utility>
 
+#include "absl/base/no_destructor.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "common/plan_layout.h"
@@ -124,7 +126,10 @@ class TrainingLoop {
     skipped_in_a_row_ = step.skipped() ? skipped_in_a_row_ + 1 : 0;
     if (!step.skipped()) return;
     Log(absl::StrFormat("Skipped step %d: its loss or gradient is not finite.", step.iteration()));
-    if (skipped_in_a_row_ < kMaxSkippedInARow) return;
+    // A job that ends in a shorter run, or never took a step, has not succeeded either.
+    const bool last = step.iteration() == args_.train_iters();
+    if (skipped_in_a_row_ < (last ? std::min<int64_t>(2, step.iteration()) : kMaxSkippedInARow))
+      return;
     throw std::runtime_error(absl::StrFormat(
         "The loss or gradient was non-finite in %d steps in a row, up to step %d. Lower --lr or "
         "--init-method-std, or lengthen the warm-up.",
@@ -186,6 +191,10 @@ class TrainingLoop {
     v1::SummaryEvent& summary = *event.mutable_summary();
     summary.set_parameters(plan_.parameters());
     summary.set_weights_digest(absl::StrFormat("%016x", engine_.WeightsDigest()));
+    if (HasPatch(plan_, v1::Patch::kUpdateRule)) {
+      summary.set_ema_digest(
+          absl::StrFormat("%016x", engine_.WeightsDigest(optim::Digested::kAverages)));
+    }
     struct Memory {
       int64_t state, activations, peak;
     };
@@ -215,7 +224,9 @@ class TrainingLoop {
 }  // namespace
 
 void Train(const v1::Plan& plan, parallel::Communicator& communicator, WorkerLink& link) {
-  TrainingLoop(plan, communicator, link).Run();
+  // After an exception, background tasks may still use the engine until the process ends.
+  static absl::NoDestructor<TrainingLoop> loop(plan, communicator, link);
+  loop->Run();
 }
 
 }  // namespace ballast::trainer

@@ -232,7 +232,8 @@ TEST_F(EngineTest, FeaturesChangeNoBitOnThreeThreads) {
       all.layout.sharded = true;
       all.gather.learn_order = true;
       all.optimizer.residual_masters = true;
-      all.model.layers_recomputing_activation = {0, 1};
+      all.model.recomputed_groups = {{0, 1}};
+      all.model.layers_recomputing_activation = {1};
       ExpectIdentical(*Train(all, ranks, 4,
                              [](int64_t, Engine& engine, Communicator&) { RotateExperts(engine); }),
                       *Train(plain, ranks, 4));
@@ -248,8 +249,8 @@ TEST_F(EngineTest, AnExpertArrivesWithItsWeightResidualAndMoments) {
   const std::array<Assembler::Pick, 4> picks = {
       [](const AdamWTensors& t) { return t.weight; },
       [](const AdamWTensors& t) { return t.residual; },
-      [](const AdamWTensors& t) { return t.first_moment; },
-      [](const AdamWTensors& t) { return t.second_moment; }};
+      [](const AdamWTensors& t) { return t.first_moment.values; },
+      [](const AdamWTensors& t) { return t.second_moment.values; }};
   std::array<Assembler, 4> before;
   std::array<Assembler, 4> after;
   const auto moved = Train(config, {2, 2}, 10, [&](int64_t step, Engine& engine, Communicator&) {
@@ -378,10 +379,47 @@ TEST_F(EngineTest, ABf16RouterTellsScoresApartThatBf16CannotHold) {
   EXPECT_THAT(record->steps[0].expert_tokens[0], ElementsAre(0, kGlobalBatch * kSequence));
 }
 
+TEST_F(EngineTest, RecomputeGivesTheSameGradientsForTiedAndNearlyTiedScores) {
+  const auto tie = [](int64_t, Engine& engine, Communicator&) {
+    ForceScores(engine, {1, 1, 1, std::nextafter(1.0F, 2.0F), 1, 1, std::nextafter(1.0F, 0.0F), 1});
+  };
+  EngineConfig config = SmallMoe();
+  const auto expected = Train(config, {2, 2}, 1, tie);
+  config.model.recomputed_groups = {{0, 2}};
+  const auto actual = Train(config, {2, 2}, 1, tie);
+  EXPECT_TRUE(actual->first_gradients.values() == expected->first_gradients.values());
+  constexpr double kAll = kGlobalBatch * kSequence;
+  EXPECT_THAT(actual->steps[0].expert_tokens,
+              Each(ElementsAre(kAll, kAll, kAll, kAll, 0, 0, 0, 0)));
+}
+
+TEST_F(EngineTest, ARerunKeepsTheForwardPassesExpertsEvenIfTheScoresChange) {
+  RunRanks(1, 1, [](Communicator& communicator) {
+    model::ModelConfig config = SmallMoe().model;
+    config.recomputed_groups = {{0, 2}};
+    model::ParameterStore store(config, {}, {});
+    store.set_hooks({[](int) {}, [](int) {}});
+    const model::Gpt gpt(store, config, communicator.experts());
+    const at::Tensor bias = store.Get("layers.1.router.bias").weight();
+    bias.slice(0, 0, 4).fill_(20);
+    const at::Tensor hidden =
+        gpt.Forward(SamplesFrom(0).tokens.slice(1, 1),
+                    {.samples = kMicroBatch, .sequence = kSequence, .training = true});
+    bias.neg_();
+    hidden.backward(hidden.detach());
+    for (int slot = 0; slot < 8; ++slot) {
+      const at::Tensor gradient = store.Get(layout::SlotName(1, slot) + ".fc2.weight").gradient();
+      EXPECT_EQ(gradient.any().item<bool>(), slot < 4) << slot;
+    }
+  });
+}
+
 TEST_F(EngineTest, OneNonFiniteElementMakesAllRanksSkipTheStep) {
   EngineConfig config = SmallMoe();
   config.model.bf16 = true;
   config.optimizer.residual_masters = true;
+  config.optimizer.first_moment = layout::MomentFormat::kFp8;
+  config.optimizer.average_decay = 0.5;
   for (const float bad :
        {std::numeric_limits<float>::infinity(), std::numeric_limits<float>::quiet_NaN()}) {
     RunRanks(2, 2, [&](Communicator& communicator) {
@@ -399,7 +437,7 @@ TEST_F(EngineTest, OneNonFiniteElementMakesAllRanksSkipTheStep) {
 
         EXPECT_EQ(engine.Update(kLearningRate).skipped, step == 2);
         EXPECT_EQ(engine.WeightsDigest() == digest, step == 2);
-        for (size_t i = 0; i < live.size(); ++i) EXPECT_EQ(live[i].equal(copies[i]), step == 2);
+        EXPECT_EQ(std::ranges::equal(live, copies, &at::Tensor::equal), step == 2);
       }
       EXPECT_EQ(engine.optimizer().steps(), 4);
     });

@@ -12,5 +12,5 @@ target_compile_options(ballast_cpu_kernels PRIVATE -O3)
 
 ballast_library(ballast_kernels
   SOURCES activation.cc adamw.cc allocator.cc arena.cc attention.cc combine.cc cross_entropy.cc
-          exact_sum.cc forms.cc norm.cc product.cc random.cc rotary.cc sums.cc top_k.cc
+          exact_sum.cc forms.cc moment.cc norm.cc product.cc random.cc rotary.cc sums.cc top_k.cc
   PUBLIC ballast_cpu_kernels ballast_torch)

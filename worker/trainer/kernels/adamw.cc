@@ -2,18 +2,23 @@
 
 #include <ATen/TensorOperators.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "worker/trainer/kernels/cpu/adamw.h"
 #include "worker/trainer/kernels/forms.h"
+#include "worker/trainer/kernels/random.h"
 
 namespace ballast::kernels {
 namespace {
+
+using layout::kBlock;
 
 constexpr int64_t kHalfStep = 0x8000;
 
 cpu::AdamWConstants ConstantsOf(const AdamWStep& step) {
   const auto number = static_cast<double>(step.number);
+  const double average_kept = std::min(step.average_decay, (1 + number) / (10 + number));
   const auto narrow = [](double value) { return static_cast<float>(value); };
   return {
       .gradient_scale = narrow(step.gradient_scale),
@@ -25,17 +30,25 @@ cpu::AdamWConstants ConstantsOf(const AdamWStep& step) {
       .epsilon = narrow(step.epsilon),
       .step_size = narrow(step.learning_rate / (1 - std::pow(step.beta1, number))),
       .weight_kept = narrow(1 - step.learning_rate * step.weight_decay),
+      .average_kept = narrow(average_kept),
+      .average_gain = narrow(1 - average_kept),
+      .rounding_key = step.rounding_key,
+      .first_index = step.first_index,
   };
 }
 
 void PlainAdamW(const AdamWTensors& tensors, const cpu::AdamWConstants& c) {
   const at::Tensor gradient = tensors.gradient.to(at::kFloat) * c.gradient_scale;
-  const at::Tensor first = tensors.first_moment * c.beta1 + gradient * c.one_minus_beta1;
-  const at::Tensor second = tensors.second_moment * c.beta2 + gradient.square() * c.one_minus_beta2;
+  const at::Tensor first = tensors.first_moment.Read() * c.beta1 + gradient * c.one_minus_beta1;
+  const at::Tensor second =
+      tensors.second_moment.Read() * c.beta2 + gradient.square() * c.one_minus_beta2;
   const at::Tensor denominator = second.sqrt() * c.inverse_root_correction2 + c.epsilon;
   const at::Tensor master = MastersOf(tensors) * c.weight_kept - first / denominator * c.step_size;
-  tensors.first_moment.copy_(first);
-  tensors.second_moment.copy_(second);
+  const at::Tensor noise =
+      RandomWords(c.rounding_key, c.first_index, first.numel(), first.device());
+  tensors.first_moment.Write(first, noise);
+  tensors.second_moment.Write(second, MixWords(noise));
+  if (tensors.average.defined()) tensors.average.mul_(c.average_kept).add_(master * c.average_gain);
   if (tensors.weight.scalar_type() == at::kFloat) {
     tensors.weight.copy_(master);
     return;
@@ -62,10 +75,13 @@ void AdamW(const AdamWTensors& tensors, const AdamWStep& step) {
                                 .gradient = ArrayOf(tensors.gradient),
                                 .master = DataOrNull<float>(tensors.master),
                                 .residual = DataOrNull<uint16_t>(tensors.residual),
-                                .first_moment = tensors.first_moment.data_ptr<float>(),
-                                .second_moment = tensors.second_moment.data_ptr<float>()};
-  ParallelRanges(tensors.weight.numel(), 1,
-                 [&](int64_t begin, int64_t end) { cpu::AdamW(arrays, constants, begin, end); });
+                                .first_moment = tensors.first_moment.Arrays(),
+                                .second_moment = tensors.second_moment.Arrays(),
+                                .average = DataOrNull<float>(tensors.average)};
+  const int64_t count = tensors.weight.numel();
+  ParallelRanges(layout::CeilDiv(count, kBlock), kBlock, [&](int64_t begin, int64_t end) {
+    cpu::AdamW(arrays, constants, begin * kBlock, std::min(end * kBlock, count));
+  });
 }
 
 // Narrowing an integer tensor keeps the low bits, which gives these their wrap-around.

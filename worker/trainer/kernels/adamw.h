@@ -5,16 +5,20 @@
 #include <cstdint>
 #include <utility>
 
+#include "worker/trainer/kernels/moment.h"
+
 namespace ballast::kernels {
 
-// Vectors of one length. An fp32 weight is its own master; a bf16 one has `master` or `residual`.
+// Vectors of one length that start on a block.
+// An fp32 weight is its own master; a bf16 one has `master` or `residual`.
 struct AdamWTensors {
   at::Tensor weight;
   at::Tensor gradient;
   at::Tensor master;    // fp32
   at::Tensor residual;  // int16
-  at::Tensor first_moment;
-  at::Tensor second_moment;
+  Moment first_moment;
+  Moment second_moment;
+  at::Tensor average;  // fp32; optional.
 };
 
 struct AdamWStep {
@@ -25,6 +29,10 @@ struct AdamWStep {
   double epsilon = 1e-8;
   double weight_decay = 0;
   double gradient_scale = 1;
+  double average_decay = 0;  // Its upper limit: early steps use less.
+  // Compact moments round by this key's words from `first_index` on.
+  layout::RandomKey rounding_key;
+  int64_t first_index = 0;
 };
 
 // One step of torch.optim.AdamW. The masters come out the same, bit for bit, however they are held.

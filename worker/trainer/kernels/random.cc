@@ -13,25 +13,30 @@ namespace {
 
 constexpr int64_t kWordMask = 0xFFFFFFFF;
 
-// ATen has little unsigned arithmetic, so words live in the low half of int64 values.
-at::Tensor PlainMix32(at::Tensor x) {
-  x = ((x ^ x.bitwise_right_shift(16)) * int64_t{layout::kMix32First}) & kWordMask;
-  // The multiplier's signed twin gives the same low half, and cannot overflow.
-  x = ((x ^ x.bitwise_right_shift(15)) * static_cast<int32_t>(layout::kMix32Second)) & kWordMask;
-  return x ^ x.bitwise_right_shift(16);
-}
-
 template <typename Word>
 at::Tensor PlainBits(const Word& key_low, const Word& key_high, const at::Tensor& indices) {
-  return PlainMix32((PlainMix32(indices ^ key_low) + key_high) & kWordMask);
+  return MixWords((MixWords(indices ^ key_low) + key_high) & kWordMask);
 }
 
-at::Tensor PlainUniform(layout::RandomKey key, const at::Tensor& indices) {
-  const at::Tensor bits = PlainBits<int64_t>(key.low(), key.high(), indices);
+at::Tensor PlainUniform(layout::RandomKey key, int64_t first, const at::Tensor& like) {
+  const at::Tensor bits = RandomWords(key, first, like.numel(), like.device());
   return (bits.bitwise_right_shift(9).to(at::kFloat) + 0.5) * 0x1p-23;
 }
 
 }  // namespace
+
+at::Tensor RandomWords(layout::RandomKey key, int64_t first, int64_t count, at::Device device) {
+  const at::Tensor indices = at::arange(first, first + count, at::dtype(at::kLong).device(device));
+  return PlainBits<int64_t>(key.low(), key.high(), indices & kWordMask);
+}
+
+at::Tensor MixWords(at::Tensor words) {
+  words = ((words ^ words.bitwise_right_shift(16)) * int64_t{layout::kMix32First}) & kWordMask;
+  // The multiplier's signed twin gives the same low half, and cannot overflow.
+  const auto multiplier = static_cast<int32_t>(layout::kMix32Second);
+  words = ((words ^ words.bitwise_right_shift(15)) * multiplier) & kWordMask;
+  return words ^ words.bitwise_right_shift(16);
+}
 
 cpu::RowDropout Dropout::Row(int64_t row) const {
   if (rate == 0) return {};
@@ -77,10 +82,8 @@ void FillNormal(layout::RandomKey key, int64_t first, double deviation, const at
   const layout::RandomKey radius_key = key.With("radius");
   const layout::RandomKey angle_key = key.With("angle");
   if (!UseTunedForm(output)) {
-    const at::Tensor indices =
-        at::arange(first, first + output.numel(), output.options().dtype(at::kLong));
-    const at::Tensor radius = (PlainUniform(radius_key, indices).log() * -2).sqrt();
-    const at::Tensor angle = PlainUniform(angle_key, indices) * (2 * std::numbers::pi);
+    const at::Tensor radius = (PlainUniform(radius_key, first, output).log() * -2).sqrt();
+    const at::Tensor angle = PlainUniform(angle_key, first, output) * (2 * std::numbers::pi);
     output.copy_(radius * angle.cos() * deviation);
     return;
   }

@@ -18,6 +18,11 @@ struct Dropout {
   cpu::RowDropout Row(int64_t row) const;
 };
 
+// For the plain forms: `key.Bits` from `first` on, and `Mix32`. ATen has little unsigned
+// arithmetic, so a word is the low half of an int64.
+at::Tensor RandomWords(layout::RandomKey key, int64_t first, int64_t count, at::Device device);
+at::Tensor MixWords(at::Tensor words);
+
 // The factors, 0 or 1 / (1 - rate), of the first `rows` rows, in fp32. For the plain forms.
 at::Tensor DropoutFactors(const Dropout& dropout, int64_t rows, int64_t columns, at::Device device);
 

@@ -1,5 +1,9 @@
 #include "worker/trainer/model/gpt.h"
 
+#include <utility>
+
+#include "worker/trainer/model/recompute.h"
+
 namespace ballast::model {
 namespace {
 
@@ -35,7 +39,10 @@ at::Tensor Layer::FeedForward(const at::Tensor& hidden, const Pass& pass) const 
 
 Gpt::Gpt(const ParameterStore& store, const ModelConfig& config,
          const parallel::Group& expert_group)
-    : embedding_(store, config), final_norm_(store, "final_norm", config), head_(store, config) {
+    : embedding_(store, config),
+      final_norm_(store, "final_norm", config),
+      head_(store, config),
+      recomputed_groups_(config.recomputed_groups) {
   std::optional<kernels::RotaryTable> rotary;
   if (config.shape.rotary) {
     rotary = kernels::MakeRotaryTable(config.sequence, config.shape.head_size, config.rotary_base);
@@ -47,8 +54,22 @@ Gpt::Gpt(const ParameterStore& store, const ModelConfig& config,
 
 at::Tensor Gpt::Forward(const at::Tensor& tokens, const Pass& pass) const {
   at::Tensor hidden = embedding_.Forward(tokens, pass);
-  for (const Layer& layer : layers_) hidden = layer.Forward(hidden, pass);
-  return final_norm_.Forward(hidden);
+  int64_t done = 0;
+  for (const layout::Range group : recomputed_groups_) {
+    const auto run_group = [this, group](const at::Tensor& input, const Pass& own) {
+      return RunLayers(group, input, own);
+    };
+    hidden = Recomputed(run_group, RunLayers({done, group.begin}, hidden, pass), pass);
+    done = group.end;
+  }
+  return final_norm_.Forward(RunLayers({done, std::ssize(layers_)}, std::move(hidden), pass));
+}
+
+at::Tensor Gpt::RunLayers(layout::Range layers, at::Tensor hidden, const Pass& pass) const {
+  for (int64_t index = layers.begin; index < layers.end; ++index) {
+    hidden = layers_[index].Forward(hidden, pass);
+  }
+  return hidden;
 }
 
 }  // namespace ballast::model

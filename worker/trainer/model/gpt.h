@@ -44,10 +44,13 @@ class Gpt {
   parallel::Dispatcher& dispatcher(int layer) { return layers_[layer].mixture().dispatcher(); }
 
  private:
+  at::Tensor RunLayers(layout::Range layers, at::Tensor hidden, const Pass& pass) const;
+
   Embedding embedding_;
   std::deque<Layer> layers_;
   Norm final_norm_;
   OutputHead head_;
+  std::vector<layout::Range> recomputed_groups_;
 };
 
 }  // namespace ballast::model

@@ -9,7 +9,7 @@ namespace ballast::model {
 Mixture::Mixture(const ParameterStore& store, const ModelConfig& config, int layer,
                  const parallel::Group& expert_group)
     : layer_(layer),
-      router_(store, layout::LayerName(layer) + ".router", config),
+      router_(store, config, layer),
       dispatcher_(expert_group, config.shape.experts) {
   for (int slot = 0; slot < dispatcher_.placement().slots_per_rank(); ++slot) {
     slots_.emplace_back(store, layout::SlotName(layer, slot), config, layer);

@@ -25,7 +25,8 @@ ParameterStore::ParameterStore(const ModelConfig& config, const layout::RankGrid
                                const layout::LayoutOptions& options)
     : layout_(layout::LayOutState(config.shape, grid, options)),
       weights_(kernels::Zeros({layout_.elements}, config.bf16 ? at::kBFloat16 : at::kFloat)),
-      gradients_(kernels::Zeros({layout_.elements}, at::kFloat)) {
+      gradients_(
+          kernels::Zeros({layout_.elements}, config.bf16_gradients ? at::kBFloat16 : at::kFloat)) {
   const int slots = config.shape.experts / grid.expert_parallel;
   std::vector<int> experts(slots);
   std::iota(experts.begin(), experts.end(), grid.expert_index() * slots);
@@ -61,7 +62,7 @@ const layout::Segment& ParameterStore::SlotSegment(int layer, int slot) const {
 std::vector<LogicalRun> ParameterStore::LogicalRuns(const layout::PlacedTensor& placed,
                                                     layout::Range within) const {
   const layout::LocalTensor& tensor = placed.tensor;
-  const int expert = tensor.is_expert() ? expert_in_slot_[tensor.layer][tensor.slot] : 0;
+  const int expert = ExpertIn(tensor);
   const int64_t start = placed.range.begin;
   std::vector<LogicalRun> runs;
   for (const layout::Run& run : layout::Runs(tensor, {within.begin - start, within.end - start})) {

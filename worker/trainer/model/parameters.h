@@ -72,6 +72,11 @@ class ParameterStore {
   // Records that another expert's values now fill a slot.
   void Relabel(int layer, int slot, int expert) { expert_in_slot_[layer][slot] = expert; }
 
+  // The logical expert whose values the tensor holds now; 0 for a dense tensor.
+  int ExpertIn(const layout::LocalTensor& tensor) const {
+    return tensor.is_expert() ? expert_in_slot_[tensor.layer][tensor.slot] : 0;
+  }
+
   // What the part `within` of a tensor is, in logical terms.
   std::vector<LogicalRun> LogicalRuns(const layout::PlacedTensor& placed,
                                       layout::Range within) const;

@@ -1,6 +1,11 @@
 #pragma once
 
+#include <ATen/core/Tensor.h>
+
 #include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
 #include <vector>
 
 namespace ballast::model {
@@ -12,6 +17,9 @@ struct RoutingTally {
   std::vector<std::vector<int64_t>> received;  // By layer and local slot: any rank's tokens.
 };
 
+// By layer: each token's experts.
+using ExpertChoices = std::map<int, at::Tensor>;
+
 // One micro-batch on its way through the model. Hidden states are [samples * sequence, hidden].
 struct Pass {
   int64_t samples = 0;
@@ -20,6 +28,10 @@ struct Pass {
   bool training = false;
   double loss_weight = 0;         // This micro-batch's share of the step's loss.
   RoutingTally* tally = nullptr;  // Null counts nothing.
+  // If set, a router uses the choices that are here, and adds those that are not.
+  std::shared_ptr<ExpertChoices> expert_choices;
+  // If set, called whenever a forward pass or a rerun has made all that its backward pass needs.
+  std::function<void()> on_graph_built;
 };
 
 }  // namespace ballast::model

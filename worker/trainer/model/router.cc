@@ -7,21 +7,29 @@
 
 namespace ballast::model {
 
-Router::Router(const ParameterStore& store, const std::string& name, const ModelConfig& config)
-    : projection_(store, name),
+Router::Router(const ParameterStore& store, const ModelConfig& config, int layer)
+    : layer_(layer),
+      projection_(store, layout::LayerName(layer) + ".router"),
       top_k_(config.shape.top_k),
       softmax_before_top_k_(config.softmax_before_top_k),
       aux_loss_weight_(config.aux_loss_weight) {}
 
 Routing Router::Forward(const at::Tensor& hidden, const Pass& pass) const {
   const at::Tensor logits = projection_.ForwardInFp32(hidden);  // [tokens, experts]
-  Routing routing{.experts = kernels::TopK(logits.detach(), top_k_)};
+  Routing routing{.experts = Choose(logits.detach(), pass)};
   routing.weights = softmax_before_top_k_ ? logits.softmax(1).gather(1, routing.experts)
                                           : logits.gather(1, routing.experts).softmax(1);
   if (pass.training && aux_loss_weight_ > 0) {
     routing.weights = WithBalancingLoss(routing, logits, pass);
   }
   return routing;
+}
+
+at::Tensor Router::Choose(const at::Tensor& logits, const Pass& pass) const {
+  if (pass.expert_choices == nullptr) return kernels::TopK(logits, top_k_);
+  at::Tensor& choices = (*pass.expert_choices)[layer_];
+  if (!choices.defined()) choices = kernels::TopK(logits, top_k_);
+  return choices;
 }
 
 // The loss is E / (k T^2) * sum over experts of (its tokens) * (its summed probability).

@@ -13,13 +13,15 @@ namespace {
 constexpr int64_t kChunk = 32768;
 
 uint64_t DigestOfRun(const model::LogicalRun& run, const layout::Segment& segment,
-                     const Optimizer& optimizer) {
+                     const Optimizer& optimizer, Digested which) {
   const uint64_t key = layout::RandomKey{}.With(run.name).value;
   auto index = static_cast<uint64_t>(run.first);
   uint64_t sum = 0;
   for (int64_t begin = run.flat.begin; begin < run.flat.end; begin += kChunk) {
     const layout::Range chunk{begin, std::min(begin + kChunk, run.flat.end)};
-    const at::Tensor masters = kernels::MastersOf(optimizer.View(segment, chunk)).cpu();
+    const kernels::AdamWTensors view = optimizer.View(segment, chunk);
+    const at::Tensor masters =
+        (which == Digested::kMasters ? kernels::MastersOf(view) : view.average).cpu();
     for (const float master : std::span(masters.const_data_ptr<float>(), masters.numel())) {
       sum += layout::Mix64(key ^ (index++ << 32 | std::bit_cast<uint32_t>(master)));
     }
@@ -29,12 +31,13 @@ uint64_t DigestOfRun(const model::LogicalRun& run, const layout::Segment& segmen
 
 }  // namespace
 
-uint64_t DigestOfShards(const model::ParameterStore& store, const Optimizer& optimizer) {
+uint64_t DigestOfShards(const model::ParameterStore& store, const Optimizer& optimizer,
+                        Digested which) {
   uint64_t sum = 0;
   for (const layout::PlacedTensor& placed : store.layout().tensors) {
     const layout::Segment& segment = store.layout().segments[placed.segment];
     for (const model::LogicalRun& run : store.LogicalRuns(placed, segment.shard)) {
-      sum += DigestOfRun(run, segment, optimizer);
+      sum += DigestOfRun(run, segment, optimizer, which);
     }
   }
   return sum;

@@ -7,6 +7,8 @@
 
 namespace ballast::optim {
 
+using kernels::Moment;
+using layout::kBlock;
 using model::Slice;
 
 Optimizer::Optimizer(const model::ParameterStore& store, const OptimizerConfig& config)
@@ -15,8 +17,10 @@ Optimizer::Optimizer(const model::ParameterStore& store, const OptimizerConfig& 
   const auto zeros = [&](at::ScalarType type) {
     return kernels::Zeros({layout.owned_elements}, store.weights().options().dtype(type));
   };
-  first_moments_ = zeros(at::kFloat);
-  second_moments_ = zeros(at::kFloat);
+  const at::Device device = store.weights().device();
+  first_moments_ = Moment::Zeros(config.first_moment, layout.owned_elements, true, device);
+  second_moments_ = Moment::Zeros(config.second_moment, layout.owned_elements, false, device);
+  if (config.average_decay) averages_ = zeros(at::kFloat);
   if (store.weights().scalar_type() == at::kBFloat16) {
     if (config.residual_masters) {
       residuals_ = zeros(at::kShort).fill_(kernels::kExactResidual);
@@ -24,13 +28,24 @@ Optimizer::Optimizer(const model::ParameterStore& store, const OptimizerConfig& 
       masters_ = zeros(at::kFloat);
     }
   }
-  for (const layout::PlacedTensor& placed : layout.tensors) {
-    const layout::Segment& segment = layout.segments[placed.segment];
-    const layout::Range owned = layout::Intersect(placed.range, segment.owned);
-    if (owned.empty()) continue;
-    const kernels::AdamWTensors tensors = View(segment, owned);
-    if (tensors.master.defined()) tensors.master.copy_(tensors.weight);
-    parts_.push_back({tensors, placed.tensor.is_matrix});
+  for (const layout::PlacedTensor& placed : layout.tensors) AddParts(placed);
+}
+
+// A block belongs to the run in which it begins, so no cut into shards changes its random numbers.
+void Optimizer::AddParts(const layout::PlacedTensor& placed) {
+  const layout::Segment& segment = store_.layout().segments[placed.segment];
+  const int64_t start = placed.range.begin;
+  const layout::Range owned = layout::Intersect(placed.range, segment.owned);
+  for (const layout::Run& run : Runs(placed.tensor, {owned.begin - start, owned.end - start})) {
+    const layout::Range blocks{start + layout::RoundUp(run.local.begin, kBlock),
+                               std::min(start + layout::RoundUp(run.local.end, kBlock), owned.end)};
+    if (blocks.empty()) continue;
+    const kernels::AdamWTensors tensors = View(segment, blocks);
+    for (const at::Tensor& copy : {tensors.master, tensors.average}) {
+      if (copy.defined()) copy.copy_(tensors.weight);
+    }
+    parts_.push_back({tensors, &placed.tensor, config_.rounding_key.With(run.piece->name),
+                      run.first_logical + blocks.begin - start - run.local.begin});
   }
 }
 
@@ -51,9 +66,12 @@ void Optimizer::Step(double learning_rate, double gradient_norm) {
       .beta2 = config_.beta2,
       .epsilon = config_.epsilon,
       .gradient_scale = clip > 0 ? std::min(1.0, clip / (gradient_norm + 1e-6)) : 1,
+      .average_decay = config_.average_decay.value_or(0),
   };
   for (const Part& part : parts_) {
-    step.weight_decay = part.decays ? config_.weight_decay : 0;
+    step.weight_decay = part.local->is_matrix ? config_.weight_decay : 0;
+    step.rounding_key = part.key.With(store_.ExpertIn(*part.local)).With(steps_);
+    step.first_index = part.first_logical;
     kernels::AdamW(part.tensors, step);
   }
 }
@@ -63,18 +81,29 @@ kernels::AdamWTensors Optimizer::View(const layout::Segment& segment, layout::Ra
   const auto state = [&](const at::Tensor& array) {
     return array.defined() ? array.narrow(0, first, range.size()) : array;
   };
+  const auto moment = [&](const Moment& all) {
+    const bool inside_block = all.format() == layout::MomentFormat::kFp8 && first % kBlock != 0;
+    return inside_block ? Moment{} : all.Narrow(first, range.size());
+  };
   return {.weight = Slice(store_.weights(), range),
           .gradient = Slice(store_.gradients(), range),
           .master = state(masters_),
           .residual = state(residuals_),
-          .first_moment = state(first_moments_),
-          .second_moment = state(second_moments_)};
+          .first_moment = moment(first_moments_),
+          .second_moment = moment(second_moments_),
+          .average = state(averages_)};
 }
 
 std::vector<at::Tensor> Optimizer::LastingArrays(const layout::Segment& segment) const {
   const kernels::AdamWTensors view = View(segment, segment.owned);
-  std::vector<at::Tensor> arrays{view.weight, view.master, view.residual, view.first_moment,
-                                 view.second_moment};
+  std::vector<at::Tensor> arrays{view.weight,
+                                 view.master,
+                                 view.residual,
+                                 view.first_moment.values,
+                                 view.first_moment.bases,
+                                 view.second_moment.values,
+                                 view.second_moment.bases,
+                                 view.average};
   std::erase_if(arrays, [](const at::Tensor& array) { return !array.defined(); });
   return arrays;
 }

@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "worker/trainer/kernels/adamw.h"
@@ -19,6 +20,10 @@ struct OptimizerConfig {
   double clip_norm = 1;  // 0 does not clip.
   // With bf16 weights: hold 16 more bits of each instead of a separate fp32 master.
   bool residual_masters = false;
+  layout::MomentFormat first_moment = layout::MomentFormat::kFp32;
+  layout::MomentFormat second_moment = layout::MomentFormat::kFp32;
+  layout::RandomKey rounding_key;       // Of compact moments.
+  std::optional<double> average_decay;  // If set, a moving average of the masters is kept.
 };
 
 // AdamW over the part of each segment that this rank owns. It talks to no other rank.
@@ -36,23 +41,30 @@ class Optimizer {
   int64_t steps() const { return steps_; }
 
   // The weights, gradients and state of `range`, which lies in the segment's owned part.
+  // 8-bit moments are left out unless it starts on a block.
   kernels::AdamWTensors View(const layout::Segment& segment, layout::Range range) const;
 
   // Everything of a segment's owned part that lasts from one step to the next.
   std::vector<at::Tensor> LastingArrays(const layout::Segment& segment) const;
 
  private:
+  // Blocks that begin in one logical tensor.
   struct Part {
     kernels::AdamWTensors tensors;
-    bool decays;
+    const layout::LocalTensor* local;
+    layout::RandomKey key;  // Of the logical name, without an expert's id.
+    int64_t first_logical;
   };
+
+  void AddParts(const layout::PlacedTensor& placed);
 
   const model::ParameterStore& store_;
   OptimizerConfig config_;
   at::Tensor masters_;
   at::Tensor residuals_;
-  at::Tensor first_moments_;
-  at::Tensor second_moments_;
+  kernels::Moment first_moments_;
+  kernels::Moment second_moments_;
+  at::Tensor averages_;
   std::vector<Part> parts_;  // Made once, so that a step allocates nothing.
   int64_t steps_ = 0;
 };

@@ -17,8 +17,9 @@ enum class Masters { kInWeight, kSeparate, kResidual };
 AdamWTensors StateOf(const at::Tensor& masters, Masters kind) {
   AdamWTensors tensors{.weight = masters.clone(),
                        .gradient = at::zeros_like(masters),
-                       .first_moment = at::zeros_like(masters),
-                       .second_moment = at::zeros_like(masters)};
+                       .first_moment = {at::zeros_like(masters)},
+                       .second_moment = {at::zeros_like(masters)},
+                       .average = masters.clone()};
   if (kind == Masters::kInWeight) return tensors;
   std::tie(tensors.weight, tensors.residual) = SplitMaster(masters);
   if (kind == Masters::kSeparate) {
@@ -33,8 +34,11 @@ AdamWTensors AfterSteps(int64_t length, Masters kind) {
   AdamWTensors tensors = StateOf(at::randn({length}), kind);
   for (int64_t step = 1; step <= 5; ++step) {
     tensors.gradient.normal_();
-    AdamW(tensors,
-          {.number = step, .learning_rate = 0.01, .weight_decay = 0.1, .gradient_scale = 0.5});
+    AdamW(tensors, {.number = step,
+                    .learning_rate = 0.01,
+                    .weight_decay = 0.1,
+                    .gradient_scale = 0.5,
+                    .average_decay = 0.3});
   }
   return tensors;
 }
@@ -85,9 +89,13 @@ TEST(MasterSplitTest, TheFusedPassJoinsAndSplitsByTheSameRule) {
 TEST(AdamWTest, GivesTheWorkedValues) {
   const AdamWTensors tensors = StateOf(at::ones({1}), Masters::kResidual);
   int64_t number = 0;
-  for (const auto [gradient, expected] : {std::pair{0.5, 0.899000}, std::pair{-0.25, 0.871467}}) {
+  for (const auto& [gradient, expected, average] :
+       {std::tuple{0.5, 0.899000, 0.917364}, std::tuple{-0.25, 0.871467, 0.882941}}) {
     tensors.gradient.fill_(gradient);
-    AdamW(tensors, {.number = ++number, .learning_rate = 0.1, .weight_decay = 0.01});
+    AdamW(
+        tensors,
+        {.number = ++number, .learning_rate = 0.1, .weight_decay = 0.01, .average_decay = 0.9999});
+    EXPECT_NEAR(tensors.average.item<double>(), average, 1e-6);
     EXPECT_NEAR(MastersOf(tensors).item<double>(), expected, 1e-6);
   }
 }
@@ -103,8 +111,9 @@ TEST(AdamWTest, EachTargetAgreesWithThePlainFormAndHoldsMastersAlike) {
     ForEachVectorTarget([&] {
       const AdamWTensors reused = AfterSteps(length, Masters::kResidual);
       EXPECT_TRUE(MastersOf(reused).allclose(MastersOf(plain), 1e-6, 1e-7));
-      EXPECT_TRUE(reused.first_moment.allclose(plain.first_moment, 1e-5, 1e-7));
-      EXPECT_TRUE(reused.second_moment.allclose(plain.second_moment, 1e-5, 0));
+      EXPECT_TRUE(reused.first_moment.values.allclose(plain.first_moment.values, 1e-5, 1e-7));
+      EXPECT_TRUE(reused.second_moment.values.allclose(plain.second_moment.values, 1e-5, 0));
+      EXPECT_TRUE(reused.average.allclose(plain.average, 1e-6, 1e-7));
       const AdamWTensors separate = AfterSteps(length, Masters::kSeparate);
       EXPECT_TRUE(separate.master.equal(MastersOf(reused)));
       EXPECT_TRUE(separate.weight.equal(reused.weight));

@@ -1,5 +1,9 @@
 #include "worker/trainer/kernels/cpu/adamw.h"
 
+#include <algorithm>
+#include <array>
+#include <bit>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "worker/trainer/kernels/cpu/adamw.cc"
 #include "hwy/foreach_target.h"
@@ -9,6 +13,11 @@
 HWY_BEFORE_NAMESPACE();
 namespace ballast::kernels::cpu::HWY_NAMESPACE {
 namespace {
+
+using layout::kBlock;
+using layout::MomentFormat;
+
+constexpr hn::Rebind<uint8_t, FloatTag> kByte;
 
 // Adding half a bf16 step makes the high half the nearest bf16, with ties away from zero.
 constexpr uint32_t kHalfStep = 0x8000;
@@ -35,23 +44,107 @@ HWY_INLINE void StoreMaster(Floats master, const AdamWArrays& arrays, At at) {
   }
 }
 
-// The arguments are copies, so the compiler knows that the stores cannot change them.
-void AdamW(const AdamWArrays arrays, const AdamWConstants c, int64_t begin, int64_t end) {
-  ForEachVector(end - begin, [&](auto at) HWY_ATTR {
+// Reads and writes one block of one moment. Places count from the start of the arrays.
+template <bool kSigned>
+class MomentBlock {
+ public:
+  HWY_INLINE MomentBlock(const MomentArrays& arrays, int64_t begin)
+      : arrays_(arrays), begin_(begin), base_(is_fp8() ? arrays.bases[begin / kBlock] : 0) {}
+
+  template <class At>
+  HWY_INLINE Floats Load(At at) const {
+    if (!is_fp8()) return at.Load({arrays_.values, arrays_.format == MomentFormat::kBf16});
+    const Words byte = hn::PromoteTo(kWord, at.LoadAs(kByte, arrays_.values));
+    const Words code = byte & hn::Set(kWord, Fp8TopCode(kSigned));
+    const Words magnitude = hn::ShiftLeft<kFp8DroppedBits>(code + hn::Set(kWord, base_));
+    if (!kSigned) return hn::BitCast(kFloat, magnitude);
+    const Words sign = hn::ShiftLeft<24>(byte & hn::Set(kWord, kFp8SignBit));
+    return hn::BitCast(kFloat, hn::IfThenZeroElse(code == hn::Zero(kWord), magnitude) | sign);
+  }
+
+  // Adding noise to the bits that are dropped rounds up as often as they are of a whole step.
+  template <class At>
+  HWY_INLINE void Store(Floats values, Words noise, At at) {
+    const Words bits = hn::BitCast(kWord, values);
+    if (arrays_.format == MomentFormat::kFp32) {
+      at.StoreAs(kFloat, values, arrays_.values);
+    } else if (arrays_.format == MomentFormat::kBf16) {
+      const Words rounded = hn::ShiftRight<16>(bits + (noise & hn::Set(kWord, 0xFFFF)));
+      at.StoreAs(kHalfWord, hn::TruncateTo(kHalfWord, rounded), arrays_.values);
+    } else {
+      const Words dropped = hn::Set(kWord, (1U << kFp8DroppedBits) - 1);
+      const Floats rounded = hn::BitCast(kFloat, hn::AndNot(dropped, bits + (noise & dropped)));
+      highest_ = hn::Max(highest_, at.Padded(hn::Abs(rounded), 0));
+      hn::StoreU(rounded, kFloat, &staged_[at.index - begin_]);
+    }
+  }
+
+  // An 8-bit block can be written only once its highest value is known.
+  HWY_INLINE void Finish(int64_t count) {
+    if (!is_fp8()) return;
+    const auto top = std::bit_cast<int32_t>(hn::ReduceMax(kFloat, highest_)) >> kFp8DroppedBits;
+    const auto base = static_cast<uint32_t>(std::max(0, top - Fp8TopCode(kSigned)));
+    arrays_.bases[begin_ / kBlock] = static_cast<int16_t>(base);
+    const Words floor = hn::Set(kWord, base);
+    ForEachVector(count, [&](auto at) HWY_ATTR {
+      const Words bits = hn::BitCast(kWord, hn::LoadU(kFloat, &staged_[at.index]));
+      const Words level = hn::ShiftRight<kFp8DroppedBits + 1>(hn::ShiftLeft<1>(bits));
+      const Words sign = hn::ShiftRight<24>(bits) & hn::Set(kWord, kFp8SignBit);
+      at.index += begin_;
+      at.StoreAs(kByte, hn::TruncateTo(kByte, (hn::Max(level, floor) - floor) | sign),
+                 arrays_.values);
+    });
+  }
+
+ private:
+  HWY_INLINE bool is_fp8() const { return arrays_.format == MomentFormat::kFp8; }
+
+  Floats highest_ = Splat(0);
+  MomentArrays arrays_;
+  int64_t begin_;
+  uint32_t base_;
+  std::array<float, kBlock> staged_;
+};
+
+HWY_INLINE void UpdateBlock(const AdamWArrays& arrays, const AdamWConstants& c, int64_t begin,
+                            int64_t count) {
+  const bool rounds = arrays.first_moment.format != MomentFormat::kFp32 ||
+                      arrays.second_moment.format != MomentFormat::kFp32;
+  MomentBlock<true> firsts(arrays.first_moment, begin);
+  MomentBlock<false> seconds(arrays.second_moment, begin);
+  ForEachVector(count, [&](auto at) HWY_ATTR {
     at.index += begin;
     const Floats gradient = at.Load(arrays.gradient) * Splat(c.gradient_scale);
-    const Floats first = hn::MulAdd(at.Load(arrays.first_moment), Splat(c.beta1),
-                                    gradient * Splat(c.one_minus_beta1));
-    const Floats second = hn::MulAdd(at.Load(arrays.second_moment), Splat(c.beta2),
+    const Floats first =
+        hn::MulAdd(firsts.Load(at), Splat(c.beta1), gradient * Splat(c.one_minus_beta1));
+    const Floats second = hn::MulAdd(seconds.Load(at), Splat(c.beta2),
                                      gradient * gradient * Splat(c.one_minus_beta2));
+    const Words noise =
+        rounds ? RandomBits(c.rounding_key, c.first_index + at.index) : hn::Zero(kWord);
+    firsts.Store(first, noise, at);
+    seconds.Store(second, rounds ? Mix32(noise) : noise, at);
+
     const Floats denominator =
         hn::MulAdd(hn::Sqrt(second), Splat(c.inverse_root_correction2), Splat(c.epsilon));
-    at.Store(first, arrays.first_moment);
-    at.Store(second, arrays.second_moment);
-    StoreMaster(hn::NegMulAdd(first / denominator, Splat(c.step_size),
-                              LoadMaster(arrays, at) * Splat(c.weight_kept)),
-                arrays, at);
+    const Floats master = hn::NegMulAdd(first / denominator, Splat(c.step_size),
+                                        LoadMaster(arrays, at) * Splat(c.weight_kept));
+    StoreMaster(master, arrays, at);
+    if (arrays.average == nullptr) return;
+    at.Store(
+        hn::MulAdd(at.Load(arrays.average), Splat(c.average_kept), master * Splat(c.average_gain)),
+        arrays.average);
   });
+  firsts.Finish(count);
+  seconds.Finish(count);
+}
+
+void AdamW(const AdamWArrays& arrays, const AdamWConstants& constants, int64_t begin, int64_t end) {
+  // With copies, the compiler knows that the stores cannot change them.
+  const AdamWArrays own_arrays = arrays;
+  const AdamWConstants own_constants = constants;
+  for (int64_t block = begin; block < end; block += kBlock) {
+    UpdateBlock(own_arrays, own_constants, block, std::min(kBlock, end - block));
+  }
 }
 
 }  // namespace

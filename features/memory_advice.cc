@@ -1,0 +1,148 @@
+#include "features/memory_advice.h"
+
+#include <algorithm>
+#include <optional>
+#include <ranges>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "common/text.h"
+
+namespace ballast::features {
+namespace {
+
+// Flags that go together, each with its value; a switch has none.
+using Remedy = std::vector<std::pair<std::string, std::string>>;
+
+Remedy WholeLayers(int count) {
+  return {{"recompute-granularity", "full"},
+          {"recompute-method", "block"},
+          {"recompute-num-layers", absl::StrCat(count)}};
+}
+
+class Advisor {
+ public:
+  Advisor(const v1::JobSpec& spec, const v1::Facts& facts, const v1::Plan& plan, int64_t limit)
+      : spec_(spec), facts_(facts), limit_(limit), peak_(plan.memory().peak_bytes()) {
+    // Those that cost no time come first.
+    for (const char* flag :
+         {"use-distributed-optimizer", "reuse-fp32-param", "recompute-activation-function"}) {
+      Try({{flag, ""}});
+    }
+    const int layers = plan.args().num_layers();
+    if (Try(WholeLayers(layers)) && fits()) RecomputeFewestLayers(layers);
+    if (fits()) DropSpareRemedies();
+  }
+
+  bool fits() const { return peak_ <= limit_; }
+  int64_t peak() const { return peak_; }
+  const std::vector<Remedy>& remedies() const { return remedies_; }
+
+ private:
+  // Empty if the job's rules forbid them.
+  std::optional<int64_t> PeakWith(const std::vector<Remedy>& remedies) const {
+    v1::JobSpec spec = spec_;
+    for (const auto& [flag, value] : remedies | std::views::join) {
+      (*spec.mutable_extra_args())[flag] = value;
+    }
+    const Resolution changed = Resolve(spec, facts_);
+    return changed.valid ? std::optional(changed.plan.memory().peak_bytes()) : std::nullopt;
+  }
+
+  // Takes these remedies instead of the present ones, if the peak is then at most `bound`.
+  bool Adopt(std::vector<Remedy> remedies, int64_t bound) {
+    const std::optional<int64_t> peak = PeakWith(remedies);
+    if (!peak || *peak > bound) return false;
+    remedies_ = std::move(remedies);
+    peak_ = *peak;
+    return true;
+  }
+
+  bool Try(Remedy remedy) {
+    std::vector<Remedy> more = remedies_;
+    more.push_back(std::move(remedy));
+    return !fits() && Adopt(std::move(more), peak_ - 1);
+  }
+
+  void RecomputeFewestLayers(int enough) {
+    for (int too_few = 0; enough - too_few > 1;) {
+      const int middle = (too_few + enough) / 2;
+      std::vector<Remedy> fewer = remedies_;
+      fewer.back() = WholeLayers(middle);
+      (Adopt(std::move(fewer), limit_) ? enough : too_few) = middle;
+    }
+  }
+
+  void DropSpareRemedies() {
+    for (int64_t i = std::ssize(remedies_) - 2; i >= 0; --i) {
+      std::vector<Remedy> fewer = remedies_;
+      fewer.erase(fewer.begin() + i);
+      Adopt(std::move(fewer), limit_);
+    }
+  }
+
+  const v1::JobSpec& spec_;  // As written: a default that is filled in would count as given.
+  const v1::Facts& facts_;
+  int64_t limit_;
+  int64_t peak_;
+  std::vector<Remedy> remedies_;
+};
+
+}  // namespace
+
+v1::Diagnostic ExplainShortfall(const v1::JobSpec& spec, const v1::Facts& facts, int64_t limit) {
+  const v1::Plan plan = Resolve(spec, facts).plan;
+  const Advisor advisor(spec, facts, plan, limit);
+  v1::Diagnostic diagnostic;
+  diagnostic.set_severity(v1::Diagnostic::ERROR);
+  diagnostic.add_flags("memory-per-rank");
+  std::string flags;
+  for (const auto& [flag, value] : advisor.remedies() | std::views::join) {
+    diagnostic.add_flags(flag);
+    absl::StrAppend(&flags, " --", flag, value.empty() ? "" : " ", value);
+  }
+
+  const int64_t peak = plan.memory().peak_bytes();
+  std::string message = absl::StrFormat(
+      "The job does not fit in memory: a rank needs %s and has %s, which is %s too little. ",
+      FormatBytes(peak), FormatBytes(limit), FormatBytes(peak - limit));
+  if (advisor.fits()) {
+    absl::StrAppendFormat(&message, "It fits in %s, with the same results, if you add%s.",
+                          FormatBytes(advisor.peak()), flags);
+  } else {
+    absl::StrAppend(&message,
+                    flags.empty() ? "No lossless flag lowers that."
+                                  : absl::StrFormat("Lossless flags lower that only to %s:%s.",
+                                                    FormatBytes(advisor.peak()), flags),
+                    " Use more ranks, a smaller micro-batch, or the lossy options for the "
+                    "optimizer's state.");
+  }
+  diagnostic.set_message(message);
+  return diagnostic;
+}
+
+v1::Diagnostic WarnOfWorstCase(const v1::MemoryEstimate& memory, int64_t limit) {
+  v1::Diagnostic diagnostic;
+  diagnostic.set_severity(v1::Diagnostic::WARNING);
+  diagnostic.add_flags("memory-per-rank");
+  diagnostic.set_message(absl::StrFormat(
+      "The job fits in %s of memory per rank, but needs up to %s if its router collapses onto one "
+      "rank. A --moe-aux-loss-coeff and --enable-expert-placement guard against that.",
+      FormatBytes(limit), FormatBytes(memory.worst_case_peak_bytes())));
+  return diagnostic;
+}
+
+Resolution ResolveWithin(const v1::JobSpec& spec, const v1::Facts& facts, int64_t limit) {
+  Resolution job = Resolve(spec, facts);
+  const v1::MemoryEstimate& memory = job.plan.memory();
+  if (!job.valid || memory.worst_case_peak_bytes() <= limit) return job;
+  const bool fits = memory.peak_bytes() <= limit;
+  job.diagnostics.insert(job.diagnostics.begin(), fits ? WarnOfWorstCase(memory, limit)
+                                                       : ExplainShortfall(spec, facts, limit));
+  job.valid = fits;
+  return job;
+}
+
+}  // namespace ballast::features

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+
+#include "layout/moment_format.h"
+#include "worker/trainer/kernels/cpu/adamw.h"
+
+namespace ballast::kernels {
+
+// One of Adam's moments, as it is held. `cpu/adamw.h` describes the 8-bit format.
+struct Moment {
+  at::Tensor values;  // fp32, bf16 or uint8
+  at::Tensor bases;   // With uint8: an int16 for each block.
+  bool is_signed = true;
+
+  static Moment Zeros(layout::MomentFormat format, int64_t elements, bool is_signed,
+                      at::Device device);
+
+  layout::MomentFormat format() const;
+  // `first` is on a block.
+  Moment Narrow(int64_t first, int64_t count) const;
+  cpu::MomentArrays Arrays() const;
+
+  // The plain forms. `noise` has a random word for each element, by which it is rounded.
+  at::Tensor Read() const;
+  void Write(const at::Tensor& exact, const at::Tensor& noise) const;
+};
+
+}  // namespace ballast::kernels
