@@ -1,0 +1,142 @@
+"""Compares the memory estimate with measured jobs, and checks that savings are real and last."""
+
+import argparse
+import json
+import subprocess
+import time
+from collections import Counter
+from pathlib import Path
+
+from harness import BALLAST, REFERENCE_JOB, ballast, describe_cpu, run_job
+
+MB = 1e6
+BASE = (
+    "--mock-data --lr 1e-4 --train-iters 3 --threads-per-rank 1 --num-layers 4 --hidden-size 256"
+    " --num-attention-heads 4 --seq-length 256 --micro-batch-size 4"
+)
+LLAMA = "--swiglu --normalization RMSNorm --position-embedding-type rope --disable-bias-linear"
+MOE = f"{LLAMA} --bf16 --num-experts 8 --moe-ffn-hidden-size 256 --moe-aux-loss-coeff 0.01"
+SHARDED = "--use-distributed-optimizer"
+EP2 = f"{MOE} --world-size 2 --expert-model-parallel-size 2 {SHARDED}"
+OVERLAP = "--overlap-grad-reduce --overlap-param-gather --ddp-bucket-size 500000"
+WHOLE = "--recompute-granularity full --recompute-method"
+LOSSY = "--reuse-fp32-param --quant-states fp8 --grad-reduce-in-bf16"
+MANY_TOKENS = "--micro-batch-size 64 --hidden-size 128 --train-iters 2"
+ONE_STEP = "--micro-batch-size 1 --train-iters 1"
+
+JOBS = {
+    "dense, fp32": "",
+    "dense, 100 M": "--bf16 --hidden-size 1024 --num-layers 8 --seq-length 32",
+    "dense, 100 M, lossy": f"--bf16 --hidden-size 1024 --num-layers 8 --seq-length 32 {LOSSY}",
+    "dense, EMA": "--bf16 --hidden-size 512 --optimizer-selection fused_ema_adamw",
+    "dense, many tokens": MANY_TOKENS,
+    "dense, one wide layer": f"{MANY_TOKENS} --num-layers 1 --ffn-hidden-size 4096 --train-iters 1",
+    "dense, block recompute": f"{MANY_TOKENS} {WHOLE} block --recompute-num-layers 2",
+    "dense, uniform recompute": f"{MANY_TOKENS} {WHOLE} uniform --recompute-num-layers 1",
+    "dense, 4 threads": f"{LLAMA} --bf16 --hidden-size 1024 --num-layers 2 --threads-per-rank 4",
+    "dense, DP 2": "--bf16 --world-size 2 --hidden-size 512",
+    "dense, DP 4, overlap": f"--bf16 --world-size 4 --hidden-size 512 {SHARDED} {OVERLAP}",
+    "sequence of 16,384": f"{LLAMA} --bf16 --seq-length 16384 --num-layers 1 {ONE_STEP}",
+    "vocabulary of 150,000": "--bf16 --vocab-size 150000 --micro-batch-size 2 --train-iters 1",
+    "MoE": MOE,
+    "MoE, many tokens": f"{MOE} {MANY_TOKENS} --qk-layernorm",
+    "MoE, activation recompute": f"{MOE} {MANY_TOKENS} --recompute-activation-function",
+    "MoE, 64 experts, top-8": f"{MOE} --num-experts 64 --moe-router-topk 8 --micro-batch-size 8",
+    "MoE, EP 2, many tokens": f"{EP2} {MANY_TOKENS} --bf16=false",
+    "MoE, EP 2, recompute": f"{EP2} {MANY_TOKENS} {WHOLE} uniform --recompute-num-layers 2",
+    "MoE, EP 2, placement": f"{EP2} {LOSSY} --enable-expert-placement --expert-placement-freq 2",
+    "MoE, 4 ranks, EP 2": f"{EP2} --world-size 4 {OVERLAP} --exp-avg-sq-dtype bf16",
+    # A huge rate and no balancing loss send nearly all tokens to one expert.
+    "MoE, EP 4, collapsed": f"{EP2} --world-size 4 --expert-model-parallel-size 4 --num-experts 4"
+    " --moe-router-topk 1 --moe-router-pre-softmax --moe-aux-loss-coeff 0 --lr 0.1"
+    " --micro-batch-size 16 --hidden-size 64 --moe-ffn-hidden-size 2048 --bf16=false",
+}
+
+
+def estimates() -> None:
+    print("job                         imbalance  state error  measured MB  estimate MB  limit MB")
+    for name, flags in JOBS.items():
+        job = f"{BASE} {flags}".split()
+        estimate = ballast("validate", *job)[0]["plan"]["memory"]
+        run = run_job(*job)
+        imbalance = max(step["expert_imbalance"] for step in run.of("step"))
+        ordinary = imbalance <= 1.5
+        bound = int(estimate["peak_bytes" if ordinary else "worst_case_peak_bytes"])
+        measured = run.memory("peak_rss_bytes")
+        limit = 1.2 * measured + 150 * MB
+        error = int(estimate["state_bytes"]) / run.memory("state_bytes") - 1
+        holds = measured <= bound and (bound <= limit or not ordinary) and abs(error) <= 0.01
+        print(
+            f"{name:27} {imbalance:9.2f} {error:12.2%} {measured / MB:12.0f} {bound / MB:12.0f}"
+            f" {limit / MB:9.0f}{'' if ordinary else ' (worst case)'}{'' if holds else ' MISSED'}",
+            flush=True,
+        )
+
+
+def savings() -> None:
+    job = [REFERENCE_JOB, "--train-iters", 2, "--reuse-fp32-param=false"]
+    plain = run_job(*job)
+    print("reference job               bytes per parameter  claimed MB  resident fall MB")
+    for name, flags in {"plain": "", "reuse": "--reuse-fp32-param", "all three": LOSSY}.items():
+        plan = ballast("validate", *job, *flags.split())[0]["plan"]
+        run = run_job(*job, *flags.split()) if flags else plain
+        claimed = sum(int(saving["bytes"]) for saving in plan["memory"]["savings"])
+        fall = plain.memory("peak_rss_bytes") - run.memory("peak_rss_bytes")
+        per_parameter = run.memory("state_bytes") / int(plan["parameters"])
+        print(f"{name:27} {per_parameter:19.2f} {claimed / MB:11.1f} {fall / MB:17.1f}", flush=True)
+
+
+def resident_bytes_under(pid: int) -> Counter[str]:
+    """Of a process and all its descendants, by program."""
+    process = Path(f"/proc/{pid}")
+    pages = int((process / "statm").read_text().split()[1])
+    resident = Counter({(process / "comm").read_text().strip(): pages * 4096})
+    for children in process.glob("task/*/children"):
+        for child in children.read_text().split():
+            resident += resident_bytes_under(int(child))
+    return resident
+
+
+def flatness() -> None:
+    small = "--hidden-size 64 --num-layers 2 --seq-length 64 --moe-ffn-hidden-size 64 --lr 1e-3"
+    job = f"{BASE} {EP2} {LOSSY} {small} --enable-expert-placement --train-iters 2100".split()
+    command = [str(BALLAST), "run", *job, "--json"]
+    print("step  resident MB: both trainers  the client and daemons")
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        for line in process.stdout or []:
+            step = int(json.loads(line).get("step", {}).get("iteration", 0))
+            if step in (100, 500, 1000, 1500, 2000):
+                resident = resident_bytes_under(process.pid)
+                trainers, others = resident["ballast-trainer"] / MB, resident["ballast"] / MB
+                print(f"{step:4}  {trainers:26.1f}  {others:22.1f}", flush=True)
+
+
+def huge() -> None:
+    job = (
+        f"{BASE} {MOE} {SHARDED} --num-layers 59 --hidden-size 7168 --num-attention-heads 56"
+        " --num-experts 256 --moe-ffn-hidden-size 2048 --moe-router-topk 8 --vocab-size 129280"
+        " --seq-length 4096 --micro-batch-size 1 --world-size 2048 --memory-per-rank 80GiB"
+    ).split()
+    for expert_ranks in (64, 1):
+        command = [str(BALLAST), "validate", *job, f"--expert-model-parallel-size={expert_ranks}"]
+        start = time.perf_counter()
+        reply = subprocess.run([*command, "--json"], capture_output=True, text=True).stdout
+        seconds = time.perf_counter() - start
+        billions = int(json.loads(reply)["plan"]["parameters"]) / 1e9
+        print(f"{billions:.0f} B on 2,048 ranks, EP {expert_ranks}, with advice: {seconds:.2f} s")
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (estimates, savings, flatness, huge)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    options = parser.parse_args()
+    print(describe_cpu())
+    for name, part in parts.items():
+        if options.only in (None, name):
+            print()
+            part()
+
+
+if __name__ == "__main__":
+    main()
