@@ -56,8 +56,11 @@ absl::StatusOr<FileDescriptor> TrainerProcess::Launch() {
   ABSL_ASSIGN_OR_RETURN(Pipe output, OpenPipe());
   const Subprocess::Options options{
       .argv = {program_},
-      // By default an idle OpenMP thread spins for 200 ms, on a core that another rank may need.
-      .environment_defaults = {{"KMP_BLOCKTIME", "1"}, {"TORCH_CPP_LOG_LEVEL", "ERROR"}},
+      // By default an idle OpenMP thread spins for 200 ms, on a core that another rank may need,
+      // and c10d's flight recorder grows for thousands of steps.
+      .environment_defaults = {{"KMP_BLOCKTIME", "1"},
+                               {"TORCH_FR_BUFFER_SIZE", "0"},
+                               {"TORCH_CPP_LOG_LEVEL", "ERROR"}},
       .descriptors = {{STDOUT_FILENO, output.child.get()},
                       {STDERR_FILENO, output.child.get()},
                       {kWorkerSocketFd, control.child.get()}},
