@@ -36,7 +36,7 @@ def plot(steps: list[int], curves: dict[str, list[float]], path: Path) -> None:
         gaps.plot(steps, [100 * (loss / plain - 1) for loss, plain in pairs])
     gaps.axhline(1, color="grey", linestyle=":")
     losses.set(xlabel="step", ylabel="validation loss, mean of the seeds")
-    gaps.set(xlabel="step", ylabel="above the plain run, %", ylim=(-1.5, 1.5))
+    gaps.set(xlabel="step", ylabel="above the plain run, %")
     losses.legend(frameon=False)
     figure.savefig(path, dpi=90)
 
