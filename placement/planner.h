@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "placement/placement.h"
 
@@ -11,6 +12,8 @@ struct PlannerOptions {
   double move_price = 0.005;
   // A plan that lowers `Variation` by less is dropped; 0 keeps every plan.
   double min_variation_drop = 0;
+  // Equal numbers mark ranks that share a host, between which a move costs less. Empty if unknown.
+  std::vector<int> host_of_rank;
 };
 
 // Swaps experts off the busiest rank for as long as a swap gains more than it costs.

@@ -66,6 +66,7 @@ absl::Status Coordinator::Restore() {
     }
     live.attempt = attempt;
     running_.insert(&live);
+    metrics_.JobRuns(live.job());
   }
   return absl::OkStatus();
 }
@@ -146,6 +147,17 @@ absl::StatusOr<v1::Job> Coordinator::Cancel(const std::string& job_id) {
   mutex_.AwaitWithTimeout(absl::Condition(&ended), kCancelPatience);
   ABSL_ASSIGN_OR_RETURN(const StoredJob stored, store_.Find(job_id));
   return stored.record.job();
+}
+
+absl::StatusOr<Coordinator::JobDetails> Coordinator::Describe(const std::string& job_id) {
+  const absl::MutexLock lock(mutex_);
+  ABSL_ASSIGN_OR_RETURN(const StoredJob stored, store_.Find(job_id));
+  JobDetails details{.job = WithWaitingReason(stored, pool_.Connected().offers),
+                     .facts = stored.record.facts()};
+  ABSL_ASSIGN_OR_RETURN(*details.job.mutable_plan(), store_.Plan(stored));
+  ABSL_ASSIGN_OR_RETURN(details.spec, store_.Spec(stored));
+  ABSL_ASSIGN_OR_RETURN(details.loads, store_.Loads(stored));
+  return details;
 }
 
 std::vector<v1::Worker> Coordinator::Workers() {
@@ -295,6 +307,7 @@ void Coordinator::Conclude(LiveJob& live, const Outcome& outcome) {
 
   live.attempt.reset();
   running_.erase(&live);
+  metrics_.JobStopped(job.job_id());
   if (!HasEnded(outcome.state)) {
     queue_.emplace(live.place(), &live);
     return;

@@ -38,6 +38,14 @@ class Coordinator {
   absl::StatusOr<v1::Job> Cancel(const std::string& job_id);
   std::vector<v1::Worker> Workers();
 
+  struct JobDetails {
+    v1::Job job;  // With its plan.
+    v1::JobSpec spec;
+    v1::Facts facts;
+    v1::ExpertLoads loads;  // Empty until rank 0 has sent one.
+  };
+  absl::StatusOr<JobDetails> Describe(const std::string& job_id);
+
   struct EventPage {
     std::vector<v1::Event> events;
     bool job_ended = false;  // With no events, nothing more will come.

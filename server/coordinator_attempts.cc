@@ -105,6 +105,7 @@ void Coordinator::Tick() {
   if (now - std::exchange(last_tick_, now) > timeout / 2) pool_.HeardAll(now);
   const std::vector<std::string> silent = pool_.SilentSince(now - timeout);
   for (const std::string& worker_id : silent) {
+    metrics_.CountLostWorker();
     LoseWorker(worker_id, absl::StrFormat("was silent for %g s", worker_timeout_.count()));
   }
   if (!silent.empty()) Advance();
@@ -130,6 +131,7 @@ void Coordinator::StartAttempt(LiveJob& live, const std::vector<const v1::Worker
   OrExit(store_.SaveState(live.stored, &attempt));
   queue_.erase(live.place());
   running_.insert(&live);
+  metrics_.JobRuns(job);
   Log(LogLevel::kInfo, {job.job_id(), job.attempt()},
       absl::StrFormat("Starting %s of %s.", Plural(std::ssize(workers), "rank"),
                       Plural(record.threads(), "thread")));
@@ -167,6 +169,9 @@ void Coordinator::ApplyReport(const std::string& worker_id, const v1::RankReport
   const v1::TrainerReport& body = report.body();
   if (body.has_event()) {
     OrExit(store_.Append(live->stored, body.event(), ReportId{worker_id, report.sequence()}));
+    if (!body.event().has_log()) metrics_.JobProgressed(report.id().job_id());
+  } else if (body.has_expert_loads()) {
+    OrExit(store_.SaveLoads(live->stored, body.expert_loads()));
   } else if (body.has_rendezvous()) {
     *live->attempt->mutable_rendezvous() = body.rendezvous();
     OrExit(store_.Save(live->stored, &*live->attempt));

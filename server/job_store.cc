@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <sys/file.h>
 
-#include <array>
 #include <cerrno>
 #include <utility>
 
@@ -18,29 +17,38 @@ namespace {
 
 using Row = Database::Row;
 
-constexpr std::array kSchema = {
-    R"(CREATE TABLE jobs (
-         number INTEGER PRIMARY KEY AUTOINCREMENT,
-         id TEXT NOT NULL UNIQUE,
-         idempotency_key TEXT UNIQUE,
-         ended INTEGER NOT NULL,
-         record BLOB NOT NULL))",     "CREATE INDEX live_jobs ON jobs (number) WHERE ended = 0",
-    R"(CREATE TABLE plans (
-         job INTEGER PRIMARY KEY REFERENCES jobs,
-         spec BLOB NOT NULL,
-         plan BLOB NOT NULL))",
-    R"(CREATE TABLE attempts (
-         job INTEGER NOT NULL REFERENCES jobs,
-         attempt INTEGER NOT NULL,
-         record BLOB NOT NULL,
-         PRIMARY KEY (job, attempt)))",
-    R"(CREATE TABLE events (
-         cursor INTEGER PRIMARY KEY AUTOINCREMENT,
-         job INTEGER NOT NULL REFERENCES jobs,
-         worker_id TEXT,
-         sequence INTEGER,
-         event BLOB NOT NULL,
-         UNIQUE (worker_id, sequence)))",   "CREATE INDEX events_by_job ON events (job, cursor)",
+struct SchemaStep {
+  int version;  // The first that has it.
+  const char* statement;
+};
+
+// Released steps never change: a store of any version is brought up to date by those after it.
+constexpr SchemaStep kSchema[] = {
+    {1, R"(CREATE TABLE jobs (
+             number INTEGER PRIMARY KEY AUTOINCREMENT,
+             id TEXT NOT NULL UNIQUE,
+             idempotency_key TEXT UNIQUE,
+             ended INTEGER NOT NULL,
+             record BLOB NOT NULL))"},
+    {1, "CREATE INDEX live_jobs ON jobs (number) WHERE ended = 0"},
+    {1, R"(CREATE TABLE plans (
+             job INTEGER PRIMARY KEY REFERENCES jobs,
+             spec BLOB NOT NULL,
+             plan BLOB NOT NULL))"},
+    {1, R"(CREATE TABLE attempts (
+             job INTEGER NOT NULL REFERENCES jobs,
+             attempt INTEGER NOT NULL,
+             record BLOB NOT NULL,
+             PRIMARY KEY (job, attempt)))"},
+    {1, R"(CREATE TABLE events (
+             cursor INTEGER PRIMARY KEY AUTOINCREMENT,
+             job INTEGER NOT NULL REFERENCES jobs,
+             worker_id TEXT,
+             sequence INTEGER,
+             event BLOB NOT NULL,
+             UNIQUE (worker_id, sequence)))"},
+    {1, "CREATE INDEX events_by_job ON events (job, cursor)"},
+    {2, "CREATE TABLE loads (job INTEGER PRIMARY KEY REFERENCES jobs, loads BLOB NOT NULL)"},
 };
 
 Database::Blob BlobOf(const google::protobuf::MessageLite& message) {
@@ -98,7 +106,9 @@ absl::Status JobStore::Prepare(const std::filesystem::path& file) {
   ABSL_RETURN_IF_ERROR(database_.Run("PRAGMA journal_mode = WAL"));
   return TransactDurably([&]() -> absl::Status {
     if (version == kSchemaVersion) return absl::OkStatus();
-    for (const char* statement : kSchema) ABSL_RETURN_IF_ERROR(database_.Run(statement));
+    for (const SchemaStep& step : kSchema) {
+      if (step.version > version) ABSL_RETURN_IF_ERROR(database_.Run(step.statement));
+    }
     return database_.Run(absl::StrCat("PRAGMA user_version = ", kSchemaVersion));
   });
 }
@@ -142,6 +152,10 @@ absl::Status JobStore::SavePlan(const StoredJob& job, const v1::Plan& plan) {
     ABSL_RETURN_IF_ERROR(WriteRecord(job, nullptr));
     return database_.Run("UPDATE plans SET plan = ? WHERE job = ?", {BlobOf(plan), job.number});
   });
+}
+
+absl::Status JobStore::SaveLoads(const StoredJob& job, const v1::ExpertLoads& loads) {
+  return database_.Run("INSERT OR REPLACE INTO loads VALUES (?, ?)", {job.number, BlobOf(loads)});
 }
 
 absl::Status JobStore::Append(StoredJob& job, v1::Event event,
@@ -232,6 +246,10 @@ absl::StatusOr<v1::JobSpec> JobStore::Spec(const StoredJob& job) {
 
 absl::StatusOr<v1::Plan> JobStore::Plan(const StoredJob& job) {
   return SelectOne<v1::Plan>("SELECT plan FROM plans WHERE job = ?", {job.number});
+}
+
+absl::StatusOr<v1::ExpertLoads> JobStore::Loads(const StoredJob& job) {
+  return SelectOne<v1::ExpertLoads>("SELECT loads FROM loads WHERE job = ?", {job.number});
 }
 
 absl::StatusOr<v1::AttemptRecord> JobStore::Attempt(const StoredJob& job) {

@@ -30,10 +30,10 @@ struct ReportId {
 // Not thread-safe.
 class JobStore {
  public:
-  static constexpr int kSchemaVersion = 1;
+  static constexpr int kSchemaVersion = 2;
 
-  // Creates the store if need be. It refuses one that another process has open, and leaves one of
-  // a newer schema untouched.
+  // Creates the store or brings its schema up to date. It refuses one that another process has
+  // open, and leaves one of a newer schema untouched.
   static absl::StatusOr<JobStore> Open(const std::filesystem::path& folder);
 
   // Stores a job with its first state event, and syncs it to disk. Sets the number and the cursor.
@@ -45,6 +45,8 @@ class JobStore {
   // The same without an event.
   absl::Status Save(const StoredJob& job, const v1::AttemptRecord* attempt);
   absl::Status SavePlan(const StoredJob& job, const v1::Plan& plan);
+  // Replaces the job's earlier loads.
+  absl::Status SaveLoads(const StoredJob& job, const v1::ExpertLoads& loads);
 
   // Appends an event of the current attempt. A step also advances the job's iteration.
   absl::Status Append(StoredJob& job, v1::Event event, const std::optional<ReportId>& report);
@@ -59,6 +61,7 @@ class JobStore {
 
   absl::StatusOr<v1::JobSpec> Spec(const StoredJob& job);
   absl::StatusOr<v1::Plan> Plan(const StoredJob& job);
+  absl::StatusOr<v1::ExpertLoads> Loads(const StoredJob& job);
   absl::StatusOr<v1::AttemptRecord> Attempt(const StoredJob& job);
   absl::StatusOr<std::vector<v1::Event>> EventsAfter(const StoredJob& job, int64_t cursor,
                                                      int limit);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <span>
 #include <string>
 
@@ -12,7 +13,7 @@
 
 namespace ballast::server {
 
-// Thread-safe.
+// Thread-safe, except that the three `Job` calls must not overlap.
 class CoordinatorMetrics {
  public:
   CoordinatorMetrics();
@@ -21,6 +22,13 @@ class CoordinatorMetrics {
 
   void SetJobs(int64_t queued, int64_t running);
   void SetWorkers(std::span<const v1::Worker> workers);
+  void CountLostWorker() { lost_workers_.Increment(); }
+
+  // A job has series of its own only while it runs. Starting counts as progress.
+  void JobRuns(const v1::Job& job);
+  void JobProgressed(const std::string& job_id);
+  void JobStopped(const std::string& job_id);
+
   // The state in which an attempt, or a job that never had one, left its job.
   void CountOutcome(v1::JobState state);
   void ObserveCall(const std::string& method, double seconds);
@@ -32,7 +40,16 @@ class CoordinatorMetrics {
   prometheus::Family<prometheus::Gauge>& slots_;
   prometheus::Family<prometheus::Counter>& ended_;
   prometheus::Counter& restarts_;
+  prometheus::Counter& lost_workers_;
   prometheus::Family<prometheus::Histogram>& calls_;
+  prometheus::Family<prometheus::Gauge>& job_info_;
+  prometheus::Family<prometheus::Gauge>& job_progress_;
+
+  struct JobSeries {
+    prometheus::Gauge* info;
+    prometheus::Gauge* progress;
+  };
+  std::map<std::string, JobSeries> running_;
 };
 
 }  // namespace ballast::server

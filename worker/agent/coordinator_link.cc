@@ -49,6 +49,8 @@ bool CoordinatorLink::connected() {
 
 void CoordinatorLink::Report(const v1::RankId& id, v1::TrainerReport body) {
   const absl::MutexLock lock(mutex_);
+  // These are large, and another soon follows, so they do not pile up during an outage.
+  if (body.has_expert_loads() && !welcomed_) return;
   v1::RankReport& report = unacknowledged_.emplace_back();
   *report.mutable_id() = id;
   report.set_sequence(++last_sequence_);

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <map>
-#include <memory>
 #include <string>
 #include <vector>
 
@@ -10,16 +9,15 @@
 #include "ballast/v1/trainer.pb.h"
 #include "prometheus/collectable.h"
 #include "prometheus/metric_family.h"
+#include "worker/agent/job_series.h"
 
 namespace ballast::agent {
 
-// A worker's metrics. A rank counts the tokens that its own experts processed, so a sum over all
-// workers counts each routed token once. Thread-safe.
+// A worker's metrics: its own, and those of the jobs that run or lately ran on it. Thread-safe.
 class WorkerMetrics final : public prometheus::Collectable {
  public:
   // A job's series go `retention` after its last rank here has ended.
   WorkerMetrics(int slots, absl::Duration retention);
-  ~WorkerMetrics() override;
 
   void RankStarted(const v1::RankId& id);
   // An exit report ends the rank.
@@ -28,14 +26,19 @@ class WorkerMetrics final : public prometheus::Collectable {
   std::vector<prometheus::MetricFamily> Collect() const override;
 
  private:
-  class JobSeries;
+  struct Job {
+    explicit Job(const std::string& id) : series(id) {}
+    JobSeries series;
+    int running_ranks = 0;
+    absl::Time last_exit;
+  };
 
   void DropExpired() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const int slots_;
   const absl::Duration retention_;
   mutable absl::Mutex mutex_;
-  mutable std::map<std::string, std::unique_ptr<JobSeries>> jobs_ ABSL_GUARDED_BY(mutex_);
+  mutable std::map<std::string, Job> jobs_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace ballast::agent

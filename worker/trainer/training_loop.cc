@@ -152,7 +152,7 @@ class TrainingLoop {
       layer.mutable_experts()->Assign(experts.begin(), experts.end());
       layer.mutable_tokens()->Assign(result.slot_tokens[index].begin(),
                                      result.slot_tokens[index].end());
-      if (is_first_rank()) layer.set_imbalance(imbalance);
+      if (is_first_rank()) layer.mutable_balance()->set_imbalance(imbalance);
       sum += imbalance;
     }
     link_.Send(report);
