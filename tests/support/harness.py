@@ -3,11 +3,14 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import time
 import urllib.request
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = ROOT / "build/release/bin"
@@ -29,6 +32,15 @@ DENSE = {
 MOE = DENSE | {"num-experts": 8, "moe-ffn-hidden-size": 48, "swiglu": True}
 SPREAD = MOE | {"world-size": 2, "expert-model-parallel-size": 2, "use-distributed-optimizer": True}
 ENDLESS = {"train-iters": 10**6}
+
+
+def tool(name):
+    """A program that conda-forge lacks. Its tests are skipped without it, but never in CI."""
+    path = shutil.which(name)
+    if path is None and not os.environ.get("CI"):
+        pytest.skip(f"{name} is not on PATH; .ci/debian-tools installs it")
+    assert path, f"{name} is not on PATH"
+    return path
 
 
 def flags(job):

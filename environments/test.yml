@@ -1,0 +1,13 @@
+# Python libraries of the end-to-end tests: other programs' own clients. scripts/test creates it.
+name: ballast-test
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.12
+  - pytest=9
+  - tensorboard
+  - websocket-client # to drive Chromium
+  - pyyaml
+  - safetensors
+  - numpy
