@@ -107,7 +107,8 @@ absl::Status JobStore::Prepare(const std::filesystem::path& file) {
   return TransactDurably([&]() -> absl::Status {
     if (version == kSchemaVersion) return absl::OkStatus();
     for (const SchemaStep& step : kSchema) {
-      if (step.version > version) ABSL_RETURN_IF_ERROR(database_.Run(step.statement));
+      if (step.version <= version) continue;
+      ABSL_RETURN_IF_ERROR(database_.Run(step.statement));
     }
     return database_.Run(absl::StrCat("PRAGMA user_version = ", kSchemaVersion));
   });
