@@ -21,6 +21,10 @@ EP2 = f"{MOE} --world-size 2 --expert-model-parallel-size 2 {SHARDED}"
 OVERLAP = "--overlap-grad-reduce --overlap-param-gather --ddp-bucket-size 500000"
 WHOLE = "--recompute-granularity full --recompute-method"
 LOSSY = "--reuse-fp32-param --quant-states fp8 --grad-reduce-in-bf16"
+STEERED = (
+    "--moe-router-score-function sigmoid --moe-router-enable-expert-bias --moe-z-loss-coeff 0.001"
+    " --moe-shared-expert-intermediate-size 512 --moe-shared-expert-gate --moe-layer-freq [0,1,1,1]"
+)
 MANY_TOKENS = "--micro-batch-size 64 --hidden-size 128 --train-iters 2"
 ONE_STEP = "--micro-batch-size 1 --train-iters 1"
 
@@ -46,6 +50,9 @@ JOBS = {
     "MoE, EP 2, recompute": f"{EP2} {MANY_TOKENS} {WHOLE} uniform --recompute-num-layers 2",
     "MoE, EP 2, placement": f"{EP2} {LOSSY} --enable-expert-placement --expert-placement-freq 2",
     "MoE, 4 ranks, EP 2": f"{EP2} --world-size 4 {OVERLAP} --exp-avg-sq-dtype bf16",
+    "MoE, DeepSeek's router": f"{MOE} {MANY_TOKENS} {STEERED}",
+    "MoE, EP 2, spare slots": f"{EP2} --enable-expert-placement --expert-placement-freq 2"
+    " --expert-placement-spare-slots 2 --moe-ffn-hidden-size 2048 --moe-aux-loss-coeff 0",
     # A huge rate and no balancing loss send nearly all tokens to one expert.
     "MoE, EP 4, collapsed": f"{EP2} --world-size 4 --expert-model-parallel-size 4 --num-experts 4"
     " --moe-router-topk 1 --moe-router-pre-softmax --moe-aux-loss-coeff 0 --lr 0.1"

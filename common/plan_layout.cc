@@ -1,6 +1,7 @@
 #include "common/plan_layout.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace ballast {
 namespace {
@@ -40,6 +41,8 @@ layout::ModelShape ShapeOf(const v1::Plan& plan) {
   const v1::Args& args = plan.args();
   const v1::EmbeddingPatch& embedding = PatchOrEmpty(plan, v1::Patch::kEmbedding).embedding();
   const v1::LayerSpecPatch& spec = PatchOrEmpty(plan, v1::Patch::kLayerSpec).layer_spec();
+  std::set<int> dense_layers;
+  for (const int layer : spec.dense_layers()) dense_layers.insert(layer - 1);
   return {
       .layers = args.num_layers(),
       .hidden = args.hidden_size(),
@@ -60,6 +63,10 @@ layout::ModelShape ShapeOf(const v1::Plan& plan) {
       .rotary = spec.rotary(),
       .linear_bias = spec.linear_bias(),
       .qkv_bias = spec.qkv_bias(),
+      .dense_layers = std::move(dense_layers),
+      .shared_ffn = spec.shared_expert_width(),
+      .shared_gate = spec.shared_expert_gate(),
+      .expert_bias = PatchOrEmpty(plan, v1::Patch::kRouter).router().has_bias_update_rate(),
   };
 }
 
@@ -74,6 +81,10 @@ layout::LayoutOptions LayoutOptionsOf(const v1::Plan& plan) {
   return {.sharded = sharded,
           .bucket_elements = args.overlap_grad_reduce() ? args.ddp_bucket_size() : 0,
           .shard_multiple = sharded ? std::max(1, pad_elements) : 1};
+}
+
+int SpareSlotsOf(const v1::Plan& plan) {
+  return PatchOrEmpty(plan, v1::Patch::kExpertReplicas).expert_replicas().spare_slots();
 }
 
 layout::MomentFormat FirstMomentFormatOf(const v1::Plan& plan) {

@@ -26,6 +26,7 @@ const v1::Patch& PatchOrEmpty(const v1::Plan& plan, v1::Patch::SettingsCase targ
 layout::ModelShape ShapeOf(const v1::Plan& plan);
 layout::RankGrid GridOf(const v1::Plan& plan, int rank);
 layout::LayoutOptions LayoutOptionsOf(const v1::Plan& plan);
+int SpareSlotsOf(const v1::Plan& plan);
 layout::MomentFormat FirstMomentFormatOf(const v1::Plan& plan);
 layout::MomentFormat SecondMomentFormatOf(const v1::Plan& plan);
 

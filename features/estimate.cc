@@ -33,8 +33,13 @@ void AddState(const v1::Plan& plan, const layout::StateLayout& layout, v1::Memor
   const bool bf16 = plan.args().bf16();
   const int64_t owned = layout.owned_elements;
   const int master_bytes = HasPatch(plan, v1::Patch::kMasterWeights) ? 2 : 4;
-  memory.set_weight_bytes(layout.elements * (bf16 ? 2 : 4));
-  memory.set_gradient_bytes(layout.elements * (HasPatch(plan, v1::Patch::kGradientType) ? 2 : 4));
+  const layout::ModelShape shape = ShapeOf(plan);
+  const int64_t expert_layers = std::ssize(shape.ExpertLayers());
+  const int64_t elements =
+      layout.elements + expert_layers * SpareSlotsOf(plan) * layout.slot_elements;
+  memory.set_weight_bytes(elements * (bf16 ? 2 : 4) +
+                          (shape.expert_bias ? expert_layers * shape.experts * 4 : 0));
+  memory.set_gradient_bytes(elements * (HasPatch(plan, v1::Patch::kGradientType) ? 2 : 4));
   memory.set_optimizer_bytes(layout::MomentBytes(FirstMomentFormatOf(plan), owned) +
                              layout::MomentBytes(SecondMomentFormatOf(plan), owned) +
                              (bf16 ? owned * master_bytes : 0) +
@@ -46,8 +51,9 @@ void AddState(const v1::Plan& plan, const layout::StateLayout& layout, v1::Memor
 int64_t Overhead(const v1::Plan& plan, const v1::Facts& facts, const layout::StateLayout& layout) {
   const v1::Args& args = plan.args();
   const bool caches_shapes = facts.bf16_instructions() && args.bf16() && args.has_num_experts();
-  const int64_t exchange =
-      plan.world_size() > 1 ? std::min(layout::kExchangeBytes, 4 * layout.elements) : 0;
+  // Copies' gradients return while the sums of others are under way.
+  const int exchanges = (plan.world_size() > 1 ? 1 : 0) + (SpareSlotsOf(plan) > 0 ? 1 : 0);
+  const int64_t exchange = exchanges * std::min(layout::kExchangeBytes, 4 * layout.elements);
   return kProcessBytes + kBytesPerThread * std::max(1, facts.threads()) +
          kBytesPerTensor * std::ssize(layout.tensors) + kBytesPerPeer * plan.world_size() +
          (caches_shapes ? kShapeCacheBytes : 0) + exchange + facts.data_bytes();

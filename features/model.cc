@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "absl/strings/str_format.h"
+#include "features/experts.h"
 #include "features/feature.h"
 #include "layout/range.h"
 #include "layout/tensors.h"
@@ -11,8 +12,6 @@ namespace ballast::features {
 namespace {
 
 constexpr int kByteVocabulary = 257;
-// Each expert has tensors of its own, whose bookkeeping must stay small and quick.
-constexpr int64_t kMaxExpertsInModel = 1 << 17;
 
 int KeyValueHeads(const v1::Args& args) {
   return args.group_query_attention() ? args.num_query_groups() : args.num_attention_heads();
@@ -103,54 +102,16 @@ void CheckMlp(Job& job) {
   args.set_ffn_hidden_size(args.swiglu() ? std::max(64, wide * 2 / 3 / 64 * 64) : wide);
 }
 
-void CheckExperts(Job& job) {
-  v1::Args& args = job.mutable_args();
-  const int experts = args.num_experts();
-  const int ranks = args.expert_model_parallel_size();
-  job.WarnIfIdle({"moe-ffn-hidden-size", "moe-router-topk", "moe-router-pre-softmax",
-                  "moe-router-load-balancing-type", "moe-aux-loss-coeff"},
-                 experts > 0, "num-experts");
-  if (experts == 0) {
-    if (ranks > 1) job.Requires("expert-model-parallel-size", "num-experts", "the model is dense");
-    return;
-  }
-  if (!args.has_moe_ffn_hidden_size() && args.has_ffn_hidden_size()) {
-    args.set_moe_ffn_hidden_size(args.ffn_hidden_size());
-  }
-  if (experts % ranks != 0) {
-    job.Error({"num-experts", "expert-model-parallel-size"},
-              absl::StrFormat("--num-experts %d is not a multiple of --expert-model-parallel-size "
-                              "%d. Use %d experts, or an expert size that divides %d.",
-                              experts, ranks, layout::RoundUp(experts, ranks), experts));
-  }
-  if (args.moe_router_topk() > experts) {
-    job.Error({"moe-router-topk", "num-experts"},
-              absl::StrFormat("--moe-router-topk %d is above --num-experts %d. Make it at most %d.",
-                              args.moe_router_topk(), experts, experts));
-  }
-  if (args.moe_router_topk() == 1) {
-    job.Requires("moe-router-topk", "moe-router-pre-softmax",
-                 "a softmax over one expert is always 1, so the router would not learn");
-  }
-  job.WarnIfIdle({"moe-aux-loss-coeff"},
-                 args.moe_aux_loss_coeff() == 0 || args.moe_router_load_balancing_type() != "none",
-                 "moe-router-load-balancing-type", "aux_loss");
-  if (int64_t{experts} * args.num_layers() > kMaxExpertsInModel) {
-    job.Error({"num-experts", "num-layers"},
-              absl::StrFormat("The model has %d experts in all, and the limit is %d. Lower "
-                              "--num-experts or --num-layers.",
-                              int64_t{experts} * args.num_layers(), kMaxExpertsInModel));
-  }
-}
-
 void CheckTensorSizes(Job& job) {
   const v1::Args& args = job.args();
+  const bool has_dense_layers = !args.has_num_experts() || args.moe_layer_freq() != "1";
   const std::pair<const char*, int64_t> heights[] = {
       {"padded-vocab-size", args.padded_vocab_size()},
       {"max-position-embeddings", PositionRows(args)},
       {"num-attention-heads", int64_t{args.num_attention_heads()} * args.kv_channels()},
-      args.has_num_experts() ? std::pair{"moe-ffn-hidden-size", args.moe_ffn_hidden_size()}
-                             : std::pair{"ffn-hidden-size", args.ffn_hidden_size()},
+      {"ffn-hidden-size", has_dense_layers ? args.ffn_hidden_size() : 0},
+      {"moe-ffn-hidden-size", args.moe_ffn_hidden_size()},
+      {"moe-shared-expert-intermediate-size", args.moe_shared_expert_intermediate_size()},
   };
   for (const auto& [flag, rows] : heights) {
     if (rows * args.hidden_size() <= layout::kMaxTensorElements) continue;
@@ -196,6 +157,11 @@ Patches MakePatches(const v1::Args& args) {
   spec.set_linear_bias(!args.disable_bias_linear());
   spec.set_qkv_bias(!args.disable_bias_linear() || args.add_qkv_bias());
   spec.set_key_value_heads(KeyValueHeads(args));
+  if (args.has_num_experts()) {
+    v1::Patch router;
+    DescribeExperts(args, spec, *router.mutable_router());
+    patches.push_back(std::move(router));
+  }
   return patches;
 }
 

@@ -15,24 +15,25 @@ Group{false, "has no effect: Ballast chooses its own kernels",
 Group{false, "has no effect: Ballast always works that way",
       R"(
   accumulate-allreduce-grads-in-fp32 attention-softmax-in-fp32 calculate-per-token-loss
-  npu-deterministic rmsnorm-weight-in-fp32 router-gating-in-fp32 topk-softmax-in-fp32
-  use-cpu-initialization
+  log-validation-ppl-to-tensorboard npu-deterministic rmsnorm-weight-in-fp32 router-gating-in-fp32
+  topk-softmax-in-fp32 use-cpu-initialization
 )"},
 Group{false, "has no effect: it tunes machinery that Ballast does not have",
       R"(
   context-parallel-algo cp-window-size data-cache-path empty-unused-memory-level
   init-model-with-meta-device initial-loss-scale loss-chunk-size loss-compute-mode manual-gc
-  manual-gc-interval moe-allgather-overlap-comm moe-alltoall-overlap-comm moe-permutation-async-comm
+  manual-gc-interval moe-allgather-overlap-comm moe-alltoall-overlap-comm
+  moe-pad-expert-input-to-capacity moe-permutation-async-comm moe-shared-expert-overlap
   moe-token-dispatcher-type no-create-attention-mask-in-dataloader no-mmap-bin-files
   no-shared-storage num-workers sequence-parallel use-cp-send-recv-overlap
   use-precision-aware-optimizer variable-seq-lengths workers
 )"},
 Group{false, "has no effect: Ballast does not write that report",
       R"(
-  log-num-zeros-in-grad log-params-norm log-throughput log-validation-ppl-to-tensorboard
-  logging-level no-barrier-with-level-1-timing profile profile-level profile-ranks
-  profile-record-shapes profile-save-path profile-step-end profile-step-start profile-with-cpu
-  tensorboard-dir timing-log-level timing-log-option wandb-exp-name wandb-project wandb-save-dir
+  log-num-zeros-in-grad log-params-norm log-throughput logging-level no-barrier-with-level-1-timing
+  profile profile-level profile-ranks profile-record-shapes profile-save-path profile-step-end
+  profile-step-start profile-with-cpu timing-log-level timing-log-option wandb-exp-name
+  wandb-project wandb-save-dir
 )"},
 Group{true, "is not supported: Ballast neither saves nor loads checkpoints",
       R"(
@@ -46,15 +47,13 @@ Group{true, "is not supported: Ballast lacks that way to place work or memory",
       R"(
   adaptive-memory-optimization adaptive-recompute-device-size=-1 adaptive-recompute-device-swap
   compress-dense context-parallel-size=1 data-parallel-sharding-strategy
-  enable-recompute-layers-per-pp-rank expert-load-trace expert-placement-spare-slots=0
-  expert-tensor-parallel-size=1 fsdp-double-buffer kv-head-repeat-before-uly-alltoall
-  mla-swap-core-attn-out mla-up-proj-tp-overlap moe-fb-overlap moe-pad-expert-input-to-capacity
-  moe-shared-expert-overlap moe-tp-extend-ep moe-zero-memory=disable mtp-mem-efficient-logits
-  num-layer-list num-layers-per-virtual-pipeline-stage output-layer-slice-num=1
-  pipe-experts-multi-data pipe-experts-multi-stream recompute-in-advance recompute-mla-up-proj
-  recompute-norm recompute-norm-num-layers schedules-method swap-attention swap-optimizer-times
-  tp-2d tp-x tp-y ulysses-degree-in-cp unaligned-linear use-megatron-fsdp use-pipe-experts
-  use-torch-fsdp2
+  enable-recompute-layers-per-pp-rank expert-tensor-parallel-size=1 fsdp-double-buffer
+  kv-head-repeat-before-uly-alltoall mla-swap-core-attn-out mla-up-proj-tp-overlap moe-fb-overlap
+  moe-tp-extend-ep moe-zero-memory=disable mtp-mem-efficient-logits num-layer-list
+  num-layers-per-virtual-pipeline-stage output-layer-slice-num=1 pipe-experts-multi-data
+  pipe-experts-multi-stream recompute-in-advance recompute-mla-up-proj recompute-norm
+  recompute-norm-num-layers schedules-method swap-attention swap-optimizer-times tp-2d tp-x tp-y
+  ulysses-degree-in-cp unaligned-linear use-megatron-fsdp use-pipe-experts use-torch-fsdp2
 )"},
 Group{true, "is not supported, and ignoring it would change what is trained",
       R"(
@@ -72,23 +71,19 @@ Group{true, "is not supported, and ignoring it would change what is trained",
   linear-key-head-dim linear-num-key-heads linear-num-value-heads linear-value-head-dim long-factor
   long-mscale longrope-freqs-type low-freq-factor lr-decay-samples lr-warmup-samples mamba-d-conv
   mamba-expand mamba-head-dim mamba-num-groups mamba-state-dim merge-file moe-comm-aux-loss-coeff
-  moe-device-level-aux-loss-coeff moe-expert-capacity-factor moe-input-jitter-eps
-  moe-intermediate-size moe-layer-freq=1 moe-model-type moe-router-dtype=fp32
-  moe-router-enable-expert-bias moe-router-group-topk moe-router-num-groups
-  moe-router-score-function=softmax moe-router-topk-scaling-factor=1
-  moe-shared-expert-intermediate-size moe-train-capacity-factor moe-z-loss-coeff
-  mtp-loss-scaling-factor mtp-num-layers mtp-spec multi-latent-attention n-hash-layers
-  n-shared-experts no-check-for-nan-in-loss-and-grad no-enable-linear-qkv no-position-embedding
-  no-use-sparse-c8-indexer noop-layers norm-topk-prob num-zero-experts o-groups o-lora-rank
-  o2-gradient o2-optimizer original-max-position-embeddings original-seq-len
-  output-logit-softcapping output-multiplier-scale output-prefix partial-rotary-factor post-norm
-  q-lora-rank qk-head-dim qk-pos-emb-head-dim quant-grads query-pre-attn-scalar reset-attention-mask
-  reset-position-ids rope-factor rope-scaling-factor rope-scaling-mscale rope-scaling-mscale-all-dim
-  rope-scaling-original-max-position-embeddings rope-scaling-type rotary-percent=1
-  rotary-scaling-factor seq-aux shared-expert-gate short-factor short-mscale sliding-window-size
-  spec squared-relu start-weight-decay swiglu-limit tiktoken-pattern tokenizer-model
-  tokenizer-name-or-path train-samples use-glm-rope use-rope-scaling v-head-dim vocab-file
-  weight-decay-incr-style=constant
+  moe-device-level-aux-loss-coeff moe-input-jitter-eps moe-intermediate-size moe-model-type
+  moe-router-dtype=fp32 moe-train-capacity-factor mtp-loss-scaling-factor mtp-num-layers mtp-spec
+  multi-latent-attention n-hash-layers n-shared-experts no-check-for-nan-in-loss-and-grad
+  no-enable-linear-qkv no-position-embedding no-use-sparse-c8-indexer noop-layers norm-topk-prob
+  num-zero-experts o-groups o-lora-rank o2-gradient o2-optimizer original-max-position-embeddings
+  original-seq-len output-logit-softcapping output-multiplier-scale output-prefix
+  partial-rotary-factor post-norm q-lora-rank qk-head-dim qk-pos-emb-head-dim quant-grads
+  query-pre-attn-scalar reset-attention-mask reset-position-ids rope-factor rope-scaling-factor
+  rope-scaling-mscale rope-scaling-mscale-all-dim rope-scaling-original-max-position-embeddings
+  rope-scaling-type rotary-percent=1 rotary-scaling-factor seq-aux shared-expert-gate short-factor
+  short-mscale sliding-window-size spec squared-relu start-weight-decay swiglu-limit
+  tiktoken-pattern tokenizer-model tokenizer-name-or-path train-samples use-glm-rope
+  use-rope-scaling v-head-dim vocab-file weight-decay-incr-style=constant
 )"},
 Group{true, "belongs to fine-tuning, inference or multimodal jobs, which Ballast does not run",
       R"(

@@ -6,8 +6,9 @@ const std::vector<Feature>& Registry() {
   static const auto* const features = new std::vector<Feature>{
       ModelFeature(),           ReuseFp32ParamFeature(),      ResetBucketOrderFeature(),
       RecomputeLayersFeature(), RecomputeActivationFeature(), ExpertPlacementFeature(),
-      LoadReportFeature(),      OptimizerSelectionFeature(),  QuantizedStatesFeature(),
-      FirstMomentFeature(),     SecondMomentFeature(),        Bf16GradientsFeature(),
+      ExpertReplicasFeature(),  LoadReportFeature(),          OptimizerSelectionFeature(),
+      QuantizedStatesFeature(), FirstMomentFeature(),         SecondMomentFeature(),
+      Bf16GradientsFeature(),   LoadTraceFeature(),           TensorBoardFeature(),
   };
   return *features;
 }

@@ -4,6 +4,8 @@
 
 #include "common/text.h"
 #include "formats/dataset.h"
+#include "formats/load_trace_writer.h"
+#include "formats/output_file.h"
 
 namespace ballast::formats {
 namespace {
@@ -19,10 +21,23 @@ absl::StatusOr<Dataset> TryToOpen(const v1::Args& args, const v1::TokenizerPatch
   }
 }
 
+void CheckOutputs(const v1::Args& args, v1::Facts& facts) {
+  const auto record = [&facts](const char* flag, const absl::Status& status) {
+    if (!status.ok()) (*facts.mutable_output_errors())[flag] = status.message();
+  };
+  if (!args.tensorboard_dir().empty()) {
+    record("tensorboard-dir", CheckFolderIsWritable(args.tensorboard_dir()));
+  }
+  if (!args.expert_load_trace().empty()) {
+    record("expert-load-trace", LoadTraceWriter::CheckPath(args.expert_load_trace()));
+  }
+}
+
 }  // namespace
 
 v1::Facts ReadFacts(const v1::Args& args, MissingFiles missing) {
   v1::Facts facts;
+  if (missing == MissingFiles::kError) CheckOutputs(args, facts);
   if (args.mock_data() || args.data_path().size() != 1 || !args.has_vocab_size() ||
       !layout::ParseSplit(args.split()).ok()) {
     return facts;

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
+#include <vector>
 
 namespace ballast::layout {
 
@@ -32,8 +34,21 @@ struct ModelShape {
   bool rotary = false;
   bool linear_bias = false;
   bool qkv_bias = false;
+  std::set<int> dense_layers;  // Of a model with experts: those that have none, from 0.
+  int64_t shared_ffn = 0;      // 0 has no shared expert.
+  bool shared_gate = false;
+  bool expert_bias = false;  // A router's bias that steers its choice and has no gradient.
 
   bool has_experts() const { return experts > 0; }
+  bool HasExperts(int layer) const { return has_experts() && !dense_layers.contains(layer); }
+
+  std::vector<int> ExpertLayers() const {
+    std::vector<int> found;
+    for (int layer = 0; layer < layers; ++layer) {
+      if (HasExperts(layer)) found.push_back(layer);
+    }
+    return found;
+  }
 };
 
 }  // namespace ballast::layout

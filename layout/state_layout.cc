@@ -72,6 +72,7 @@ void AddSegment(std::vector<int> tensors, const RankGrid& grid, const LayoutOpti
 
   bucket.segments.push_back(static_cast<int>(layout.segments.size()));
   layout.segments.push_back({range, shard, owned, layout.owned_elements, std::move(tensors)});
+  if (expert) layout.slot_elements = range.size();
   layout.elements = range.end;
   layout.owned_elements += owned.size();
 }

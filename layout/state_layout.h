@@ -50,6 +50,7 @@ struct StateLayout {
   std::vector<Bucket> buckets;  // The dense ones, then the experts', each in order of definition.
   int64_t elements = 0;         // Of the weights, and of the gradients.
   int64_t owned_elements = 0;   // Of each optimizer array.
+  int64_t slot_elements = 0;    // Of one expert's segment.
 };
 
 // As in Megatron, buckets fill from the last tensor backwards and close once they are full.

@@ -35,7 +35,7 @@ class TensorList {
     Norm(name + ".attention_norm", shape_.hidden);
     Attention(name + ".attention");
     Norm(name + ".mlp_norm", shape_.hidden);
-    if (!shape_.has_experts()) {
+    if (!shape_.HasExperts(layer_)) {
       Mlp(name + ".mlp", name + ".mlp", shape_.ffn);
       return;
     }
@@ -45,6 +45,11 @@ class TensorList {
       Mlp(SlotName(layer_, slot_), name + ".experts.*", shape_.expert_ffn);
     }
     slot_ = kNoSlot;
+    const std::string shared = name + ".shared_expert";
+    if (shape_.shared_ffn > 0) Mlp(shared, shared, shape_.shared_ffn);
+    if (shape_.shared_gate) {
+      Matrix(shared + "_gate", {{shared + "_gate", 1}}, shape_.hidden, Init::kNormal);
+    }
   }
 
   // Megatron defines the output projection before QKV, though it runs after.
@@ -158,5 +163,7 @@ std::string LayerName(int layer) { return absl::StrCat("layers.", layer); }
 std::string SlotName(int layer, int slot) {
   return absl::StrCat(LayerName(layer), ".slots.", slot);
 }
+
+std::string ExpertBiasName(int layer) { return LayerName(layer) + ".router.expert_bias"; }
 
 }  // namespace ballast::layout

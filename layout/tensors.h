@@ -68,4 +68,7 @@ int64_t CountParameters(const ModelShape& shape);
 std::string LayerName(int layer);
 std::string SlotName(int layer, int slot);
 
+// The logical name of a router's steering bias, which is part of the model but no parameter.
+std::string ExpertBiasName(int layer);
+
 }  // namespace ballast::layout

@@ -1,1 +1,1 @@
-ballast_library(ballast_placement SOURCES placement.cc planner.cc)
+ballast_library(ballast_placement SOURCES placement.cc planner.cc sharing.cc)

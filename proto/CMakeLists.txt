@@ -10,6 +10,7 @@ add_library(ballast_messages STATIC
   ballast/v1/plan.proto
   ballast/v1/settings.proto
   ballast/v1/store.proto
+  ballast/v1/tensorboard.proto
   ballast/v1/trainer.proto
   ballast/v1/worker_link.proto
   grpc/health/v1/health.proto)

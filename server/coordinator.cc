@@ -59,6 +59,12 @@ absl::Status Coordinator::Restore() {
   ABSL_ASSIGN_OR_RETURN(std::vector<StoredJob> jobs, store_.LiveJobs());
   for (StoredJob& stored : jobs) {
     LiveJob& live = Admit(std::move(stored));
+    // An older release may have made the plan, and this one's trainers expect this one's patches.
+    ABSL_ASSIGN_OR_RETURN(const v1::JobSpec spec, store_.Spec(live.stored));
+    if (const features::Resolution now = features::Resolve(spec, live.stored.record.facts());
+        now.valid) {
+      ABSL_RETURN_IF_ERROR(store_.SavePlan(live.stored, now.plan));
+    }
     if (live.job().state() != v1::JOB_STATE_RUNNING) continue;
     ABSL_ASSIGN_OR_RETURN(const v1::AttemptRecord attempt, store_.Attempt(live.stored));
     for (const v1::AttemptRecord::Rank& rank : attempt.ranks()) {

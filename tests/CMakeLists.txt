@@ -5,11 +5,13 @@ add_executable(ballast_tests
   cli/command_line_test.cc
   common/text_test.cc
   features/estimate_test.cc
+  features/layer_pattern_test.cc
   features/resolve_test.cc
   formats/dataset_test.cc
   formats/settings_file_test.cc
   layout/state_layout_test.cc
   placement/planner_test.cc
+  placement/sharing_test.cc
   server/job_store_test.cc
   server/scheduler_test.cc
   worker/agent/machine_test.cc)
@@ -17,6 +19,7 @@ target_link_libraries(ballast_tests PRIVATE ballast_cli ballast_placement GTest:
 
 add_executable(trainer_tests
   support/ranks.cc
+  support/small_moe.cc
   worker/trainer/engine_test.cc
   worker/trainer/from_plan_test.cc
   worker/trainer/kernels/adamw_test.cc
@@ -24,6 +27,7 @@ add_executable(trainer_tests
   worker/trainer/kernels/forms_test.cc
   worker/trainer/kernels/moment_test.cc
   worker/trainer/log_lines_test.cc
+  worker/trainer/model/mixture_test.cc
   worker/trainer/optim/schedule_test.cc
   worker/trainer/parallel/communication_test.cc
   worker/trainer/reference_test.cc)

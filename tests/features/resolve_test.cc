@@ -5,6 +5,7 @@
 
 #include <random>
 
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "common/flags.h"
@@ -52,6 +53,48 @@ void ExpectDiagnostics(v1::Diagnostic::Severity severity, std::initializer_list<
     EXPECT_THAT(Named(resolution, severity), UnorderedElementsAreArray(expected)) << c.flags;
     EXPECT_EQ(resolution.valid, severity != kError || expected.empty()) << c.flags;
   }
+}
+
+TEST(ResolveTest, RoutersHaveTheirRules) {
+  const std::string sigmoid = kMoe + "moe-router-score-function=sigmoid ";
+  const auto groups = [](int count, int kept, int top_k) {
+    return kMoe +
+           absl::StrFormat("moe-router-num-groups=%d moe-router-group-topk=%d moe-router-topk=%d",
+                           count, kept, top_k);
+  };
+  ExpectDiagnostics(
+      kError, {{sigmoid + "moe-router-enable-expert-bias moe-router-topk=1", ""},
+               {kMoe + "moe-router-enable-expert-bias",
+                "moe-router-enable-expert-bias+moe-router-score-function"},
+               {groups(4, 2, 4), ""},
+               {groups(3, 2, 2), "moe-router-num-groups+num-experts"},
+               {groups(2, 4, 4), "moe-router-group-topk+moe-router-num-groups"},
+               {groups(4, 3, 2), "moe-router-group-topk+moe-router-topk"},
+               {groups(4, 1, 3), "moe-router-group-topk+moe-router-topk"},
+               {kMoe + "moe-router-group-topk=1", "moe-router-group-topk+moe-router-num-groups"},
+               {kMoe + "moe-layer-freq=[0,1]", "moe-layer-freq+num-layers"},
+               {kMoe + "moe-expert-capacity-factor=0", "moe-expert-capacity-factor"}});
+  ExpectDiagnostics(
+      kWarning,
+      {{"moe-z-loss-coeff=0.1 moe-layer-freq=2",
+        "moe-z-loss-coeff+num-experts moe-layer-freq+num-experts"},
+       {sigmoid + "moe-router-pre-softmax", "moe-router-pre-softmax+moe-router-score-function"},
+       {kMoe + "moe-router-num-groups=2", "moe-router-num-groups+moe-router-group-topk"},
+       {kMoe + "moe-token-drop-policy=position",
+        "moe-token-drop-policy+moe-expert-capacity-factor"},
+       {kMoe + "moe-shared-expert-gate",
+        "moe-shared-expert-gate+moe-shared-expert-intermediate-size"},
+       {kMoe + "moe-router-load-balancing-type=seq_aux_loss",
+        "moe-router-load-balancing-type+moe-aux-loss-coeff"}});
+}
+
+TEST(ResolveTest, SpareSlotsHaveTheirRules) {
+  const std::string spare = "expert-placement-spare-slots";
+  ExpectDiagnostics(kError, {{kPlaced + spare + "=4", ""},
+                             {spare + "=0 optimization-level=0", ""},
+                             {kPlaced + spare + "=5", spare + "+num-experts"},
+                             {kMoe + spare + "=1", spare + "+enable-expert-placement"}});
+  ExpectDiagnostics(kNote, {{kPlaced + spare + "=1", spare}, {kPlaced + spare + "=0", ""}});
 }
 
 TEST(ResolveTest, ReuseHasItsRules) {

@@ -5,7 +5,8 @@ endforeach()
 ballast_library(ballast_engine SOURCES engine.cc PUBLIC ballast_optim)
 
 ballast_library(ballast_training
-  SOURCES balancer.cc from_plan.cc log_lines.cc training_loop.cc worker_link.cc
+  SOURCES balancer.cc from_plan.cc load_reporter.cc log_lines.cc report_files.cc
+          training_loop.cc worker_link.cc
   PUBLIC ballast_engine ballast_formats ballast_plan_layout)
 
 add_executable(ballast-trainer main.cc)

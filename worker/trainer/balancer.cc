@@ -1,9 +1,10 @@
 #include "worker/trainer/balancer.h"
 
-#include <utility>
+#include <array>
+#include <numeric>
 
 #include "common/plan_layout.h"
-#include "placement/planner.h"
+#include "placement/move_price.h"
 #include "worker/trainer/log_lines.h"
 #include "worker/trainer/stopwatch.h"
 
@@ -11,20 +12,42 @@ namespace ballast::trainer {
 
 using placement::Placement;
 
-Balancer::Balancer(const v1::Plan& plan, Engine& engine)
-    : engine_(engine),
+Balancer::Balancer(const v1::Plan& plan, const parallel::Communicator& communicator, Engine& engine)
+    : communicator_(communicator),
+      engine_(engine),
       last_iteration_(plan.args().train_iters()),
       placement_(FindPatch(plan, v1::Patch::kExpertPlacement)),
       report_(FindPatch(plan, v1::Patch::kLoadReport)) {
   const layout::ModelShape shape = ShapeOf(plan);
-  if (shape.has_experts()) predicted_.assign(shape.layers, std::vector<double>(shape.experts));
+  for (const int layer : shape.ExpertLayers()) predicted_[layer].resize(shape.experts);
 }
 
 void Balancer::Observe(const StepResult& step) {
   if (step.skipped) return;  // Non-finite scores route arbitrarily.
-  for (size_t layer = 0; layer < predicted_.size(); ++layer) {
-    placement::UpdatePrediction(step.expert_tokens[layer], predicted_[layer]);
+  for (const LayerLoad& load : step.layers) {
+    placement::UpdatePrediction(load.expert_tokens, predicted_.at(load.layer));
   }
+  placement::UpdatePrediction(std::array{1.0}, {&weight_, 1});
+}
+
+std::vector<double> Balancer::TokensPerStep(int layer) const {
+  std::vector<double> tokens = predicted_.at(layer);
+  for (double& count : tokens) count = weight_ > 0 ? count / weight_ : 0;
+  return tokens;
+}
+
+placement::PlannerOptions Balancer::OptionsFor(int layer) const {
+  const v1::ExpertPlacementPatch& patch = placement_->expert_placement();
+  const std::vector<double> tokens = TokensPerStep(layer);
+  // Weights and moments, whatever their form: no saving may change where an expert goes.
+  constexpr double kBytesPerParameter = 12;
+  const layout::RankGrid& grid = communicator_.grid();
+  return {.move_price =
+              placement::MovePrice(kBytesPerParameter / grid.expert_data_parallel(),
+                                   std::accumulate(tokens.begin(), tokens.end(), 0.0) / grid.world,
+                                   patch.interval_steps()),
+          .min_variation_drop = patch.min_variation_drop(),
+          .host_of_rank = communicator_.expert_hosts()};
 }
 
 bool Balancer::PlanIsDue(int64_t iteration) const {
@@ -34,21 +57,23 @@ bool Balancer::PlanIsDue(int64_t iteration) const {
 
 std::optional<v1::PlacementEvent> Balancer::Rebalance(int64_t iteration) {
   if (!PlanIsDue(iteration)) return std::nullopt;
+  engine_.phases().Enter(Phase::kPlacement);
   const Stopwatch stopwatch;
-  const placement::PlannerOptions options{.min_variation_drop =
-                                              placement_->expert_placement().min_variation_drop()};
   double before = 0;
   double after = 0;
   double bound = 0;
-  size_t moved = 0;
-  for (int layer = 0; std::cmp_less(layer, predicted_.size()); ++layer) {
-    const placement::Loads loads = predicted_[layer];
+  int64_t moved = 0;
+  int64_t bytes = 0;
+  for (const auto& [layer, predicted] : predicted_) {
+    const std::vector<double> loads = TokensPerStep(layer);
     const Placement current = engine_.placement(layer);
-    const Placement planned = placement::PlanPlacement(loads, current, options);
+    const Placement planned = placement::PlanPlacement(loads, current, OptionsFor(layer));
     before += placement::Imbalance(loads, current);
     after += placement::Imbalance(loads, planned);
     bound += placement::LowerBound(loads, current.ranks);
-    moved += placement::MovesBetween(current, planned).size();
+    const int64_t moves = std::ssize(placement::MovesBetween(current, planned));
+    moved += moves;
+    bytes += moves * engine_.optimizer().LastingBytesOfExpert(layer);
     if (planned != current) engine_.MoveExperts(layer, planned);
   }
   const auto layers = static_cast<double>(predicted_.size());
@@ -58,6 +83,7 @@ std::optional<v1::PlacementEvent> Balancer::Rebalance(int64_t iteration) {
   event.set_imbalance_after(after / layers);
   event.set_lower_bound(bound / layers);
   event.set_experts_moved(static_cast<int32_t>(moved));
+  event.set_bytes(bytes * communicator_.grid().expert_data_parallel());
   event.set_seconds(stopwatch.Seconds());
   return event;
 }
@@ -66,11 +92,12 @@ std::vector<std::string> Balancer::ReportLines(int64_t iteration) const {
   if (report_ == nullptr) return {};
   const bool due = iteration % report_->load_report().interval_steps() == 0 ||
                    iteration == last_iteration_ || PlanIsDue(iteration);
+  if (!due) return {};
   std::vector<std::string> lines;
-  for (int layer = 0; due && std::cmp_less(layer, predicted_.size()); ++layer) {
+  for (const auto& [layer, predicted] : predicted_) {
     const auto add = [&](std::string_view stage, const Placement& where) {
       lines.push_back(
-          ExpertLoadLine(stage, iteration, layer, placement::RankLoads(predicted_[layer], where)));
+          ExpertLoadLine(stage, iteration, layer, placement::RankLoads(predicted, where)));
     };
     const Placement& current = engine_.placement(layer);
     if (placement_ == nullptr) {

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "ballast/v1/event.pb.h"
 #include "ballast/v1/plan.pb.h"
+#include "placement/planner.h"
 #include "worker/trainer/engine.h"
 
 namespace ballast::trainer {
@@ -15,7 +17,7 @@ namespace ballast::trainer {
 // Every rank sees the whole job's counts, so all plan alike without a word between them.
 class Balancer {
  public:
-  Balancer(const v1::Plan& plan, Engine& engine);
+  Balancer(const v1::Plan& plan, const parallel::Communicator& communicator, Engine& engine);
 
   void Observe(const StepResult& step);
 
@@ -25,14 +27,20 @@ class Balancer {
   // The load report, if one is due after this step.
   std::vector<std::string> ReportLines(int64_t iteration) const;
 
+  // By expert: the prediction, without the pull towards the 0 at which it began.
+  std::vector<double> TokensPerStep(int layer) const;
+
  private:
   bool PlanIsDue(int64_t iteration) const;
+  placement::PlannerOptions OptionsFor(int layer) const;
 
+  const parallel::Communicator& communicator_;
   Engine& engine_;
   int64_t last_iteration_;
   const v1::Patch* placement_;
   const v1::Patch* report_;
-  std::vector<std::vector<double>> predicted_;  // By layer and expert.
+  std::map<int, std::vector<double>> predicted_;  // By layer and expert.
+  double weight_ = 0;                             // The prediction of a load that is always 1.
 };
 
 }  // namespace ballast::trainer

@@ -13,6 +13,7 @@
 #include "worker/trainer/parallel/communicator.h"
 #include "worker/trainer/parallel/gradient_reducer.h"
 #include "worker/trainer/parallel/weight_gatherer.h"
+#include "worker/trainer/phase_clock.h"
 
 namespace ballast::trainer {
 
@@ -35,15 +36,35 @@ struct Batches {
   std::function<MicroBatch(int64_t index)> get;
 };
 
-// Of the whole job, and equal on all ranks, except where it says otherwise.
+// One MoE layer's step. Of the whole job and equal on all ranks, except where it says otherwise.
+struct LayerLoad {
+  int layer = 0;
+  std::vector<double> expert_tokens;  // By logical expert.
+  std::vector<int64_t> rank_tokens;   // By expert-parallel rank: what it processed.
+  int64_t dropped = 0;
+  double busiest_seconds = 0;  // The longest that an expert-parallel rank's experts took.
+  int64_t copies = 0;          // In this rank's expert group.
+  int64_t own_tokens = 0;
+  double own_seconds = 0;
+};
+
+// Measured by the tensor allocator and the system.
+struct MemoryUse {
+  int64_t state_bytes = 0;
+  int64_t activation_bytes = 0;
+  int64_t peak_resident_bytes = 0;
+};
+
+// Of the whole job, and equal on all ranks.
 struct StepResult {
   double loss = 0;
   double aux_loss = 0;
+  double z_loss = 0;
   double gradient_norm = 0;
   bool skipped = false;          // The gradient was not finite, and no state has changed.
   parallel::GatherStats gather;  // The worst rank's.
-  std::vector<std::vector<double>> expert_tokens;  // By layer and logical expert.
-  std::vector<std::vector<int64_t>> slot_tokens;   // This rank's, by layer and local slot.
+  std::vector<LayerLoad> layers;
+  std::vector<MemoryUse> memory;  // By rank.
 };
 
 // One rank's model, optimizer and communication. It knows nothing of plans, data or the service.
@@ -71,16 +92,19 @@ class Engine {
   const model::ParameterStore& store() const { return store_; }
   const optim::Optimizer& optimizer() const { return optimizer_; }
 
-  // Measured by the tensor allocator.
-  int64_t state_bytes() const { return state_bytes_; }
-  int64_t activation_bytes() const { return activation_bytes_; }
+  PhaseClock& phases() { return phases_; }
+  MemoryUse Memory() const;
 
  private:
   // Returns the micro-batch's mean loss. `pass` lacks what the batch itself tells.
   double Run(const MicroBatch& batch, model::Pass pass);
-  void SumOverRanks(StepResult& result);
+  void SumIntegers(StepResult& result);
+  void SumFloats(StepResult& result);
+  void UpdateExpertBias(const LayerLoad& load) const;
 
+  PhaseClock phases_;
   layout::ModelShape shape_;
+  double bias_update_rate_;
   parallel::Communicator& communicator_;
   int64_t bytes_before_state_;
   model::ParameterStore store_;

@@ -10,9 +10,25 @@
 namespace ballast::trainer {
 namespace {
 
+model::RouterConfig RouterConfigOf(const v1::RouterPatch& patch) {
+  using Scores = model::RouterConfig::Scores;
+  Scores scores = Scores::kSoftmax;
+  if (patch.scores() == v1::RouterPatch::SCORES_PRE_SOFTMAX) scores = Scores::kPreSoftmax;
+  if (patch.scores() == v1::RouterPatch::SCORES_SIGMOID) scores = Scores::kSigmoid;
+  return {.scores = scores,
+          .scaling_factor = patch.scaling_factor(),
+          .bias_update_rate = patch.bias_update_rate(),
+          .groups = patch.groups(),
+          .groups_kept = patch.groups_kept(),
+          .aux_loss_weight = patch.aux_loss_weight(),
+          .aux_loss_per_sequence = patch.aux_loss_per_sequence(),
+          .z_loss_weight = patch.z_loss_weight(),
+          .capacity_factor = patch.capacity_factor(),
+          .drop_by_position = patch.drop_by_position()};
+}
+
 model::ModelConfig ModelConfigOf(const v1::Plan& plan) {
   const v1::Args& args = plan.args();
-  const bool balanced = args.moe_router_load_balancing_type() == "aux_loss";
   return {
       .shape = ShapeOf(plan),
       .bf16 = args.bf16(),
@@ -24,8 +40,8 @@ model::ModelConfig ModelConfigOf(const v1::Plan& plan) {
       .rotary_base = args.rotary_base(),
       .hidden_dropout = args.hidden_dropout(),
       .attention_dropout = args.attention_dropout(),
-      .softmax_before_top_k = args.moe_router_pre_softmax(),
-      .aux_loss_weight = balanced ? args.moe_aux_loss_coeff() : 0,
+      .router = RouterConfigOf(PatchOrEmpty(plan, v1::Patch::kRouter).router()),
+      .spare_slots = SpareSlotsOf(plan),
       .layers_recomputing_activation = LayersRecomputingActivation(plan),
       .recomputed_groups = RecomputedGroups(plan),
   };

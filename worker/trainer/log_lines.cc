@@ -21,6 +21,7 @@ void IntervalLog::Add(const v1::StepEvent& step) {
   }
   totals_.lm_loss += step.lm_loss();
   totals_.aux_loss += step.aux_loss();
+  totals_.z_loss += step.z_loss();
 }
 
 std::string IntervalLog::TakeLine(absl::Time now) {
@@ -34,8 +35,9 @@ std::string IntervalLog::TakeLine(absl::Time now) {
   if (const int updates = totals.steps - totals.skipped; updates > 0) {
     absl::StrAppendFormat(&line, " lm loss: %.6E |", totals.lm_loss / updates);
     if (totals.aux_loss > 0) {
-      absl::StrAppendFormat(&line, " load_balancing_loss: %.6E |", totals.aux_loss / updates);
+      absl::StrAppendFormat(&line, " %s: %.6E |", AuxLossName(args_), totals.aux_loss / updates);
     }
+    if (totals.z_loss > 0) absl::StrAppendFormat(&line, " z_loss: %.6E |", totals.z_loss / updates);
   }
   absl::StrAppendFormat(&line,
                         " loss scale: 1.0 | grad norm: %.3f | number of skipped iterations: %3d |"
@@ -44,10 +46,17 @@ std::string IntervalLog::TakeLine(absl::Time now) {
   return line;
 }
 
+std::string_view AuxLossName(const v1::Args& args) {
+  return args.moe_router_load_balancing_type() == "seq_aux_loss" ? "seq_load_balancing_loss"
+                                                                 : "load_balancing_loss";
+}
+
+double Perplexity(double loss) { return std::exp(std::min(loss, 20.0)); }
+
 std::string EvaluationLine(const v1::EvalEvent& evaluation) {
   return absl::StrFormat(" %s loss at iteration %d | lm loss value: %.6E | lm loss PPL: %.6E |",
                          evaluation.split(), evaluation.iteration(), evaluation.lm_loss(),
-                         std::exp(std::min(evaluation.lm_loss(), 20.0)));
+                         Perplexity(evaluation.lm_loss()));
 }
 
 // Rank 0 prints for the whole job, so its indices are constant.

@@ -29,12 +29,18 @@ class IntervalLog {
     double seconds = 0;
     double lm_loss = 0;
     double aux_loss = 0;
+    double z_loss = 0;
   };
 
   const v1::Args& args_;
   v1::StepEvent last_;
   Totals totals_;
 };
+
+std::string_view AuxLossName(const v1::Args& args);
+
+// Capped, as Megatron's is.
+double Perplexity(double loss);
 
 std::string EvaluationLine(const v1::EvalEvent& evaluation);
 

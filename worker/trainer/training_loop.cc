@@ -13,9 +13,10 @@
 #include "worker/trainer/balancer.h"
 #include "worker/trainer/engine.h"
 #include "worker/trainer/from_plan.h"
-#include "worker/trainer/kernels/allocator.h"
 #include "worker/trainer/kernels/forms.h"
+#include "worker/trainer/load_reporter.h"
 #include "worker/trainer/log_lines.h"
+#include "worker/trainer/report_files.h"
 #include "worker/trainer/stopwatch.h"
 
 namespace ballast::trainer {
@@ -45,8 +46,11 @@ class TrainingLoop {
         dataset_(OpenDataset(plan)),
         schedule_(ScheduleOf(args_)),
         engine_(EngineConfigOf(plan), communicator),
-        balancer_(plan, engine_),
-        interval_(args_) {}
+        balancer_(plan, communicator, engine_),
+        reporter_(engine_, balancer_, communicator.grid(), link),
+        interval_(args_) {
+    if (is_first_rank()) files_.emplace(plan, 1, link);
+  }
 
   void Run() {
     const int64_t last = args_.train_iters();
@@ -66,7 +70,9 @@ class TrainingLoop {
   bool is_first_rank() const { return communicator_.grid().rank == 0; }
 
   void Publish(const v1::Event& event) {
-    if (is_first_rank()) link_.SendEvent(event);
+    if (!is_first_rank()) return;
+    files_->Add(event);
+    link_.SendEvent(event);
   }
 
   void Log(std::string_view line) {
@@ -108,10 +114,12 @@ class TrainingLoop {
     step.set_grad_norm(result.gradient_norm);
     step.set_learning_rate(learning_rate);
     step.set_tokens(int64_t{args_.global_batch_size()} * args_.seq_length());
-    step.set_expert_imbalance(ReportLoad(result, step.tokens()));
+    step.set_z_loss(result.z_loss);
     step.set_gather_wait_seconds(result.gather.wait_seconds);
     step.set_gathers_out_of_order(result.gather.out_of_order);
     step.set_skipped(result.skipped);
+    reporter_.Report(result, iteration == args_.train_iters(), step);
+    if (files_) files_->AddLoads(iteration, result);
     step.set_seconds(stopwatch.Seconds());
     Publish(event);
 
@@ -134,29 +142,6 @@ class TrainingLoop {
         "The loss or gradient was non-finite in %d steps in a row, up to step %d. Lower --lr or "
         "--init-method-std, or lengthen the warm-up.",
         skipped_in_a_row_, step.iteration()));
-  }
-
-  // Returns the mean imbalance of the layers; 1 for a dense model.
-  double ReportLoad(const StepResult& result, int64_t step_tokens) {
-    const layout::RankGrid& grid = communicator_.grid();
-    v1::TrainerReport report;
-    report.mutable_load()->set_tokens(step_tokens / grid.data_parallel());
-    const auto layers = static_cast<int>(result.expert_tokens.size());
-    double sum = 0;
-    for (int index = 0; index < layers; ++index) {
-      const placement::Placement& where = engine_.placement(index);
-      const std::span<const int> experts = where.ExpertsOn(grid.expert_index());
-      const double imbalance = placement::Imbalance(result.expert_tokens[index], where);
-      v1::RankLoad::Layer& layer = *report.mutable_load()->add_layers();
-      layer.set_layer(index);
-      layer.mutable_experts()->Assign(experts.begin(), experts.end());
-      layer.mutable_tokens()->Assign(result.slot_tokens[index].begin(),
-                                     result.slot_tokens[index].end());
-      if (is_first_rank()) layer.mutable_balance()->set_imbalance(imbalance);
-      sum += imbalance;
-    }
-    link_.Send(report);
-    return layers > 0 ? sum / layers : 1;
   }
 
   void Balance(int64_t iteration) {
@@ -195,16 +180,8 @@ class TrainingLoop {
       summary.set_ema_digest(
           absl::StrFormat("%016x", engine_.WeightsDigest(optim::Digested::kAverages)));
     }
-    struct Memory {
-      int64_t state, activations, peak;
-    };
-    const Memory own{engine_.state_bytes(), engine_.activation_bytes(),
-                     kernels::PeakResidentBytes()};
-    for (const Memory& memory : communicator_.world().Collect<Memory>({own})) {
-      v1::RankMemory& rank = *summary.add_ranks();
-      rank.set_state_bytes(memory.state);
-      rank.set_activation_bytes(memory.activations);
-      rank.set_peak_rss_bytes(memory.peak);
+    for (const MemoryUse& memory : communicator_.world().Collect<MemoryUse>({engine_.Memory()})) {
+      *summary.add_ranks() = ToProto(memory);
     }
     Publish(event);
   }
@@ -217,6 +194,8 @@ class TrainingLoop {
   optim::Schedule schedule_;
   Engine engine_;
   Balancer balancer_;
+  LoadReporter reporter_;
+  std::optional<ReportFiles> files_;  // On the first rank.
   IntervalLog interval_;
   int skipped_in_a_row_ = 0;
 };

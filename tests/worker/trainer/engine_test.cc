@@ -8,7 +8,7 @@
 #include <limits>
 #include <thread>
 
-#include "tests/support/ranks.h"
+#include "tests/support/small_moe.h"
 #include "worker/trainer/kernels/forms.h"
 
 namespace ballast::trainer {
@@ -17,136 +17,7 @@ namespace {
 using parallel::Communicator;
 using ::testing::Each;
 using ::testing::ElementsAre;
-
-constexpr int64_t kSequence = 19;
-constexpr int64_t kMicroBatch = 2;
-constexpr int64_t kGlobalBatch = 8;
-constexpr int64_t kVocabulary = 53;
-constexpr double kLearningRate = 1e-2;
-
-struct Ranks {
-  int world = 1;
-  int expert_parallel = 1;
-};
-
-// Odd widths, biases, dropout, a balancing loss, and a clip that is always active.
-EngineConfig SmallMoe() {
-  return {.model = {.shape = {.layers = 2,
-                              .hidden = 22,
-                              .heads = 4,
-                              .key_value_heads = 2,
-                              .head_size = 6,
-                              .experts = 8,
-                              .expert_ffn = 37,
-                              .top_k = 4,
-                              .vocabulary = kVocabulary,
-                              .tied_output = true,
-                              .activation = layout::Activation::kSwiglu,
-                              .qk_norm = true,
-                              .rotary = true,
-                              .linear_bias = true,
-                              .qkv_bias = true},
-                    .seed = 5,
-                    .sequence = kSequence,
-                    .init_deviation = 0.2,
-                    .hidden_dropout = 0.1,
-                    .attention_dropout = 0.2,
-                    .aux_loss_weight = 0.1},
-          .layout = {.sharded = true},
-          .optimizer = {.epsilon = 1e-4, .clip_norm = 0.1}};
-}
-
-EngineConfig WithOverlap(EngineConfig config) {
-  config.layout.bucket_elements = 400;
-  config.overlap_reduce = true;
-  config.gather.overlap = true;
-  return config;
-}
-
-MicroBatch SamplesFrom(int64_t first) {
-  MicroBatch batch{kernels::Empty({kMicroBatch, kSequence + 1}, at::kLong), first};
-  for (int64_t i = 0; i < batch.tokens.numel(); ++i) {
-    batch.tokens.data_ptr<int64_t>()[i] =
-        static_cast<int64_t>(layout::Mix64(first * (kSequence + 1) + i) % kVocabulary);
-  }
-  return batch;
-}
-
-// Every layout cuts the global batch into the same micro-batches, and only deals them out
-// differently. That holds the balancing loss, which is per micro-batch, equal among layouts.
-Batches GlobalBatch(int64_t step, const Communicator& communicator) {
-  const layout::RankGrid grid = communicator.grid();
-  return {
-      kGlobalBatch / kMicroBatch / grid.world, [=](int64_t index) {
-        return SamplesFrom(step * kGlobalBatch + (index * grid.world + grid.rank) * kMicroBatch);
-      }};
-}
-
-struct Record {
-  std::vector<StepResult> steps;  // As rank 0 saw them.
-  Assembler first_gradients;
-  Assembler masters;
-  uint64_t digest = 0;
-
-  std::vector<double> Losses() const {
-    std::vector<double> losses;
-    losses.reserve(steps.size());
-    for (const StepResult& step : steps) losses.push_back(step.loss);
-    return losses;
-  }
-};
-
-using BeforeStep = std::function<void(int64_t step, Engine&, Communicator&)>;
-
-std::unique_ptr<Record> Train(const EngineConfig& config, Ranks ranks, int64_t steps,
-                              const BeforeStep& before_step = {}) {
-  auto record = std::make_unique<Record>();
-  RunRanks(ranks.world, ranks.expert_parallel, [&](Communicator& communicator) {
-    Engine engine(config, communicator);
-    const bool first_rank = communicator.grid().rank == 0;
-    for (int64_t step = 0; step < steps; ++step) {
-      if (before_step) before_step(step, engine, communicator);
-      engine.ComputeGradients(GlobalBatch(step, communicator));
-      if (step == 0) record->first_gradients.AddGradients(engine);
-      const StepResult result = engine.Update(kLearningRate);
-      if (first_rank) record->steps.push_back(result);
-    }
-    record->masters.AddMasters(engine);
-    const uint64_t digest = engine.WeightsDigest();
-    if (first_rank) record->digest = digest;
-  });
-  return record;
-}
-
-void ExpectIdentical(const Record& actual, const Record& expected) {
-  EXPECT_EQ(actual.Losses(), expected.Losses());
-  EXPECT_TRUE(actual.masters.values() == expected.masters.values());
-  EXPECT_EQ(actual.digest, expected.digest);
-}
-
-// Moves every expert three slots on, so that most change rank and some only their slot.
-void RotateExperts(Engine& engine) {
-  for (int layer = 0; layer < 2; ++layer) {
-    placement::Placement rotated = engine.placement(layer);
-    std::ranges::rotate(rotated.expert_in_slot, rotated.expert_in_slot.begin() + 3);
-    engine.MoveExperts(layer, rotated);
-  }
-}
-
-// Makes the routers' scores these, whatever the token.
-void ForceScores(const Engine& engine, const std::vector<float>& scores) {
-  for (const std::string layer : {"layers.0", "layers.1"}) {
-    engine.store().Get(layer + ".router.weight").weight().zero_();
-    for (size_t expert = 0; expert < scores.size(); ++expert) {
-      engine.store().Get(layer + ".router.bias").weight()[expert].fill_(scores[expert]);
-    }
-  }
-}
-
-class EngineTest : public ::testing::Test {
- protected:
-  void SetUp() override { at::set_num_threads(1); }
-};
+using ::testing::Field;
 
 TEST_F(EngineTest, EveryLayoutGivesTheSameGradientsAndNorm) {
   const auto expected = Train(SmallMoe(), {}, 3);
@@ -164,7 +35,7 @@ TEST_F(EngineTest, EveryLayoutGivesTheSameGradientsAndNorm) {
         EXPECT_NEAR(actual->steps[step].gradient_norm, expected->steps[step].gradient_norm, 1e-6);
         EXPECT_NEAR(actual->steps[step].loss, expected->steps[step].loss, 1e-6);
         EXPECT_NEAR(actual->steps[step].aux_loss, expected->steps[step].aux_loss, 1e-6);
-        EXPECT_EQ(actual->steps[step].expert_tokens, expected->steps[step].expert_tokens);
+        EXPECT_EQ(ExpertTokens(actual->steps[step]), ExpertTokens(expected->steps[step]));
       }
     }
   }
@@ -261,8 +132,9 @@ TEST_F(EngineTest, AnExpertArrivesWithItsWeightResidualAndMoments) {
   });
   for (size_t i = 0; i < picks.size(); ++i) EXPECT_TRUE(after[i].values() == before[i].values());
   ExpectIdentical(*moved, *Train(config, {2, 2}, 10));
-  const StepResult& last = moved->steps.back();
-  EXPECT_EQ(last.slot_tokens[1][1], last.expert_tokens[1][6]) << "rank 0's slot 1 holds expert 6";
+  const LayerLoad& last = moved->steps.back().layers[1];
+  const std::vector<double>& tokens = last.expert_tokens;
+  EXPECT_EQ(last.own_tokens, tokens[0] + tokens[6] + tokens[2] + tokens[3]);
 }
 
 TEST_F(EngineTest, SlowGathersInAnyOrderChangeOnlyTheWaiting) {
@@ -303,7 +175,7 @@ TEST_F(EngineTest, AnExpertWithoutTokensGetsAZeroGradient) {
   EngineConfig config = WithOverlap(SmallMoe());
   config.model.shape.experts = 4;
   config.model.shape.top_k = 2;
-  config.model.aux_loss_weight = 0;
+  config.model.router.aux_loss_weight = 0;
   // Expert 3 wins where a token's first feature is high, which only token 0 makes it.
   const auto run = [&config](int world, Assembler& masters, Assembler& last_gradients) {
     RunRanks(world, 1, [&](Communicator& communicator) {
@@ -320,7 +192,7 @@ TEST_F(EngineTest, AnExpertWithoutTokensGetsAZeroGradient) {
                                    return batch;
                                  }});
         if (step == 9) last_gradients.AddGradients(engine);
-        EXPECT_EQ(engine.Update(1e-3).expert_tokens[0][3] > 0, step < 5) << step;
+        EXPECT_EQ(engine.Update(1e-3).layers[0].expert_tokens[3] > 0, step < 5) << step;
       }
       masters.AddMasters(engine);
     });
@@ -336,7 +208,7 @@ TEST_F(EngineTest, ARankWithoutTokensJoinsEveryExchange) {
   EngineConfig config = WithOverlap(SmallMoe());
   config.model.shape.experts = 4;
   config.model.shape.top_k = 1;
-  config.model.softmax_before_top_k = true;
+  config.model.router.scores = model::RouterConfig::Scores::kPreSoftmax;
   RunRanks(2, 2, [&](Communicator& communicator) {
     Engine engine(config, communicator);
     ForceScores(engine, {9, 0, 0, 0});
@@ -346,7 +218,7 @@ TEST_F(EngineTest, ARankWithoutTokensJoinsEveryExchange) {
       EXPECT_FALSE(result.skipped);
       EXPECT_LT(result.loss, 10);
       const int64_t own = communicator.grid().rank == 0 ? kGlobalBatch * kSequence : 0;
-      EXPECT_THAT(result.slot_tokens, Each(ElementsAre(own, 0)));
+      EXPECT_THAT(result.layers, Each(Field(&LayerLoad::own_tokens, own)));
     }
   });
 }
@@ -376,7 +248,7 @@ TEST_F(EngineTest, ABf16RouterTellsScoresApartThatBf16CannotHold) {
     router.select(1, 0).fill_(1);
     router[1][1].fill_(0.001);
   });
-  EXPECT_THAT(record->steps[0].expert_tokens[0], ElementsAre(0, kGlobalBatch * kSequence));
+  EXPECT_THAT(record->steps[0].layers[0].expert_tokens, ElementsAre(0, kGlobalBatch * kSequence));
 }
 
 TEST_F(EngineTest, RecomputeGivesTheSameGradientsForTiedAndNearlyTiedScores) {
@@ -389,7 +261,7 @@ TEST_F(EngineTest, RecomputeGivesTheSameGradientsForTiedAndNearlyTiedScores) {
   const auto actual = Train(config, {2, 2}, 1, tie);
   EXPECT_TRUE(actual->first_gradients.values() == expected->first_gradients.values());
   constexpr double kAll = kGlobalBatch * kSequence;
-  EXPECT_THAT(actual->steps[0].expert_tokens,
+  EXPECT_THAT(ExpertTokens(actual->steps[0]),
               Each(ElementsAre(kAll, kAll, kAll, kAll, 0, 0, 0, 0)));
 }
 

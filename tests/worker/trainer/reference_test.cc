@@ -13,6 +13,8 @@
 namespace ballast::trainer {
 namespace {
 
+using Scores = model::RouterConfig::Scores;
+
 constexpr int64_t kSteps = 10;
 constexpr int64_t kBatch = 3;
 constexpr int64_t kSequence = 11;
@@ -125,9 +127,37 @@ TEST(ReferenceTest, Qwen3Moe) { CompareBothForms("qwen3_moe", Qwen3Moe()); }
 
 TEST(ReferenceTest, Qwen3MoeWithSoftmaxFirstAndBalancingLoss) {
   model::ModelConfig model = Qwen3Moe();
-  model.softmax_before_top_k = true;
-  model.aux_loss_weight = 0.3;
+  model.router = {.scores = Scores::kPreSoftmax, .aux_loss_weight = 0.3};
   CompareBothForms("qwen3_moe_balanced", model);
+}
+
+TEST(ReferenceTest, Qwen2MoeWithAGatedSharedExpertAndACapacity) {
+  model::ModelConfig model = Qwen3Moe();
+  model.shape.qk_norm = false;
+  model.shape.qkv_bias = true;
+  model.shape.shared_ffn = 13;
+  model.shape.shared_gate = true;
+  model.router = {.scores = Scores::kPreSoftmax, .capacity_factor = 0.9};
+  CompareBothForms("qwen2_moe_capped", model);
+}
+
+TEST(ReferenceTest, Glm4MoeWithBiasGroupsAndBothLosses) {
+  model::ModelConfig model = Qwen3Moe();
+  model.shape.ffn = 21;
+  model.shape.dense_layers = {0};
+  model.shape.experts = 12;
+  model.shape.top_k = 4;
+  model.shape.shared_ffn = 18;
+  model.shape.expert_bias = true;
+  model.router = {.scores = Scores::kSigmoid,
+                  .scaling_factor = 2.5,
+                  .bias_update_rate = 0.03,
+                  .groups = 4,
+                  .groups_kept = 2,
+                  .aux_loss_weight = 0.3,
+                  .aux_loss_per_sequence = true,
+                  .z_loss_weight = 0.05};
+  CompareBothForms("glm4_moe_steered", model);
 }
 
 }  // namespace

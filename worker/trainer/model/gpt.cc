@@ -11,7 +11,7 @@ using layout::LayerName;
 
 std::variant<Mlp, Mixture> MakeFeedForward(const ParameterStore& store, const ModelConfig& config,
                                            int layer, const parallel::Group& expert_group) {
-  if (config.shape.has_experts()) return Mixture(store, config, layer, expert_group);
+  if (config.shape.HasExperts(layer)) return Mixture(store, config, layer, expert_group);
   return Mlp(store, LayerName(layer) + ".mlp", config, layer);
 }
 

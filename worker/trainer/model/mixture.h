@@ -1,16 +1,20 @@
 #pragma once
 
+#include <memory>
+#include <optional>
 #include <vector>
 
 #include "worker/trainer/model/graph.h"
 #include "worker/trainer/model/mlp.h"
+#include "worker/trainer/model/replicas.h"
 #include "worker/trainer/model/router.h"
 #include "worker/trainer/parallel/dispatcher.h"
+#include "worker/trainer/stopwatch.h"
 
 namespace ballast::model {
 
-// A Mixture-of-Experts layer that drops no token. Each expert gets calls of its own, on shapes that
-// depend only on its token count, so no result depends on which experts share a rank.
+// A Mixture-of-Experts layer. Each expert gets calls of its own, on shapes that depend only on its
+// token count, so no result depends on which experts share a rank.
 class Mixture {
  public:
   Mixture(const ParameterStore& store, const ModelConfig& config, int layer,
@@ -21,15 +25,29 @@ class Mixture {
   parallel::Dispatcher& dispatcher() { return dispatcher_; }
 
  private:
-  Tensors Dispatch(const at::Tensor& hidden, const parallel::Route& route) const;
+  // What one pass's way out and way back share.
+  struct Trip {
+    parallel::Route route;
+    LayerTally* tally = nullptr;
+    bool returns_gradients = false;
+    Stopwatch experts;
+
+    void ExpertsAreDone() const;
+  };
+
+  std::shared_ptr<Trip> PlanTrip(const at::Tensor& choices, const Pass& pass) const;
+  Tensors Dispatch(const at::Tensor& hidden, const std::shared_ptr<Trip>& trip) const;
   at::Tensor Combine(Tensors by_slot, const at::Tensor& weights,
-                     const parallel::Route& route) const;
-  void Count(const parallel::Route& route, const Tensors& by_slot, RoutingTally& tally) const;
+                     const std::shared_ptr<Trip>& trip) const;
+  at::Tensor SharedExpert(const at::Tensor& hidden) const;
 
   int layer_;
   Router router_;
   parallel::Dispatcher dispatcher_;
-  std::vector<Mlp> slots_;
+  std::vector<Mlp> slots_;              // This rank's own, then its spare ones.
+  std::unique_ptr<Replicas> replicas_;  // Null without spare slots.
+  std::optional<Mlp> shared_;
+  std::optional<Linear> shared_gate_;
 };
 
 }  // namespace ballast::model

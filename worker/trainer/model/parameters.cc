@@ -8,6 +8,13 @@
 #include "worker/trainer/kernels/random.h"
 
 namespace ballast::model {
+namespace {
+
+at::Tensor Shaped(const at::Tensor& values, const layout::LocalTensor& tensor) {
+  return tensor.is_matrix ? values.view({-1, tensor.columns()}) : values;
+}
+
+}  // namespace
 
 Parameter::Parameter(at::Tensor weight, at::Tensor gradient, int bucket, const BucketHooks* hooks)
     : weight_(std::move(weight)), gradient_(std::move(gradient)), bucket_(bucket), hooks_(hooks) {}
@@ -24,16 +31,41 @@ void Parameter::GradientDone() const {
 ParameterStore::ParameterStore(const ModelConfig& config, const layout::RankGrid& grid,
                                const layout::LayoutOptions& options)
     : layout_(layout::LayOutState(config.shape, grid, options)),
+      own_slots_(config.shape.experts / grid.expert_parallel),
       weights_(kernels::Zeros({layout_.elements}, config.bf16 ? at::kBFloat16 : at::kFloat)),
       gradients_(
           kernels::Zeros({layout_.elements}, config.bf16_gradients ? at::kBFloat16 : at::kFloat)) {
-  const int slots = config.shape.experts / grid.expert_parallel;
-  std::vector<int> experts(slots);
-  std::iota(experts.begin(), experts.end(), grid.expert_index() * slots);
+  std::vector<int> experts(own_slots_);
+  std::iota(experts.begin(), experts.end(), grid.expert_index() * own_slots_);
   expert_in_slot_.assign(config.shape.layers, experts);
   for (const layout::PlacedTensor& placed : layout_.tensors) {
     index_by_name_.emplace(placed.tensor.name, index_by_name_.size());
     Initialize(placed, config);
+  }
+  for (const int layer : config.shape.ExpertLayers()) {
+    for (int spare = 0; spare < config.spare_slots; ++spare)
+      AddSpareSlot(layer, own_slots_ + spare);
+    if (config.shape.expert_bias) {
+      expert_biases_[layer] = kernels::Zeros({config.shape.experts}, at::kFloat);
+    }
+  }
+}
+
+// It is laid out as an own slot is, so that a copy is one transfer.
+void ParameterStore::AddSpareSlot(int layer, int slot) {
+  const at::Tensor weights = kernels::Zeros({layout_.slot_elements}, weights_.options());
+  const at::Tensor gradients = kernels::Zeros({layout_.slot_elements}, gradients_.options());
+  const std::string name = layout::SlotName(layer, slot);
+  spares_[name] = {weights, gradients, 0, nullptr};
+  const layout::Segment& first = SlotSegment(layer, 0);
+  for (const int index : first.tensors) {
+    const layout::PlacedTensor& placed = layout_.tensors[index];
+    const auto view = [&](const at::Tensor& flat) {
+      return Shaped(flat.narrow(0, placed.range.begin - first.range.begin, placed.range.size()),
+                    placed.tensor);
+    };
+    spares_[name + placed.tensor.name.substr(layout::SlotName(layer, 0).size())] = {
+        view(weights), view(gradients), 0, nullptr};
   }
 }
 
@@ -44,14 +76,26 @@ Parameter ParameterStore::Get(const std::string& name) const {
 }
 
 Parameter ParameterStore::Find(const std::string& name) const {
+  if (const auto spare = spares_.find(name); spare != spares_.end()) return spare->second;
   const auto found = index_by_name_.find(name);
   if (found == index_by_name_.end()) return {};
   const layout::PlacedTensor& placed = layout_.tensors[found->second];
   const auto view = [&placed](const at::Tensor& flat) {
-    const at::Tensor values = Slice(flat, placed.range);
-    return placed.tensor.is_matrix ? values.view({-1, placed.tensor.columns()}) : values;
+    return Shaped(Slice(flat, placed.range), placed.tensor);
   };
   return {view(weights_), view(gradients_), placed.bucket, &hooks_};
+}
+
+Parameter ParameterStore::WholeSlot(int layer, int slot) const {
+  if (slot >= own_slots_) return spares_.at(layout::SlotName(layer, slot));
+  const layout::Segment& segment = SlotSegment(layer, slot);
+  return {Slice(weights_, segment.range), Slice(gradients_, segment.range),
+          layout_.tensors[segment.tensors.front()].bucket, &hooks_};
+}
+
+at::Tensor ParameterStore::ExpertBias(int layer) const {
+  const auto found = expert_biases_.find(layer);
+  return found != expert_biases_.end() ? found->second : at::Tensor();
 }
 
 const layout::Segment& ParameterStore::SlotSegment(int layer, int slot) const {

@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <functional>
+#include <map>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -19,13 +20,13 @@ struct BucketHooks {
 };
 
 // Views of one local tensor in the flat arrays. A default one stands for an absent bias: its
-// tensors are undefined and its calls do nothing.
+// tensors are undefined and its calls do nothing. A copy of an expert's has no hooks.
 class Parameter {
  public:
   Parameter() = default;
   Parameter(at::Tensor weight, at::Tensor gradient, int bucket, const BucketHooks* hooks);
 
-  explicit operator bool() const { return hooks_ != nullptr; }
+  explicit operator bool() const { return weight_.defined(); }
 
   // The weight, once it is up to date. Every forward pass reads it through here.
   const at::Tensor& Use() const;
@@ -49,7 +50,8 @@ struct LogicalRun {
   layout::Range flat;
 };
 
-// A rank's weights and gradients, each in one flat array.
+// A rank's weights and gradients, each in one flat array. Spare slots, which are numbered after the
+// rank's own, lie apart from those: no optimizer, gather or reduction sees them.
 class ParameterStore {
  public:
   // Draws the initial weights. The rank starts with the experts that are its own in logical order.
@@ -67,7 +69,15 @@ class ParameterStore {
   // An absent parameter if the model has none of that name.
   Parameter Find(const std::string& name) const;
 
-  // The segment that holds the expert in one of this rank's slots.
+  // In one layer.
+  int own_slots() const { return own_slots_; }
+  // All of the tensors in an own or spare slot, as one vector.
+  Parameter WholeSlot(int layer, int slot) const;
+  // fp32; undefined if the model has none.
+  at::Tensor ExpertBias(int layer) const;
+  const std::map<int, at::Tensor>& expert_biases() const { return expert_biases_; }
+
+  // The segment that holds the expert in one of this rank's own slots.
   const layout::Segment& SlotSegment(int layer, int slot) const;
   // Records that another expert's values now fill a slot.
   void Relabel(int layer, int slot, int expert) { expert_in_slot_[layer][slot] = expert; }
@@ -83,10 +93,14 @@ class ParameterStore {
 
  private:
   void Initialize(const layout::PlacedTensor& placed, const ModelConfig& config) const;
+  void AddSpareSlot(int layer, int slot);
 
   layout::StateLayout layout_;
+  int own_slots_;
   std::unordered_map<std::string, int> index_by_name_;
-  std::vector<std::vector<int>> expert_in_slot_;  // By layer.
+  std::unordered_map<std::string, Parameter> spares_;  // By a tensor's name, or a whole slot's.
+  std::map<int, at::Tensor> expert_biases_;            // By layer.
+  std::vector<std::vector<int>> expert_in_slot_;       // By layer.
   at::Tensor weights_;
   at::Tensor gradients_;
   BucketHooks hooks_;

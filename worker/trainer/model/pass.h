@@ -10,11 +10,20 @@
 
 namespace ballast::model {
 
-// What the routers saw on one rank in one step.
+struct LayerTally {
+  std::vector<int64_t> sent;  // By expert: this rank's tokens.
+  int64_t dropped = 0;        // Of this rank's choices.
+  int64_t received = 0;       // Any rank's tokens, through this rank's experts and copies.
+  int64_t copies = 0;         // In the whole expert group.
+  double seconds = 0;         // In this rank's experts.
+};
+
+// What the MoE layers saw on one rank in one step.
 struct RoutingTally {
-  double aux_loss = 0;  // Summed over layers and micro-batches, without its weight.
-  std::vector<std::vector<int64_t>> sent;      // By layer and expert: this rank's tokens.
-  std::vector<std::vector<int64_t>> received;  // By layer and local slot: any rank's tokens.
+  // Summed over layers and micro-batches, without their weights.
+  double aux_loss = 0;
+  double z_loss = 0;
+  std::map<int, LayerTally> layers;
 };
 
 // By layer: each token's experts.
@@ -26,12 +35,17 @@ struct Pass {
   int64_t sequence = 0;
   int64_t first_sample = 0;  // Its number in the whole job, on which dropout depends.
   bool training = false;
+  bool starts_step = true;
+  bool ends_step = true;
   double loss_weight = 0;         // This micro-batch's share of the step's loss.
   RoutingTally* tally = nullptr;  // Null counts nothing.
-  // If set, a router uses the choices that are here, and adds those that are not.
+  // If set, the routers leave their choices here, and a rerun's take them from here.
   std::shared_ptr<ExpertChoices> expert_choices;
+  bool is_rerun = false;
   // If set, called whenever a forward pass or a rerun has made all that its backward pass needs.
   std::function<void()> on_graph_built;
+
+  bool counts() const { return tally != nullptr && !is_rerun; }
 };
 
 }  // namespace ballast::model

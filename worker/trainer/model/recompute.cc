@@ -20,7 +20,7 @@ at::Tensor Recomputed(Segment segment, const at::Tensor& input, const Pass& pass
   }();
 
   Pass rerun = first;
-  rerun.tally = nullptr;
+  rerun.is_rerun = true;
   return Attach(input, std::move(output),
                 [segment = std::move(segment), x, rerun](const at::Tensor& gradient) {
                   const c10::AutoGradMode record(true);

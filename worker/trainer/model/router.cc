@@ -1,51 +1,121 @@
 #include "worker/trainer/model/router.h"
 
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/arange.h>
+
+#include <limits>
 
 #include "worker/trainer/kernels/top_k.h"
+#include "worker/trainer/model/capacity.h"
 #include "worker/trainer/model/graph.h"
 
 namespace ballast::model {
+namespace {
+
+using Scores = RouterConfig::Scores;
+
+at::Tensor Normalized(const at::Tensor& scores) {
+  return scores / (scores.sum(1, /*keepdim=*/true) + 1e-20);
+}
+
+}  // namespace
 
 Router::Router(const ParameterStore& store, const ModelConfig& config, int layer)
     : layer_(layer),
       projection_(store, layout::LayerName(layer) + ".router"),
+      bias_(store.ExpertBias(layer)),
       top_k_(config.shape.top_k),
-      softmax_before_top_k_(config.softmax_before_top_k),
-      aux_loss_weight_(config.aux_loss_weight) {}
+      config_(config.router) {}
 
 Routing Router::Forward(const at::Tensor& hidden, const Pass& pass) const {
   const at::Tensor logits = projection_.ForwardInFp32(hidden);  // [tokens, experts]
-  Routing routing{.experts = Choose(logits.detach(), pass)};
-  routing.weights = softmax_before_top_k_ ? logits.softmax(1).gather(1, routing.experts)
-                                          : logits.gather(1, routing.experts).softmax(1);
-  if (pass.training && aux_loss_weight_ > 0) {
-    routing.weights = WithBalancingLoss(routing, logits, pass);
+  at::Tensor scores = logits;
+  if (config_.scores == Scores::kPreSoftmax) scores = logits.softmax(1);
+  if (config_.scores == Scores::kSigmoid) scores = logits.sigmoid();
+
+  Routing routing{.experts = Choose(scores.detach(), pass)};
+  routing.weights = Weigh(scores, routing.experts);
+  if (pass.training && (config_.aux_loss_weight > 0 || config_.z_loss_weight > 0)) {
+    routing.weights = WithLosses(routing, logits, scores, pass);
+  }
+  if (config_.capacity_factor > 0) {
+    routing.experts =
+        DropOverCapacity(routing.experts, routing.weights.detach(), logits.size(1), config_);
   }
   return routing;
 }
 
-at::Tensor Router::Choose(const at::Tensor& logits, const Pass& pass) const {
-  if (pass.expert_choices == nullptr) return kernels::TopK(logits, top_k_);
-  at::Tensor& choices = (*pass.expert_choices)[layer_];
-  if (!choices.defined()) choices = kernels::TopK(logits, top_k_);
+at::Tensor Router::Choose(const at::Tensor& scores, const Pass& pass) const {
+  if (pass.is_rerun) return pass.expert_choices->at(layer_);
+  at::Tensor steered = bias_.defined() ? scores + bias_ : scores;
+  if (config_.groups > 0) steered = WithinBestGroups(steered);
+  at::Tensor choices = kernels::TopK(steered, top_k_);
+  if (pass.expert_choices != nullptr) (*pass.expert_choices)[layer_] = choices;
   return choices;
 }
 
-// The loss is E / (k T^2) * sum over experts of (its tokens) * (its summed probability).
-at::Tensor Router::WithBalancingLoss(const Routing& routing, const at::Tensor& logits,
-                                     const Pass& pass) const {
-  const auto tokens = static_cast<double>(logits.size(0));
-  const int64_t experts = logits.size(1);
-  const at::Tensor counts = routing.experts.flatten().bincount({}, experts).to(at::kFloat);
-  const double scale = static_cast<double>(experts) / static_cast<double>(top_k_) / tokens / tokens;
-  const at::Tensor loss = (logits.softmax(1).sum(0) * counts).sum() * scale;
-  if (pass.tally != nullptr) pass.tally->aux_loss += loss.item<double>();
+// A group scores the sum of its best top_k / groups_kept.
+at::Tensor Router::WithinBestGroups(const at::Tensor& scores) const {
+  const at::Tensor members = scores.view({-1, scores.size(1) / config_.groups});
+  const at::Tensor groups = members.gather(1, kernels::TopK(members, top_k_ / config_.groups_kept))
+                                .sum(1)
+                                .view({-1, config_.groups});
+  const at::Tensor barred = groups.new_ones(groups.sizes(), at::kBool)
+                                .scatter_(1, kernels::TopK(groups, config_.groups_kept), false);
+  return members.masked_fill(barred.view({-1, 1}), -std::numeric_limits<float>::infinity())
+      .view_as(scores);
+}
 
-  const double loss_gradient = aux_loss_weight_ * pass.loss_weight;
-  return Attach({routing.weights, loss}, {routing.weights.detach()},
-                [loss_gradient](const Tensors& gradients) {
-                  return Tensors{gradients[0], gradients[0].new_full({}, loss_gradient)};
+at::Tensor Router::Weigh(const at::Tensor& scores, const at::Tensor& experts) const {
+  at::Tensor weights = scores.gather(1, experts);
+  if (config_.scores == Scores::kSoftmax) weights = weights.softmax(1);
+  if (config_.scores == Scores::kSigmoid && top_k_ > 1) weights = Normalized(weights);
+  return config_.scaling_factor == 1 ? weights : weights * config_.scaling_factor;
+}
+
+// Over T tokens it is E / (k T^2) * sum over experts of (its tokens) * (its summed probability).
+// An expert's tokens are those that would choose it with no bias, groups or capacity.
+at::Tensor Router::BalancingLoss(const at::Tensor& scores, const at::Tensor& experts,
+                                 const Pass& pass) const {
+  at::Tensor probabilities = scores;
+  if (config_.scores == Scores::kSoftmax) probabilities = scores.softmax(1);
+  if (config_.scores == Scores::kSigmoid) probabilities = Normalized(scores);
+  const bool steered = bias_.defined() || config_.groups > 0;
+  const at::Tensor plain = steered ? kernels::TopK(scores.detach(), top_k_) : experts;
+
+  const int64_t parts = config_.aux_loss_per_sequence ? pass.samples : 1;
+  const int64_t width = scores.size(1);
+  const at::Tensor offsets = at::arange(0, parts * width, width, plain.options()).unsqueeze(1);
+  const at::Tensor counts =
+      (plain.view({parts, -1}) + offsets).flatten().bincount({}, parts * width).to(at::kFloat);
+  const double tokens = static_cast<double>(scores.size(0)) / static_cast<double>(parts);
+  const double scale =
+      static_cast<double>(width) / static_cast<double>(top_k_ * parts) / tokens / tokens;
+  return (probabilities.view({parts, -1, width}).sum(1).flatten() * counts).sum() * scale;
+}
+
+at::Tensor Router::WithLosses(const Routing& routing, const at::Tensor& logits,
+                              const at::Tensor& scores, const Pass& pass) const {
+  Tensors inputs = {routing.weights};
+  std::vector<double> loss_gradients;
+  const auto add = [&](const at::Tensor& loss, double weight, double RoutingTally::* total) {
+    if (pass.counts()) pass.tally->*total += loss.item<double>();
+    inputs.push_back(loss);
+    loss_gradients.push_back(weight * pass.loss_weight);
+  };
+  if (config_.aux_loss_weight > 0) {
+    add(BalancingLoss(scores, routing.experts, pass), config_.aux_loss_weight,
+        &RoutingTally::aux_loss);
+  }
+  if (config_.z_loss_weight > 0) {
+    add(logits.logsumexp(1).square().mean(), config_.z_loss_weight, &RoutingTally::z_loss);
+  }
+  return Attach(inputs, {routing.weights.detach()},
+                [loss_gradients](const Tensors& gradients) {
+                  Tensors all = gradients;
+                  for (const double value : loss_gradients)
+                    all.push_back(all[0].new_full({}, value));
+                  return all;
                 })
       .front();
 }

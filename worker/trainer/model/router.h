@@ -6,28 +6,34 @@ namespace ballast::model {
 
 // Both [tokens, top_k], best first.
 struct Routing {
-  at::Tensor experts;  // Logical ids.
+  at::Tensor experts;  // Logical ids. One past the last marks a choice that was dropped.
   at::Tensor weights;  // fp32
 };
 
-// A top-k softmax router, scored in fp32. Of equal scores, the lower id wins.
+// Megatron's top-k router, scored in fp32. Of equal scores, the lower id wins.
 class Router {
  public:
   Router(const ParameterStore& store, const ModelConfig& config, int layer);
 
-  // In training, the weights' backward pass also brings in the balancing loss's gradient.
+  // In training, the weights' backward pass also brings in the gradient of the router's losses.
   Routing Forward(const at::Tensor& hidden, const Pass& pass) const;
 
  private:
-  at::Tensor Choose(const at::Tensor& logits, const Pass& pass) const;
-  at::Tensor WithBalancingLoss(const Routing& routing, const at::Tensor& logits,
-                               const Pass& pass) const;
+  // The `scores` of the functions below are the logits under a plain softmax, which comes after the
+  // choice, and otherwise the softmax or sigmoid of all the logits.
+  at::Tensor Choose(const at::Tensor& scores, const Pass& pass) const;
+  at::Tensor WithinBestGroups(const at::Tensor& scores) const;
+  at::Tensor Weigh(const at::Tensor& scores, const at::Tensor& experts) const;
+  at::Tensor BalancingLoss(const at::Tensor& scores, const at::Tensor& experts,
+                           const Pass& pass) const;
+  at::Tensor WithLosses(const Routing& routing, const at::Tensor& logits, const at::Tensor& scores,
+                        const Pass& pass) const;
 
   int layer_;
   Linear projection_;
+  at::Tensor bias_;  // Undefined for none.
   int64_t top_k_;
-  bool softmax_before_top_k_;
-  double aux_loss_weight_;
+  RouterConfig config_;
 };
 
 }  // namespace ballast::model

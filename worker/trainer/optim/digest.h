@@ -9,10 +9,11 @@ namespace ballast::optim {
 
 enum class Digested { kMasters, kAverages };
 
-// This rank's term of the weights' digest: a sum, modulo 2^64, of one hash for each fp32 master in
-// its shards. The hash takes the logical name, the logical index and the bits, so the sum over all
-// ranks does not depend on layout or placement.
+// This rank's term of `layout::DigestOf`, for the fp32 values in its shards.
 uint64_t DigestOfShards(const model::ParameterStore& store, const Optimizer& optimizer,
                         Digested which);
+
+// The term of the routers' biases, which every rank holds whole.
+uint64_t DigestOfBiases(const model::ParameterStore& store);
 
 }  // namespace ballast::optim

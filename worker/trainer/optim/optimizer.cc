@@ -108,4 +108,11 @@ std::vector<at::Tensor> Optimizer::LastingArrays(const layout::Segment& segment)
   return arrays;
 }
 
+int64_t Optimizer::LastingBytesOfExpert(int layer) const {
+  int64_t bytes = 0;
+  for (const at::Tensor& array : LastingArrays(store_.SlotSegment(layer, 0)))
+    bytes += array.nbytes();
+  return bytes;
+}
+
 }  // namespace ballast::optim

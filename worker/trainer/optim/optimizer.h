@@ -46,6 +46,8 @@ class Optimizer {
 
   // Everything of a segment's owned part that lasts from one step to the next.
   std::vector<at::Tensor> LastingArrays(const layout::Segment& segment) const;
+  // Their size for one of a layer's experts.
+  int64_t LastingBytesOfExpert(int layer) const;
 
  private:
   // Blocks that begin in one logical tensor.

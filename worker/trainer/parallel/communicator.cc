@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "layout/random_key.h"
+
 namespace ballast::parallel {
 
 Communicator::Communicator(const layout::RankGrid& grid, const Meeting& meeting) : grid_(grid) {
@@ -19,6 +21,13 @@ Communicator::Communicator(const layout::RankGrid& grid, const Meeting& meeting)
   experts_ = form("experts", grid.ExpertGroup());
   data_ = form("data", grid.DataGroup());
   expert_data_ = form("expert-data", grid.ExpertDataGroup());
+
+  const std::vector<uint64_t> hosts =
+      world_.Collect<uint64_t>({layout::RandomKey{}.With(meeting.host).value});
+  for (int rank = 0; rank < grid.expert_parallel; ++rank) {
+    expert_hosts_.push_back(
+        static_cast<int>(std::ranges::find(hosts, hosts[rank]) - hosts.begin()));
+  }
 }
 
 }  // namespace ballast::parallel

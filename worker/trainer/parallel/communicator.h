@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "common/task_queue.h"
 #include "layout/rank_grid.h"
 #include "layout/state_layout.h"
@@ -22,6 +24,8 @@ class Communicator {
   const Group& replicas(layout::Buffer buffer) const {
     return buffer == layout::Buffer::kDense ? data_ : expert_data_;
   }
+  // By member of the first expert group: equal numbers mark ranks on one host.
+  const std::vector<int>& expert_hosts() const { return expert_hosts_; }
   TaskQueue& background() { return background_; }
 
  private:
@@ -30,6 +34,7 @@ class Communicator {
   Group experts_;
   Group data_;
   Group expert_data_;
+  std::vector<int> expert_hosts_;
   TaskQueue background_;
 };
 

@@ -1,18 +1,46 @@
 #include "worker/trainer/parallel/dispatcher.h"
 
+#include <algorithm>
 #include <numeric>
 #include <span>
 
 #include "worker/trainer/kernels/forms.h"
 
 namespace ballast::parallel {
+namespace {
 
-Route Dispatcher::PlanRoute(const at::Tensor& choices) const {
+// Both sides list a pair of ranks' transfers in slot order, which is how they match.
+std::vector<Transfer> TokenSide(const at::Tensor& rows, const Route& route) {
+  std::vector<Transfer> transfers;
+  transfers.reserve(route.departures.size());
+  for (const Route::Departure& departure : route.departures) {
+    transfers.push_back({departure.rank, rows.slice(0, departure.rows.begin, departure.rows.end)});
+  }
+  return transfers;
+}
+
+std::vector<Transfer> ExpertSide(const std::vector<at::Tensor>& by_slot, const Route& route) {
+  std::vector<Transfer> transfers;
+  for (size_t slot = 0; slot < by_slot.size(); ++slot) {
+    int64_t begin = 0;
+    for (int source = 0; const int64_t count : route.arrivals[slot]) {
+      transfers.push_back({source++, by_slot[slot].narrow(0, begin, count)});
+      begin += count;
+    }
+  }
+  return transfers;
+}
+
+}  // namespace
+
+SortedRows Dispatcher::Sort(const at::Tensor& choices) const {
   const at::Tensor on_host = choices.cpu().contiguous();
   const std::span chosen(on_host.const_data_ptr<int64_t>(), on_host.numel());
-  std::vector<int64_t> own_counts(placement_.slots());
+  const size_t experts = placement_.slots();
+  std::vector<int64_t> own_counts(experts + 1);
   for (const int64_t expert : chosen) ++own_counts[expert];
-  std::vector<int64_t> first_row(own_counts.size() + 1);
+  own_counts.pop_back();
+  std::vector<int64_t> first_row(experts + 1);
   std::partial_sum(own_counts.begin(), own_counts.end(), first_row.begin() + 1);
 
   const at::Tensor row_of = kernels::Empty(choices.sizes(), at::kLong);
@@ -25,15 +53,44 @@ Route Dispatcher::PlanRoute(const at::Tensor& choices) const {
     rows[i] = next_row[chosen[i]]++;
     tokens[rows[i]] = i / top_k;
   }
-  return {row_of.to(choices.device()), token_of.to(choices.device()), std::move(first_row),
-          group_.Collect(own_counts)};
+  SortedRows sorted{row_of.to(choices.device()), token_of.to(choices.device()),
+                    std::move(first_row), group_.Collect(own_counts),
+                    std::vector<int64_t>(experts)};
+  for (size_t i = 0; i < sorted.counts.size(); ++i) sorted.totals[i % experts] += sorted.counts[i];
+  return sorted;
+}
+
+Route Dispatcher::PlanRoute(SortedRows sorted, const placement::Copies& copies) const {
+  const int self = group_.index();
+  const size_t experts = placement_.slots();
+  const auto shares = placement::ShareTokens(sorted.totals, placement_, copies);
+  Route route;
+  route.arrivals.resize(placement_.slots_per_rank() + (copies.empty() ? 0 : copies[self].size()));
+  for (size_t expert = 0; expert < experts; ++expert) {
+    std::vector<int64_t> by_source(group_.size());
+    for (int source = 0; source < group_.size(); ++source) {
+      by_source[source] = sorted.counts[source * experts + expert];
+    }
+    const auto split = placement::SplitBySource(shares[expert], std::move(by_source));
+    int64_t row = sorted.first_row[expert];
+    for (size_t i = 0; i < split.size(); ++i) {
+      const placement::Share& share = shares[expert][i];
+      route.departures.push_back({share.rank, share.slot, {row, row + split[i][self]}});
+      row += split[i][self];
+      if (share.rank == self) route.arrivals[share.slot] = split[i];
+    }
+  }
+  std::ranges::sort(route.departures, {}, [](const Route::Departure& departure) {
+    return std::pair(departure.rank, departure.slot);
+  });
+  route.sorted = std::move(sorted);
+  return route;
 }
 
 std::vector<at::Tensor> Dispatcher::ToExperts(const at::Tensor& rows, const Route& route) const {
   std::vector<at::Tensor> by_slot;
-  for (const int expert : placement_.ExpertsOn(group_.index())) {
-    int64_t count = 0;
-    for (int source = 0; source < group_.size(); ++source) count += Count(route, source, expert);
+  for (const std::vector<int64_t>& by_source : route.arrivals) {
+    const int64_t count = std::accumulate(by_source.begin(), by_source.end(), int64_t{0});
     by_slot.push_back(kernels::Empty({count, rows.size(1)}, rows.options()));
   }
   group_.Exchange(TokenSide(rows, route), ExpertSide(by_slot, route));
@@ -43,36 +100,10 @@ std::vector<at::Tensor> Dispatcher::ToExperts(const at::Tensor& rows, const Rout
 at::Tensor Dispatcher::FromExperts(const std::vector<at::Tensor>& by_slot,
                                    const Route& route) const {
   const at::Tensor& any = by_slot.front();
-  at::Tensor rows = kernels::Empty({route.first_row.back(), any.size(1)}, any.options());
+  at::Tensor rows = kernels::Empty({route.sorted.token_of.numel(), any.size(1)}, any.options());
+  rows.slice(0, route.sorted.first_row.back()).zero_();
   group_.Exchange(ExpertSide(by_slot, route), TokenSide(rows, route));
   return rows;
-}
-
-// Both sides list a pair of ranks' transfers in slot order, which is how they match.
-std::vector<Transfer> Dispatcher::TokenSide(const at::Tensor& rows, const Route& route) const {
-  std::vector<Transfer> transfers;
-  transfers.reserve(placement_.slots());
-  for (int slot = 0; slot < placement_.slots(); ++slot) {
-    const int expert = placement_.expert_in_slot[slot];
-    transfers.push_back({placement_.RankOfSlot(slot),
-                         rows.slice(0, route.first_row[expert], route.first_row[expert + 1])});
-  }
-  return transfers;
-}
-
-std::vector<Transfer> Dispatcher::ExpertSide(const std::vector<at::Tensor>& by_slot,
-                                             const Route& route) const {
-  std::vector<Transfer> transfers;
-  const std::span<const int> experts = placement_.ExpertsOn(group_.index());
-  for (size_t slot = 0; slot < experts.size(); ++slot) {
-    int64_t begin = 0;
-    for (int source = 0; source < group_.size(); ++source) {
-      const int64_t count = Count(route, source, experts[slot]);
-      transfers.push_back({source, by_slot[slot].narrow(0, begin, count)});
-      begin += count;
-    }
-  }
-  return transfers;
 }
 
 }  // namespace ballast::parallel

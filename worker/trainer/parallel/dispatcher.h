@@ -6,18 +6,33 @@
 #include <utility>
 #include <vector>
 
-#include "placement/placement.h"
+#include "layout/range.h"
+#include "placement/sharing.h"
 #include "worker/trainer/parallel/group.h"
 
 namespace ballast::parallel {
 
-// Where one micro-batch's tokens go. A token has one row for each of its experts, and the rows are
-// ordered by logical expert and then by token.
-struct Route {
+// One micro-batch's tokens, with a row for each of a token's choices. The rows are ordered by
+// logical expert and then by token, and dropped choices come last.
+struct SortedRows {
   at::Tensor row_of;               // [tokens, top_k]
   at::Tensor token_of;             // [tokens * top_k]
-  std::vector<int64_t> first_row;  // By expert, and then the number of rows.
+  std::vector<int64_t> first_row;  // By expert, and then the first dropped row.
   std::vector<int64_t> counts;     // Rows by source rank and expert.
+  std::vector<int64_t> totals;     // Rows of all sources, by expert.
+};
+
+// Where those rows go.
+struct Route {
+  struct Departure {
+    int rank;
+    int slot;
+    layout::Range rows;
+  };
+
+  SortedRows sorted;
+  std::vector<Departure> departures;           // Ordered by rank and slot.
+  std::vector<std::vector<int64_t>> arrivals;  // Rows by local slot and source rank.
 };
 
 // Carries one layer's rows to their experts and back. It alone knows where each expert lives.
@@ -31,24 +46,20 @@ class Dispatcher {
   // Between steps, and on all ranks alike.
   void set_placement(placement::Placement placement) { placement_ = std::move(placement); }
 
-  // `choices` holds logical expert ids, [tokens, top_k].
-  Route PlanRoute(const at::Tensor& choices) const;
+  // `choices` holds logical expert ids, [tokens, top_k]. One past the last id drops a choice.
+  SortedRows Sort(const at::Tensor& choices) const;
 
-  // One tensor for each local slot, its rows ordered by source rank and token. An expert thus gets
-  // the same tensor wherever it lives.
+  // Shares each expert's rows among its home and its copies, so as to level the ranks.
+  Route PlanRoute(SortedRows sorted, const placement::Copies& copies) const;
+
+  // One tensor for each own slot and each copy, its rows ordered by source rank and token. An
+  // expert without copies thus gets the same tensor wherever it lives.
   std::vector<at::Tensor> ToExperts(const at::Tensor& rows, const Route& route) const;
 
-  // The way back.
+  // The way back. Dropped rows are 0.
   at::Tensor FromExperts(const std::vector<at::Tensor>& by_slot, const Route& route) const;
 
  private:
-  int64_t Count(const Route& route, int source, int expert) const {
-    return route.counts[static_cast<size_t>(source) * placement_.slots() + expert];
-  }
-  std::vector<Transfer> TokenSide(const at::Tensor& rows, const Route& route) const;
-  std::vector<Transfer> ExpertSide(const std::vector<at::Tensor>& by_slot,
-                                   const Route& route) const;
-
   const Group& group_;
   placement::Placement placement_;
 };

@@ -9,11 +9,12 @@
 namespace ballast::parallel {
 
 GradientReducer::GradientReducer(const layout::StateLayout& layout, at::Tensor gradients,
-                                 Communicator& communicator, bool overlap)
+                                 Communicator& communicator, bool overlap, bool experts_are_lent)
     : layout_(layout),
       gradients_(std::move(gradients)),
       communicator_(communicator),
       overlap_(overlap),
+      experts_are_lent_(experts_are_lent),
       reductions_(layout.buckets.size()) {
   int64_t most_received = 0;
   for (const layout::Segment& segment : layout.segments) {
@@ -27,6 +28,10 @@ void GradientReducer::BeginLastMicroBatch() {
   if (!overlap_) return;
   tensors_left_.assign(layout_.buckets.size(), 0);
   for (const layout::PlacedTensor& tensor : layout_.tensors) ++tensors_left_[tensor.bucket];
+  for (size_t i = 0; experts_are_lent_ && i < layout_.buckets.size(); ++i) {
+    const layout::Bucket& bucket = layout_.buckets[i];
+    if (bucket.buffer == layout::Buffer::kExpert) tensors_left_[i] += std::ssize(bucket.segments);
+  }
 }
 
 void GradientReducer::TensorDone(int bucket) {

@@ -14,8 +14,9 @@ namespace ballast::parallel {
 // Every rank must finish its tensors in the same order.
 class GradientReducer {
  public:
+  // With `experts_are_lent`, each expert is done once more, when its copies' gradients are back.
   GradientReducer(const layout::StateLayout& layout, at::Tensor gradients,
-                  Communicator& communicator, bool overlap);
+                  Communicator& communicator, bool overlap, bool experts_are_lent);
 
   // The step's last micro-batch begins. With overlap, a bucket leaves once its tensors are done.
   void BeginLastMicroBatch();
@@ -33,6 +34,7 @@ class GradientReducer {
   at::Tensor gradients_;
   Communicator& communicator_;
   bool overlap_;
+  bool experts_are_lent_;
   at::Tensor scratch_;
   std::vector<int> tensors_left_;  // By bucket; empty unless buckets may leave early.
   std::vector<std::future<void>> reductions_;

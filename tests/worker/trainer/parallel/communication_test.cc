@@ -104,7 +104,8 @@ TEST(GradientReducerTest, ABucketLeavesWhileTheCallerGoesOn) {
     const int rank = communicator.grid().rank;
     const layout::StateLayout layout = OneTensorBuckets(2, rank);
     const at::Tensor gradients = at::full({2, 2, 128}, rank + 1.0);
-    GradientReducer reducer(layout, gradients.flatten(), communicator, /*overlap=*/true);
+    GradientReducer reducer(layout, gradients.flatten(), communicator, /*overlap=*/true,
+                            /*experts_are_lent=*/false);
     const auto own = [&](int bucket) { return gradients[bucket][rank][0].item<float>(); };
 
     reducer.TensorDone(1);  // An earlier micro-batch.

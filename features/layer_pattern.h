@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace ballast::features {
+
+// Reads `moe-layer-freq` into whether each layer has experts. N is every N-th layer from the first,
+// and -1, as in MindSpeed-LLM, is all. Otherwise it is a 0 or 1 for each layer, in lists that +, *
+// and parentheses combine as in Python.
+absl::StatusOr<std::vector<bool>> ParseLayerPattern(std::string_view text, int layers);
+
+}  // namespace ballast::features

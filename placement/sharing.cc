@@ -1,0 +1,165 @@
+#include "placement/sharing.h"
+
+#include <algorithm>
+#include <numeric>
+#include <optional>
+#include <utility>
+
+namespace ballast::placement {
+namespace {
+
+constexpr double kTolerance = 1.01;
+
+std::vector<int64_t> HomeLoads(std::span<const int64_t> tokens, const Placement& placement) {
+  std::vector<int64_t> loads(placement.ranks);
+  for (int slot = 0; slot < placement.slots(); ++slot) {
+    loads[placement.RankOfSlot(slot)] += tokens[placement.expert_in_slot[slot]];
+  }
+  return loads;
+}
+
+int64_t MeanRoundedUp(std::span<const int64_t> loads) {
+  const int64_t count = std::ssize(loads);
+  return (std::accumulate(loads.begin(), loads.end(), int64_t{0}) + count - 1) / count;
+}
+
+// A maximum flow by augmenting paths. Tokens flow from a rank to any other host of an expert of
+// which it has a share.
+class Leveller {
+ public:
+  Leveller(std::vector<std::vector<Share>>& shares, std::vector<int64_t> loads)
+      : loads_(std::move(loads)), links_(loads_.size()), limit_(MeanRoundedUp(loads_)) {
+    for (std::vector<Share>& hosts : shares) {
+      if (hosts.size() == 1) continue;
+      for (Share& host : hosts) links_[host.rank].push_back({&host, hosts});
+    }
+  }
+
+  void Level() {
+    for (int rank = 0; std::cmp_less(rank, loads_.size()); ++rank) {
+      while (loads_[rank] > limit_) Relieve(rank);
+    }
+  }
+
+ private:
+  struct Link {
+    Share* own;
+    std::span<Share> hosts;
+  };
+  struct Hop {
+    Share* from = nullptr;
+    Share* to = nullptr;
+  };
+
+  void Relieve(int source) {
+    std::vector<Hop> reached_by(loads_.size());
+    std::vector<int> reached = {source};
+    for (size_t next = 0; next < reached.size(); ++next) {
+      for (const Link& link : links_[reached[next]]) {
+        if (link.own->tokens == 0) continue;
+        for (Share& host : link.hosts) {
+          if (host.rank == source || reached_by[host.rank].to != nullptr) continue;
+          reached_by[host.rank] = {link.own, &host};
+          if (loads_[host.rank] < limit_) return Push(source, host.rank, reached_by);
+          reached.push_back(host.rank);
+        }
+      }
+    }
+    // No token can leave these ranks, so one of them has at least their mean under any split.
+    std::vector<int64_t> closed(reached.size());
+    std::ranges::transform(reached, closed.begin(), [this](int rank) { return loads_[rank]; });
+    limit_ = MeanRoundedUp(closed);
+  }
+
+  void Push(int source, int sink, const std::vector<Hop>& reached_by) {
+    int64_t amount = std::min(loads_[source] - limit_, limit_ - loads_[sink]);
+    for (int rank = sink; rank != source; rank = reached_by[rank].from->rank) {
+      amount = std::min(amount, reached_by[rank].from->tokens);
+    }
+    for (int rank = sink; rank != source; rank = reached_by[rank].from->rank) {
+      reached_by[rank].from->tokens -= amount;
+      reached_by[rank].to->tokens += amount;
+    }
+    loads_[source] -= amount;
+    loads_[sink] += amount;
+  }
+
+  std::vector<int64_t> loads_;
+  std::vector<std::vector<Link>> links_;  // By rank.
+  int64_t limit_;                         // No split has a lower peak.
+};
+
+}  // namespace
+
+// Walker's alias method: the lightest rank is filled to the mean from the busiest, even if that
+// leaves the busiest short, since it has spare slots of its own to make that up with.
+Copies ChooseCopies(std::span<const int64_t> tokens, const Placement& placement, int spare_slots) {
+  std::vector<int64_t> loads = HomeLoads(tokens, placement);
+  std::vector<int64_t> at_home(tokens.begin(), tokens.end());
+  const int64_t mean = MeanRoundedUp(loads);
+  Copies copies(placement.ranks);
+  for (;;) {
+    const auto busiest = static_cast<int>(std::ranges::max_element(loads) - loads.begin());
+    if (static_cast<double>(loads[busiest]) <= kTolerance * static_cast<double>(mean)) break;
+    const int expert = std::ranges::max(placement.ExpertsOn(busiest), {},
+                                        [&at_home](int id) { return at_home[id]; });
+    std::optional<int> host;
+    for (int rank = 0; rank < placement.ranks; ++rank) {
+      if (rank == busiest || std::ssize(copies[rank]) == spare_slots ||
+          std::ranges::count(copies[rank], expert) > 0) {
+        continue;
+      }
+      if (!host || loads[rank] < loads[*host]) host = rank;
+    }
+    if (!host) break;
+    // A host that is itself above the mean can only meet the busiest halfway.
+    const int64_t room =
+        loads[*host] < mean ? mean - loads[*host] : (loads[busiest] - loads[*host]) / 2;
+    const int64_t moved = std::min(room, at_home[expert]);
+    if (moved == 0) break;
+    copies[*host].push_back(expert);
+    at_home[expert] -= moved;
+    loads[busiest] -= moved;
+    loads[*host] += moved;
+  }
+  return copies;
+}
+
+std::vector<std::vector<Share>> ShareTokens(std::span<const int64_t> tokens,
+                                            const Placement& placement, const Copies& copies) {
+  const int own_slots = placement.slots_per_rank();
+  std::vector<std::vector<Share>> shares(tokens.size());
+  for (int slot = 0; slot < placement.slots(); ++slot) {
+    const int expert = placement.expert_in_slot[slot];
+    shares[expert].push_back({placement.RankOfSlot(slot), slot % own_slots, tokens[expert]});
+  }
+  if (copies.empty()) return shares;
+  for (int rank = 0; rank < placement.ranks; ++rank) {
+    int slot = own_slots;
+    for (const int expert : copies[rank]) shares[expert].push_back({rank, slot++, 0});
+  }
+  Leveller(shares, HomeLoads(tokens, placement)).Level();
+  return shares;
+}
+
+std::vector<std::vector<int64_t>> SplitBySource(std::span<const Share> shares,
+                                                std::vector<int64_t> tokens_by_source) {
+  std::vector split(shares.size(), std::vector<int64_t>(tokens_by_source.size()));
+  std::vector<int64_t> wanted(shares.size());
+  const auto take = [&](size_t share, size_t source) {
+    const int64_t count = std::min(wanted[share], tokens_by_source[source]);
+    split[share][source] += count;
+    wanted[share] -= count;
+    tokens_by_source[source] -= count;
+  };
+  for (size_t share = 0; share < shares.size(); ++share) {
+    wanted[share] = shares[share].tokens;
+    take(share, shares[share].rank);
+  }
+  for (size_t share = 0; share < shares.size(); ++share) {
+    for (size_t source = 0; source < tokens_by_source.size(); ++source) take(share, source);
+  }
+  return split;
+}
+
+}  // namespace ballast::placement

@@ -1,0 +1,118 @@
+#include "tests/support/small_moe.h"
+
+#include <algorithm>
+
+#include "worker/trainer/kernels/forms.h"
+
+namespace ballast::trainer {
+
+using parallel::Communicator;
+
+EngineConfig SmallMoe() {
+  return {.model = {.shape = {.layers = 2,
+                              .hidden = 22,
+                              .heads = 4,
+                              .key_value_heads = 2,
+                              .head_size = 6,
+                              .experts = 8,
+                              .expert_ffn = 37,
+                              .top_k = 4,
+                              .vocabulary = kVocabulary,
+                              .tied_output = true,
+                              .activation = layout::Activation::kSwiglu,
+                              .qk_norm = true,
+                              .rotary = true,
+                              .linear_bias = true,
+                              .qkv_bias = true},
+                    .seed = 5,
+                    .sequence = kSequence,
+                    .init_deviation = 0.2,
+                    .hidden_dropout = 0.1,
+                    .attention_dropout = 0.2,
+                    .router = {.aux_loss_weight = 0.1}},
+          .layout = {.sharded = true},
+          .optimizer = {.epsilon = 1e-4, .clip_norm = 0.1}};
+}
+
+EngineConfig WithOverlap(EngineConfig config) {
+  config.layout.bucket_elements = 400;
+  config.overlap_reduce = true;
+  config.gather.overlap = true;
+  return config;
+}
+
+MicroBatch SamplesFrom(int64_t first) {
+  MicroBatch batch{kernels::Empty({kMicroBatch, kSequence + 1}, at::kLong), first};
+  for (int64_t i = 0; i < batch.tokens.numel(); ++i) {
+    batch.tokens.data_ptr<int64_t>()[i] =
+        static_cast<int64_t>(layout::Mix64(first * (kSequence + 1) + i) % kVocabulary);
+  }
+  return batch;
+}
+
+Batches GlobalBatch(int64_t step, const Communicator& communicator) {
+  const layout::RankGrid grid = communicator.grid();
+  return {
+      kGlobalBatch / kMicroBatch / grid.world, [=](int64_t index) {
+        return SamplesFrom(step * kGlobalBatch + (index * grid.world + grid.rank) * kMicroBatch);
+      }};
+}
+
+std::vector<double> Record::Losses() const {
+  std::vector<double> losses;
+  losses.reserve(steps.size());
+  for (const StepResult& step : steps) losses.push_back(step.loss);
+  return losses;
+}
+
+std::vector<std::vector<double>> ExpertTokens(const StepResult& step) {
+  std::vector<std::vector<double>> tokens;
+  tokens.reserve(step.layers.size());
+  for (const LayerLoad& load : step.layers) tokens.push_back(load.expert_tokens);
+  return tokens;
+}
+
+std::unique_ptr<Record> Train(const EngineConfig& config, Ranks ranks, int64_t steps,
+                              const BeforeStep& before_step) {
+  auto record = std::make_unique<Record>();
+  RunRanks(ranks.world, ranks.expert_parallel, [&](Communicator& communicator) {
+    Engine engine(config, communicator);
+    const bool first_rank = communicator.grid().rank == 0;
+    for (int64_t step = 0; step < steps; ++step) {
+      if (before_step) before_step(step, engine, communicator);
+      engine.ComputeGradients(GlobalBatch(step, communicator));
+      if (step == 0) record->first_gradients.AddGradients(engine);
+      const StepResult result = engine.Update(kLearningRate);
+      if (first_rank) record->steps.push_back(result);
+    }
+    record->masters.AddMasters(engine);
+    const uint64_t digest = engine.WeightsDigest();
+    if (first_rank) record->digest = digest;
+  });
+  return record;
+}
+
+void ExpectIdentical(const Record& actual, const Record& expected) {
+  EXPECT_EQ(actual.Losses(), expected.Losses());
+  EXPECT_TRUE(actual.masters.values() == expected.masters.values());
+  EXPECT_EQ(actual.digest, expected.digest);
+}
+
+void RotateExperts(Engine& engine) {
+  for (int layer = 0; layer < 2; ++layer) {
+    placement::Placement rotated = engine.placement(layer);
+    std::ranges::rotate(rotated.expert_in_slot, rotated.expert_in_slot.begin() + 3);
+    engine.MoveExperts(layer, rotated);
+  }
+}
+
+void ForceScores(const Engine& engine, const std::vector<float>& scores) {
+  for (const std::string layer : {"layers.0", "layers.1"}) {
+    engine.store().Get(layer + ".router.weight").weight().zero_();
+    for (size_t expert = 0; expert < scores.size(); ++expert) {
+      engine.store().Get(layer + ".router.bias").weight()[expert].fill_(scores[expert]);
+    }
+  }
+}
+
+}  // namespace ballast::trainer
