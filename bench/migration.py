@@ -55,9 +55,10 @@ def copies(corpus: Path) -> None:
     for spare in (0, 1):
         run = run_job(*job, "--expert-placement-spare-slots", spare)
         imbalances = [step["expert_imbalance"] for step in run.of("step")[50:]]
+        bound = run.of("placement")[-1]["lower_bound"]
         print(
             f"4 ranks, {spare} spare: imbalance {statistics.mean(imbalances):.3f}, at most"
-            f" {max(imbalances):.3f}; bound without copies {run.of('placement')[-1]['lower_bound']:.3f}"
+            f" {max(imbalances):.3f}; bound without copies {bound:.3f}"
         )
 
 

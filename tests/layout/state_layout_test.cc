@@ -10,7 +10,7 @@ namespace {
 
 using ::testing::ElementsAre;
 
-constexpr ModelShape kOneLayer{.layers = 1,
+const ModelShape kOneLayer{.layers = 1,
                                .hidden = 10,
                                .heads = 2,
                                .key_value_heads = 1,
