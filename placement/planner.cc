@@ -1,80 +1,135 @@
 #include "placement/planner.h"
 
-#include <algorithm>
+#include <cmath>
 #include <numeric>
-#include <optional>
 #include <utility>
 #include <vector>
+
+#include "placement/packing.h"
+#include "placement/search.h"
 
 namespace ballast::placement {
 namespace {
 
-// Gains below this share of the mean rank load are rounding, and could make the search cycle.
-constexpr double kLeastGain = 1e-9;
+// Each round but the last gains at least the price of a swap, and a third round is rare.
+constexpr int kMostRounds = 16;
+// A copy goes to another expert once that one's load per copy is higher by this factor.
+constexpr double kCopyHysteresis = 1.25;
+// Enough to try many counts where slots are few, which is where they matter.
+constexpr int64_t kMostWorkForCounts = 100'000;
 
-// The two slots whose swap gains most after its price, if any gains.
-std::optional<std::pair<int, int>> BestSwap(Loads loads, const Placement& placement,
-                                            const std::vector<int>& home_rank, double price,
-                                            double least_gain) {
-  const std::vector<double> totals = RankLoads(loads, placement);
-  const auto busiest = static_cast<int>(std::ranges::max_element(totals) - totals.begin());
-  // Leaving the rank on which it started costs an expert one move, and returning refunds it.
-  const auto moves = [&](int expert, int from, int to) {
-    return static_cast<int>(home_rank[expert] == from) - static_cast<int>(home_rank[expert] == to);
-  };
+Placement Empty(int ranks) { return {ranks, {}}; }
 
-  std::optional<std::pair<int, int>> best;
-  double best_net = least_gain;
-  const int first = busiest * placement.slots_per_rank();
-  for (int out = first; out < first + placement.slots_per_rank(); ++out) {
-    for (int in = 0; in < placement.slots(); ++in) {
-      const int other = placement.RankOfSlot(in);
-      const int leaving = placement.expert_in_slot[out];
-      const int arriving = placement.expert_in_slot[in];
-      const double shift = loads[leaving] - loads[arriving];
-      const double gain = std::min(shift, totals[busiest] - totals[other] - shift);
-      if (gain <= least_gain) continue;
-      const double net =
-          gain - price * (moves(leaving, busiest, other) + moves(arriving, other, busiest));
-      if (net > best_net) {
-        best_net = net;
-        best = {out, in};
+// Passes copies from the experts that least need them to those that clearly need them more.
+std::vector<int> Recount(Loads loads, std::vector<int> copies, const std::vector<int>& ideal) {
+  for (;;) {
+    int giver = -1;
+    int taker = -1;
+    const auto load = [&](int expert, int change) {
+      return loads[expert] / (copies[expert] + change);
+    };
+    for (int e = 0; e < std::ssize(loads); ++e) {
+      if (copies[e] > ideal[e] && (giver < 0 || load(e, -1) < load(giver, -1))) giver = e;
+      if (copies[e] < ideal[e] && (taker < 0 || load(e, 0) > load(taker, 0))) taker = e;
+    }
+    if (giver < 0 || load(taker, 0) <= kCopyHysteresis * load(giver, -1)) return copies;
+    --copies[giver];
+    ++copies[taker];
+  }
+}
+
+// With few slots, the counts that level the copies need not be those that pack best. This climbs
+// through counts that differ by one copy.
+void TryOtherCounts(Loads loads, std::vector<int> copies, const Placement& current, double peak,
+                    Search& search) {
+  const int experts = static_cast<int>(loads.size());
+  for (bool improved = true; std::exchange(improved, false);) {
+    for (int giver = 0; giver < experts; ++giver) {
+      for (int taker = 0; taker < experts && copies[giver] > 1; ++taker) {
+        if (!search.TrailsGreedy() || search.work() > kMostWorkForCounts) return;
+        if (taker == giver || copies[taker] == current.ranks) continue;
+        std::vector<int> trial = copies;
+        --trial[giver];
+        ++trial[taker];
+        const double reached = search.DescendFrom(
+            MatchRanks(Pack(loads, trial, Empty(current.ranks)), current, experts));
+        if (reached >= peak - kRounding) continue;
+        peak = reached;
+        copies = std::move(trial);
+        improved = true;
       }
     }
   }
-  return best;
 }
 
-// An expert that left its rank and came back may have landed in another slot.
-void RestoreSlots(const Placement& current, Placement& planned) {
-  const std::vector<int> was_in = current.SlotOfExpert();
-  for (int slot = 0; slot < planned.slots(); ++slot) {
-    for (;;) {
-      const int home = was_in[planned.expert_in_slot[slot]];
-      if (home == slot || planned.RankOfSlot(home) != planned.RankOfSlot(slot)) break;
-      std::swap(planned.expert_in_slot[slot], planned.expert_in_slot[home]);
-    }
+// Searches from the nearest starting points first, since they move fewest experts.
+Placement PlanOnce(Loads loads, const Placement& current, const std::vector<int>& ideal_copies,
+                   const Marks& marks, const PlannerOptions& options) {
+  const int experts = static_cast<int>(loads.size());
+  const int slots = std::accumulate(ideal_copies.begin(), ideal_copies.end(), 0);
+  const Placement filled = current.slots() == slots ? current : Pack(loads, ideal_copies, current);
+  Search search(loads, current, filled, marks, options);
+  if (!search.CanGain()) return filled;
+  search.DescendFrom(filled);
+
+  const std::vector<int> copies = CopiesIn(filled, experts);
+  const std::vector<int> recounted = Recount(loads, copies, ideal_copies);
+  if (recounted != copies) search.DescendFrom(Pack(loads, recounted, current));
+  if (search.TrailsGreedy() && ideal_copies != recounted) {
+    search.DescendFrom(Pack(loads, ideal_copies, current));
   }
+  if (search.TrailsGreedy()) {
+    const double peak = search.DescendFrom(
+        MatchRanks(Pack(loads, ideal_copies, Empty(current.ranks)), current, experts));
+    if (peak > marks.greedy + kRounding) TryOtherCounts(loads, ideal_copies, current, peak, search);
+  }
+  return search.best();
+}
+
+double VariationWithCopies(Loads loads, const Placement& placement) {
+  const std::vector<double> totals = RankLoads(LoadsPerCopy(loads, placement), placement);
+  return SampleDeviation(totals) * placement.ranks /
+         std::accumulate(totals.begin(), totals.end(), 0.0);
 }
 
 }  // namespace
 
 Placement PlanPlacement(Loads loads, const Placement& current, const PlannerOptions& options) {
-  const double mean = std::accumulate(loads.begin(), loads.end(), 0.0) / current.ranks;
-  std::vector<int> home_rank = current.SlotOfExpert();
-  for (int& slot : home_rank) slot = current.RankOfSlot(slot);
+  return PlanWithCopies(loads, current, current.slots_per_rank(), options);
+}
 
-  Placement planned = current;
-  while (const auto swap =
-             BestSwap(loads, planned, home_rank, options.move_price * mean, kLeastGain * mean)) {
-    std::swap(planned.expert_in_slot[swap->first], planned.expert_in_slot[swap->second]);
+Placement PlanWithCopies(Loads loads, const Placement& current, int slots_per_rank,
+                         const PlannerOptions& options) {
+  const int experts = static_cast<int>(loads.size());
+  const int slots = slots_per_rank * current.ranks;
+  const std::vector<int> copies = Replicate(loads, slots, current.ranks);
+  const double total = std::accumulate(loads.begin(), loads.end(), 0.0);
+  if (total <= 0 || !std::isfinite(total)) {
+    return current.slots() == slots ? current : Pack(loads, copies, current);
   }
-  RestoreSlots(current, planned);
+  std::vector<double> shares(loads.begin(), loads.end());
+  for (double& share : shares) share = share / total * current.ranks;
+  // Packed in tokens, where ties between ranks are exact.
+  const Marks marks{.greedy = GreedyPeak(loads, current.ranks, slots) / total * current.ranks,
+                    .bound = slots == experts ? LowerBound(loads, current.ranks) : 1};
 
-  // Where two ranks tie for busiest, relieving one alone saves no time.
-  const bool helps = Imbalance(loads, planned) < Imbalance(loads, current);
-  const double drop = Variation(loads, current) - Variation(loads, planned);
-  return helps && drop >= options.min_variation_drop ? planned : current;
+  // A plan is final only once planning from it changes nothing.
+  Placement planned = current;
+  for (int round = 0; round < kMostRounds; ++round) {
+    Placement next = PlanOnce(shares, planned, copies, marks, options);
+    if (next == planned) break;
+    planned = std::move(next);
+  }
+  if (options.min_variation_drop > 0 && current.slots() == slots &&
+      VariationWithCopies(loads, current) - VariationWithCopies(loads, planned) <
+          options.min_variation_drop) {
+    return current;
+  }
+  return KeepSlots(planned, current, experts);
+}
+
+std::vector<double> LoadsPerCopy(Loads loads, const Placement& placement) {
+  return CopyLoads(loads, CopiesIn(placement, static_cast<int>(loads.size())));
 }
 
 void UpdatePrediction(Loads observed, std::span<double> predicted) {
