@@ -1,7 +1,10 @@
 #include "placement/planner.h"
 
+#include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -18,7 +21,9 @@ constexpr double kCopyHysteresis = 1.25;
 // Enough to try many counts where slots are few, which is where they matter.
 constexpr int64_t kMostWorkForCounts = 100'000;
 
-Placement Empty(int ranks) { return {ranks, {}}; }
+Placement PackAfresh(Loads loads, std::span<const int> copies, const Placement& current) {
+  return MatchRanks(Pack(loads, copies, {current.ranks, {}}), current, std::ssize(loads));
+}
 
 // Passes copies from the experts that least need them to those that clearly need them more.
 std::vector<int> Recount(Loads loads, std::vector<int> copies, const std::vector<int>& ideal) {
@@ -38,25 +43,22 @@ std::vector<int> Recount(Loads loads, std::vector<int> copies, const std::vector
   }
 }
 
-// With few slots, the counts that level the copies need not be those that pack best. This climbs
-// through counts that differ by one copy.
-void TryOtherCounts(Loads loads, std::vector<int> copies, const Placement& current, double peak,
+// With few slots, the counts that level the copies need not be those that pack best. This passes
+// one copy at a time to another expert, going on from the counts that have packed best so far.
+void TryOtherCounts(Loads loads, const std::vector<int>& ideal, const Placement& current,
                     Search& search) {
   const int experts = static_cast<int>(loads.size());
-  for (bool improved = true; std::exchange(improved, false);) {
+  std::set<std::vector<int>> tried = {ideal};
+  std::multimap<double, std::vector<int>> by_peak = {{0, ideal}};
+  while (!by_peak.empty()) {
+    const std::vector<int> copies = std::move(by_peak.extract(by_peak.begin()).mapped());
     for (int giver = 0; giver < experts; ++giver) {
       for (int taker = 0; taker < experts && copies[giver] > 1; ++taker) {
         if (!search.TrailsGreedy() || search.work() > kMostWorkForCounts) return;
-        if (taker == giver || copies[taker] == current.ranks) continue;
         std::vector<int> trial = copies;
         --trial[giver];
-        ++trial[taker];
-        const double reached = search.DescendFrom(
-            MatchRanks(Pack(loads, trial, Empty(current.ranks)), current, experts));
-        if (reached >= peak - kRounding) continue;
-        peak = reached;
-        copies = std::move(trial);
-        improved = true;
+        if (++trial[taker] > current.ranks || !tried.insert(trial).second) continue;
+        by_peak.emplace(search.DescendFrom(PackAfresh(loads, trial, current)), trial);
       }
     }
   }
@@ -70,18 +72,22 @@ Placement PlanOnce(Loads loads, const Placement& current, const std::vector<int>
   const Placement filled = current.slots() == slots ? current : Pack(loads, ideal_copies, current);
   Search search(loads, current, filled, marks, options);
   if (!search.CanGain()) return filled;
-  search.DescendFrom(filled);
 
   const std::vector<int> copies = CopiesIn(filled, experts);
   const std::vector<int> recounted = Recount(loads, copies, ideal_copies);
-  if (recounted != copies) search.DescendFrom(Pack(loads, recounted, current));
+  // No exchange helps a copy that outweighs a whole rank.
+  if (recounted == copies || std::ranges::max(CopyLoads(loads, copies)) <= marks.greedy) {
+    search.DescendFrom(filled);
+  }
+  if (recounted != copies && !search.HasReachedMarks()) {
+    search.DescendFrom(Pack(loads, recounted, current));
+  }
   if (search.TrailsGreedy() && ideal_copies != recounted) {
     search.DescendFrom(Pack(loads, ideal_copies, current));
   }
   if (search.TrailsGreedy()) {
-    const double peak = search.DescendFrom(
-        MatchRanks(Pack(loads, ideal_copies, Empty(current.ranks)), current, experts));
-    if (peak > marks.greedy + kRounding) TryOtherCounts(loads, ideal_copies, current, peak, search);
+    const double peak = search.DescendFrom(PackAfresh(loads, ideal_copies, current));
+    if (peak > marks.greedy + kRounding) TryOtherCounts(loads, ideal_copies, current, search);
   }
   return search.best();
 }

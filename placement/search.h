@@ -32,6 +32,7 @@ class Search {
   bool CanGain() const { return Pays(marks_.bound, incumbent_moves_); }
   // Whether a plan as good as greedy's is still missing, and could pay.
   bool TrailsGreedy() const;
+  bool HasReachedMarks() const { return best_.score.first == 0; }
   int64_t work() const { return finder_.work() + setup_work_; }
 
   // Returns the lowest peak that it reached, whether or not that pays.
