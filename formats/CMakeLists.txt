@@ -1,5 +1,5 @@
 ballast_library(ballast_formats
-  SOURCES dataset.cc facts.cc indexed_tokens.cc job_spec.cc sample_order.cc settings_file.cc
-          text_file.cc text_tokens.cc tokens.cc
+  SOURCES csv_numbers.cc csv_rows.cc dataset.cc facts.cc indexed_tokens.cc job_spec.cc
+          load_trace.cc sample_order.cc settings_file.cc text_file.cc text_tokens.cc tokens.cc
   PUBLIC ballast_common ballast_layout
   PRIVATE nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp)

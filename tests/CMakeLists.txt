@@ -7,8 +7,10 @@ add_executable(ballast_tests
   features/estimate_test.cc
   features/resolve_test.cc
   formats/dataset_test.cc
+  formats/load_trace_test.cc
   formats/settings_file_test.cc
   layout/state_layout_test.cc
+  placement/layer_planner_test.cc
   placement/planner_test.cc
   server/job_store_test.cc
   server/scheduler_test.cc
