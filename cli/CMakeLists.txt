@@ -1,8 +1,8 @@
 ballast_library(ballast_cli
-  SOURCES cancel.cc client.cc command_line.cc daemons.cc flags.cc follow.cc help.cc job_input.cc
-          job_table.cc jobs.cc local_cluster.cc logs.cc output.cc progress.cc run.cc run_summary.cc
-          status.cc submit.cc validate.cc watch.cc workers.cc
-  PUBLIC ballast_agent ballast_features ballast_formats ballast_server)
+  SOURCES balance.cc balance_report.cc cancel.cc client.cc command_line.cc daemons.cc flags.cc
+          follow.cc help.cc job_input.cc job_table.cc jobs.cc local_cluster.cc logs.cc output.cc
+          progress.cc run.cc run_summary.cc status.cc submit.cc validate.cc watch.cc workers.cc
+  PUBLIC ballast_agent ballast_features ballast_formats ballast_placement ballast_server)
 
 add_executable(ballast main.cc)
 target_link_libraries(ballast PRIVATE ballast_cli absl::log_globals absl::log_initialize)

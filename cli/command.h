@@ -30,12 +30,19 @@ struct Invocation {
   bool json() const { return Get<v1::OutputSettings>().json(); }
 };
 
-enum class Operand { kNone, kJobId, kJob };
+enum class Operand { kNone, kJobId, kJob, kPath };
+
+// How help and errors speak of a command's path.
+struct PathOperand {
+  std::string_view name;     // "LOADS.csv"
+  std::string_view meaning;  // Completes "LOADS.csv is ...".
+};
 
 struct Command {
   std::string_view name;
   std::string_view summary;
   Operand operand = Operand::kNone;
+  PathOperand path;  // For `Operand::kPath`.
   // Messages whose flags are this command's options. `OutputSettings` is every command's.
   std::vector<const google::protobuf::Descriptor*> options;
   absl::StatusOr<ExitStatus> (*run)(const Invocation&) = nullptr;
@@ -52,6 +59,7 @@ Command WatchCommand();
 Command LogsCommand();
 Command CancelCommand();
 Command WorkersCommand();
+Command BalanceCommand();
 Command FlagsCommand();
 
 }  // namespace ballast::cli

@@ -111,6 +111,10 @@ absl::Status CheckOperands(const Command& command, std::span<const std::string> 
     return absl::InvalidArgumentError(
         absl::StrFormat("`ballast %s` needs a job's id. `ballast jobs` lists them.", command.name));
   }
+  if (command.operand == Operand::kPath && operands.empty()) {
+    return absl::InvalidArgumentError(absl::StrFormat("`ballast %s` needs %s, %s.", command.name,
+                                                      command.path.name, command.path.meaning));
+  }
   const size_t allowed = command.operand == Operand::kNone ? 0 : 1;
   if (operands.size() <= allowed) return absl::OkStatus();
   return absl::InvalidArgumentError(

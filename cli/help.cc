@@ -33,9 +33,10 @@ std::string FlagHelp(const Flag& flag) {
   return absl::StrCat(help, line, "\n");
 }
 
-std::string_view OperandHelp(Operand operand) {
-  if (operand == Operand::kJob) return " [JOB] [flags]";
-  return operand == Operand::kJobId ? " ID" : "";
+std::string OperandHelp(const Command& command) {
+  if (command.operand == Operand::kJob) return " [JOB] [flags]";
+  if (command.operand == Operand::kPath) return absl::StrCat(" ", command.path.name);
+  return command.operand == Operand::kJobId ? " ID" : "";
 }
 
 }  // namespace
@@ -45,8 +46,7 @@ std::string ProgramHelp(std::span<const Command> commands) {
       "Ballast trains dense and Mixture-of-Experts language models.\n\n"
       "Usage: ballast COMMAND [options]\n\n";
   for (const Command& command : commands) {
-    absl::StrAppendFormat(&help, "  %-24s %s\n",
-                          absl::StrCat(command.name, OperandHelp(command.operand)),
+    absl::StrAppendFormat(&help, "  %-24s %s\n", absl::StrCat(command.name, OperandHelp(command)),
                           command.summary);
   }
   return help + "\n`ballast COMMAND --help` lists a command's options.\n";
@@ -54,8 +54,11 @@ std::string ProgramHelp(std::span<const Command> commands) {
 
 std::string CommandHelp(const Command& command) {
   std::string help = absl::StrFormat("Usage: ballast %s%s [options]\n\n%s\n", command.name,
-                                     OperandHelp(command.operand), command.summary);
+                                     OperandHelp(command), command.summary);
   std::vector<const google::protobuf::Descriptor*> types = OptionTypes(command);
+  if (command.operand == Operand::kPath) {
+    absl::StrAppend(&help, command.path.name, " is ", command.path.meaning, ".\n");
+  }
   if (command.operand == Operand::kJob) {
     help +=
         "JOB is a YAML or JSON file. Each of its keys is also a flag, which wins over the file.\n";
