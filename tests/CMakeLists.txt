@@ -8,8 +8,10 @@ add_executable(ballast_tests
   features/layer_pattern_test.cc
   features/resolve_test.cc
   formats/dataset_test.cc
+  formats/load_trace_test.cc
   formats/settings_file_test.cc
   layout/state_layout_test.cc
+  placement/layer_planner_test.cc
   placement/planner_test.cc
   placement/sharing_test.cc
   server/job_store_test.cc
