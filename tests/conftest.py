@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("exposition", "harness", "prometheus")
 
 from harness import TIMEOUT, Cluster  # noqa: E402 - its asserts must be registered first.
 
