@@ -20,8 +20,8 @@ namespace {
 constexpr int kMaxLocalRanks = 256;
 
 void PrintAddresses(const LocalCluster& cluster) {
-  PrintErrorLine(absl::StrFormat("Coordinator: %s, http://%s/", cluster.coordinator().grpc(),
-                                 cluster.coordinator().http()));
+  PrintErrorLine(absl::StrFormat("Page: http://%s/ (gRPC at %s)", cluster.coordinator().http(),
+                                 cluster.coordinator().grpc()));
   std::string line = "Workers' metrics:";
   for (const std::string& address : cluster.worker_addresses()) {
     absl::StrAppend(&line, " http://", address, "/metrics");

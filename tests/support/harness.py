@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -117,12 +116,6 @@ def http_get(address, path):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with opener.open(f"http://{address}{path}", timeout=TIMEOUT) as response:
         return response.read().decode()
-
-
-def series(address, name):
-    """A metric's samples, each as its labels and its value."""
-    found = re.findall(rf"^{name}{{(.*)}} (\S+)$", http_get(address, "/metrics"), re.MULTILINE)
-    return [(dict(re.findall(r'(\w+)="([^"]*)"', labels)), float(value)) for labels, value in found]
 
 
 def descendants(pid):
