@@ -27,9 +27,10 @@ class Server final : public HttpServer {
     server_.set_keep_alive_timeout(1);
     server_.set_payload_max_length(1024);
     for (const auto& [path, handler] : routes) {
-      server_.Get(path, [handler](const httplib::Request&, httplib::Response& response) {
-        HttpResponse answer = handler();
+      server_.Get(path, [handler](const httplib::Request& request, httplib::Response& response) {
+        HttpResponse answer = handler({.query = {request.params.begin(), request.params.end()}});
         response.status = answer.status;
+        for (const auto& [name, value] : answer.headers) response.set_header(name, value);
         response.set_content(std::move(answer.body), answer.content_type);
       });
     }
@@ -63,16 +64,21 @@ class Server final : public HttpServer {
 
 }  // namespace
 
+std::string HttpRequest::Parameter(const std::string& name) const {
+  const auto found = query.find(name);
+  return found == query.end() ? "" : found->second;
+}
+
 HttpRoutes DaemonRoutes(const prometheus::Collectable& metrics, std::function<bool()> ready) {
   return {
       {"/metrics",
-       [&metrics] {
+       [&metrics](const HttpRequest&) {
          return HttpResponse{.content_type = "text/plain; version=0.0.4; charset=utf-8",
                              .body = prometheus::TextSerializer().Serialize(metrics.Collect())};
        }},
-      {"/healthz", [] { return HttpResponse{.body = "ok\n"}; }},
+      {"/healthz", [](const HttpRequest&) { return HttpResponse{.body = "ok\n"}; }},
       {"/readyz",
-       [ready = std::move(ready)] {
+       [ready = std::move(ready)](const HttpRequest&) {
          return ready() ? HttpResponse{.body = "ok\n"}
                         : HttpResponse{.status = 503, .body = "not ready\n"};
        }},

@@ -11,14 +11,24 @@
 
 namespace ballast {
 
+struct HttpRequest {
+  // Decoded. Of a repeated parameter, the first.
+  std::map<std::string, std::string> query;
+
+  // Empty if it is absent.
+  std::string Parameter(const std::string& name) const;
+};
+
 struct HttpResponse {
   int status = 200;
   std::string content_type = "text/plain; charset=utf-8";
   std::string body;
+  std::map<std::string, std::string> headers;
 };
 
 // Handlers of GET requests, by path. They run on the server's threads.
-using HttpRoutes = std::map<std::string, std::function<HttpResponse()>>;
+using HttpHandler = std::function<HttpResponse(const HttpRequest&)>;
+using HttpRoutes = std::map<std::string, HttpHandler>;
 
 // /metrics, /healthz and /readyz. `metrics` must outlive the server.
 HttpRoutes DaemonRoutes(const prometheus::Collectable& metrics, std::function<bool()> ready);

@@ -73,8 +73,10 @@ absl::Status ServeCoordinator(const v1::CoordinatorSettings& settings,
   coordinator.Tick();
 
   HttpRoutes routes = DaemonRoutes(metrics.collectable(), [] { return true; });
-  routes["/targets"] = [&coordinator] { return Targets(coordinator.Workers()); };
-  routes["/"] = [] {
+  routes["/targets"] = [&coordinator](const HttpRequest&) {
+    return Targets(coordinator.Workers());
+  };
+  routes["/"] = [](const HttpRequest&) {
     return HttpResponse{.body = "Ballast coordinator: /metrics /targets /healthz /readyz\n"};
   };
   ABSL_ASSIGN_OR_RETURN(const auto http, HttpServer::Start(http_address, routes));
