@@ -17,6 +17,7 @@
 #include "grpcpp/server_builder.h"
 #include "nlohmann/json.hpp"
 #include "server/api_service.h"
+#include "server/page/routes.h"
 #include "server/worker_service.h"
 
 namespace ballast::server {
@@ -76,9 +77,7 @@ absl::Status ServeCoordinator(const v1::CoordinatorSettings& settings,
   routes["/targets"] = [&coordinator](const HttpRequest&) {
     return Targets(coordinator.Workers());
   };
-  routes["/"] = [](const HttpRequest&) {
-    return HttpResponse{.body = "Ballast coordinator: /metrics /targets /healthz /readyz\n"};
-  };
+  routes.merge(page::Routes(coordinator));
   ABSL_ASSIGN_OR_RETURN(const auto http, HttpServer::Start(http_address, routes));
   ApiService api(coordinator, metrics);
   WorkerService link(coordinator);

@@ -15,6 +15,7 @@ add_executable(ballast_tests
   placement/planner_test.cc
   placement/sharing_test.cc
   server/job_store_test.cc
+  server/page/history_test.cc
   server/scheduler_test.cc
   worker/agent/machine_test.cc)
 target_link_libraries(ballast_tests PRIVATE ballast_cli ballast_placement GTest::gmock_main)

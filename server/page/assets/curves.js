@@ -1,0 +1,130 @@
+// Turns a job's history into what each LineChart draws.
+import * as format from "./format.js";
+import { sum } from "./numbers.js";
+
+// More ranks than colours are drawn as their range.
+const RANK_COLOURS = 8;
+
+const line = (name, style, points, value) => ({
+  name,
+  style,
+  values: points.map((point) => [point.last, value(point)]),
+});
+
+const endingIn = (points, { first, last }) =>
+  points.filter((p) => p.last >= first && p.last <= last);
+
+const migrationMarks = ({ migrations }) => ({
+  name: "Migration",
+  style: "migration",
+  steps: migrations.map((point) => point.last),
+});
+
+function migrationRows({ migrations }, point) {
+  const found = endingIn(migrations, point);
+  if (found.length === 0) return [];
+  const total = (field) => sum(found, (migration) => migration[field]);
+  const mean = (field) => format.ratio(total(field) / found.length);
+  const name = total("count") === 1 ? "Migration" : format.plural(total("count"), "migration");
+  return [
+    [name, format.plural(total("experts_moved"), "expert"), "migration"],
+    ["Predicted imbalance", `${mean("imbalance_before")} → ${mean("imbalance_after")}`],
+    ["Sent", `${format.bytes(total("bytes"))} in ${format.duration(total("seconds"))}`],
+  ];
+}
+
+export function lossCurves({ steps, validation, test }) {
+  const evaluations = [
+    { name: "Validation", style: "series-1", points: validation },
+    { name: "Test", style: "series-2", points: test },
+  ];
+  const evaluationRows = (point) =>
+    evaluations.flatMap(({ name, style, points }) => {
+      const newest = points.findLast(({ last }) => last <= point.last);
+      if (!newest) return [];
+      return [[`${name} at ${format.count(newest.last)}`, format.loss(newest.loss), style]];
+    });
+  return {
+    points: steps,
+    lines: [
+      line("Training", "series-0", steps, (point) => point.loss),
+      ...evaluations.map(({ name, style, points }) => ({
+        ...line(name, style, points, (point) => point.loss),
+        dots: true,
+      })),
+    ],
+    band: { style: "series-0", values: steps.map((p) => [p.last, p.loss_low, p.loss_high]) },
+    marks: {
+      name: "Skipped step",
+      style: "skipped",
+      steps: steps.filter((point) => point.skipped > 0).map((point) => point.last),
+    },
+    rows: (point) => [
+      ["Training", format.loss(point.loss), "series-0"],
+      point.first < point.last && [
+        "Range",
+        `${format.loss(point.loss_low)} to ${format.loss(point.loss_high)}`,
+      ],
+      ...evaluationRows(point),
+      point.skipped > 0 && ["Skipped", format.plural(point.skipped, "step"), "skipped"],
+    ],
+  };
+}
+
+function eachRank(points, ranks) {
+  const lines = Array.from({ length: ranks }, (_, rank) =>
+    line(`Rank ${rank}`, `series-${rank}`, points, (point) => point.tokens[rank] ?? null),
+  );
+  const rows = ({ tokens }) =>
+    tokens.map((value, rank) => [lines[rank].name, format.count(value), lines[rank].style]);
+  return { lines, rows };
+}
+
+function rangeOfRanks(points, ranks) {
+  const most = ({ tokens }) => Math.max(...tokens);
+  const least = ({ tokens }) => Math.min(...tokens);
+  const mean = ({ tokens }) => sum(tokens) / tokens.length;
+  const named = (what, point, value) => `${what}: rank ${point.tokens.indexOf(value(point))}`;
+  return {
+    lines: [
+      line(`Busiest of ${ranks} ranks`, "series-1", points, most),
+      line("Mean", "neutral", points, mean),
+      line("Lightest", "series-0", points, least),
+    ],
+    band: { style: "neutral", values: points.map((p) => [p.last, least(p), most(p)]) },
+    rows: (point) => [
+      [named("Busiest", point, most), format.count(most(point)), "series-1"],
+      ["Mean", format.count(mean(point)), "neutral"],
+      [named("Lightest", point, least), format.count(least(point)), "series-0"],
+    ],
+  };
+}
+
+export function rankCurves(history) {
+  const points = history.ranks;
+  const ranks = Math.max(...points.map((point) => point.tokens.length));
+  const curves = (ranks <= RANK_COLOURS ? eachRank : rangeOfRanks)(points, ranks);
+  return {
+    ...curves,
+    points,
+    marks: migrationMarks(history),
+    rows: (point) => [...curves.rows(point), ...migrationRows(history, point)],
+  };
+}
+
+export function imbalanceCurves(history) {
+  return {
+    points: history.steps,
+    lines: [
+      line("Without placement", "neutral", history.steps, (point) => point.static_imbalance),
+      line("Actual", "series-0", history.steps, (point) => point.imbalance),
+    ],
+    floor: 1,
+    marks: migrationMarks(history),
+    rows: (point) => [
+      ["Without placement", format.ratio(point.static_imbalance), "neutral"],
+      ["Actual", format.ratio(point.imbalance), "series-0"],
+      ...migrationRows(history, point),
+    ],
+  };
+}

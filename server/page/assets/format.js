@@ -1,0 +1,41 @@
+// Figures as text. They take protobuf's JSON, where 64-bit integers and NaN are strings.
+
+export const MISSING = "–";
+
+const ifFinite = (format) => (value) =>
+  value !== null && Number.isFinite(Number(value)) ? format(Number(value)) : MISSING;
+
+const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+
+export const count = ifFinite((value) => WHOLE.format(value));
+export const compact = ifFinite((value) => COMPACT.format(value));
+export const loss = ifFinite((value) => value.toFixed(4));
+export const ratio = ifFinite((value) => `${value.toFixed(2)}×`);
+export const percent = ifFinite((value) => `${Math.round(100 * value)}%`);
+
+export const bytes = ifFinite((value) => {
+  const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
+  const power = Math.min(Math.floor(Math.log2(Math.max(value, 1)) / 10), units.length - 1);
+  return `${(value / 1024 ** power).toFixed(power > 0 ? 1 : 0)} ${units[power]}`;
+});
+
+export const duration = ifFinite((seconds) => {
+  if (seconds < 1) return `${Math.round(1000 * seconds)} ms`;
+  if (seconds < 10) return `${seconds.toFixed(1)} s`;
+  if (seconds < 120) return `${Math.round(seconds)} s`;
+  if (seconds < 7200) return `${Math.round(seconds / 60)} min`;
+  if (seconds < 172800) return `${(seconds / 3600).toFixed(1)} h`;
+  return `${(seconds / 86400).toFixed(1)} days`;
+});
+
+export function plural(number, noun) {
+  return `${count(number)} ${noun}${Number(number) === 1 ? "" : "s"}`;
+}
+
+export function time(timestamp) {
+  return new Date(timestamp).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+}
+
+export const stateWord = (job) => job.state.replace("JOB_STATE_", "").toLowerCase();
+export const jobName = (job) => job.name || job.job_id;

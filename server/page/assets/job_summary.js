@@ -1,0 +1,105 @@
+// What a job is, and its figures at a glance.
+import { html } from "./dom.js";
+import * as format from "./format.js";
+import { sum } from "./numbers.js";
+import { badge, bar, tile } from "./parts.js";
+
+// Speed and imbalance jump from step to step, so their tiles average the last few.
+const RECENT_STEPS = 10;
+
+function modelFacts({ args, parameters }) {
+  const experts = args.num_experts
+    ? `${format.plural(args.num_experts, "expert")}, top ${args.moe_router_topk ?? 2}`
+    : "dense, so no expert load";
+  return [
+    `${format.compact(parameters)} parameters`,
+    format.plural(args.num_layers, "layer"),
+    experts,
+  ];
+}
+
+export function jobHeading({ job, history }) {
+  const state = format.stateWord(job);
+  const facts = [
+    html("code", {}, job.job_id),
+    ["submitted ", format.time(job.submit_time), job.user && ` by ${job.user}`],
+    format.plural(job.world_size, "rank"),
+    ...modelFacts(job.plan),
+    job.attempt > 1 && `attempt ${job.attempt}`,
+    job.priority !== 0 && `priority ${job.priority}`,
+  ];
+  const notice = (key, tone, text) => html("p", { class: `notice ${tone}`, "data-key": key }, text);
+  const readSoFar = format.count(history.steps.at(-1)?.last ?? 0);
+  return [
+    html(
+      "header",
+      { class: "heading" },
+      html("h1", {}, format.jobName(job)),
+      badge(state),
+      html(
+        "ul",
+        { class: "facts" },
+        facts.map((fact) => fact && html("li", {}, fact)),
+      ),
+    ),
+    job.reason !== "" && notice("reason", state === "running" ? "warning" : state, job.reason),
+    !history.caught_up && notice("behind", "note", `Reading the history: at step ${readSoFar}.`),
+  ];
+}
+
+function stepTile(job) {
+  const total = (job.train_iters < 1e5 ? format.count : format.compact)(job.train_iters);
+  return tile(
+    "Step",
+    [format.count(job.iteration), html("small", {}, ` / ${total}`)],
+    bar("Steps done", job.iteration, job.train_iters, format.stateWord(job)),
+  );
+}
+
+function lossTile({ history, last_step: step }) {
+  const validation = history.validation.at(-1);
+  const detail = validation
+    ? `validation ${format.loss(validation.loss)}`
+    : `from ${format.loss(history.steps[0].loss)}`;
+  return tile("Training loss", format.loss(step.lm_loss), step.skipped ? "step skipped" : detail);
+}
+
+function speedTile({ job, last_step: step }, recent) {
+  const speed = sum(recent, (point) => point.tokens) / sum(recent, (point) => point.seconds);
+  const stepSeconds = step.tokens / speed;
+  const left = format.duration(stepSeconds * (job.train_iters - job.iteration));
+  const pace = `${format.duration(stepSeconds)} a step`;
+  const running = format.stateWord(job) === "running";
+  return tile("Tokens per second", format.compact(speed), running ? `${pace}, ${left} left` : pace);
+}
+
+// Otherwise there is no load to balance.
+export const spreadsExperts = (job) => job.plan.args.expert_model_parallel_size > 1;
+
+function balanceTiles({ migrations }, recent) {
+  const mean = (field) => format.ratio(sum(recent, (point) => point[field] ?? NaN) / recent.length);
+  const total = (field) => sum(migrations, (point) => point[field]);
+  const moved = `${format.plural(total("experts_moved"), "expert")}, ${format.bytes(total("bytes"))}`;
+  return [
+    tile("Imbalance", mean("imbalance"), `${mean("static_imbalance")} without placement`),
+    tile(
+      "Migrations",
+      format.count(total("count")),
+      migrations.length ? moved : "no expert has moved",
+    ),
+  ];
+}
+
+// For a job that has finished a step.
+export function jobTiles(data) {
+  const { steps } = data.history;
+  const recent = steps.filter((point) => point.last > steps.at(-1).last - RECENT_STEPS);
+  return html(
+    "dl",
+    { class: "tiles" },
+    stepTile(data.job),
+    lossTile(data),
+    speedTile(data, recent),
+    spreadsExperts(data.job) && balanceTiles(data.history, recent),
+  );
+}

@@ -1,0 +1,109 @@
+#include "server/page/history.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace ballast::server::page {
+namespace {
+
+// An imbalance is at least 1, so 0 means that the step did not report one.
+Statistic Imbalance(double value) { return value > 0 ? Statistic(value) : Statistic(); }
+
+}  // namespace
+
+Statistic::Statistic(double sample) {
+  if (!std::isfinite(sample)) return;
+  count_ = 1;
+  sum_ = low_ = high_ = sample;
+}
+
+void Statistic::Merge(const Statistic& later) {
+  count_ += later.count_;
+  sum_ += later.sum_;
+  low_ = std::fmin(low_, later.low_);
+  high_ = std::fmax(high_, later.high_);
+}
+
+double Statistic::mean() const {
+  return count_ > 0 ? sum_ / count_ : std::numeric_limits<double>::quiet_NaN();
+}
+
+void Steps::Merge(const Steps& later) {
+  loss.Merge(later.loss);
+  imbalance.Merge(later.imbalance);
+  static_imbalance.Merge(later.static_imbalance);
+  tokens += later.tokens;
+  seconds += later.seconds;
+  skipped += later.skipped;
+}
+
+void RankTokens::Merge(const RankTokens& later) {
+  if (later.sums.size() != sums.size()) {  // The job went on under another layout.
+    *this = later;
+    return;
+  }
+  for (size_t rank = 0; rank < sums.size(); ++rank) sums[rank] += later.sums[rank];
+  steps += later.steps;
+}
+
+void Migrations::Merge(const Migrations& later) {
+  count += later.count;
+  experts_moved += later.experts_moved;
+  bytes += later.bytes;
+  seconds += later.seconds;
+  imbalance_before.Merge(later.imbalance_before);
+  imbalance_after.Merge(later.imbalance_after);
+}
+
+void History::Add(const v1::Event& event) {
+  cursor_ = event.cursor();
+  if (event.has_step()) {
+    AddStep(event.step());
+  } else if (event.has_eval()) {
+    Series<Statistic>& losses = event.eval().split() == "test" ? test_loss_ : validation_loss_;
+    losses.Add(event.eval().iteration(), Statistic(event.eval().lm_loss()), kMaxPoints);
+  } else if (event.has_placement()) {
+    AddPlacement(event.placement());
+  } else if (event.has_summary()) {
+    summary_ = event.summary();
+  }
+}
+
+void History::AddStep(const v1::StepEvent& step) {
+  if (last_step_ && step.iteration() <= last_step_->iteration()) DropFrom(step.iteration());
+  last_step_ = step;
+  summary_.reset();
+  steps_.Add(step.iteration(),
+             {.loss = Statistic(step.lm_loss()),
+              .imbalance = Imbalance(step.expert_imbalance()),
+              .static_imbalance = Imbalance(step.static_imbalance()),
+              .tokens = step.tokens(),
+              .seconds = step.seconds(),
+              .skipped = step.skipped() ? 1 : 0},
+             kMaxPoints);
+  if (step.rank_tokens().empty()) return;
+  rank_tokens_.Add(
+      step.iteration(), {.sums = {step.rank_tokens().begin(), step.rank_tokens().end()}},
+      std::clamp(kMaxRankValues / step.rank_tokens().size(), kMinRankPoints, kMaxPoints));
+}
+
+void History::AddPlacement(const v1::PlacementEvent& placement) {
+  if (placement.experts_moved() == 0) return;
+  migrations_.Add(placement.iteration(),
+                  {.experts_moved = placement.experts_moved(),
+                   .bytes = placement.bytes(),
+                   .seconds = placement.seconds(),
+                   .imbalance_before = Statistic(placement.imbalance_before()),
+                   .imbalance_after = Statistic(placement.imbalance_after())},
+                  kMaxPoints);
+}
+
+void History::DropFrom(int64_t iteration) {
+  steps_.DropFrom(iteration);
+  rank_tokens_.DropFrom(iteration);
+  validation_loss_.DropFrom(iteration);
+  test_loss_.DropFrom(iteration);
+  migrations_.DropFrom(iteration);
+}
+
+}  // namespace ballast::server::page

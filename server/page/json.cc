@@ -1,0 +1,109 @@
+#include "server/page/json.h"
+
+#include <cmath>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "google/protobuf/json/json.h"
+#include "nlohmann/json.hpp"
+
+namespace ballast::server::page {
+namespace {
+
+// It keeps fields in their messages' order, and writes NaN as null.
+using Json = nlohmann::ordered_json;
+
+// As the commands print it under --json.
+absl::StatusOr<Json> MessageJson(const google::protobuf::Message& message) {
+  google::protobuf::json::PrintOptions options;
+  options.preserve_proto_field_names = true;
+  options.always_print_fields_with_no_presence = true;
+  std::string text;
+  ABSL_RETURN_IF_ERROR(google::protobuf::json::MessageToJsonString(message, &text, options));
+  Json json = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (json.is_discarded()) return absl::InternalError("The job has text that is not UTF-8.");
+  return json;
+}
+
+template <typename Messages>
+absl::StatusOr<Json> ListJson(const Messages& messages) {
+  Json list = Json::array();
+  for (const auto& message : messages) {
+    ABSL_ASSIGN_OR_RETURN(Json item, MessageJson(message));
+    list.push_back(std::move(item));
+  }
+  return list;
+}
+
+Json Fields(const Statistic& loss) { return {{"loss", loss.mean()}}; }
+
+Json Fields(const Steps& steps) {
+  return {{"loss", steps.loss.mean()},
+          {"loss_low", steps.loss.low()},
+          {"loss_high", steps.loss.high()},
+          {"imbalance", steps.imbalance.mean()},
+          {"static_imbalance", steps.static_imbalance.mean()},
+          {"tokens", steps.tokens},
+          {"seconds", steps.seconds},
+          {"skipped", steps.skipped}};
+}
+
+Json Fields(const RankTokens& tokens) {
+  Json means = Json::array();
+  for (const int64_t sum : tokens.sums) {
+    means.push_back(std::llround(static_cast<double>(sum) / tokens.steps));
+  }
+  return {{"tokens", std::move(means)}};
+}
+
+Json Fields(const Migrations& migrations) {
+  return {{"count", migrations.count},
+          {"experts_moved", migrations.experts_moved},
+          {"bytes", migrations.bytes},
+          {"seconds", migrations.seconds},
+          {"imbalance_before", migrations.imbalance_before.mean()},
+          {"imbalance_after", migrations.imbalance_after.mean()}};
+}
+
+template <typename Value>
+Json SeriesJson(const Series<Value>& series) {
+  Json points = Json::array();
+  for (const auto& point : series.points()) {
+    Json json = {{"first", point.first}, {"last", point.last}};
+    json.update(Fields(point.value));
+    points.push_back(std::move(json));
+  }
+  return points;
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> ClusterJson(const v1::ListJobsResponse& jobs,
+                                        std::span<const v1::Worker> workers) {
+  ABSL_ASSIGN_OR_RETURN(Json json, MessageJson(jobs));
+  ABSL_ASSIGN_OR_RETURN(json["workers"], ListJson(workers));
+  return json.dump();
+}
+
+absl::StatusOr<std::string> JobJson(const JobView& view) {
+  const History& history = view.history;
+  Json json;
+  ABSL_ASSIGN_OR_RETURN(json["job"], MessageJson(view.job));
+  ABSL_ASSIGN_OR_RETURN(json["diagnostics"], ListJson(view.diagnostics));
+  ABSL_ASSIGN_OR_RETURN(json["loads"], MessageJson(view.loads));
+  if (history.last_step()) {
+    ABSL_ASSIGN_OR_RETURN(json["last_step"], MessageJson(*history.last_step()));
+  }
+  if (history.summary()) {
+    ABSL_ASSIGN_OR_RETURN(json["summary"], MessageJson(*history.summary()));
+  }
+  json["history"] = {{"caught_up", view.caught_up},
+                     {"steps", SeriesJson(history.steps())},
+                     {"ranks", SeriesJson(history.rank_tokens())},
+                     {"validation", SeriesJson(history.validation_loss())},
+                     {"test", SeriesJson(history.test_loss())},
+                     {"migrations", SeriesJson(history.migrations())}};
+  return json.dump();
+}
+
+}  // namespace ballast::server::page
