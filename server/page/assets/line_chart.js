@@ -29,15 +29,13 @@ function dot(axes, style, [step, value]) {
 
 function drawLine(axes, { style, values, dots }) {
   const d = runs(values)
-    .map((run) => `M${through(axes, run)}h0`)
+    .map((run) => `M${through(axes, run)}`)
     .join("");
-  const dotted = values.length === 1 || (dots && isRoomy(axes, values.length));
+  const allDotted = dots && isRoomy(axes, values.length);
+  const dotted = runs(values).filter((run) => allDotted || run.length === 1);
   return [
     svg("path", { class: `curve ${style}`, d }),
-    dotted &&
-      runs(values)
-        .flat()
-        .map((value) => dot(axes, style, value)),
+    dotted.flat().map((value) => dot(axes, style, value)),
   ];
 }
 
