@@ -279,7 +279,7 @@ TEST(ResolveTest, EachFeaturePatchesItsOwnPoint) {
     patches.push_back(patch.feature() + ":" + patch.target());
   EXPECT_THAT(
       patches,
-      ElementsAre("model:tokenizer", "model:embedding", "model:layer_spec",
+      ElementsAre("model:tokenizer", "model:embedding", "model:layer_spec", "model:router",
                   "reuse-fp32-param:master_weights", "reset-bucket-group-order:gather_order",
                   "recompute-activation-function:mlp_activation",
                   "enable-expert-placement:expert_placement", "print-expert-load:load_report"));

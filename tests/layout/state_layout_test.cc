@@ -11,14 +11,14 @@ namespace {
 using ::testing::ElementsAre;
 
 const ModelShape kOneLayer{.layers = 1,
-                               .hidden = 10,
-                               .heads = 2,
-                               .key_value_heads = 1,
-                               .head_size = 5,
-                               .experts = 4,
-                               .expert_ffn = 7,
-                               .vocabulary = 30,
-                               .norm = NormKind::kRmsNorm};
+                           .hidden = 10,
+                           .heads = 2,
+                           .key_value_heads = 1,
+                           .head_size = 5,
+                           .experts = 4,
+                           .expert_ffn = 7,
+                           .vocabulary = 30,
+                           .norm = NormKind::kRmsNorm};
 
 TEST(StateLayoutTest, BucketsFillBackwardsInMegatronsOrderOfDefinition) {
   const StateLayout layout = LayOutState(kOneLayer, {2, 2, 0}, {.bucket_elements = 140});

@@ -125,8 +125,10 @@ void LoadReporter::SendLoads(const StepResult& result,
     const LayerLoad& load = result.layers[i];
     v1::ExpertLoads::Layer& layer = *loads.add_layers();
     layer.set_layer(load.layer);
+    const std::vector<int>& idle = idle_steps_.at(load.layer);
     for (const double tokens : balancer_.TokensPerStep(load.layer)) {
-      layer.add_tokens(static_cast<float>(tokens));
+      const bool dead = idle[layer.tokens_size()] == kDeadAfterSteps;
+      layer.add_tokens(dead ? 0 : static_cast<float>(tokens));
     }
     for (const int rank : RankOfExpert(engine_.placement(load.layer))) layer.add_ranks(rank);
     layer.mutable_rank_tokens()->Assign(load.rank_tokens.begin(), load.rank_tokens.end());

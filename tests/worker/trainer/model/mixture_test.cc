@@ -99,6 +99,7 @@ TEST_F(EngineTest, TheZLossHasMegatronsValue) {
 TEST_F(EngineTest, ABf16ModelsExpertBiasTakesSmallUpdates) {
   EngineConfig config = SmallMoe();
   config.model.bf16 = true;
+  config.optimizer.residual_masters = true;  // Or the masters would undo the forced scores.
   config.model.shape.experts = 2;
   config.model.shape.top_k = 1;
   config.model.shape.expert_bias = true;
@@ -187,6 +188,7 @@ TEST_F(EngineTest, OtherFeaturesChangeNoBitOfARunWithCopies) {
   EngineConfig plain = WithEveryRouterOption(SmallMoe());
   plain.model.bf16 = true;
   plain.model.spare_slots = 2;
+  plain.model.router.capacity_factor = 0;
   EngineConfig all = WithOverlap(plain);
   all.gather.learn_order = true;
   all.optimizer.residual_masters = true;
@@ -195,7 +197,6 @@ TEST_F(EngineTest, OtherFeaturesChangeNoBitOfARunWithCopies) {
     uint64_t digest = 0;
     RunRanks(4, 2, [&](Communicator& communicator) {
       Engine engine(config, communicator);
-      MakeOneExpertDominant(0, engine, communicator);
       int64_t copies = 0;
       for (int64_t step = 0; step < 4; ++step) {
         engine.ComputeGradients(
