@@ -18,6 +18,8 @@ JOB = (
     " --moe-ffn-hidden-size 1024 --expert-model-parallel-size 2 --micro-batch-size 8 --lr 1e-3"
     " --bf16 --use-distributed-optimizer --reuse-fp32-param"
 )
+# Random tokens through a router that does not learn.
+EVEN = "--mock-data --vocab-size 4096 --lr 0 --moe-router-topk 4 --init-method-std 0.002"
 PLACED = f"--enable-expert-placement --expert-placement-freq {FREQUENCY}"
 
 
@@ -72,7 +74,7 @@ def main() -> None:
     print(describe_cpu())
     job: list[object] = [*JOB.split(), "--train-iters", options.steps]
     compare("skewed", [*job, "--data-path", options.corpus], options.rounds)
-    compare("even", [*job, "--mock-data", "--moe-aux-loss-coeff", 0.1], options.rounds)
+    compare("even", [*job, *EVEN.split()], options.rounds)
     copies(options.corpus)
 
 

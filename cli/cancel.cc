@@ -8,7 +8,9 @@ namespace {
 
 absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
   ABSL_ASSIGN_OR_RETURN(const Client client, Client::Dial(invocation));
-  ABSL_ASSIGN_OR_RETURN(const v1::Job job, client.Cancel(invocation.operands.front()));
+  ABSL_ASSIGN_OR_RETURN(
+      const v1::Job job,
+      client.Cancel(invocation.operands.front(), invocation.Get<v1::CancelSettings>().force()));
   PrintJobs({&job, 1}, invocation.json());
   return kDone;
 }
@@ -17,9 +19,9 @@ absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
 
 Command CancelCommand() {
   return {.name = "cancel",
-          .summary = "Stops a job, or takes it from the queue.",
+          .summary = "Stops a job once it has saved, or takes it from the queue.",
           .operand = Operand::kJobId,
-          .options = {v1::ClientSettings::descriptor()},
+          .options = {v1::ClientSettings::descriptor(), v1::CancelSettings::descriptor()},
           .run = Run};
 }
 

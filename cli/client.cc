@@ -98,9 +98,10 @@ absl::StatusOr<std::vector<v1::Job>> Client::List() const {
   return jobs;
 }
 
-absl::StatusOr<v1::Job> Client::Cancel(const std::string& job_id) const {
+absl::StatusOr<v1::Job> Client::Cancel(const std::string& job_id, bool force) const {
   v1::CancelJobRequest request;
   request.set_job_id(Printable(job_id));
+  request.set_force(force);
   return connection_->Call(&Stub::CancelJob, request);
 }
 

@@ -24,7 +24,7 @@ class Client {
   absl::StatusOr<v1::Job> Get(const std::string& job_id, bool with_plan = false) const;
   // Oldest first.
   absl::StatusOr<std::vector<v1::Job>> List() const;
-  absl::StatusOr<v1::Job> Cancel(const std::string& job_id) const;
+  absl::StatusOr<v1::Job> Cancel(const std::string& job_id, bool force = false) const;
   absl::StatusOr<v1::ListWorkersResponse> Workers() const;
 
   // Passes on each event once, until the stream ends or `on_event` fails. If the stream breaks, it

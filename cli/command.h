@@ -30,7 +30,7 @@ struct Invocation {
   bool json() const { return Get<v1::OutputSettings>().json(); }
 };
 
-enum class Operand { kNone, kJobId, kJob, kPath };
+enum class Operand { kNone, kJobId, kJobIdAndFlags, kJob, kPath };
 
 // How help and errors speak of a command's path.
 struct PathOperand {
@@ -58,6 +58,8 @@ Command StatusCommand();
 Command WatchCommand();
 Command LogsCommand();
 Command CancelCommand();
+Command ResumeCommand();
+Command InspectCommand();
 Command WorkersCommand();
 Command BalanceCommand();
 Command FlagsCommand();

@@ -107,7 +107,9 @@ absl::Status ApplyConfigFile(const Command& command, const std::vector<Setting>&
 }
 
 absl::Status CheckOperands(const Command& command, std::span<const std::string> operands) {
-  if (command.operand == Operand::kJobId && operands.empty()) {
+  const bool needs_id =
+      command.operand == Operand::kJobId || command.operand == Operand::kJobIdAndFlags;
+  if (needs_id && operands.empty()) {
     return absl::InvalidArgumentError(
         absl::StrFormat("`ballast %s` needs a job's id. `ballast jobs` lists them.", command.name));
   }
@@ -133,7 +135,8 @@ std::vector<const Descriptor*> OptionTypes(const Command& command) {
 absl::StatusOr<Invocation> ReadCommandLine(const Command& command,
                                            std::span<const std::string> words) {
   const std::vector<const Descriptor*> own = OptionTypes(command);
-  const bool takes_job = command.operand == Operand::kJob;
+  const bool takes_job =
+      command.operand == Operand::kJob || command.operand == Operand::kJobIdAndFlags;
   std::vector<const Descriptor*> all = own;
   if (takes_job) all.insert(all.end(), {v1::JobSpec::descriptor(), v1::Args::descriptor()});
 

@@ -36,6 +36,7 @@ std::string FlagHelp(const Flag& flag) {
 std::string OperandHelp(const Command& command) {
   if (command.operand == Operand::kJob) return " [JOB] [flags]";
   if (command.operand == Operand::kPath) return absl::StrCat(" ", command.path.name);
+  if (command.operand == Operand::kJobIdAndFlags) return " ID [flags]";
   return command.operand == Operand::kJobId ? " ID" : "";
 }
 
@@ -58,6 +59,9 @@ std::string CommandHelp(const Command& command) {
   std::vector<const google::protobuf::Descriptor*> types = OptionTypes(command);
   if (command.operand == Operand::kPath) {
     absl::StrAppend(&help, command.path.name, " is ", command.path.meaning, ".\n");
+  }
+  if (command.operand == Operand::kJobIdAndFlags) {
+    help += "The flags are those of `ballast run`, and win over the job's own.\n";
   }
   if (command.operand == Operand::kJob) {
     help +=

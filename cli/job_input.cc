@@ -43,8 +43,15 @@ absl::StatusOr<v1::JobSpec> ReadJob(const Invocation& invocation) {
     spec.set_name(Printable(file.stem().string()));
     formats::ApplySettings(settings, workdir.empty() ? folder : workdir, spec);
   }
-  formats::ApplySettings(invocation.job_flags, workdir.empty() ? here : workdir, spec);
+  ApplyJobFlags(invocation, spec);
   return spec;
+}
+
+void ApplyJobFlags(const Invocation& invocation, v1::JobSpec& spec) {
+  std::error_code ignored;
+  const fs::path workdir = invocation.Get<v1::JobInputSettings>().workdir();
+  formats::ApplySettings(invocation.job_flags,
+                         workdir.empty() ? fs::current_path(ignored) : workdir, spec);
 }
 
 v1::ValidateJobResponse ValidateHere(const v1::JobSpec& spec, const Invocation& invocation,
@@ -72,6 +79,18 @@ bool ReportBeforeLaunch(const v1::ValidateJobResponse& validation, bool json) {
   }
   if (!validation.valid() && json) PrintJson(validation);
   return validation.valid();
+}
+
+absl::StatusOr<ExitStatus> SubmitAndPrint(const Client& client, const v1::JobSpec& spec,
+                                          const Invocation& invocation) {
+  // The submission's own answer has no warnings, and room for only so many errors.
+  ABSL_ASSIGN_OR_RETURN(const v1::ValidateJobResponse validation, client.Validate(spec));
+  if (!ReportBeforeLaunch(validation, invocation.json())) return kRefused;
+  ABSL_ASSIGN_OR_RETURN(
+      const v1::Job job,
+      client.Submit(spec, invocation.Get<v1::SubmitSettings>().idempotency_key()));
+  invocation.json() ? PrintJson(job) : PrintLine(job.job_id());
+  return kDone;
 }
 
 }  // namespace ballast::cli

@@ -13,12 +13,14 @@ void PrintJobs(std::span<const v1::Job> jobs, bool json) {
     return;
   }
   std::vector<std::vector<std::string>> rows = {
-      {"ID", "NAME", "USER", "STATE", "RANKS", "PRIORITY", "ATTEMPT", "STEP", "REASON"}};
+      {"ID", "NAME", "USER", "STATE", "RANKS", "PRIORITY", "ATTEMPT", "STEP", "SAVED", "REASON"}};
   for (const v1::Job& job : jobs) {
     rows.push_back({job.job_id(), Shortened(job.name(), 40), Shortened(job.user(), 20),
                     absl::AsciiStrToUpper(StateWord(job.state())), absl::StrCat(job.world_size()),
                     absl::StrCat(job.priority()), absl::StrCat(job.attempt()),
-                    absl::StrCat(job.iteration(), "/", job.train_iters()), job.reason()});
+                    absl::StrCat(job.iteration(), "/", job.train_iters()),
+                    job.checkpoint_iteration() > 0 ? absl::StrCat(job.checkpoint_iteration()) : "-",
+                    job.reason()});
   }
   PrintTable(rows);
 }

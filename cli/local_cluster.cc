@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
+#include "common/signals.h"
 #include "common/text.h"
 #include "google/protobuf/json/json.h"
 #include "worker/agent/machine.h"
@@ -30,12 +31,15 @@ absl::StatusOr<std::filesystem::path> MakeTemporaryFolder() {
       "Cannot make %s: %s. Set TMPDIR to a writable folder.", Quoted(path), ErrnoText(errno)));
 }
 
-// Asks the daemons to stop, and waits a little for them. Their destructors do the rest.
-void StopDaemons(std::span<const std::unique_ptr<Subprocess>> daemons) {
-  const absl::Time deadline = absl::Now() + kStopPatience;
+// Asks the daemons to stop, and waits for them. Their destructors do the rest.
+void StopDaemons(std::span<const std::unique_ptr<Subprocess>> daemons, absl::Duration to_save) {
+  const absl::Time soon = absl::Now() + kStopPatience;
+  const auto has_time = [&] {
+    return absl::Now() < (InterruptIsPending() ? soon : soon + to_save);
+  };
   for (const auto& daemon : daemons) daemon->Signal(SIGTERM);
   for (const auto& daemon : daemons) {
-    while (daemon->Signal(0) && absl::Now() < deadline) absl::SleepFor(kPollInterval);
+    while (daemon->Signal(0) && has_time()) absl::SleepFor(kPollInterval);
   }
 }
 
@@ -43,7 +47,8 @@ void StopDaemons(std::span<const std::unique_ptr<Subprocess>> daemons) {
 
 LocalCluster::~LocalCluster() {
   // Workers stop in order, so that each reaps its trainers. The coordinator has nothing to keep.
-  if (!daemons_.empty()) StopDaemons(std::span(daemons_).subspan(1));
+  const double to_save = job_saves_ ? v1::WorkerSettings().drain_timeout() : 0;
+  if (!daemons_.empty()) StopDaemons(std::span(daemons_).subspan(1), absl::Seconds(to_save));
   daemons_.clear();
   std::error_code ignored;
   if (!state_dir_.empty()) std::filesystem::remove_all(state_dir_, ignored);

@@ -17,7 +17,8 @@ namespace ballast::cli {
 // and end with this object or with the thread that made it.
 class LocalCluster {
  public:
-  LocalCluster() = default;
+  // If the job saves, the destructor waits for that, until a Ctrl-C.
+  explicit LocalCluster(bool job_saves) : job_saves_(job_saves) {}
   LocalCluster(const LocalCluster&) = delete;
   LocalCluster& operator=(const LocalCluster&) = delete;
   ~LocalCluster();
@@ -37,6 +38,7 @@ class LocalCluster {
  private:
   absl::StatusOr<v1::Listening> StartDaemon(std::vector<std::string> arguments);
 
+  bool job_saves_;
   std::filesystem::path state_dir_;
   v1::Listening coordinator_;
   std::optional<Client> client_;

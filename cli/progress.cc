@@ -45,8 +45,7 @@ ProgressBar::ProgressBar(int64_t steps, bool has_experts)
 void ProgressBar::Update(const v1::StepEvent& step) {
   last_ = step;
   // The first step also warms up, so the average starts again with the second.
-  step_seconds_ =
-      step.iteration() <= 2 ? step.seconds() : 0.9 * step_seconds_ + 0.1 * step.seconds();
+  step_seconds_ = ++steps_seen_ <= 2 ? step.seconds() : 0.9 * step_seconds_ + 0.1 * step.seconds();
   if (!on_screen_ || absl::Now() - drawn_at_ >= kRedrawInterval) Draw();
 }
 

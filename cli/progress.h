@@ -33,6 +33,7 @@ class ProgressBar {
 
   const int64_t steps_;
   const bool has_experts_;
+  int64_t steps_seen_ = 0;
   const bool terminal_;
   v1::StepEvent last_;
   double step_seconds_ = 0;  // A moving average.

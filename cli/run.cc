@@ -1,3 +1,4 @@
+#include <csignal>
 #include <thread>
 
 #include "absl/cleanup/cleanup.h"
@@ -43,12 +44,18 @@ absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
   }
 
   BlockStopSignals();
-  LocalCluster cluster;
+  LocalCluster cluster(/*job_saves=*/!validation.plan().args().save().empty());
   ABSL_RETURN_IF_ERROR(cluster.Start(ranks, validation.plan().memory().worst_case_peak_bytes()));
   PrintAddresses(cluster);
   const Client& client = cluster.client();
   ABSL_ASSIGN_OR_RETURN(const v1::Job job, client.Submit(spec, ""));
-  const StopSignalWatcher watcher([&] { client.Cancel(job.job_id()).IgnoreError(); });
+  const StopSignalWatcher watcher([&, signals = 0](int number) mutable {
+    const bool force = ++signals > 1 && number == SIGINT;
+    if (!force && !validation.plan().args().save().empty()) {
+      PrintErrorLine("Saving before the job stops. Press Ctrl-C again to stop without that.");
+    }
+    client.Cancel(job.job_id(), force).IgnoreError();
+  });
   // A job would wait for ever for a worker that has died.
   absl::Notification ended;
   const std::jthread guard([&] {

@@ -21,6 +21,7 @@ void RunSummary::Add(const v1::Event& event) {
   if (event.state().state() == v1::JOB_STATE_RUNNING) totals_ = {};
   if (event.has_step()) {
     const v1::StepEvent& step = event.step();
+    ++totals_.steps;
     totals_.tokens += step.tokens();
     totals_.seconds += step.seconds();
     if (step.skipped()) {
@@ -35,6 +36,7 @@ void RunSummary::Add(const v1::Event& event) {
   if (Gain(event.placement()) > Gain(totals_.best_migration)) {
     totals_.best_migration = event.placement();
   }
+  if (event.has_checkpoint()) totals_.checkpoint = event.checkpoint().path();
   if (event.has_summary()) totals_.summary = event.summary();
 }
 
@@ -42,16 +44,17 @@ void RunSummary::Print() const {
   std::vector<std::vector<std::string>> rows;
   rows.push_back({"Parameters", FormatCount(totals_.summary.parameters())});
   if (totals_.first_loss) {
-    rows.push_back(
-        {"Loss", absl::StrFormat("%.3f -> %.3f in %s", *totals_.first_loss, totals_.last_loss,
-                                 Plural(plan_.args().train_iters(), "step"))});
+    rows.push_back({"Loss", absl::StrFormat("%.3f -> %.3f in %s", *totals_.first_loss,
+                                            totals_.last_loss, Plural(totals_.steps, "step"))});
   }
   if (totals_.validation_loss) {
     rows.push_back({"Validation loss", absl::StrFormat("%.3f", *totals_.validation_loss)});
   }
   if (totals_.skipped > 0) rows.push_back({"Skipped steps", FormatCount(totals_.skipped)});
-  const double rate = static_cast<double>(totals_.tokens) / totals_.seconds;
-  rows.push_back({"Speed", absl::StrCat(FormatCount(std::llround(rate)), " tokens/s")});
+  if (totals_.steps > 0) {
+    const double rate = static_cast<double>(totals_.tokens) / totals_.seconds;
+    rows.push_back({"Speed", absl::StrCat(FormatCount(std::llround(rate)), " tokens/s")});
+  }
 
   if (!totals_.summary.ranks().empty()) {
     const v1::RankMemory& fullest =
@@ -75,6 +78,7 @@ void RunSummary::Print() const {
          absl::StrFormat("%.3f before and %.3f after the migration at step %d",
                          best.imbalance_before(), best.imbalance_after(), best.iteration())});
   }
+  if (!totals_.checkpoint.empty()) rows.push_back({"Checkpoint", totals_.checkpoint});
   rows.push_back({"Weights digest", totals_.summary.weights_digest()});
   if (totals_.summary.has_ema_digest())
     rows.push_back({"EMA digest", totals_.summary.ema_digest()});

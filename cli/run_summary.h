@@ -21,11 +21,13 @@ class RunSummary {
     std::optional<double> first_loss;
     double last_loss = 0;
     std::optional<double> validation_loss;
+    int64_t steps = 0;
     int64_t tokens = 0;
     double seconds = 0;
     int64_t skipped = 0;
     int64_t experts_moved = 0;
     v1::PlacementEvent best_migration;
+    std::string checkpoint;
     v1::SummaryEvent summary;
   };
 

@@ -33,8 +33,9 @@ void PrintMemory(const v1::MemoryEstimate& memory) {
   add("gradients", memory.gradient_bytes());
   add("optimizer state", memory.optimizer_bytes());
   add("activations", memory.activation_bytes());
-  add("scratch and the process",
-      memory.peak_bytes() - memory.state_bytes() - memory.activation_bytes());
+  if (memory.checkpoint_bytes() > 0) add("copy for async-save", memory.checkpoint_bytes());
+  add("scratch and the process", memory.peak_bytes() - memory.checkpoint_bytes() -
+                                     memory.state_bytes() - memory.activation_bytes());
   add("peak", memory.peak_bytes());
   if (memory.worst_case_peak_bytes() > memory.peak_bytes()) {
     add("peak if the router collapses", memory.worst_case_peak_bytes());

@@ -6,13 +6,15 @@ ballast_library(ballast_common
 
 ballast_library(ballast_task_queue SOURCES task_queue.cc PUBLIC Threads::Threads)
 
+ballast_library(ballast_signals SOURCES signals.cc PUBLIC Threads::Threads)
+
 ballast_library(ballast_plan_layout
   SOURCES plan_layout.cc
   PUBLIC ballast_layout ballast_messages)
 
 ballast_library(ballast_daemon
-  SOURCES channel.cc http_server.cc logging.cc signals.cc subprocess.cc version.cc
-  PUBLIC ballast_common ballast_services prometheus-cpp::core
+  SOURCES channel.cc http_server.cc logging.cc subprocess.cc version.cc
+  PUBLIC ballast_common ballast_services ballast_signals prometheus-cpp::core
   PRIVATE httplib::httplib nlohmann_json::nlohmann_json spdlog::spdlog)
 set_source_files_properties(version.cc PROPERTIES
   COMPILE_DEFINITIONS BALLAST_VERSION="${PROJECT_VERSION}")

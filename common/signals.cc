@@ -28,15 +28,23 @@ void BlockStopSignals() {
   std::signal(SIGPIPE, SIG_IGN);
 }
 
-void WaitForStopSignal() {
+int WaitForStopSignal() {
   const sigset_t signals = StopSignals();
   int number = 0;
   sigwait(&signals, &number);
+  return number;
 }
 
-StopSignalWatcher::StopSignalWatcher(std::function<void()> on_signal)
+bool InterruptIsPending() {
+  sigset_t pending;
+  return sigpending(&pending) == 0 && sigismember(&pending, SIGINT) == 1;
+}
+
+StopSignalWatcher::StopSignalWatcher(std::function<void(int)> on_signal)
     : thread_([this, on_signal = std::move(on_signal)] {
-        for (WaitForStopSignal(); !closing_; WaitForStopSignal()) on_signal();
+        for (int number = WaitForStopSignal(); !closing_; number = WaitForStopSignal()) {
+          on_signal(number);
+        }
       }) {}
 
 StopSignalWatcher::~StopSignalWatcher() {

@@ -10,12 +10,16 @@ namespace ballast {
 // Call it before any thread starts: threads inherit the mask.
 void BlockStopSignals();
 
-void WaitForStopSignal();
+// Returns the signal's number.
+int WaitForStopSignal();
+
+// Whether a Ctrl-C is waiting for one of those.
+bool InterruptIsPending();
 
 // Calls `on_signal` on a thread of its own for each stop signal that arrives while it lives.
 class StopSignalWatcher {
  public:
-  explicit StopSignalWatcher(std::function<void()> on_signal);
+  explicit StopSignalWatcher(std::function<void(int)> on_signal);
   ~StopSignalWatcher();
 
  private:

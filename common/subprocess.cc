@@ -18,7 +18,7 @@
 namespace ballast {
 namespace {
 
-constexpr int kFirstUnsharedFd = 4;
+constexpr int kFirstUnsharedFd = 5;
 constexpr size_t kMaxLineBytes = 64 << 10;
 
 std::vector<std::string> ChildEnvironment(const std::map<std::string, std::string>& defaults) {

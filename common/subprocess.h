@@ -24,7 +24,7 @@ class Subprocess {
     std::vector<std::string> argv;  // Starts with the program's path. No shell reads it.
     // The child gets the parent's environment less the BALLAST_* variables, plus these where unset.
     std::map<std::string, std::string> environment_defaults;
-    // The child's descriptor, from 1 to 3, to the parent's. Input is /dev/null.
+    // The child's descriptor, from 1 to 4, to the parent's. Input is /dev/null.
     std::map<int, int> descriptors;
     // The child gets this when the thread that started it ends, however that happens.
     int parent_death_signal = SIGKILL;

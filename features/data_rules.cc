@@ -41,8 +41,9 @@ void CheckLength(layout::Split split, int64_t tokens, Job& job) {
 
 }  // namespace
 
-void CheckData(const v1::Facts& facts, Job& job) {
+void CheckData(Job& job) {
   CheckSource(job);
+  const v1::Facts& facts = job.facts();
   const v1::Args& args = job.args();
   job.WarnIfIdle({"eval-iters"}, args.has_eval_interval() || args.eval_iters() == 0,
                  "eval-interval");

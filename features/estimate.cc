@@ -48,6 +48,17 @@ void AddState(const v1::Plan& plan, const layout::StateLayout& layout, v1::Memor
                          memory.optimizer_bytes());
 }
 
+// Each rank copies the masters, moments and averages of its shards.
+int64_t CheckpointCopyBytes(const v1::Plan& plan, const layout::StateLayout& layout) {
+  if (!PatchOrEmpty(plan, v1::Patch::kCheckpointWriter).checkpoint_writer().in_background())
+    return 0;
+  int64_t elements = 0;
+  for (const layout::Segment& segment : layout.segments) elements += segment.shard.size();
+  return elements * (HasPatch(plan, v1::Patch::kUpdateRule) ? 8 : 4) +
+         layout::MomentBytes(FirstMomentFormatOf(plan), elements) +
+         layout::MomentBytes(SecondMomentFormatOf(plan), elements);
+}
+
 int64_t Overhead(const v1::Plan& plan, const v1::Facts& facts, const layout::StateLayout& layout) {
   const v1::Args& args = plan.args();
   const bool caches_shapes = facts.bf16_instructions() && args.bf16() && args.has_num_experts();
@@ -63,9 +74,10 @@ v1::MemoryEstimate Totals(const v1::Plan& plan, const v1::Facts& facts,
                           const layout::StateLayout& layout) {
   v1::MemoryEstimate memory;
   AddState(plan, layout, memory);
+  memory.set_checkpoint_bytes(CheckpointCopyBytes(plan, layout));
   const auto peak = [&](double imbalance) {
     const StepMemory step = EstimateStep(plan, facts, imbalance);
-    return memory.state_bytes() + Overhead(plan, facts, layout) +
+    return memory.state_bytes() + memory.checkpoint_bytes() + Overhead(plan, facts, layout) +
            Saturated((step.held + step.transient) * (1 + kFragmentation));
   };
   memory.set_activation_bytes(Saturated(EstimateStep(plan, facts, 1).held));

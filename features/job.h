@@ -15,6 +15,9 @@ using FlagNames = std::vector<std::string>;
 // A job on its way through `Resolve`: its flags so far, and what has been found wrong with it.
 class Job {
  public:
+  explicit Job(const v1::Facts& facts) : facts_(facts) {}
+
+  const v1::Facts& facts() const { return facts_; }
   const v1::JobSpec& spec() const { return spec_; }
   v1::JobSpec& mutable_spec() { return spec_; }
   const v1::Args& args() const { return spec_.args(); }
@@ -33,6 +36,7 @@ class Job {
   void Error(const FlagNames& flags, std::string_view message);
   void Warning(const FlagNames& flags, std::string_view message);
   void Note(const FlagNames& flags, std::string_view message);
+  void Report(v1::Diagnostic::Severity severity, const FlagNames& flags, std::string_view message);
 
   // Errors if `flag` is given and `other` is not, or is, respectively.
   void Requires(const std::string& flag, const std::string& other, std::string_view why);
@@ -46,8 +50,7 @@ class Job {
   const std::vector<v1::Diagnostic>& diagnostics() const { return diagnostics_; }
 
  private:
-  void Report(v1::Diagnostic::Severity severity, const FlagNames& flags, std::string_view message);
-
+  const v1::Facts& facts_;
   v1::JobSpec spec_;
   std::set<std::string> given_;
   std::set<std::string> unusable_;

@@ -15,8 +15,8 @@ Group{false, "has no effect: Ballast chooses its own kernels",
 Group{false, "has no effect: Ballast always works that way",
       R"(
   accumulate-allreduce-grads-in-fp32 attention-softmax-in-fp32 calculate-per-token-loss
-  log-validation-ppl-to-tensorboard npu-deterministic rmsnorm-weight-in-fp32 router-gating-in-fp32
-  topk-softmax-in-fp32 use-cpu-initialization
+  exit-signal-handler log-validation-ppl-to-tensorboard npu-deterministic rmsnorm-weight-in-fp32
+  router-gating-in-fp32 topk-softmax-in-fp32 use-cpu-initialization
 )"},
 Group{false, "has no effect: it tunes machinery that Ballast does not have",
       R"(
@@ -35,13 +35,14 @@ Group{false, "has no effect: Ballast does not write that report",
   profile-step-start profile-with-cpu timing-log-level timing-log-option wandb-exp-name
   wandb-project wandb-save-dir
 )"},
-Group{true, "is not supported: Ballast neither saves nor loads checkpoints",
+Group{false, "has no effect: Ballast has one checkpoint format, and its random numbers have no state",
       R"(
-  async-save auto-detect-ckpt-format ckpt-format enable-hf2mg-convert enable-mg2hf-convert
-  exit-duration-in-mins exit-interval exit-on-missing-checkpoint exit-signal-handler finetune
-  hf-cfg-dir keep-checkpoints load mg-save-dir model-type-hf no-load-optim no-load-rng no-save-optim
-  no-save-rng override-opt-param-scheduler pretrained-checkpoint save save-interval
-  save-interval-minutes use-checkpoint-args use-checkpoint-opt-param-scheduler
+  auto-detect-ckpt-format ckpt-format no-load-rng no-save-rng
+)"},
+Group{true, "is not supported: Ballast loads only its own checkpoints, by --load",
+      R"(
+  enable-hf2mg-convert enable-mg2hf-convert hf-cfg-dir mg-save-dir model-type-hf
+  pretrained-checkpoint use-checkpoint-args
 )"},
 Group{true, "is not supported: Ballast lacks that way to place work or memory",
       R"(

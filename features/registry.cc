@@ -4,11 +4,24 @@ namespace ballast::features {
 
 const std::vector<Feature>& Registry() {
   static const auto* const features = new std::vector<Feature>{
-      ModelFeature(),           ReuseFp32ParamFeature(),      ResetBucketOrderFeature(),
-      RecomputeLayersFeature(), RecomputeActivationFeature(), ExpertPlacementFeature(),
-      ExpertReplicasFeature(),  LoadReportFeature(),          OptimizerSelectionFeature(),
-      QuantizedStatesFeature(), FirstMomentFeature(),         SecondMomentFeature(),
-      Bf16GradientsFeature(),   LoadTraceFeature(),           TensorBoardFeature(),
+      ModelFeature(),
+      ReuseFp32ParamFeature(),
+      ResetBucketOrderFeature(),
+      RecomputeLayersFeature(),
+      RecomputeActivationFeature(),
+      ExpertPlacementFeature(),
+      ExpertReplicasFeature(),
+      LoadReportFeature(),
+      OptimizerSelectionFeature(),
+      QuantizedStatesFeature(),
+      FirstMomentFeature(),
+      SecondMomentFeature(),
+      Bf16GradientsFeature(),
+      LoadTraceFeature(),
+      TensorBoardFeature(),
+      SaveFeature(),
+      LoadFeature(),
+      EarlyExitFeature(),
   };
   return *features;
 }

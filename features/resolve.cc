@@ -1,7 +1,6 @@
 #include "features/resolve.h"
 
 #include <algorithm>
-#include <map>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -25,14 +24,6 @@ void CheckLevel(const Feature& feature, Job& job) {
             absl::StrFormat("--%s is a level %d feature, and --optimization-level is %d. Raise the "
                             "level, or remove the switch.",
                             feature.name, feature.level, allowed));
-}
-
-void CheckOutputs(const v1::Facts& facts, Job& job) {
-  // A proto map has no order of its own.
-  for (const auto& [flag, cause] : std::map<std::string, std::string>(
-           facts.output_errors().begin(), facts.output_errors().end())) {
-    job.Error({flag}, absl::StrFormat("%s Give --%s another path.", cause, flag));
-  }
 }
 
 void AddPatches(const Feature& feature, Job& job, v1::Plan& plan) {
@@ -69,12 +60,14 @@ v1::ValidateJobResponse Resolution::ToResponse() const {
 
 Resolution Resolve(const v1::JobSpec& spec, const v1::Facts& facts,
                    std::span<const Feature> features) {
-  Job job;
+  Job job(facts);
   ReadFlags(spec, job);
   CheckBatchesAndRanks(job);
   CheckSchedule(job);
-  CheckData(facts, job);
-  CheckOutputs(facts, job);
+  CheckData(job);
+  for (const v1::Diagnostic& found : facts.diagnostics()) {
+    job.Report(found.severity(), {found.flags().begin(), found.flags().end()}, found.message());
+  }
   for (const Feature& feature : features) {
     CheckLevel(feature, job);
     feature.check(job);

@@ -13,6 +13,6 @@ void CheckBatchesAndRanks(Job& job);
 
 void CheckSchedule(Job& job);
 
-void CheckData(const v1::Facts& facts, Job& job);
+void CheckData(Job& job);
 
 }  // namespace ballast::features

@@ -32,7 +32,11 @@ void ApplySettings(std::span<const Setting> settings, const std::filesystem::pat
                    v1::JobSpec& spec) {
   for (const Setting& setting : settings) {
     const std::string name = Printable(setting.name);
-    spec.mutable_extra_args()->erase(name);
+    // A client may have spelt it another way.
+    auto& extra = *spec.mutable_extra_args();
+    for (auto entry = extra.begin(); entry != extra.end();) {
+      entry = NormalizeFlagName(entry->first) == name ? extra.erase(entry) : std::next(entry);
+    }
     if (ApplyDeclared(setting, base, spec) || ApplyDeclared(setting, base, *spec.mutable_args())) {
       continue;
     }

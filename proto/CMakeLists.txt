@@ -4,6 +4,7 @@ file(MAKE_DIRECTORY "${generated}")
 # Apart from the services, so that the trainer links no gRPC.
 add_library(ballast_messages STATIC
   ballast/v1/balance.proto
+  ballast/v1/checkpoint.proto
   ballast/v1/coordinator.proto
   ballast/v1/event.proto
   ballast/v1/flag.proto

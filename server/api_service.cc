@@ -111,7 +111,7 @@ grpc::Status ApiService::WatchJob(grpc::ServerContext* context, const v1::WatchJ
 grpc::Status ApiService::CancelJob(grpc::ServerContext* /*context*/,
                                    const v1::CancelJobRequest* request, v1::Job* response) {
   const CallTimer timer(metrics_, "CancelJob");
-  return Answer(coordinator_.Cancel(request->job_id()), response);
+  return Answer(coordinator_.Cancel(*request), response);
 }
 
 grpc::Status ApiService::ListWorkers(grpc::ServerContext* /*context*/,

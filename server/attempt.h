@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "absl/time/time.h"
 #include "ballast/v1/store.pb.h"
 
 // How an attempt's ranks decide what becomes of their job.
@@ -15,10 +16,14 @@ bool HasFailed(const v1::AttemptRecord& attempt);
 struct Outcome {
   v1::JobState state = v1::JOB_STATE_UNSPECIFIED;  // Queued means a restart.
   std::string reason;
+  bool spends_restart = false;
 };
 
 // For an attempt whose ranks have all ended. The reason is that of the rank that best explains the
 // end, not of the peers that lost it.
 Outcome OutcomeOf(const v1::JobRecord& job, const v1::AttemptRecord& attempt);
+
+// The wait before a restart: none at first, then from 0.5 s, doubling, up to 30 s.
+absl::Duration BackOff(int earlier_failures);
 
 }  // namespace ballast::server

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <filesystem>
 #include <limits>
 #include <utility>
 
@@ -23,8 +24,10 @@ namespace {
 
 constexpr int kMaxPageSize = 1000;
 constexpr int kEventsPerRead = 256;
-constexpr const char* kWaitsForCheck = "Waits for a worker to check its data.";
+constexpr const char* kWaitsForCheck = "Waits for a worker to check its files.";
 constexpr absl::Duration kCancelPatience = absl::Seconds(5);
+// After an attempt this long, or one that saved, the back-off starts afresh.
+constexpr auto kHealthyAttempt = std::chrono::minutes(10);
 
 Demand DemandOf(const StoredJob& job) {
   return {job.record.job().world_size(), job.record.peak_bytes()};
@@ -36,6 +39,11 @@ v1::JobRecord NewRecord(const features::Resolution& resolution) {
   record.set_peak_bytes(resolution.plan.memory().peak_bytes());
   record.set_max_restarts(spec.max_restarts());
   record.set_threads(spec.threads_per_rank());
+  record.set_progress_timeout(spec.progress_timeout());
+  if (!spec.args().save().empty()) {
+    record.set_save_folder(
+        (std::filesystem::path(spec.args().save()) / "").lexically_normal().string());
+  }
   v1::Job& job = *record.mutable_job();
   job.set_job_id("j" + RandomHex(6));
   job.set_name(spec.name());
@@ -50,9 +58,11 @@ v1::JobRecord NewRecord(const features::Resolution& resolution) {
 
 }  // namespace
 
-Coordinator::Coordinator(JobStore store, std::chrono::duration<double> worker_timeout,
-                         CoordinatorMetrics& metrics)
-    : worker_timeout_(worker_timeout), metrics_(metrics), store_(std::move(store)) {}
+Coordinator::Coordinator(JobStore store, const Options& options, CoordinatorMetrics& metrics)
+    : worker_timeout_(options.worker_timeout),
+      job_retention_(options.job_retention),
+      metrics_(metrics),
+      store_(std::move(store)) {}
 
 absl::Status Coordinator::Restore() {
   const absl::MutexLock lock(mutex_);
@@ -96,6 +106,7 @@ absl::StatusOr<v1::Job> Coordinator::Submit(const v1::SubmitJobRequest& request,
   }
 
   StoredJob stored{.number = std::numeric_limits<int64_t>::max(), .record = NewRecord(resolution)};
+  ABSL_RETURN_IF_ERROR(CheckSaveFolderIsFree(stored.record));
   *stored.record.mutable_job() = WithWaitingReason(stored, pool_.Connected().offers);
   ABSL_RETURN_IF_ERROR(store_.Add(stored, request.spec(), resolution.plan, key));
   v1::Job job = Admit(std::move(stored)).job();
@@ -111,6 +122,7 @@ absl::StatusOr<v1::Job> Coordinator::Get(const v1::GetJobRequest& request) {
   v1::Job job = WithWaitingReason(stored, pool_.Connected().offers);
   if (request.include_plan()) {
     ABSL_ASSIGN_OR_RETURN(*job.mutable_plan(), store_.Plan(stored));
+    ABSL_ASSIGN_OR_RETURN(*job.mutable_spec(), store_.Spec(stored));
   }
   return job;
 }
@@ -135,7 +147,8 @@ absl::StatusOr<v1::ListJobsResponse> Coordinator::List(const v1::ListJobsRequest
   return response;
 }
 
-absl::StatusOr<v1::Job> Coordinator::Cancel(const std::string& job_id) {
+absl::StatusOr<v1::Job> Coordinator::Cancel(const v1::CancelJobRequest& request) {
+  const std::string& job_id = request.job_id();
   const absl::MutexLock lock(mutex_);
   if (const auto found = live_.find(job_id); found != live_.end()) {
     LiveJob& live = found->second;
@@ -143,7 +156,7 @@ absl::StatusOr<v1::Job> Coordinator::Cancel(const std::string& job_id) {
       live.stored.record.set_cancel_requested(true);
       live.stored.record.mutable_job()->set_reason("Cancelled; its ranks are stopping.");
       OrExit(store_.Save(live.stored, nullptr));
-      StopRanks(live);
+      StopRanks(live, request.force());
     } else {
       Conclude(live, {v1::JOB_STATE_CANCELLED, "Cancelled while it was queued."});
       Advance();
@@ -186,6 +199,18 @@ absl::StatusOr<Coordinator::EventPage> Coordinator::Events(const std::string& jo
   return EventPage{std::move(events), HasEnded(stored.record.job().state())};
 }
 
+// Links and other coordinators' jobs are left to the lock that a job takes in the folder itself.
+absl::Status Coordinator::CheckSaveFolderIsFree(const v1::JobRecord& record) const {
+  for (const auto& [id, live] : live_) {
+    if (record.save_folder().empty() || live.stored.record.save_folder() != record.save_folder())
+      continue;
+    return absl::InvalidArgumentError(
+        absl::StrFormat("Job %s saves in %s too. Cancel that job, or give --save another folder.",
+                        id, Quoted(record.save_folder())));
+  }
+  return absl::OkStatus();
+}
+
 Coordinator::LiveJob& Coordinator::Admit(StoredJob stored) {
   LiveJob& live = live_[stored.record.job().job_id()];
   live.stored = std::move(stored);
@@ -207,6 +232,11 @@ std::string Coordinator::WaitingReason(const StoredJob& stored, std::span<const 
   const v1::Job& job = stored.record.job();
   const Demand demand = DemandOf(stored);
   const bool checked = stored.record.files_checked();
+  if (const auto live = live_.find(job.job_id());
+      live != live_.end() && live->second.back_off_until) {
+    const std::chrono::duration<double> left = *live->second.back_off_until - Clock::now();
+    return absl::StrFormat("Backs off for %.1f s more.", std::max(0.0, left.count()));
+  }
   if (FitsWhenIdle({demand.ranks, 0}, offers) && !FitsWhenIdle(demand, offers)) {
     if (!checked) return kWaitsForCheck;
     return Shortfall(live_.at(job.job_id()), MostBytesPerRank(demand.ranks, offers));
@@ -239,7 +269,7 @@ void Coordinator::Advance() {
     const Demand demand = DemandOf(live.stored);
     if (!FitsWhenIdle(demand, connected.offers)) continue;
     const std::vector<int> chosen = PlaceGang(demand, connected.offers);
-    if (chosen.empty() || !live.stored.record.files_checked()) return;
+    if (chosen.empty() || !live.stored.record.files_checked() || live.back_off_until) return;
     std::vector<const v1::Worker*> workers;
     for (const int index : chosen) {
       workers.push_back(connected.workers[index]);
@@ -279,8 +309,10 @@ void Coordinator::ApplyFacts(const v1::FactsReply& reply) {
     return;
   }
   for (const v1::Diagnostic& diagnostic : resolution.diagnostics) {
-    const bool about_data = std::ranges::count(diagnostic.flags(), "data-path") > 0;
-    if (about_data) OrExit(store_.Append(live.stored, LogEvent(diagnostic.message()), {}));
+    const bool about_files = std::ranges::any_of(diagnostic.flags(), [](const std::string& flag) {
+      return flag == "data-path" || flag == "load" || flag == "no-load-optim";
+    });
+    if (about_files) OrExit(store_.Append(live.stored, LogEvent(diagnostic.message()), {}));
   }
   unasked_.erase(live.place());
   live.checking_worker.clear();
@@ -303,8 +335,17 @@ void Coordinator::Conclude(LiveJob& live, const Outcome& outcome) {
   v1::Job& job = *live.stored.record.mutable_job();
   job.set_state(outcome.state);
   job.set_reason(outcome.reason);
+  if (outcome.spends_restart) {
+    v1::JobRecord& record = live.stored.record;
+    const int earlier =
+        Clock::now() - live.attempt_start > kHealthyAttempt ? 0 : record.failures_in_a_row();
+    if (earlier > 0)
+      live.back_off_until = Clock::now() + absl::ToChronoMilliseconds(BackOff(earlier));
+    record.set_failures_in_a_row(earlier + 1);
+    job.set_restarts(job.restarts() + 1);
+  }
   OrExit(store_.SaveState(live.stored, live.attempt ? &*live.attempt : nullptr));
-  metrics_.CountOutcome(outcome.state);
+  if (HasEnded(outcome.state) || outcome.spends_restart) metrics_.CountOutcome(outcome.state);
   const bool wanted =
       job.state() == v1::JOB_STATE_SUCCEEDED || job.state() == v1::JOB_STATE_CANCELLED;
   Log(wanted ? LogLevel::kInfo : LogLevel::kWarning, {job.job_id(), job.attempt()},

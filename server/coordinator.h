@@ -23,8 +23,12 @@ namespace ballast::server {
 // carries on from there.
 class Coordinator {
  public:
-  Coordinator(JobStore store, std::chrono::duration<double> worker_timeout,
-              CoordinatorMetrics& metrics);
+  struct Options {
+    std::chrono::duration<double> worker_timeout;
+    absl::Duration job_retention = absl::InfiniteDuration();
+  };
+
+  Coordinator(JobStore store, const Options& options, CoordinatorMetrics& metrics);
 
   // Takes up the store's queued and running jobs. Call it once, first.
   absl::Status Restore();
@@ -34,8 +38,8 @@ class Coordinator {
                                  const features::Resolution& resolution);
   absl::StatusOr<v1::Job> Get(const v1::GetJobRequest& request);
   absl::StatusOr<v1::ListJobsResponse> List(const v1::ListJobsRequest& request);
-  // Waits a few seconds for the job's ranks to stop.
-  absl::StatusOr<v1::Job> Cancel(const std::string& job_id);
+  // Waits a few seconds for the job's ranks to save and stop.
+  absl::StatusOr<v1::Job> Cancel(const v1::CancelJobRequest& request);
   std::vector<v1::Worker> Workers();
 
   struct JobDetails {
@@ -60,7 +64,7 @@ class Coordinator {
                const v1::WorkerMessage& message);
   void Detach(const std::string& worker_id, const WorkerChannel& channel);
 
-  // Gives up on silent workers. Call it several times a second.
+  // Gives up on silent workers, ends back-offs and prunes old jobs. Call it several times a second.
   void Tick();
 
  private:
@@ -70,16 +74,22 @@ class Coordinator {
     std::string checking_worker;               // Has been asked to read the job's files.
     // Why the job does not fit in so many bytes per rank. It takes some trials to find the remedy.
     std::pair<int64_t, std::string> shortfall;
+    std::optional<Clock::time_point> back_off_until;
+    Clock::time_point attempt_start = Clock::now();
+    std::map<int, std::string> last_phases;  // By rank, from its worker's heartbeats.
 
     const v1::Job& job() const { return stored.record.job(); }
     QueuePlace place() const { return {job().priority(), stored.number}; }
     bool IsStopping() const { return stored.record.cancel_requested() || HasFailed(*attempt); }
     v1::RankId RankId(int rank) const;
+    // A cancelled job may save, for as long as all its ranks are there.
+    v1::CoordinatorMessage StopMessage(int rank, bool force) const;
   };
 
   // All of these need `mutex_`.
 
   // The queue; in `coordinator.cc`.
+  absl::Status CheckSaveFolderIsFree(const v1::JobRecord& record) const;
   LiveJob& Admit(StoredJob stored);
   v1::Job WithWaitingReason(const StoredJob& stored, std::span<const Offer> offers);
   std::string WaitingReason(const StoredJob& stored, std::span<const Offer> offers);
@@ -96,8 +106,8 @@ class Coordinator {
   void ApplyReport(const std::string& worker_id, const v1::RankReport& report);
   void SendAssignment(const LiveJob& live, const v1::Plan& plan, int rank) const;
   void SendRendezvous(const LiveJob& live, int rank) const;
-  void StopRanks(const LiveJob& live) const;
-  void EndRank(LiveJob& live, int rank, const v1::RankExit& exit);
+  void StopRanks(const LiveJob& live, bool force = false) const;
+  void EndRank(LiveJob& live, int rank, v1::RankExit exit);
   std::vector<v1::RankId> RanksOn(const std::string& worker_id) const;
   void LoseWorker(const std::string& worker_id, const std::string& what);
   void ForgetFactsRequests(const std::string& worker_id);
@@ -110,6 +120,7 @@ class Coordinator {
   }
 
   const std::chrono::duration<double> worker_timeout_;
+  const absl::Duration job_retention_;
   CoordinatorMetrics& metrics_;
 
   absl::Mutex mutex_;  // Guards all below.

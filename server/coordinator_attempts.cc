@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
 #include "common/logging.h"
 #include "common/text.h"
 #include "server/coordinator.h"
@@ -15,7 +16,7 @@ namespace {
 // A worker is lost after this many heartbeats in a row fail to come.
 constexpr double kHeartbeatsPerTimeout = 5;
 
-v1::CoordinatorMessage StopMessage(const v1::RankId& id) {
+v1::CoordinatorMessage KillMessage(const v1::RankId& id) {
   v1::CoordinatorMessage message;
   *message.mutable_stop() = id;
   return message;
@@ -33,6 +34,13 @@ v1::RankId Coordinator::LiveJob::RankId(int rank) const {
   id.set_attempt(job().attempt());
   id.set_rank(rank);
   return id;
+}
+
+v1::CoordinatorMessage Coordinator::LiveJob::StopMessage(int rank, bool force) const {
+  if (force || HasFailed(*attempt)) return KillMessage(RankId(rank));
+  v1::CoordinatorMessage message;
+  *message.mutable_drain() = RankId(rank);
+  return message;
 }
 
 void Coordinator::Attach(const v1::Hello& hello, WorkerChannel& channel) {
@@ -62,8 +70,10 @@ void Coordinator::Attach(const v1::Hello& hello, WorkerChannel& channel) {
   }
   for (const v1::RankId& id : hello.ranks()) {
     const LiveJob* live = RunningJobOf(worker_id, id);
-    if (live == nullptr || live->IsStopping()) {
-      channel.Send(StopMessage(id));
+    if (live == nullptr) {
+      channel.Send(KillMessage(id));
+    } else if (live->IsStopping()) {
+      channel.Send(live->StopMessage(id.rank(), /*force=*/false));
     } else {
       SendRendezvous(*live, id.rank());
     }
@@ -83,6 +93,13 @@ void Coordinator::Receive(const std::string& worker_id, const WorkerChannel& cha
     pool_.Send(worker_id, std::move(receipt));
   } else if (message.has_facts()) {
     ApplyFacts(message.facts());
+  } else if (message.has_heartbeat()) {
+    for (const v1::Heartbeat::Rank& rank : message.heartbeat().ranks()) {
+      LiveJob* live = RunningJobOf(worker_id, rank.id());
+      if (live != nullptr) live->last_phases[rank.id().rank()] = rank.phase();
+    }
+  } else if (message.has_draining()) {
+    pool_.SetDraining(worker_id);
   } else if (message.has_goodbye()) {
     LoseWorker(worker_id, "was stopped");
   }
@@ -108,7 +125,15 @@ void Coordinator::Tick() {
     metrics_.CountLostWorker();
     LoseWorker(worker_id, absl::StrFormat("was silent for %g s", worker_timeout_.count()));
   }
-  if (!silent.empty()) Advance();
+  bool changed = !silent.empty();
+  for (const auto& [place, live] : queue_) {
+    if (!live->back_off_until || *live->back_off_until > now) continue;
+    live->back_off_until.reset();
+    changed = true;
+  }
+  if (changed) Advance();
+  if (job_retention_ != absl::InfiniteDuration())
+    OrExit(store_.PruneSome(absl::Now() - job_retention_));
   metrics_.SetJobs(std::ssize(queue_), std::ssize(running_));
   metrics_.SetWorkers(pool_.List());
 }
@@ -127,6 +152,9 @@ void Coordinator::StartAttempt(LiveJob& live, const std::vector<const v1::Worker
   job.set_state(v1::JOB_STATE_RUNNING);
   job.set_attempt(job.attempt() + 1);
   job.set_iteration(0);
+  job.set_threads_per_rank(record.threads());
+  live.attempt_start = Clock::now();
+  live.last_phases.clear();
   if (job.attempt() == 1) job.clear_reason();  // A later one keeps why it was needed.
   OrExit(store_.SaveState(live.stored, &attempt));
   queue_.erase(live.place());
@@ -145,6 +173,8 @@ void Coordinator::SendAssignment(const LiveJob& live, const v1::Plan& plan, int 
   *message.mutable_start()->mutable_id() = live.RankId(rank);
   *message.mutable_start()->mutable_plan() = plan;
   message.mutable_start()->set_threads(live.stored.record.threads());
+  message.mutable_start()->set_progress_timeout(live.stored.record.progress_timeout());
+  message.mutable_start()->set_has_saved(live.job().checkpoint_iteration() > 0);
   pool_.Send(live.attempt->ranks(rank).worker_id(), std::move(message));
   SendRendezvous(live, rank);
 }
@@ -168,6 +198,7 @@ void Coordinator::ApplyReport(const std::string& worker_id, const v1::RankReport
   if (live == nullptr) return;
   const v1::TrainerReport& body = report.body();
   if (body.has_event()) {
+    if (body.event().has_checkpoint()) live->stored.record.set_failures_in_a_row(0);
     OrExit(store_.Append(live->stored, body.event(), ReportId{worker_id, report.sequence()}));
     if (!body.event().has_log()) metrics_.JobProgressed(report.id().job_id());
   } else if (body.has_expert_loads()) {
@@ -189,18 +220,23 @@ void Coordinator::SendRendezvous(const LiveJob& live, int rank) const {
   pool_.Send(live.attempt->ranks(rank).worker_id(), std::move(message));
 }
 
-void Coordinator::StopRanks(const LiveJob& live) const {
+void Coordinator::StopRanks(const LiveJob& live, bool force) const {
   for (int index = 0; index < live.attempt->ranks_size(); ++index) {
     const v1::AttemptRecord::Rank& rank = live.attempt->ranks(index);
-    if (!rank.has_exit()) pool_.Send(rank.worker_id(), StopMessage(live.RankId(index)));
+    if (!rank.has_exit()) pool_.Send(rank.worker_id(), live.StopMessage(index, force));
   }
 }
 
-void Coordinator::EndRank(LiveJob& live, int rank, const v1::RankExit& exit) {
+void Coordinator::EndRank(LiveJob& live, int rank, v1::RankExit exit) {
   v1::AttemptRecord& attempt = *live.attempt;
   const bool had_failed = HasFailed(attempt);
-  *attempt.mutable_ranks(rank)->mutable_exit() = exit;
-  pool_.ReleaseSlot(attempt.ranks(rank).worker_id(), live.stored.record.peak_bytes());
+  const std::string& worker_id = attempt.ranks(rank).worker_id();
+  if (exit.cause() == v1::RankExit::CAUSE_DRAINED && pool_.IsDraining(worker_id)) {
+    exit.set_message(absl::StrFormat("Its worker %s was stopped.%s%s", pool_.Label(worker_id),
+                                     exit.message().empty() ? "" : " ", exit.message()));
+  }
+  *attempt.mutable_ranks(rank)->mutable_exit() = std::move(exit);
+  pool_.ReleaseSlot(worker_id, live.stored.record.peak_bytes());
   if (AllRanksEnded(attempt)) {
     Conclude(live, OutcomeOf(live.stored.record, attempt));
     return;
@@ -223,9 +259,22 @@ std::vector<v1::RankId> Coordinator::RanksOn(const std::string& worker_id) const
 void Coordinator::LoseWorker(const std::string& worker_id, const std::string& what) {
   Log(LogLevel::kWarning, {}, absl::StrFormat("Worker %s %s.", pool_.Label(worker_id), what));
   v1::RankExit exit;
-  exit.set_cause(v1::RankExit::CAUSE_CRASHED);
-  exit.set_message(absl::StrFormat("Its worker %s %s.", pool_.Label(worker_id), what));
-  for (const v1::RankId& id : RanksOn(worker_id)) EndRank(live_.at(id.job_id()), id.rank(), exit);
+  if (pool_.IsDraining(worker_id)) {
+    exit.set_cause(v1::RankExit::CAUSE_DRAINED);
+  } else if (!pool_.HasAttached(worker_id)) {
+    // Nobody was there to hear why, and a whole cluster's restart is no fault of the job.
+    exit.set_cause(v1::RankExit::CAUSE_DRAINED);
+    exit.set_message(absl::StrFormat("Its worker %s went while the coordinator was away.",
+                                     pool_.Label(worker_id)));
+  } else {
+    exit.set_cause(v1::RankExit::CAUSE_CRASHED);
+    exit.set_message(absl::StrFormat("Its worker %s %s.", pool_.Label(worker_id), what));
+  }
+  for (const v1::RankId& id : RanksOn(worker_id)) {
+    LiveJob& live = live_.at(id.job_id());
+    exit.set_phase(live.last_phases[id.rank()]);
+    EndRank(live, id.rank(), exit);
+  }
   ForgetFactsRequests(worker_id);
   pool_.Remove(worker_id);
 }

@@ -68,8 +68,9 @@ absl::Status ServeCoordinator(const v1::CoordinatorSettings& settings,
   ABSL_ASSIGN_OR_RETURN(const Address http_address, ParseAddress("http", settings.http()));
   ABSL_ASSIGN_OR_RETURN(JobStore store, JobStore::Open(settings.state_dir()));
   CoordinatorMetrics metrics;
-  Coordinator coordinator(std::move(store),
-                          std::chrono::duration<double>(settings.worker_timeout()), metrics);
+  Coordinator::Options options{std::chrono::duration<double>(settings.worker_timeout())};
+  if (settings.has_job_retention()) options.job_retention = absl::Seconds(settings.job_retention());
+  Coordinator coordinator(std::move(store), options, metrics);
   ABSL_RETURN_IF_ERROR(coordinator.Restore());
   coordinator.Tick();
 

@@ -3,12 +3,14 @@
 #include <fcntl.h>
 #include <sys/file.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <utility>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
 #include "common/job_state.h"
 #include "common/text.h"
 
@@ -49,7 +51,12 @@ constexpr SchemaStep kSchema[] = {
              UNIQUE (worker_id, sequence)))"},
     {1, "CREATE INDEX events_by_job ON events (job, cursor)"},
     {2, "CREATE TABLE loads (job INTEGER PRIMARY KEY REFERENCES jobs, loads BLOB NOT NULL)"},
+    // From here on, `ended` is the Unix time of the end in seconds, and still 0 for a live job.
+    {2, "UPDATE jobs SET ended = unixepoch() WHERE ended != 0"},
+    {2, "CREATE INDEX ended_jobs ON jobs (ended) WHERE ended > 0"},
 };
+
+constexpr int64_t kEventsPerPruning = 2000;
 
 Database::Blob BlobOf(const google::protobuf::MessageLite& message) {
   return {message.SerializeAsString()};
@@ -162,11 +169,31 @@ absl::Status JobStore::SaveLoads(const StoredJob& job, const v1::ExpertLoads& lo
 absl::Status JobStore::Append(StoredJob& job, v1::Event event,
                               const std::optional<ReportId>& report) {
   return database_.Transact([&]() -> absl::Status {
-    const int64_t iteration = event.step().iteration();
+    const int64_t iteration = std::max(event.step().iteration(), event.summary().iteration());
+    const int64_t saved = event.checkpoint().iteration();
     ABSL_RETURN_IF_ERROR(WriteEvent(job, std::move(event), report));
-    if (iteration <= job.record.job().iteration()) return absl::OkStatus();
-    job.record.mutable_job()->set_iteration(iteration);
+    if (database_.rows_changed() == 0 || (iteration == 0 && saved == 0)) return absl::OkStatus();
+    if (iteration > 0) job.record.mutable_job()->set_iteration(iteration);
+    if (saved > 0) job.record.mutable_job()->set_checkpoint_iteration(saved);
     return WriteRecord(job, nullptr);
+  });
+}
+
+absl::Status JobStore::PruneSome(absl::Time time) {
+  ABSL_ASSIGN_OR_RETURN(const std::vector<StoredJob> old,
+                        SelectJobs("ended > 0 AND ended < ? LIMIT 1", {absl::ToUnixSeconds(time)}));
+  if (old.empty()) return absl::OkStatus();
+  const int64_t number = old.front().number;
+  return database_.Transact([&]() -> absl::Status {
+    ABSL_RETURN_IF_ERROR(database_.Run(
+        "DELETE FROM events WHERE cursor IN (SELECT cursor FROM events WHERE job = ? LIMIT ?)",
+        {number, kEventsPerPruning}));
+    if (database_.rows_changed() == kEventsPerPruning) return absl::OkStatus();
+    for (const char* table : {"loads", "attempts", "plans"}) {
+      ABSL_RETURN_IF_ERROR(
+          database_.Run(absl::StrCat("DELETE FROM ", table, " WHERE job = ?"), {number}));
+    }
+    return database_.Run("DELETE FROM jobs WHERE number = ?", {number});
   });
 }
 
@@ -174,7 +201,8 @@ absl::Status JobStore::WriteRecord(const StoredJob& job, const v1::AttemptRecord
   const v1::Job& status = job.record.job();
   ABSL_RETURN_IF_ERROR(
       database_.Run("UPDATE jobs SET ended = ?, record = ? WHERE number = ?",
-                    {int64_t{HasEnded(status.state()) ? 1 : 0}, BlobOf(job.record), job.number}));
+                    {HasEnded(status.state()) ? absl::ToUnixSeconds(absl::Now()) : int64_t{0},
+                     BlobOf(job.record), job.number}));
   if (attempt == nullptr) return absl::OkStatus();
   return database_.Run("INSERT OR REPLACE INTO attempts VALUES (?, ?, ?)",
                        {job.number, int64_t{status.attempt()}, BlobOf(*attempt)});

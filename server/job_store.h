@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "ballast/v1/job.pb.h"
 #include "ballast/v1/store.pb.h"
 #include "common/file_descriptor.h"
@@ -48,8 +49,11 @@ class JobStore {
   // Replaces the job's earlier loads.
   absl::Status SaveLoads(const StoredJob& job, const v1::ExpertLoads& loads);
 
-  // Appends an event of the current attempt. A step also advances the job's iteration.
+  // Appends an event of the current attempt. A step or a checkpoint also advances the job's record.
   absl::Status Append(StoredJob& job, v1::Event event, const std::optional<ReportId>& report);
+
+  // Removes part of a job that ended before `time`: little enough to hold nobody up.
+  absl::Status PruneSome(absl::Time time);
 
   // NotFound if there is none.
   absl::StatusOr<StoredJob> Find(const std::string& job_id);

@@ -82,7 +82,7 @@ std::vector<v1::Worker> WorkerPool::List() const {
 WorkerPool::Offers WorkerPool::Connected() const {
   Offers connected;
   for (const auto& [id, entry] : workers_) {
-    if (entry.channel == nullptr) continue;
+    if (entry.channel == nullptr || entry.info.draining()) continue;
     connected.workers.push_back(&entry.info);
     connected.offers.push_back({{entry.info.slots(), entry.info.memory_bytes()}, entry.Free()});
   }

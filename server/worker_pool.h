@@ -32,6 +32,11 @@ class WorkerPool {
   // Whether this is the worker's present stream.
   bool IsAttached(const std::string& id, const WorkerChannel& channel) const;
 
+  // False for one that is known only from the store.
+  bool HasAttached(const std::string& id) const { return workers_.at(id).info.slots() > 0; }
+  void SetDraining(const std::string& id) { workers_.at(id).info.set_draining(true); }
+  bool IsDraining(const std::string& id) const { return workers_.at(id).info.draining(); }
+
   void Heard(const std::string& id, Clock::time_point now);
   void HeardAll(Clock::time_point now);
   std::vector<std::string> SilentSince(Clock::time_point time) const;
@@ -48,7 +53,7 @@ class WorkerPool {
 
   std::vector<v1::Worker> List() const;
 
-  // Of the connected workers, index by index.
+  // Of the connected workers that are not draining, index by index.
   struct Offers {
     std::vector<const v1::Worker*> workers;
     std::vector<Offer> offers;

@@ -7,6 +7,7 @@ add_executable(ballast_tests
   features/estimate_test.cc
   features/layer_pattern_test.cc
   features/resolve_test.cc
+  formats/checkpoint_test.cc
   formats/dataset_test.cc
   formats/load_trace_test.cc
   formats/settings_file_test.cc
@@ -17,7 +18,8 @@ add_executable(ballast_tests
   server/job_store_test.cc
   server/page/history_test.cc
   server/scheduler_test.cc
-  worker/agent/machine_test.cc)
+  worker/agent/machine_test.cc
+  worker/agent/stall_watch_test.cc)
 target_link_libraries(ballast_tests PRIVATE ballast_cli ballast_placement GTest::gmock_main)
 
 add_executable(trainer_tests

@@ -42,9 +42,12 @@ def test_a_lost_worker_ends_the_attempt_by_name_and_leaves_no_trainer(bare_clust
     bare_cluster.wait_for_step(job_id)
     trainers = steady.trainers() + doomed.trainers()
     doomed.process.send_signal(fault)
-    events = bare_cluster.watch(job_id, status=1)
-    assert "(doomed)" in events.reason
-    assert "--max-restarts 0" in events.reason
+    wait_for(lambda: not bare_cluster.status(job_id)["state"].endswith("RUNNING"), "the end")
+    reason = bare_cluster.status(job_id)["reason"]
+    assert "(doomed)" in reason
+    assert (
+        "without spending a restart" if fault == signal.SIGTERM else "--max-restarts 0"
+    ) in reason
     doomed.process.send_signal(signal.SIGCONT)
     wait_for(lambda: not any(map(is_running, trainers)), "the trainers to end")
 

@@ -36,7 +36,9 @@ const std::string kRecompute = " recompute-activation-function ";
 std::vector<std::string> Named(const Resolution& resolution, v1::Diagnostic::Severity severity) {
   std::vector<std::string> named;
   for (const v1::Diagnostic& diagnostic : resolution.diagnostics) {
-    if (diagnostic.severity() == severity) named.push_back(absl::StrJoin(diagnostic.flags(), "+"));
+    const bool never_saves = diagnostic.message().starts_with("The job never saves");
+    if (diagnostic.severity() == severity && !never_saves)
+      named.push_back(absl::StrJoin(diagnostic.flags(), "+"));
   }
   return named;
 }
@@ -95,6 +97,39 @@ TEST(ResolveTest, SpareSlotsHaveTheirRules) {
                              {kPlaced + spare + "=5", spare + "+num-experts"},
                              {kMoe + spare + "=1", spare + "+enable-expert-placement"}});
   ExpectDiagnostics(kNote, {{kPlaced + spare + "=1", spare}, {kPlaced + spare + "=0", ""}});
+}
+
+TEST(ResolveTest, CheckpointsHaveTheirRules) {
+  EXPECT_THAT(Resolve(SmallJob()).diagnostics.front().message(), HasSubstr("never saves"));
+  ExpectDiagnostics(kWarning, {{"save=out save-interval=10", ""},
+                               {"save=out save-interval-minutes=0.5", ""},
+                               {"save=out", "save+save-interval"},
+                               {"save=out save-interval=100", "save+save-interval"},
+                               {"async-save finetune", "async-save+save finetune+load"}});
+  ExpectDiagnostics(kNote,
+                    {{"exit-signal-handler no-load-rng", "exit-signal-handler no-load-rng"}});
+  ExpectDiagnostics(kError,
+                    {{"load=in override-opt_param-scheduler use-checkpoint-opt_param-scheduler",
+                      "override-opt-param-scheduler+use-checkpoint-opt-param-scheduler"}});
+}
+
+TEST(ResolveTest, ACheckpointDiffersOnlyInWhatHasAnEffect) {
+  const auto errors = [](const std::string& saved, const std::string& flags) {
+    v1::Facts facts;
+    *facts.mutable_checkpoint()->mutable_args() = Resolve(SmallJob(saved)).plan.args();
+    facts.mutable_checkpoint()->add_optimizer_files();
+    return absl::StrJoin(Named(Resolve(SmallJob("load=in " + flags), facts), kError), " ");
+  };
+  EXPECT_EQ(errors("", "bf16 group-query-attention num-query-groups=4 hidden-dropout=0"), "");
+  EXPECT_EQ(errors("", "global-batch-size=4 train-iters=50"), "");
+  EXPECT_EQ(errors("", "global-batch-size=4"), "lr-decay-iters+load");
+  EXPECT_EQ(errors("lr-decay-style=constant", "lr-decay-style=constant train-iters=900"), "");
+  EXPECT_EQ(errors("lr-warmup-iters=10", "lr-warmup-fraction=0.1"), "");
+  EXPECT_EQ(errors("num-experts=4 moe-layer-freq=2", "num-experts=4 moe-layer-freq=[1,0]*2"), "");
+  EXPECT_EQ(errors("num-experts=4", ""), "num-experts+load");
+  EXPECT_EQ(errors("", "openai-gelu"), "openai-gelu+load");
+  EXPECT_EQ(errors("", "openai-gelu finetune lr=1"), "");
+  EXPECT_EQ(errors("", "qk-layernorm finetune"), "qk-layernorm+load");
 }
 
 TEST(ResolveTest, ReuseHasItsRules) {
@@ -224,7 +259,8 @@ TEST(ResolveTest, AFlagThatDoesNothingIsNeverSilent) {
   ExpectDiagnostics(kNote, {{"use-legacy-models", "use-legacy-models"},
                             {"use-flash-attn", "use-flash-attn"},
                             {"rotary-percent=1.0 fp16=false", "fp16 rotary-percent"}});
-  ExpectDiagnostics(kError, {{"rotary-percent=0.5 fp16 save=x", "fp16 rotary-percent save"}});
+  ExpectDiagnostics(kError, {{"rotary-percent=0.5 fp16 use-checkpoint-args",
+                              "fp16 rotary-percent use-checkpoint-args"}});
 }
 
 TEST(ResolveTest, OneMistakeGivesOneErrorWithItsFix) {

@@ -58,18 +58,31 @@ TEST(AttemptTest, TheFirstCauseDecidesNotThePeersThatLostIt) {
        v1::JOB_STATE_QUEUED,
        "Rank 1 failed"},
       {{Exit::CAUSE_CRASHED, Exit::CAUSE_STOPPED}, 3, false, v1::JOB_STATE_FAILED, "No restart"},
+      {{Exit::CAUSE_CRASHED, Exit::CAUSE_DRAINED},
+       3,
+       false,
+       v1::JOB_STATE_QUEUED,
+       "without spending"},
+      {{Exit::CAUSE_DRAINED, Exit::CAUSE_FATAL}, 1, false, v1::JOB_STATE_FAILED, "Rank 1 failed"},
   };
   for (const auto& c : cases) {
     v1::JobRecord job;
     job.set_max_restarts(2);
     job.set_cancel_requested(c.cancelled);
-    job.mutable_job()->set_attempt(c.attempt);
+    job.mutable_job()->set_restarts(c.attempt - 1);
     v1::AttemptRecord attempt;
     for (const Exit::Cause cause : c.causes) attempt.add_ranks()->mutable_exit()->set_cause(cause);
     const Outcome outcome = OutcomeOf(job, attempt);
     EXPECT_EQ(outcome.state, c.state) << c.reason;
     EXPECT_THAT(outcome.reason, HasSubstr(c.reason));
   }
+}
+
+TEST(AttemptTest, TheBackOffDoublesUpToItsLimit) {
+  EXPECT_EQ(BackOff(0), absl::ZeroDuration());
+  EXPECT_EQ(BackOff(1), absl::Milliseconds(500));
+  EXPECT_EQ(BackOff(4), absl::Seconds(4));
+  EXPECT_EQ(BackOff(1000), absl::Seconds(30));
 }
 
 }  // namespace

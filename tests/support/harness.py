@@ -15,6 +15,8 @@ ROOT = Path(__file__).resolve().parents[2]
 BIN = ROOT / "build/release/bin"
 CORPUS = ROOT / "examples/corpus.txt"
 TIMEOUT = 120
+PHASES = ["start-up", "load", "data", "forward", "backward", "reduce", "optimizer", "evaluation"]
+PHASES += ["checkpoint", "placement", "summary"]
 
 DENSE = {
     "threads-per-rank": 1,
@@ -34,12 +36,17 @@ ENDLESS = {"train-iters": 10**6}
 
 
 def tool(name):
-    """A program that conda-forge lacks. Its tests are skipped without it, but never in CI."""
+    """A program of the system's. Its tests are skipped without it, but never in CI."""
     path = shutil.which(name)
     if path is None and not os.environ.get("CI"):
         pytest.skip(f"{name} is not on PATH; .ci/debian-tools installs it")
     assert path, f"{name} is not on PATH"
     return path
+
+
+def needs_root(purpose):
+    if os.geteuid() != 0:
+        pytest.skip(f"only root can {purpose}")
 
 
 def flags(job):
@@ -51,9 +58,9 @@ def clean_environment():
     return {"PATH": "/usr/bin:/bin"}
 
 
-def ballast(*words, status=0, **options):
+def ballast(*words, status=0, prefix=(), **options):
     result = subprocess.run(
-        [BIN / "ballast", *map(str, words)],
+        [*prefix, BIN / "ballast", *map(str, words)],
         capture_output=True,
         text=True,
         timeout=TIMEOUT,
@@ -69,6 +76,14 @@ def json_lines(text):
 
 def validate(job, status=0):
     return json.loads(ballast("validate", *flags(job), "--json", status=status).stdout)
+
+
+def inspect(checkpoint):
+    return json.loads(ballast("inspect", checkpoint, "--json").stdout)
+
+
+def saved_steps(folder):
+    return sorted(int(path.name[5:]) for path in folder.glob("iter_???????"))
 
 
 class Events:
@@ -103,12 +118,12 @@ def run(job, status=0):
     return Events(result.stdout, result.stderr)
 
 
-def wait_for(probe, what):
+def wait_for(probe, what, pause=0.05):
     """The first true result of `probe`. The deadline only keeps a broken test from hanging."""
     deadline = time.monotonic() + 90
     while not (result := probe()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.05)
+        time.sleep(pause)
     return result
 
 
@@ -136,12 +151,21 @@ def is_running(pid):
         return False
 
 
+def phase_of(trainer):
+    """From the page that it shares with its worker; None if it has none, yet or any more."""
+    try:
+        page = Path(f"/proc/{trainer}/fd/4")
+        return PHASES[page.read_bytes()[0]] if "ballast-rank" in str(page.readlink()) else None
+    except OSError:
+        return None
+
+
 class Daemon:
-    def __init__(self, log_path, *words):
+    def __init__(self, log_path, *words, prefix=()):
         self.log_path = log_path
         with log_path.open("a") as log:
             self.process = subprocess.Popen(
-                [BIN / "ballast", *map(str, words), "--json"],
+                [*prefix, BIN / "ballast", *map(str, words), "--json"],
                 stdout=subprocess.PIPE,
                 stderr=log,
                 env=clean_environment(),
@@ -164,31 +188,34 @@ class Daemon:
 class Cluster:
     """Separately started daemons, and the client commands against them."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, prefix=()):
+        """`prefix` goes before each command, as `ip netns exec` does."""
+        self.prefix = prefix
         self.folder = folder
         self.daemons = []
         self.address = "127.0.0.1:0"
 
-    def _start(self, *words):
+    def start(self, *words, prefix=None):
+        prefix = prefix or self.prefix
         log_path = self.folder / f"{words[0]}-{len(self.daemons)}.log"
-        self.daemons.append(Daemon(log_path, *words, "--http", "127.0.0.1:0"))
+        self.daemons.append(Daemon(log_path, *words, "--http", "127.0.0.1:0", prefix=prefix))
         return self.daemons[-1]
 
     def start_coordinator(self, *words):
         """A second start keeps the first one's address and state."""
-        self.coordinator = self._start(
+        self.coordinator = self.start(
             "coordinator", "--state-dir", self.folder / "state", "--listen", self.address, *words
         )
         self.address = self.coordinator.listening["grpc"]
 
     def start_worker(self, *words, wait=True):
-        worker = self._start("worker", "--coordinator", self.address, *words)
+        worker = self.start("worker", "--coordinator", self.address, *words)
         if wait:
             wait_for(lambda: worker.http in [w["http"] for w in self.call("workers")], "a worker")
         return worker
 
     def command(self, *words, status=0):
-        return ballast(*words, "--coordinator", self.address, status=status)
+        return ballast(*words, "--coordinator", self.address, status=status, prefix=self.prefix)
 
     def call(self, *words, status=0):
         return json_lines(self.command(*words, "--json", status=status).stdout)

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "common/logging.h"
 #include "formats/facts.h"
 
@@ -14,9 +15,10 @@ void LogExit(const v1::RankId& id, const v1::RankExit& exit) {
     Log(LogLevel::kInfo, ContextOf(id), "Finished.");
     return;
   }
-  const bool wanted = exit.cause() == v1::RankExit::CAUSE_STOPPED;
+  const bool wanted =
+      exit.cause() == v1::RankExit::CAUSE_STOPPED || exit.cause() == v1::RankExit::CAUSE_DRAINED;
   Log(wanted ? LogLevel::kInfo : LogLevel::kWarning, ContextOf(id),
-      absl::StrCat("Ended: ", exit.message()));
+      absl::StrCat("Ended. ", exit.message()));
 }
 
 }  // namespace
@@ -30,6 +32,7 @@ Agent::Agent(std::string trainer_program, std::string host, v1::Facts machine,
       metrics_(metrics) {}
 
 void Agent::Handle(const v1::CoordinatorMessage& message) {
+  const absl::MutexLock lock(mutex_);
   std::erase_if(trainers_, [](const auto& trainer) { return trainer.second->ended(); });
   if (message.has_start()) {
     StartRank(message.start());
@@ -38,7 +41,10 @@ void Agent::Handle(const v1::CoordinatorMessage& message) {
     if (trainer != nullptr) trainer->SendRendezvous(message.rendezvous().rendezvous());
   } else if (message.has_stop()) {
     TrainerProcess* trainer = Find(message.stop());
-    if (trainer != nullptr) trainer->Stop();
+    if (trainer != nullptr) trainer->Kill(v1::RankExit::CAUSE_STOPPED, "It was stopped.");
+  } else if (message.has_drain()) {
+    TrainerProcess* trainer = Find(message.drain());
+    if (trainer != nullptr) trainer->Drain();
   } else if (message.has_facts()) {
     file_reader_.Push([this, request = message.facts()] {
       v1::FactsReply reply;
@@ -51,14 +57,42 @@ void Agent::Handle(const v1::CoordinatorMessage& message) {
   }
 }
 
+void Agent::Drain(absl::Duration patience, const absl::Notification& give_up) {
+  constexpr absl::Duration kPollInterval = absl::Milliseconds(10);
+  link_.AnnounceDraining();
+  {
+    const absl::MutexLock lock(mutex_);
+    draining_ = true;
+    for (const auto& [key, trainer] : trainers_) trainer->Drain();
+  }
+  const absl::Time deadline = absl::Now() + patience;
+  for (;; absl::SleepFor(kPollInterval)) {
+    const absl::MutexLock lock(mutex_);
+    std::erase_if(trainers_, [](const auto& trainer) { return trainer.second->ended(); });
+    if (trainers_.empty()) return;
+    if (absl::Now() < deadline && !give_up.HasBeenNotified()) continue;
+    for (const auto& [key, trainer] : trainers_) {
+      trainer->Kill(v1::RankExit::CAUSE_DRAINED, "It was killed before it had saved.");
+    }
+  }
+}
+
 void Agent::StartRank(v1::Assignment assignment) {
   const v1::RankId id = assignment.id();
+  if (draining_) {
+    v1::TrainerReport report;
+    report.mutable_exit()->set_cause(v1::RankExit::CAUSE_DRAINED);
+    link_.Report(id, std::move(report));
+    return;
+  }
   assignment.set_host(host_);
   Log(LogLevel::kInfo, ContextOf(id), "Starting a trainer.");
   metrics_.RankStarted(id);
   trainers_[KeyOf(id)] = std::make_unique<TrainerProcess>(
       trainer_program_, std::move(assignment),
-      [this, id](v1::TrainerReport report) { Forward(id, std::move(report)); });
+      TrainerProcess::Listener{
+          .on_report = [this, id](v1::TrainerReport report) { Forward(id, std::move(report)); },
+          .on_phase = [this, id](std::string_view phase) { link_.NotePhase(id, phase); }});
 }
 
 // Metrics come first, so whoever sees an event also finds it counted.

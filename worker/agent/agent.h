@@ -4,6 +4,8 @@
 #include <memory>
 #include <string>
 
+#include "absl/synchronization/mutex.h"
+#include "absl/synchronization/notification.h"
 #include "common/task_queue.h"
 #include "worker/agent/coordinator_link.h"
 #include "worker/agent/metrics.h"
@@ -12,13 +14,17 @@
 
 namespace ballast::agent {
 
-// Does what the coordinator says. Destroying it kills its trainers. `Handle` is not thread-safe.
+// Does what the coordinator says. Destroying it kills its trainers. Thread-safe.
 class Agent {
  public:
   Agent(std::string trainer_program, std::string host, v1::Facts machine, CoordinatorLink& link,
         WorkerMetrics& metrics);
 
   void Handle(const v1::CoordinatorMessage& message);
+
+  // Has every job here stop and save, and takes no more. Returns once the trainers are gone, which
+  // it sees to when `give_up` is notified or `patience` is over.
+  void Drain(absl::Duration patience, const absl::Notification& give_up);
 
  private:
   void StartRank(v1::Assignment assignment);
@@ -31,6 +37,8 @@ class Agent {
   CoordinatorLink& link_;
   WorkerMetrics& metrics_;
   TaskQueue file_reader_;  // A slow file must not hold up the link.
+  absl::Mutex mutex_;      // Guards all below.
+  bool draining_ = false;
   std::map<RankKey, std::unique_ptr<TrainerProcess>> trainers_;
 };
 

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
 #include "common/channel.h"
 #include "common/logging.h"
 
@@ -59,6 +60,23 @@ void CoordinatorLink::Report(const v1::RankId& id, v1::TrainerReport body) {
   if (welcomed_) outgoing_.push_back(MessageOf(report));
 }
 
+void CoordinatorLink::NotePhase(const v1::RankId& id, std::string_view phase) {
+  const absl::MutexLock lock(mutex_);
+  if (const auto rank = ranks_.find(KeyOf(id)); rank != ranks_.end()) rank->second.set_phase(phase);
+}
+
+void CoordinatorLink::AnnounceDraining() {
+  const absl::MutexLock lock(mutex_);
+  self_.set_draining(true);  // For the hello of a later stream.
+  if (context_ != nullptr) outgoing_.emplace_back().mutable_draining();
+}
+
+void CoordinatorLink::QueueHeartbeat() {
+  v1::Heartbeat& heartbeat = *outgoing_.emplace_back().mutable_heartbeat();
+  for (const auto& [key, rank] : ranks_) *heartbeat.add_ranks() = rank;
+  last_heartbeat_ = absl::Now();
+}
+
 void CoordinatorLink::Reply(v1::FactsReply facts) {
   const absl::MutexLock lock(mutex_);
   if (context_ != nullptr) *outgoing_.emplace_back().mutable_facts() = std::move(facts);
@@ -88,7 +106,7 @@ grpc::Status CoordinatorLink::HoldStream() {
     outgoing_.clear();
     v1::Hello& hello = *outgoing_.emplace_back().mutable_hello();
     *hello.mutable_worker() = self_;
-    for (const auto& [key, id] : ranks_) *hello.add_ranks() = id;
+    for (const auto& [key, rank] : ranks_) *hello.add_ranks() = rank.id();
   }
   const std::unique_ptr<Stream> stream = stub_->Attach(&context);
   std::thread writer([&] { WriteUntilClosed(*stream); });
@@ -109,7 +127,7 @@ void CoordinatorLink::WriteUntilClosed(Stream& stream) {
       const absl::MutexLock lock(mutex_);
       mutex_.AwaitWithTimeout(absl::Condition(&has_work), heartbeat_);
       if (context_ == nullptr) return;
-      if (outgoing_.empty()) outgoing_.emplace_back().mutable_heartbeat();
+      if (outgoing_.empty() || absl::Now() - last_heartbeat_ > heartbeat_) QueueHeartbeat();
       message = std::move(outgoing_.front());
       outgoing_.pop_front();
     }
@@ -123,7 +141,7 @@ void CoordinatorLink::Receive(const v1::CoordinatorMessage& message) {
     if (message.has_welcome()) {
       welcomed_ = true;
       heartbeat_ = absl::Seconds(message.welcome().heartbeat_seconds());
-      outgoing_.emplace_back().mutable_heartbeat();  // Wakes the writer to its new pace.
+      QueueHeartbeat();  // Wakes the writer to its new pace.
       for (const v1::RankReport& report : unacknowledged_) outgoing_.push_back(MessageOf(report));
       Log(LogLevel::kInfo, {}, absl::StrFormat("Joined the coordinator at %s.", address_));
       return;
@@ -137,7 +155,8 @@ void CoordinatorLink::Receive(const v1::CoordinatorMessage& message) {
       }
       return;
     }
-    if (message.has_start()) ranks_.emplace(KeyOf(message.start().id()), message.start().id());
+    if (message.has_start())
+      *ranks_[KeyOf(message.start().id())].mutable_id() = message.start().id();
   }
   handle_(message);
 }

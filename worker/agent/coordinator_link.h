@@ -31,12 +31,16 @@ class CoordinatorLink {
   bool connected();
 
   void Report(const v1::RankId& id, v1::TrainerReport body);
+  // The next heartbeat says so.
+  void NotePhase(const v1::RankId& id, std::string_view phase);
+  void AnnounceDraining();
   // Lost with the stream, after which the coordinator asks again.
   void Reply(v1::FactsReply facts);
 
  private:
   using Stream = grpc::ClientReaderWriter<v1::WorkerMessage, v1::CoordinatorMessage>;
 
+  void QueueHeartbeat();
   void Run();
   grpc::Status HoldStream();
   void WriteUntilClosed(Stream& stream);
@@ -47,8 +51,9 @@ class CoordinatorLink {
   v1::Worker self_;
   Handler handle_;
 
-  absl::Mutex mutex_;                    // Guards all below but the thread.
-  std::map<RankKey, v1::RankId> ranks_;  // Started, and their exit not yet acknowledged.
+  absl::Mutex mutex_;  // Guards all below but the thread.
+  // Started, and their exit not yet acknowledged.
+  std::map<RankKey, v1::Heartbeat::Rank> ranks_;
   std::deque<v1::RankReport> unacknowledged_;
   int64_t last_sequence_ = 0;
   std::deque<v1::WorkerMessage> outgoing_;  // For the present stream.
@@ -56,6 +61,7 @@ class CoordinatorLink {
   bool welcomed_ = false;
   bool stopping_ = false;
   absl::Duration heartbeat_ = absl::Seconds(1);
+  absl::Time last_heartbeat_;
   std::thread thread_;
 };
 

@@ -3,11 +3,13 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <csignal>
 #include <string>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
 #include "common/http_server.h"
+#include "common/signals.h"
 #include "common/text.h"
 #include "common/version.h"
 #include "worker/agent/agent.h"
@@ -61,6 +63,12 @@ absl::Status ServeWorker(const v1::WorkerSettings& settings,
   v1::Listening listening;
   listening.set_http(http->address().ToString());
   while_serving(listening);
+  // Not a second SIGTERM: a scheduler and a dying parent may each send one.
+  absl::Notification interrupted;
+  const StopSignalWatcher watcher([&interrupted](int number) {
+    if (number == SIGINT && !interrupted.HasBeenNotified()) interrupted.Notify();
+  });
+  agent.Drain(absl::Seconds(settings.drain_timeout()), interrupted);
   link.Stop();
   return absl::OkStatus();
 }

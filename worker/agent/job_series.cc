@@ -63,6 +63,9 @@ struct JobSeries::Counters : JobRegistry<Counter> {
   Family tokens = Add("ballast_train_tokens_total", "Training tokens that the ranks here read.");
   Family skipped =
       Add("ballast_skipped_steps_total", "Steps skipped for a non-finite loss or gradient.");
+  Family checkpoints = Add("ballast_checkpoints_total", "Checkpoints that were published.");
+  Family checkpoint_stall =
+      Add("ballast_checkpoint_stall_seconds_total", "Time that training waited for checkpoints.");
   Family phase_seconds = Add("ballast_phase_seconds_total", "A rank's time in each phase.");
   Family expert_seconds = Add("ballast_expert_compute_seconds_total",
                               "The part of the forward and backward phases spent in experts.");
@@ -104,6 +107,10 @@ void JobSeries::Observe(int rank, const v1::TrainerReport& report) {
   const v1::Event& event = report.event();
   if (event.has_step()) ObserveStep(event.step());
   if (event.has_placement()) ObservePlacement(event.placement());
+  if (event.has_step() || event.has_checkpoint()) {
+    counters_->checkpoints().Increment(event.has_checkpoint() ? 1 : 0);
+    counters_->checkpoint_stall().Increment(event.checkpoint().stall_seconds());
+  }
   if (event.eval().split() == "validation") gauges_->validation_loss().Set(event.eval().lm_loss());
 }
 

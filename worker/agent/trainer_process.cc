@@ -6,15 +6,29 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "common/log_line.h"
+#include "common/plan_layout.h"
+#include "worker/agent/stall_watch.h"
 
 namespace ballast::agent {
 namespace {
+
+constexpr absl::Duration kWatchInterval = absl::Milliseconds(100);
 
 v1::RankExit ExitOf(v1::RankExit::Cause cause, std::string_view message) {
   v1::RankExit exit;
   exit.set_cause(cause);
   exit.set_message(message);
   return exit;
+}
+
+// Of a trainer that said nothing. SIGTERM kills one that has not yet begun to listen for it.
+v1::RankExit ExitByItself(const std::string& how) {
+  if (absl::StrContains(how, "SIGTERM"))
+    return ExitOf(v1::RankExit::CAUSE_DRAINED, "It got SIGTERM.");
+  return ExitOf(
+      v1::RankExit::CAUSE_CRASHED,
+      absl::StrCat("Its trainer ", how,
+                   absl::StrContains(how, "SIGKILL") ? ", perhaps for lack of memory." : "."));
 }
 
 }  // namespace
@@ -26,14 +40,14 @@ TrainerProcess::TrainerProcess(std::string program, v1::Assignment assignment, L
       thread_([this] {
         v1::TrainerReport report;
         *report.mutable_exit() = Supervise();
-        listener_(std::move(report));
+        listener_.on_report(std::move(report));
         ended_ = true;
       }) {
   const absl::MutexLock lock(mutex_, absl::Condition(&launched_));
 }
 
 TrainerProcess::~TrainerProcess() {
-  Stop();
+  Kill(v1::RankExit::CAUSE_STOPPED, "It was stopped.");
   thread_.join();
 }
 
@@ -43,10 +57,31 @@ void TrainerProcess::SendRendezvous(const v1::Rendezvous& rendezvous) {
   if (socket_) socket_->Send(command);
 }
 
-void TrainerProcess::Stop() {
+void TrainerProcess::Drain() {
+  if (!HasPatch(assignment_.plan(), v1::Patch::kCheckpointWriter)) {
+    Kill(v1::RankExit::CAUSE_DRAINED, "It had nothing to save.");
+    return;
+  }
+  const absl::MutexLock lock(mutex_);
+  if (process_ != nullptr) process_->Signal(SIGTERM);
+}
+
+void TrainerProcess::Kill(v1::RankExit::Cause cause, std::string_view message) {
   const absl::MutexLock lock(mutex_);
   // A trainer that was already dead did not die of this.
-  if (process_ != nullptr && process_->Signal(SIGKILL)) stopped_ = true;
+  if (process_ != nullptr && process_->Signal(SIGKILL) && !killed_for_) {
+    killed_for_ = ExitOf(cause, message);
+  }
+}
+
+// It counts its own rounds and not the time, so a pause of the whole machine is no stall.
+void TrainerProcess::WatchForStalls(const absl::Notification& gone) {
+  StallWatch watch(assignment_);
+  while (!gone.WaitForNotificationWithTimeout(kWatchInterval)) {
+    listener_.on_phase(page_->PhaseName());
+    const auto verdict = watch.Check(page_->status(), absl::ToDoubleSeconds(kWatchInterval));
+    if (verdict) Kill(verdict->cause(), verdict->message());
+  }
 }
 
 absl::StatusOr<FileDescriptor> TrainerProcess::Launch() {
@@ -54,6 +89,7 @@ absl::StatusOr<FileDescriptor> TrainerProcess::Launch() {
   launched_ = true;
   ABSL_ASSIGN_OR_RETURN(Pipe control, OpenPipe());
   ABSL_ASSIGN_OR_RETURN(Pipe output, OpenPipe());
+  ABSL_ASSIGN_OR_RETURN(page_, StatusPage::Create());
   const Subprocess::Options options{
       .argv = {program_},
       // By default an idle OpenMP thread spins for 200 ms, on a core that another rank may need,
@@ -63,7 +99,8 @@ absl::StatusOr<FileDescriptor> TrainerProcess::Launch() {
                                {"TORCH_CPP_LOG_LEVEL", "ERROR"}},
       .descriptors = {{STDOUT_FILENO, output.child.get()},
                       {STDERR_FILENO, output.child.get()},
-                      {kWorkerSocketFd, control.child.get()}},
+                      {kWorkerSocketFd, control.child.get()},
+                      {kRankStatusFd, page_->descriptor()}},
   };
   ABSL_ASSIGN_OR_RETURN(process_, Subprocess::Start(options));
   control.child.Close();
@@ -80,29 +117,32 @@ v1::RankExit TrainerProcess::Supervise() {
     ReadLines(output->get(), [this](std::string_view line) {
       v1::TrainerReport report;
       *report.mutable_event() = LogEvent(line);
-      listener_(std::move(report));
+      listener_.on_report(std::move(report));
       return true;
     });
   });
-  std::optional<v1::RankExit> own_account;
+  absl::Notification gone;
+  std::thread watchdog([&] { WatchForStalls(gone); });
+  std::optional<v1::RankExit> exit;
   for (v1::TrainerReport report; socket_->Receive(report);) {
-    if (report.has_exit()) {
-      own_account = report.exit();
-    } else {
-      listener_(report);
+    if (!report.has_exit()) {
+      listener_.on_report(report);
+    } else if (!exit) {
+      exit = report.exit();
     }
   }
   const std::string how = process_->Wait();
+  gone.Notify();
+  watchdog.join();
   printer.join();
 
   const absl::MutexLock lock(mutex_);
   process_ = nullptr;
-  if (own_account) return *own_account;
-  if (stopped_) return ExitOf(v1::RankExit::CAUSE_STOPPED, "It was stopped.");
-  return ExitOf(
-      v1::RankExit::CAUSE_CRASHED,
-      absl::StrCat("Its trainer ", how,
-                   absl::StrContains(how, "SIGKILL") ? ", perhaps for lack of memory." : "."));
+  if (!exit) exit = killed_for_.value_or(ExitByItself(how));
+  const bool in_order =
+      exit->cause() == v1::RankExit::CAUSE_FINISHED || exit->cause() == v1::RankExit::CAUSE_DRAINED;
+  if (!in_order) exit->set_phase(page_->PhaseName());
+  return *exit;
 }
 
 }  // namespace ballast::agent

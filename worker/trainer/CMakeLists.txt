@@ -1,13 +1,13 @@
-foreach(folder kernels parallel model optim)
+foreach(folder kernels parallel model optim checkpoint)
   add_subdirectory(${folder})
 endforeach()
 
 ballast_library(ballast_engine SOURCES engine.cc PUBLIC ballast_optim)
 
 ballast_library(ballast_training
-  SOURCES balancer.cc from_plan.cc load_reporter.cc log_lines.cc report_files.cc
-          training_loop.cc worker_link.cc
-  PUBLIC ballast_engine ballast_formats ballast_plan_layout)
+  SOURCES balancer.cc from_plan.cc load_reporter.cc log_lines.cc report_files.cc steps.cc
+          stop_request.cc training_loop.cc worker_link.cc
+  PUBLIC ballast_checkpointing ballast_signals)
 
 add_executable(ballast-trainer main.cc)
 target_link_libraries(ballast-trainer PRIVATE ballast_training)

@@ -1,5 +1,6 @@
 #include "worker/trainer/balancer.h"
 
+#include <algorithm>
 #include <array>
 #include <numeric>
 
@@ -18,6 +19,8 @@ Balancer::Balancer(const v1::Plan& plan, const parallel::Communicator& communica
       last_iteration_(plan.args().train_iters()),
       placement_(FindPatch(plan, v1::Patch::kExpertPlacement)),
       report_(FindPatch(plan, v1::Patch::kLoadReport)) {
+  // With copies, results depend on the placement, which a restart on other hosts must not change.
+  if (SpareSlotsOf(plan) == 0) hosts_ = communicator.expert_hosts();
   const layout::ModelShape shape = ShapeOf(plan);
   for (const int layer : shape.ExpertLayers()) predicted_[layer].resize(shape.experts);
 }
@@ -28,6 +31,26 @@ void Balancer::Observe(const StepResult& step) {
     placement::UpdatePrediction(load.expert_tokens, predicted_.at(load.layer));
   }
   placement::UpdatePrediction(std::array{1.0}, {&weight_, 1});
+}
+
+void Balancer::WriteTo(v1::CheckpointManifest& manifest) const {
+  manifest.set_prediction_weight(weight_);
+  for (const auto& [layer, predicted] : predicted_) {
+    const std::vector<int>& experts = engine_.placement(layer).expert_in_slot;
+    v1::CheckpointManifest::ExpertLayer& saved = *manifest.add_expert_layers();
+    saved.set_layer(layer);
+    saved.mutable_expert_in_slot()->Assign(experts.begin(), experts.end());
+    saved.mutable_predicted_load()->Assign(predicted.begin(), predicted.end());
+  }
+}
+
+void Balancer::ReadFrom(const v1::CheckpointManifest& manifest) {
+  weight_ = manifest.prediction_weight();
+  for (const v1::CheckpointManifest::ExpertLayer& saved : manifest.expert_layers()) {
+    const auto own = predicted_.find(saved.layer());
+    if (own == predicted_.end() || std::ssize(own->second) != saved.predicted_load_size()) continue;
+    std::ranges::copy(saved.predicted_load(), own->second.begin());
+  }
 }
 
 std::vector<double> Balancer::TokensPerStep(int layer) const {
@@ -47,7 +70,7 @@ placement::PlannerOptions Balancer::OptionsFor(int layer) const {
                                    std::accumulate(tokens.begin(), tokens.end(), 0.0) / grid.world,
                                    patch.interval_steps()),
           .min_variation_drop = patch.min_variation_drop(),
-          .host_of_rank = communicator_.expert_hosts()};
+          .host_of_rank = hosts_};
 }
 
 bool Balancer::PlanIsDue(int64_t iteration) const {

@@ -27,6 +27,11 @@ class Balancer {
   // The load report, if one is due after this step.
   std::vector<std::string> ReportLines(int64_t iteration) const;
 
+  // The prediction and the placement. Reading takes the first alone, since the loader needs the
+  // second before any tensor.
+  void WriteTo(v1::CheckpointManifest& manifest) const;
+  void ReadFrom(const v1::CheckpointManifest& manifest);
+
   // By expert: the prediction, without the pull towards the 0 at which it began.
   std::vector<double> TokensPerStep(int layer) const;
 
@@ -39,6 +44,7 @@ class Balancer {
   int64_t last_iteration_;
   const v1::Patch* placement_;
   const v1::Patch* report_;
+  std::vector<int> hosts_;
   std::map<int, std::vector<double>> predicted_;  // By layer and expert.
   double weight_ = 0;                             // The prediction of a load that is always 1.
 };

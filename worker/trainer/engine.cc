@@ -36,8 +36,16 @@ Engine::Engine(const EngineConfig& config, parallel::Communicator& communicator)
       reducer_(store_.layout(), store_.gradients(), communicator, config.overlap_reduce,
                config.model.spare_slots > 0),
       gpt_(store_, config.model, communicator.experts()) {
-  store_.set_hooks({.before_use = [this](int bucket) { gatherer_.Use(bucket); },
-                    .tensor_done = [this](int bucket) { reducer_.TensorDone(bucket); }});
+  store_.set_hooks({.before_use =
+                        [this](int bucket) {
+                          progress::Note();
+                          gatherer_.Use(bucket);
+                        },
+                    .tensor_done =
+                        [this](int bucket) {
+                          progress::Note();
+                          reducer_.TensorDone(bucket);
+                        }});
 }
 
 void Engine::ComputeGradients(const Batches& batches) {
@@ -89,11 +97,15 @@ void Engine::UpdateExpertBias(const LayerLoad& load) const {
       ((tokens.sum() - tokens * shape_.experts).sign() * bias_update_rate_).to(bias.options()));
 }
 
-double Engine::Evaluate(const Batches& batches) {
+std::optional<double> Engine::Evaluate(const Batches& batches,
+                                       const std::function<bool()>& interrupted) {
   phases_.Enter(Phase::kEvaluation);
   const c10::NoGradGuard no_graph;
   double own = 0;
-  for (int64_t index = 0; index < batches.count; ++index) own += Run(batches.get(index), {});
+  for (int64_t index = 0; index < batches.count; ++index) {
+    if (interrupted && interrupted()) return std::nullopt;
+    own += Run(batches.get(index), {});
+  }
   const std::vector<double> all = communicator_.world().Collect<double>({own});
   return std::accumulate(all.begin(), all.end(), 0.0) /
          static_cast<double>(batches.count * communicator_.grid().data_parallel());
@@ -108,6 +120,18 @@ at::Tensor Engine::Logits(const at::Tensor& tokens) {
 void Engine::MoveExperts(int layer, const placement::Placement& to) {
   optim::MoveExperts(layer, placement(layer), to, communicator_.experts(), store_, optimizer_);
   gpt_.dispatcher(layer).set_placement(to);
+  gatherer_.Invalidate();
+}
+
+void Engine::NameExperts(int layer, const placement::Placement& where) {
+  for (int slot = 0; const int expert : where.ExpertsOn(communicator_.experts().index())) {
+    store_.Relabel(layer, slot++, expert);
+  }
+  gpt_.dispatcher(layer).set_placement(where);
+}
+
+void Engine::StateWasRestored(int64_t optimizer_steps) {
+  optimizer_.set_steps(optimizer_steps);
   gatherer_.Invalidate();
 }
 

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "placement/placement.h"
@@ -77,8 +78,10 @@ class Engine {
   void ComputeGradients(const Batches& batches);
   StepResult Update(double learning_rate);
 
-  // The mean loss over all ranks' batches, without dropout.
-  double Evaluate(const Batches& batches);
+  // The mean loss over all ranks' batches, without dropout. It gives up if `interrupted`, which all
+  // ranks answer alike, is true before a batch.
+  std::optional<double> Evaluate(const Batches& batches,
+                                 const std::function<bool()>& interrupted = {});
 
   // For [samples, sequence] tokens: [samples * sequence, vocabulary].
   at::Tensor Logits(const at::Tensor& tokens);
@@ -86,6 +89,10 @@ class Engine {
   const placement::Placement& placement(int layer) { return gpt_.dispatcher(layer).placement(); }
   // Between steps.
   void MoveExperts(int layer, const placement::Placement& to);
+
+  // For a load: says where the experts are without moving them, and then that all is filled in.
+  void NameExperts(int layer, const placement::Placement& where);
+  void StateWasRestored(int64_t optimizer_steps);
 
   uint64_t WeightsDigest(optim::Digested which = optim::Digested::kMasters) const;
 

@@ -92,7 +92,8 @@ void LoadReporter::SendMetrics(const StepResult& result,
   own.set_tokens(step_tokens / grid_.data_parallel());
   *own.mutable_memory() = ToProto(result.memory[grid_.rank]);
   const PhaseClock::Seconds seconds = engine_.phases().Take();
-  for (size_t phase = 0; phase < seconds.size(); ++phase) {
+  // No report follows the summary.
+  for (size_t phase = 0; phase < static_cast<size_t>(Phase::kSummary); ++phase) {
     (*own.mutable_phase_seconds())[std::string(kPhaseNames[phase])] = seconds[phase];
   }
   for (size_t i = 0; i < result.layers.size(); ++i) {

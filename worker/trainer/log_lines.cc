@@ -24,14 +24,14 @@ void IntervalLog::Add(const v1::StepEvent& step) {
   totals_.z_loss += step.z_loss();
 }
 
-std::string IntervalLog::TakeLine(absl::Time now) {
+std::string IntervalLog::TakeLine(absl::Time now, int64_t consumed_samples) {
   const Totals totals = std::exchange(totals_, {});
   std::string line = absl::StrFormat(
       " [%s] iteration %8d/%8d | consumed samples: %12d | elapsed time per iteration (ms): %.1f |"
       " learning rate: %.6E | global batch size: %5d |",
       absl::FormatTime("%Y-%m-%d %H:%M:%S", now, absl::LocalTimeZone()), last_.iteration(),
-      args_.train_iters(), last_.iteration() * args_.global_batch_size(),
-      1000 * totals.seconds / totals.steps, last_.learning_rate(), args_.global_batch_size());
+      args_.train_iters(), consumed_samples, 1000 * totals.seconds / totals.steps,
+      last_.learning_rate(), args_.global_batch_size());
   if (const int updates = totals.steps - totals.skipped; updates > 0) {
     absl::StrAppendFormat(&line, " lm loss: %.6E |", totals.lm_loss / updates);
     if (totals.aux_loss > 0) {

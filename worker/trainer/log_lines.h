@@ -20,7 +20,7 @@ class IntervalLog {
   void Add(const v1::StepEvent& step);
 
   // The line for the steps added since the last one, of which there is at least one.
-  std::string TakeLine(absl::Time now);
+  std::string TakeLine(absl::Time now, int64_t consumed_samples);
 
  private:
   struct Totals {

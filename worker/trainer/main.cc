@@ -1,13 +1,18 @@
 // ballast-trainer runs one rank. A worker starts it and sends it its assignment.
 #include <ATen/Parallel.h>
+#include <sys/mman.h>
 
 #include <chrono>
+#include <csignal>
 #include <cstdio>
 #include <exception>
+#include <thread>
 
 #include "common/plan_layout.h"
+#include "common/signals.h"
 #include "worker/trainer/from_plan.h"
 #include "worker/trainer/kernels/allocator.h"
+#include "worker/trainer/progress.h"
 #include "worker/trainer/training_loop.h"
 #include "worker/trainer/worker_link.h"
 
@@ -33,19 +38,35 @@ parallel::Meeting MeetingOf(const v1::Assignment& assignment, WorkerLink& link) 
   };
 }
 
+// Without the page the rank still trains, until its worker takes it for stalled.
+void ShareStatus() {
+  constexpr auto kPulse = std::chrono::milliseconds(100);
+  void* const page =
+      mmap(nullptr, sizeof(RankStatus), PROT_READ | PROT_WRITE, MAP_SHARED, kRankStatusFd, 0);
+  if (page == MAP_FAILED) return;
+  RankStatus& status = *static_cast<RankStatus*>(page);
+  progress::ReportTo(status);
+  std::thread([&status, kPulse] {
+    for (;; std::this_thread::sleep_for(kPulse)) ++status.pulse;
+  }).detach();
+}
+
 [[noreturn]] void RunRank(const v1::Assignment& assignment, WorkerLink& link) {
   const v1::Plan& plan = assignment.plan();
   if (const absl::Status status = CheckPatchesAreKnown(plan); !status.ok()) {
     link.Exit(v1::RankExit::CAUSE_FATAL, status.message());
   }
+  ShareStatus();
+  StopRequest stop([&link] { link.Exit(v1::RankExit::CAUSE_DRAINED, "It got SIGTERM."); });
   // Outside the `try`, so that the cause is reported before the peers see their sockets close.
   std::optional<parallel::Communicator> communicator;
   try {
     kernels::InstallTensorAllocator();
     at::set_num_threads(assignment.threads());
-    communicator.emplace(GridOf(plan, assignment.id().rank()), MeetingOf(assignment, link));
-    Train(plan, *communicator, link);
-    link.Exit(v1::RankExit::CAUSE_FINISHED, "");
+    communicator.emplace(GridOf(plan, assignment.id().rank()), MeetingOf(assignment, link),
+                         HasPatch(plan, v1::Patch::kCheckpointWriter));
+    const v1::RankExit exit = Train(assignment, *communicator, stop, link);
+    link.Exit(exit.cause(), exit.message());
   } catch (const parallel::PeerError& error) {
     link.Exit(v1::RankExit::CAUSE_PEER_LOST, error.what());
   } catch (const c10::Error& error) {
@@ -59,6 +80,9 @@ parallel::Meeting MeetingOf(const v1::Assignment& assignment, WorkerLink& link) 
 }  // namespace ballast::trainer
 
 int main() {
+  ballast::BlockStopSignals();
+  // Past a limit on file size, a write should fail with its cause rather than kill the rank.
+  std::signal(SIGXFSZ, SIG_IGN);
   ballast::trainer::WorkerLink link;
   ballast::v1::Assignment assignment;
   if (link.ReceiveAssignment(assignment)) ballast::trainer::RunRank(assignment, link);

@@ -2,12 +2,15 @@
 
 #include "ballast/v1/trainer.pb.h"
 #include "worker/trainer/parallel/communicator.h"
+#include "worker/trainer/stop_request.h"
 #include "worker/trainer/worker_link.h"
 
 namespace ballast::trainer {
 
-// Trains one rank of a plan from its first step to its summary. Rank 0 sends the job's events, and
-// every rank its own load. Failures are exceptions. A process calls it once.
-void Train(const v1::Plan& plan, parallel::Communicator& communicator, WorkerLink& link);
+// Trains one rank from where its job stands until it is finished or asked to stop, and says which.
+// Rank 0 sends the job's events, and every rank its own load. Failures are exceptions. A process
+// calls it once.
+v1::RankExit Train(const v1::Assignment& assignment, parallel::Communicator& communicator,
+                   StopRequest& stop, WorkerLink& link);
 
 }  // namespace ballast::trainer

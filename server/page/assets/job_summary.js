@@ -20,12 +20,14 @@ function modelFacts({ args, parameters }) {
 
 export function jobHeading({ job, history }) {
   const state = format.stateWord(job);
+  const saved = Number(job.checkpoint_iteration);
   const facts = [
     html("code", {}, job.job_id),
     ["submitted ", format.time(job.submit_time), job.user && ` by ${job.user}`],
     format.plural(job.world_size, "rank"),
     ...modelFacts(job.plan),
     job.attempt > 1 && `attempt ${job.attempt}`,
+    saved > 0 && `saved at step ${format.count(saved)}`,
     job.priority !== 0 && `priority ${job.priority}`,
   ];
   const notice = (key, tone, text) => html("p", { class: `notice ${tone}`, "data-key": key }, text);

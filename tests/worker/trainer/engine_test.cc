@@ -159,7 +159,7 @@ TEST_F(EngineTest, EvaluationRightAfterAStepSeesThatStepsWeights) {
   const auto evaluations = [](const EngineConfig& config) {
     std::vector<double> losses;
     Train(config, {2, 1}, 4, [&](int64_t, Engine& engine, Communicator& communicator) {
-      const double loss = engine.Evaluate(GlobalBatch(0, communicator));
+      const double loss = *engine.Evaluate(GlobalBatch(0, communicator));
       if (communicator.grid().rank == 0) losses.push_back(loss);
     });
     return losses;

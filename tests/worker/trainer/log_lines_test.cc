@@ -26,7 +26,7 @@ TEST(LogLinesTest, TheIntervalLineAveragesTheStepsThatCounted) {
     step.set_skipped(std::isnan(loss));
     log.Add(step);
   }
-  EXPECT_THAT(log.TakeLine(absl::UnixEpoch()),
+  EXPECT_THAT(log.TakeLine(absl::UnixEpoch(), 24),
               EndsWith("] iteration        3/     200 | consumed samples:           24 |"
                        " elapsed time per iteration (ms): 250.0 | learning rate: 1.000000E-03 |"
                        " global batch size:     8 | lm loss: 2.500000E+00 |"

@@ -100,4 +100,14 @@ at::Tensor MastersOf(const AdamWTensors& tensors) {
   return tensors.master.defined() ? tensors.master : tensors.weight;
 }
 
+void SetMasters(const AdamWTensors& tensors, const at::Tensor& masters) {
+  if (tensors.weight.scalar_type() == at::kFloat) {
+    tensors.weight.copy_(masters);
+    return;
+  }
+  const auto [weight, residual] = SplitMaster(masters);
+  tensors.weight.copy_(weight);
+  tensors.residual.defined() ? tensors.residual.copy_(residual) : tensors.master.copy_(masters);
+}
+
 }  // namespace ballast::kernels

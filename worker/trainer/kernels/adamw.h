@@ -48,5 +48,6 @@ inline constexpr int16_t kExactResidual = INT16_MIN;
 
 // The fp32 masters, however they are held. It may share memory with them.
 at::Tensor MastersOf(const AdamWTensors& tensors);
+void SetMasters(const AdamWTensors& tensors, const at::Tensor& masters);
 
 }  // namespace ballast::kernels

@@ -79,4 +79,9 @@ void Moment::Write(const at::Tensor& exact, const at::Tensor& noise) const {
   }
 }
 
+void Moment::WriteNearest(const at::Tensor& exact) const {
+  const int dropped_bits = format() == MomentFormat::kFp8 ? cpu::kFp8DroppedBits : 16;
+  Write(exact, exact.new_full({}, 1 << (dropped_bits - 1), at::kLong));
+}
+
 }  // namespace ballast::kernels

@@ -9,7 +9,7 @@
 
 namespace ballast::kernels {
 
-// One of Adam's moments, as it is held. `cpu/adamw.h` describes the 8-bit format.
+// One of Adam's moments, as it is held. `layout/moment_format.h` describes the 8-bit format.
 struct Moment {
   at::Tensor values;  // fp32, bf16 or uint8
   at::Tensor bases;   // With uint8: an int16 for each block.
@@ -26,6 +26,8 @@ struct Moment {
   // The plain forms. `noise` has a random word for each element, by which it is rounded.
   at::Tensor Read() const;
   void Write(const at::Tensor& exact, const at::Tensor& noise) const;
+  // What `Read` gave is written back as it was held.
+  void WriteNearest(const at::Tensor& exact) const;
 };
 
 }  // namespace ballast::kernels

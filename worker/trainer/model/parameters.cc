@@ -6,6 +6,7 @@
 
 #include "worker/trainer/kernels/forms.h"
 #include "worker/trainer/kernels/random.h"
+#include "worker/trainer/progress.h"
 
 namespace ballast::model {
 namespace {
@@ -41,6 +42,7 @@ ParameterStore::ParameterStore(const ModelConfig& config, const layout::RankGrid
   for (const layout::PlacedTensor& placed : layout_.tensors) {
     index_by_name_.emplace(placed.tensor.name, index_by_name_.size());
     Initialize(placed, config);
+    progress::Note();
   }
   for (const int layer : config.shape.ExpertLayers()) {
     for (int spare = 0; spare < config.spare_slots; ++spare)

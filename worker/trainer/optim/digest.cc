@@ -4,6 +4,7 @@
 #include <span>
 
 #include "layout/digest.h"
+#include "worker/trainer/progress.h"
 
 namespace ballast::optim {
 namespace {
@@ -24,6 +25,7 @@ uint64_t DigestOfRun(const model::LogicalRun& run, const layout::Segment& segmen
     const kernels::AdamWTensors view = optimizer.View(segment, chunk);
     sum += DigestOfTensor(run.name, run.first + begin - run.flat.begin,
                           which == Digested::kMasters ? kernels::MastersOf(view) : view.average);
+    progress::Note();
   }
   return sum;
 }

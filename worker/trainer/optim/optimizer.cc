@@ -4,6 +4,7 @@
 
 #include "worker/trainer/kernels/forms.h"
 #include "worker/trainer/kernels/sums.h"
+#include "worker/trainer/progress.h"
 
 namespace ballast::optim {
 
@@ -73,6 +74,7 @@ void Optimizer::Step(double learning_rate, double gradient_norm) {
     step.rounding_key = part.key.With(store_.ExpertIn(*part.local)).With(steps_);
     step.first_index = part.first_logical;
     kernels::AdamW(part.tensors, step);
+    progress::Note();
   }
 }
 

@@ -39,6 +39,7 @@ class Optimizer {
   void Step(double learning_rate, double gradient_norm);
 
   int64_t steps() const { return steps_; }
+  void set_steps(int64_t steps) { steps_ = steps; }
 
   // The weights, gradients and state of `range`, which lies in the segment's owned part.
   // 8-bit moments are left out unless it starts on a block.

@@ -8,7 +8,8 @@
 
 namespace ballast::parallel {
 
-Communicator::Communicator(const layout::RankGrid& grid, const Meeting& meeting) : grid_(grid) {
+Communicator::Communicator(const layout::RankGrid& grid, const Meeting& meeting, bool saves)
+    : grid_(grid) {
   if (grid.world == 1) return;
   const TransportFactory open = MeetOverGloo(meeting, grid.rank);
   const auto form = [&](const std::string& kind, const std::vector<int>& members) -> Group {
@@ -19,6 +20,7 @@ Communicator::Communicator(const layout::RankGrid& grid, const Meeting& meeting)
   };
   world_ = form("world", grid.WorldGroup());
   experts_ = form("experts", grid.ExpertGroup());
+  if (saves) checkpoints_ = form("checkpoints", grid.WorldGroup());
   data_ = form("data", grid.DataGroup());
   expert_data_ = form("expert-data", grid.ExpertDataGroup());
 

@@ -11,15 +11,18 @@
 namespace ballast::parallel {
 
 // One rank's groups. The training thread uses `world` and `experts`. Only tasks on `background`
-// use the replica groups, so the two threads never interleave their calls on one group.
+// use the replica groups, and only the writer of checkpoints its own, so no two threads interleave
+// their calls on one group.
 class Communicator {
  public:
   // Returns once all of this rank's groups have formed.
-  Communicator(const layout::RankGrid& grid, const Meeting& meeting);
+  Communicator(const layout::RankGrid& grid, const Meeting& meeting, bool saves = false);
 
   const layout::RankGrid& grid() const { return grid_; }
   const Group& world() const { return world_; }
   const Group& experts() const { return experts_; }
+  // All ranks, if the job saves.
+  const Group& checkpoints() const { return checkpoints_; }
   // The ranks that hold the same tensors of a buffer as this one.
   const Group& replicas(layout::Buffer buffer) const {
     return buffer == layout::Buffer::kDense ? data_ : expert_data_;
@@ -32,6 +35,7 @@ class Communicator {
   layout::RankGrid grid_;
   Group world_;
   Group experts_;
+  Group checkpoints_;
   Group data_;
   Group expert_data_;
   std::vector<int> expert_hosts_;

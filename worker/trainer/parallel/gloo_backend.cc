@@ -15,12 +15,14 @@
 #include <vector>
 
 #include "common/file_descriptor.h"
+#include "worker/trainer/progress.h"
 
 namespace ballast::parallel {
 namespace {
 
 template <typename Call>
 auto TalkingToPeers(const Call& call) {
+  const progress::WaitingForPeers waiting;
   try {
     return call();
   } catch (const c10::Error& error) {
@@ -97,7 +99,7 @@ c10::intrusive_ptr<c10d::Store> OpenStore(const Meeting& meeting, int rank) {
     endpoint = {meeting.host, port};
     meeting.announce(endpoint);
   } else {
-    endpoint = meeting.await();
+    endpoint = TalkingToPeers(meeting.await);
   }
   options.port = static_cast<uint16_t>(endpoint.port);
   return TalkingToPeers(

@@ -67,6 +67,19 @@ void Group::ReduceScatter(const at::Tensor& values, const at::Tensor& scratch) c
   }
 }
 
+std::string Group::Broadcast(int root, std::string text) const {
+  std::vector<int64_t> length = {index_ == root ? std::ssize(text) : 0};
+  Sum(length);
+  text.resize(length.front());
+  const at::Tensor bytes = at::from_blob(text.data(), {length.front()}, at::kByte);
+  std::vector<Transfer> sends;
+  for (int peer = 0; index_ == root && peer < size_; ++peer) {
+    if (peer != root) sends.push_back({peer, bytes});
+  }
+  Exchange(sends, index_ == root ? std::vector<Transfer>() : std::vector<Transfer>{{root, bytes}});
+  return text;
+}
+
 void Group::Sum(std::vector<int64_t>& values) const {
   if (size_ == 1) return;
   transport_->SumIntegers(at::from_blob(values.data(), {std::ssize(values)}, at::kLong));

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "worker/trainer/parallel/transport.h"
@@ -38,6 +39,9 @@ class Group {
     AllGatherBytes(all.data(), static_cast<int64_t>(all.size() * sizeof(Number)));
     return all;
   }
+
+  // The root's text, on every member.
+  std::string Broadcast(int root, std::string text) const;
 
   void Sum(std::vector<int64_t>& values) const;
 

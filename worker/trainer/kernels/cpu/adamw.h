@@ -7,16 +7,9 @@
 
 namespace ballast::kernels::cpu {
 
-// An 8-bit moment is an fp32 with three fraction bits. Its exponent and fraction together form a
-// level from 0 to 2047, and its byte says how far that level lies above its block's base. The base
-// puts the block's highest level at the top of the byte's range. Since the levels are absolute, a
-// new base rounds nothing again, which is what lets a slow moment stay accurate.
-//
-// A first moment has a sign and 7 bits, as E4M3 has, and 0 means zero. A second moment has 8 bits,
-// so 2^32 of range, and 0 means the base: too small a one is raised, never lost.
-inline constexpr int kFp8DroppedBits = 20;
-inline constexpr uint32_t kFp8SignBit = 0x80;
-constexpr int32_t Fp8TopCode(bool is_signed) { return is_signed ? 0x7F : 0xFF; }
+using layout::Fp8TopCode;
+using layout::kFp8DroppedBits;
+using layout::kFp8SignBit;
 
 struct MomentArrays {
   layout::MomentFormat format = layout::MomentFormat::kFp32;

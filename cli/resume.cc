@@ -1,0 +1,65 @@
+#include <algorithm>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_format.h"
+#include "cli/client.h"
+#include "cli/command.h"
+#include "cli/job_input.h"
+#include "common/job_state.h"
+#include "formats/job_spec.h"
+
+namespace ballast::cli {
+namespace {
+
+// The flags that turn an ended job into its own continuation.
+absl::StatusOr<std::vector<Setting>> Continuation(const v1::Job& job) {
+  if (!HasEnded(job.state())) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "Job %s is %s, and restarts by itself. To change its flags, `ballast cancel` it first.",
+        job.job_id(), StateWord(job.state())));
+  }
+  const v1::Args& args = job.plan().args();
+  if (args.save().empty()) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "Job %s had no --save, so there is nothing to go on from. Submit it again with one.",
+        job.job_id()));
+  }
+  // Whatever is in the folder then is not this job's.
+  if (job.checkpoint_iteration() == 0) return std::vector<Setting>();
+  std::vector<Setting> settings = {{"load", {args.save()}}, {"exit-on-missing-checkpoint"}};
+  for (const char* first_load_only :
+       {"finetune", "no-load-optim", "override-opt-param-scheduler"}) {
+    settings.push_back({first_load_only, {"false"}});
+  }
+  return settings;
+}
+
+absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
+  ABSL_ASSIGN_OR_RETURN(const Client client, Client::Dial(invocation));
+  ABSL_ASSIGN_OR_RETURN(const v1::Job job,
+                        client.Get(invocation.operands.front(), /*with_plan=*/true));
+  ABSL_ASSIGN_OR_RETURN(std::vector<Setting> settings, Continuation(job));
+  // The thread count affects rounding, so it stays unless the layout changes anyway.
+  if (job.threads_per_rank() > 0 &&
+      std::ranges::count(invocation.job_flags, "world-size", &Setting::name) == 0) {
+    settings.push_back({"threads-per-rank", {std::to_string(job.threads_per_rank())}});
+  }
+  v1::JobSpec spec = job.spec();
+  formats::ApplySettings(settings, "", spec);
+  ApplyJobFlags(invocation, spec);
+  return SubmitAndPrint(client, spec, invocation);
+}
+
+}  // namespace
+
+Command ResumeCommand() {
+  return {.name = "resume",
+          .summary =
+              "Queues a job that goes on from an ended one's last checkpoint, and prints its id.",
+          .operand = Operand::kJobIdAndFlags,
+          .options = {v1::ClientSettings::descriptor(), v1::SubmitSettings::descriptor(),
+                      v1::JobInputSettings::descriptor()},
+          .run = Run};
+}
+
+}  // namespace ballast::cli

@@ -1,0 +1,96 @@
+#include "formats/checkpoint/manifest.h"
+
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "absl/crc/crc32c.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "common/text.h"
+#include "formats/text_file.h"
+#include "google/protobuf/json/json.h"
+#include "nlohmann/json.hpp"
+
+namespace ballast::checkpoint {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kMaxManifestBytes = 256 << 20;
+constexpr std::string_view kChecksumKey = R"("manifest_crc32c": ")";
+constexpr std::string_view kBlankChecksum = "00000000";
+
+// The text with its checksum as it should be; empty if it has no place for one.
+std::string Sealed(std::string text) {
+  const size_t key = text.rfind(kChecksumKey);
+  if (key == std::string::npos) return "";
+  const size_t digits = key + kChecksumKey.size();
+  text.replace(digits, kBlankChecksum.size(), kBlankChecksum);
+  const auto checksum = static_cast<uint32_t>(absl::ComputeCrc32c(text));
+  return text.replace(digits, kBlankChecksum.size(), absl::StrFormat("%08x", checksum));
+}
+
+bool IsSound(const v1::CheckpointManifest& manifest) {
+  for (const auto* files : {&manifest.files(), &manifest.optimizer_files()}) {
+    for (const v1::CheckpointManifest::File& file : *files) {
+      if (!file.name().ends_with(".safetensors") || fs::path(file.name()).has_parent_path()) {
+        return false;
+      }
+    }
+  }
+  const v1::TrainingProgress& progress = manifest.progress();
+  return !manifest.files().empty() && progress.iteration() >= 0 &&
+         progress.consumed_samples() >= 0 && manifest.args().global_batch_size() > 0;
+}
+
+}  // namespace
+
+absl::Status Damaged(const fs::path& file, std::string_view what) {
+  return absl::DataLossError(absl::StrCat(Quoted(file.string()), " ", what, "."));
+}
+
+absl::Status ReadError(const fs::path& file, int error) {
+  return error == ENOENT ? Damaged(file, "is missing") : formats::FileError(file, error);
+}
+
+std::string DigestText(uint64_t digest) { return absl::StrFormat("%016x", digest); }
+
+std::string ManifestText(v1::CheckpointManifest manifest) {
+  manifest.set_format_version(kFormatVersion);
+  manifest.set_manifest_crc32c(kBlankChecksum);
+  google::protobuf::json::PrintOptions options;
+  options.preserve_proto_field_names = true;
+  options.add_whitespace = true;
+  std::string text;
+  // Only a message with an `Any` in it can fail.
+  google::protobuf::json::MessageToJsonString(manifest, &text, options).IgnoreError();
+  return Sealed(std::move(text));
+}
+
+absl::StatusOr<v1::CheckpointManifest> ReadManifest(const fs::path& checkpoint) {
+  const fs::path file = checkpoint / kManifestName;
+  if (access(file.c_str(), R_OK) != 0) return ReadError(file, errno);
+  ABSL_ASSIGN_OR_RETURN(const std::string text, formats::ReadTextFile(file, kMaxManifestBytes));
+  if (text.empty() || Sealed(text) != text) return Damaged(file, "fails its checksum");
+
+  const nlohmann::json json = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (const auto version = json.find("format_version");
+      version != json.end() && version->is_number() && *version > kFormatVersion) {
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "%s has checkpoint format %s, and this Ballast reads up to %d. Upgrade Ballast.",
+        Quoted(checkpoint.string()), version->dump(), kFormatVersion));
+  }
+  // A later release's flags are no new format.
+  google::protobuf::json::ParseOptions options;
+  options.ignore_unknown_fields = true;
+  v1::CheckpointManifest manifest;
+  if (!google::protobuf::json::JsonStringToMessage(text, &manifest, options).ok() ||
+      !IsSound(manifest)) {
+    return Damaged(file, "is not a manifest");
+  }
+  return manifest;
+}
+
+}  // namespace ballast::checkpoint

@@ -1,0 +1,193 @@
+#include "formats/checkpoint/publisher.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include <cerrno>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+#include "common/text.h"
+#include "formats/checkpoint/folder.h"
+#include "formats/checkpoint/manifest.h"
+#include "formats/output_file.h"
+
+namespace ballast::checkpoint {
+namespace {
+
+namespace fs = std::filesystem;
+using formats::SyncFolder;
+using formats::WriteError;
+
+constexpr const char* kLockName = "lock";
+
+struct AttemptFolder {
+  fs::path path;
+  int attempt = 0;
+  std::string job_id;
+};
+
+fs::path AttemptPath(const fs::path& save, const std::string& job_id, int attempt) {
+  return save / absl::StrCat(".attempt-", attempt, "-", job_id);
+}
+
+std::vector<AttemptFolder> ListAttempts(const fs::path& save) {
+  std::vector<AttemptFolder> found;
+  std::error_code error;
+  for (fs::directory_iterator entry(save, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::vector<std::string> parts = absl::StrSplit(entry->path().filename().string(), '-');
+    if (int attempt = 0;
+        parts.size() == 3 && parts[0] == ".attempt" && absl::SimpleAtoi(parts[1], &attempt)) {
+      found.push_back({entry->path(), attempt, parts[2]});
+    }
+  }
+  return found;
+}
+
+bool IsAlive(const AttemptFolder& folder) {
+  const FileDescriptor lock(open((folder.path / kLockName).c_str(), O_RDONLY | O_CLOEXEC));
+  return lock.valid() && flock(lock.get(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+}
+
+absl::Status CheckMayReplace(const AttemptFolder& other, const std::string& job_id, int attempt) {
+  if (other.job_id == job_id) {
+    if (other.attempt <= attempt) return absl::OkStatus();
+    return absl::AbortedError(absl::StrFormat("Attempt %d has replaced this one.", other.attempt));
+  }
+  if (!IsAlive(other)) return absl::OkStatus();
+  return absl::AlreadyExistsError(
+      absl::StrFormat("Job %s is saving in %s. Stop that job, or give --save another folder.",
+                      Printable(other.job_id), Quoted(other.path.parent_path().string())));
+}
+
+absl::Status Rename(const fs::path& from, const fs::path& to) {
+  return rename(from.c_str(), to.c_str()) == 0 ? absl::OkStatus() : WriteError(to, errno);
+}
+
+void RemoveAll(const fs::path& path) {
+  std::error_code ignored;  // Whatever stays goes with the attempt's folder.
+  fs::remove_all(path, ignored);
+}
+
+absl::Status WriteDurably(const fs::path& path, const std::string& text) {
+  ABSL_ASSIGN_OR_RETURN(formats::OutputFile file, formats::OutputFile::Create(path));
+  ABSL_RETURN_IF_ERROR(file.Write(text));
+  return file.Sync();
+}
+
+}  // namespace
+
+fs::path StagingFolder(const fs::path& save, const std::string& job_id, int attempt,
+                       int64_t iteration) {
+  return AttemptPath(save, job_id, attempt) / IterationName(iteration);
+}
+
+absl::Status CheckNoOtherJobSaves(const fs::path& save, const std::string& job_id) {
+  for (const AttemptFolder& other : ListAttempts(save)) {
+    ABSL_RETURN_IF_ERROR(CheckMayReplace(other, job_id, other.attempt));
+  }
+  return absl::OkStatus();
+}
+
+// It shows itself before it looks, so of two that claim at once at least one sees the other.
+absl::StatusOr<Publisher> Publisher::Claim(const fs::path& save, const std::string& job_id,
+                                           int attempt) {
+  const fs::path own = AttemptPath(save, job_id, attempt);
+  ABSL_RETURN_IF_ERROR(formats::CreateFoldersDurably(own));
+  FileDescriptor lock(open((own / kLockName).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  if (!lock.valid()) return WriteError(own / kLockName, errno);
+  // On a file system without locks, only the coordinator keeps two jobs apart.
+  flock(lock.get(), LOCK_EX);
+  Publisher publisher(save, own, std::move(lock));
+
+  const std::vector<AttemptFolder> others = ListAttempts(save);
+  for (const AttemptFolder& other : others) {
+    if (absl::Status status = CheckMayReplace(other, job_id, attempt); !status.ok()) {
+      publisher.Release();
+      return status;
+    }
+  }
+  for (const AttemptFolder& other : others) {
+    if (other.path == own) continue;
+    std::error_code ignored;
+    const absl::Status removed = publisher.Remove(other.path);
+    if (!removed.ok() && fs::exists(other.path, ignored)) return removed;
+  }
+  return publisher;
+}
+
+absl::StatusOr<fs::path> Publisher::Publish(const v1::CheckpointManifest& manifest) {
+  const std::string name = IterationName(manifest.progress().iteration());
+  ABSL_RETURN_IF_ERROR(WriteDurably(own_ / name / kManifestName, ManifestText(manifest)));
+  ABSL_RETURN_IF_ERROR(SyncFolder(own_ / name));
+  // All that needs room comes before the rename, so a full disk publishes nothing.
+  ABSL_RETURN_IF_ERROR(
+      WriteDurably(own_ / kTrackerName, absl::StrCat(manifest.progress().iteration())));
+  ABSL_RETURN_IF_ERROR(Rename(own_ / name, save_ / name));
+  ABSL_RETURN_IF_ERROR(SyncFolder(save_));
+  ABSL_RETURN_IF_ERROR(Rename(own_ / kTrackerName, save_ / kTrackerName));
+  ABSL_RETURN_IF_ERROR(SyncFolder(save_));
+  return save_ / name;
+}
+
+absl::Status Publisher::Track(int64_t iteration) {
+  return Replace(save_ / kTrackerName, absl::StrCat(iteration));
+}
+
+void Publisher::Discard(int64_t iteration) const { RemoveAll(own_ / IterationName(iteration)); }
+
+absl::StatusOr<fs::path> Publisher::SetAside(const fs::path& checkpoint) {
+  const fs::path aside = absl::StrCat(checkpoint.string(), ".damaged-", RandomHex(2));
+  ABSL_RETURN_IF_ERROR(Rename(checkpoint, own_ / ".." / aside.filename()));
+  return aside;
+}
+
+absl::Status Publisher::Prune(int64_t keep, bool drops_optimizer) {
+  ABSL_ASSIGN_OR_RETURN(const std::vector<fs::path> checkpoints, ListCheckpoints(save_));
+  for (int64_t age = 1; age < std::ssize(checkpoints); ++age) {
+    if (keep > 0 && age >= keep) {
+      ABSL_RETURN_IF_ERROR(Remove(checkpoints[age]));
+    } else if (drops_optimizer) {
+      ABSL_RETURN_IF_ERROR(DropOptimizer(checkpoints[age]));
+    }
+  }
+  return absl::OkStatus();
+}
+
+void Publisher::Release() {
+  lock_.Close();
+  RemoveAll(own_);
+}
+
+absl::Status Publisher::Replace(const fs::path& file, const std::string& text) {
+  ABSL_RETURN_IF_ERROR(WriteDurably(own_ / file.filename(), text));
+  ABSL_RETURN_IF_ERROR(Rename(own_ / file.filename(), file));
+  return SyncFolder(file.parent_path());
+}
+
+absl::Status Publisher::Remove(const fs::path& path) {
+  const fs::path trash = own_ / absl::StrCat("removed-", RandomHex(4));
+  ABSL_RETURN_IF_ERROR(Rename(path, trash));
+  RemoveAll(trash);
+  return absl::OkStatus();
+}
+
+absl::Status Publisher::DropOptimizer(const fs::path& checkpoint) {
+  absl::StatusOr<v1::CheckpointManifest> manifest = ReadManifest(checkpoint);
+  if (!manifest.ok() || !manifest->args().no_save_optim() || manifest->optimizer_files().empty()) {
+    return absl::OkStatus();
+  }
+  const auto files = std::exchange(*manifest->mutable_optimizer_files(), {});
+  ABSL_RETURN_IF_ERROR(Replace(checkpoint / kManifestName, ManifestText(*manifest)));
+  for (const v1::CheckpointManifest::File& file : files) {
+    ABSL_RETURN_IF_ERROR(Remove(checkpoint / file.name()));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace ballast::checkpoint

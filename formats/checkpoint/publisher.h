@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "ballast/v1/checkpoint.pb.h"
+#include "common/file_descriptor.h"
+
+namespace ballast::checkpoint {
+
+// Where an attempt's ranks write a checkpoint before it is published. Its parent is the fence:
+// nobody but `Publisher::Claim` may create that.
+std::filesystem::path StagingFolder(const std::filesystem::path& save, const std::string& job_id,
+                                    int attempt, int64_t iteration);
+
+// Refuses a folder in which a live job other than this one saves. Writes nothing.
+absl::Status CheckNoOtherJobSaves(const std::filesystem::path& save, const std::string& job_id);
+
+// One attempt's right to change a `save` folder. Every change is a rename through the attempt's own
+// folder, and a later claim takes that folder away, so an attempt that was replaced can do nothing.
+class Publisher {
+ public:
+  static absl::StatusOr<Publisher> Claim(const std::filesystem::path& save,
+                                         const std::string& job_id, int attempt);
+
+  // The manifest's files are synced in their staging folder. Returns the checkpoint's path, once it
+  // is durable and the tracker names it.
+  absl::StatusOr<std::filesystem::path> Publish(const v1::CheckpointManifest& manifest);
+  absl::Status Track(int64_t iteration);
+  // Removes what a failed save has staged.
+  void Discard(int64_t iteration) const;
+
+  // Renames a damaged checkpoint, so that its step can be saved again. Returns the new path.
+  absl::StatusOr<std::filesystem::path> SetAside(const std::filesystem::path& checkpoint);
+
+  // Removes all but the `keep` newest; 0 keeps all. The others but the newest lose their optimizer
+  // state, if their job had `no-save-optim`.
+  absl::Status Prune(int64_t keep, bool drops_optimizer);
+
+  // After a checkpoint of this attempt, whose manifest then fences off the earlier ones.
+  void Release();
+
+ private:
+  Publisher(std::filesystem::path save, std::filesystem::path own, FileDescriptor lock)
+      : save_(std::move(save)), own_(std::move(own)), lock_(std::move(lock)) {}
+
+  absl::Status Replace(const std::filesystem::path& file, const std::string& text);
+  absl::Status Remove(const std::filesystem::path& path);
+  absl::Status DropOptimizer(const std::filesystem::path& checkpoint);
+
+  std::filesystem::path save_;
+  std::filesystem::path own_;
+  FileDescriptor lock_;  // Held for as long as the process lives.
+};
+
+}  // namespace ballast::checkpoint

@@ -1,0 +1,146 @@
+#include "formats/checkpoint/reader.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "common/text.h"
+#include "formats/checkpoint/manifest.h"
+#include "layout/digest.h"
+#include "layout/moment_format.h"
+
+namespace ballast::checkpoint {
+namespace {
+
+namespace fs = std::filesystem;
+
+template <typename Number>
+std::vector<Number> NumbersOf(const std::string& bytes) {
+  std::vector<Number> numbers(bytes.size() / sizeof(Number));
+  std::memcpy(numbers.data(), bytes.data(), numbers.size() * sizeof(Number));
+  return numbers;
+}
+
+template <typename Files>
+std::vector<v1::CheckpointManifest::File> InOrderOfOpening(const Files& files, int rank) {
+  std::vector<v1::CheckpointManifest::File> order(files.begin(), files.end());
+  if (!order.empty()) std::ranges::rotate(order, order.begin() + rank % std::ssize(order));
+  std::ranges::reverse(order);
+  return order;
+}
+
+}  // namespace
+
+Reader::Reader(fs::path checkpoint, v1::CheckpointManifest manifest, int rank)
+    : checkpoint_(std::move(checkpoint)),
+      manifest_(std::move(manifest)),
+      unopened_weights_(InOrderOfOpening(manifest_.files(), rank)),
+      unopened_moments_(InOrderOfOpening(manifest_.optimizer_files(), rank)) {}
+
+absl::StatusOr<Reader> Reader::Open(fs::path checkpoint, int rank) {
+  ABSL_ASSIGN_OR_RETURN(v1::CheckpointManifest manifest, ReadManifest(checkpoint));
+  return Reader(std::move(checkpoint), std::move(manifest), rank);
+}
+
+absl::Status Reader::Read(std::string_view kind, const std::string& name, int64_t first,
+                          std::span<float> values) {
+  Decoded& last = last_read_[std::string(kind)];
+  while (!values.empty()) {
+    ABSL_ASSIGN_OR_RETURN(const Location* location, Find(kind, name, first));
+    if (last.location != location) {
+      ABSL_ASSIGN_OR_RETURN(last.values, Decode(*location));
+      last.location = location;
+    }
+    const std::span rest = std::span(last.values).subspan(first - location->stored.slice.first);
+    const size_t count = std::min(rest.size(), values.size());
+    std::copy_n(rest.begin(), count, values.begin());
+    values = values.subspan(count);
+    first += static_cast<int64_t>(count);
+  }
+  return absl::OkStatus();
+}
+
+const Reader::Location* Reader::Known(std::string_view kind, const std::string& name,
+                                      int64_t element) const {
+  const auto tensor = index_.find({std::string(kind), name});
+  if (tensor == index_.end()) return nullptr;
+  const auto after = tensor->second.upper_bound(element);
+  if (after == tensor->second.begin()) return nullptr;
+  const Location& location = std::prev(after)->second;
+  return element < location.stored.slice.first + location.stored.slice.count ? &location : nullptr;
+}
+
+absl::StatusOr<const Reader::Location*> Reader::Find(std::string_view kind, const std::string& name,
+                                                     int64_t element) {
+  Files& unopened = kind == kMasters || kind == kAverages ? unopened_weights_ : unopened_moments_;
+  for (;; unopened.pop_back()) {
+    if (const Location* location = Known(kind, name, element)) return location;
+    if (unopened.empty()) {
+      return absl::FailedPreconditionError(absl::StrFormat(
+          "%s has no %s for element %d of %s, so it holds another model. Check --load.",
+          Quoted(checkpoint_.string()), kind, element, name));
+    }
+    ABSL_ASSIGN_OR_RETURN(const std::vector<StoredSlice> slices,
+                          ListSlices(checkpoint_, unopened.back()));
+    for (const StoredSlice& stored : slices) {
+      index_[{stored.slice.kind, stored.slice.name}].try_emplace(
+          stored.slice.first, Location{checkpoint_ / unopened.back().name(), stored});
+    }
+  }
+}
+
+absl::StatusOr<std::vector<float>> Reader::Decode(const Location& location) const {
+  const Slice& slice = location.stored.slice;
+  ABSL_ASSIGN_OR_RETURN(const std::string bytes, ReadSlice(location.file, location.stored));
+  if (slice.type == SliceType::kF32) return NumbersOf<float>(bytes);
+  std::vector<float> values(slice.count);
+  if (slice.type == SliceType::kBf16) {
+    std::ranges::transform(NumbersOf<uint16_t>(bytes), values.begin(),
+                           [](uint32_t half) { return std::bit_cast<float>(half << 16); });
+    return values;
+  }
+  const Location* found = Known(absl::StrCat(slice.kind, kBasesSuffix), slice.name, slice.first);
+  if (slice.type != SliceType::kU8 || found == nullptr ||
+      found->stored.slice.type != SliceType::kI16 ||
+      found->stored.slice.phase + slice.count > found->stored.slice.count * layout::kBlock) {
+    return Damaged(location.file, absl::StrCat("lacks the bases of ", Printable(slice.name)));
+  }
+  ABSL_ASSIGN_OR_RETURN(const std::string base_bytes, ReadSlice(found->file, found->stored));
+  const std::vector<int16_t> bases = NumbersOf<int16_t>(base_bytes);
+  const bool is_signed = slice.kind == kFirstMoments;
+  for (int64_t i = 0; i < slice.count; ++i) {
+    values[i] =
+        layout::WidenFp8(static_cast<uint8_t>(bytes[i]),
+                         bases[(found->stored.slice.phase + i) / layout::kBlock], is_signed);
+  }
+  return values;
+}
+
+absl::Status Reader::Verify() const {
+  std::map<std::string, uint64_t, std::less<>> digests = {{std::string(kMasters), 0},
+                                                          {std::string(kAverages), 0}};
+  for (const auto* files : {&manifest_.files(), &manifest_.optimizer_files()}) {
+    for (const v1::CheckpointManifest::File& file : *files) {
+      ABSL_ASSIGN_OR_RETURN(const std::vector<StoredSlice> slices, ListSlices(checkpoint_, file));
+      for (const StoredSlice& stored : slices) {
+        ABSL_ASSIGN_OR_RETURN(const std::string bytes,
+                              ReadSlice(checkpoint_ / file.name(), stored));
+        const auto digest = digests.find(stored.slice.kind);
+        if (digest == digests.end()) continue;
+        digest->second +=
+            layout::DigestOf(stored.slice.name, stored.slice.first, NumbersOf<float>(bytes));
+      }
+    }
+  }
+  const bool averages_hold = !manifest_.has_ema_digest() ||
+                             DigestText(digests.find(kAverages)->second) == manifest_.ema_digest();
+  if (DigestText(digests.find(kMasters)->second) == manifest_.weights_digest() && averages_hold) {
+    return absl::OkStatus();
+  }
+  return Damaged(checkpoint_, "holds other weights than its manifest says");
+}
+
+}  // namespace ballast::checkpoint

@@ -1,0 +1,60 @@
+#include "worker/agent/stall_watch.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+
+namespace ballast::agent {
+namespace {
+
+// Loading libtorch makes no progress that can be seen, and is slow on a cold machine.
+constexpr double kLeastStartUpSeconds = 20;
+constexpr double kPeersShare = 1.25;
+constexpr double kPeersExtraSeconds = 2;
+
+v1::RankExit Verdict(v1::RankExit::Cause cause, const std::string& message) {
+  v1::RankExit exit;
+  exit.set_cause(cause);
+  exit.set_message(message);
+  return exit;
+}
+
+}  // namespace
+
+StallWatch::StallWatch(const v1::Assignment& assignment)
+    : progress_seconds_(assignment.progress_timeout()),
+      storage_seconds_(std::max(progress_seconds_,
+                                60.0 * assignment.plan().args().distributed_timeout_minutes())) {}
+
+std::optional<v1::RankExit> StallWatch::Check(const RankStatus& status, double seconds) {
+  if (progress_seconds_ <= 0) return std::nullopt;
+  const auto track = [seconds](uint64_t now, uint64_t& last, double& unchanged) {
+    unchanged = std::exchange(last, now) == now ? unchanged + seconds : 0;
+  };
+  track(status.progress, progress_, without_progress_);
+  track(status.pulse, pulse_, without_pulse_);
+
+  const Phase phase = status.phase;
+  const double usual = phase == Phase::kStartUp ? std::max(progress_seconds_, kLeastStartUpSeconds)
+                                                : progress_seconds_;
+  // A sync to disk shows no progress either.
+  const bool at_storage = phase == Phase::kLoad || phase == Phase::kCheckpoint;
+  const double limit = at_storage ? storage_seconds_ : usual;
+  const bool frozen = std::min(without_pulse_, without_progress_) > usual;
+  if (frozen || (status.waiting == 0 && without_progress_ > limit)) {
+    return Verdict(
+        v1::RankExit::CAUSE_CRASHED,
+        absl::StrFormat(
+            "It %s, with no progress for %g s (--%s).",
+            phase == Phase::kStartUp ? "never joined" : "stalled", frozen ? usual : limit,
+            at_storage && !frozen ? "distributed-timeout-minutes" : "progress-timeout"));
+  }
+  if (without_progress_ <= limit * kPeersShare + kPeersExtraSeconds) return std::nullopt;
+  return Verdict(
+      v1::RankExit::CAUSE_PEER_LOST,
+      absl::StrFormat("No other rank answered for %.0f s. Check the network between the workers.",
+                      without_progress_));
+}
+
+}  // namespace ballast::agent

@@ -1,0 +1,3 @@
+ballast_library(ballast_checkpointing
+  SOURCES agreement.cc loader.cc restore.cc saver.cc snapshot.cc
+  PUBLIC ballast_engine ballast_formats ballast_plan_layout)
