@@ -16,7 +16,8 @@ namespace {
 
 absl::Status CheckHost(const Invocation& invocation, std::string_view flag,
                        const std::string& host) {
-  if (IsLoopback(host) || invocation.Get<v1::DaemonSettings>().insecure()) return absl::OkStatus();
+  if (IsLoopback(host) || invocation.Get<v1::CredentialSettings>().insecure())
+    return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrFormat(
       "--%s %s is beyond loopback, and Ballast has no access control. On a network that you trust, "
       "add --insecure.",
@@ -66,14 +67,16 @@ absl::StatusOr<ExitStatus> RunWorker(const Invocation& invocation) {
 Command CoordinatorCommand() {
   return {.name = "coordinator",
           .summary = "Serves the API, keeps the jobs, and schedules them on workers.",
-          .options = {v1::CoordinatorSettings::descriptor(), v1::DaemonSettings::descriptor()},
+          .options = {v1::CoordinatorSettings::descriptor(), v1::DaemonSettings::descriptor(),
+                      v1::CredentialSettings::descriptor()},
           .run = RunCoordinator};
 }
 
 Command WorkerCommand() {
   return {.name = "worker",
           .summary = "Offers this machine's slots to a coordinator.",
-          .options = {v1::WorkerSettings::descriptor(), v1::DaemonSettings::descriptor()},
+          .options = {v1::WorkerSettings::descriptor(), v1::DaemonSettings::descriptor(),
+                      v1::CredentialSettings::descriptor()},
           .run = RunWorker};
 }
 
