@@ -71,7 +71,9 @@ def slowed_link(rate: str) -> Iterator[Runner]:
         state = stack.enter_context(tempfile.TemporaryDirectory())
         serve(spaces[0], "coordinator", "--state-dir", state, "--listen", coordinator)
         for space, host in zip(spaces, HOSTS, strict=True):
-            serve(space, "worker", "--coordinator", coordinator, "--advertise", host)
+            serve(
+                space, "worker", "--coordinator", coordinator, "--advertise", host, "--root", state
+            )
         yield run
 
 

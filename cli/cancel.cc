@@ -21,7 +21,8 @@ Command CancelCommand() {
   return {.name = "cancel",
           .summary = "Stops a job once it has saved, or takes it from the queue.",
           .operand = Operand::kJobId,
-          .options = {v1::ClientSettings::descriptor(), v1::CancelSettings::descriptor()},
+          .options = {v1::ClientSettings::descriptor(), v1::CredentialSettings::descriptor(),
+                      v1::CancelSettings::descriptor()},
           .run = Run};
 }
 

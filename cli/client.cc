@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "ballast/v1/coordinator.grpc.pb.h"
+#include "cli/credential_files.h"
 #include "common/address.h"
 #include "common/channel.h"
 #include "common/text.h"
@@ -17,7 +18,7 @@ using Stub = v1::Coordinator::Stub;
 
 struct Client::Connection {
   std::string address;
-  std::shared_ptr<grpc::Channel> channel;
+  CoordinatorChannel channel;
   std::unique_ptr<Stub> stub;
 
   static bool IsLinkFault(const grpc::Status& status) {
@@ -33,8 +34,12 @@ struct Client::Connection {
     }
     return absl::UnavailableError(absl::StrFormat(
         "Cannot reach the coordinator at %s. Start one with `ballast coordinator`, or name yours "
-        "with --coordinator or BALLAST_COORDINATOR. (%s)",
-        address, Printable(status.error_message())));
+        "with --coordinator or BALLAST_COORDINATOR. %s (%s)",
+        address,
+        channel.uses_tls()
+            ? "It must use TLS, with a certificate for that name that --tls-ca vouches for."
+            : "If it uses TLS, add --tls-ca.",
+        Printable(status.error_message())));
   }
 
   template <typename Request, typename Response>
@@ -42,6 +47,7 @@ struct Client::Connection {
                                                              Response*),
                                 const Request& request) const {
     grpc::ClientContext context;
+    channel.Sign(context);
     context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(30));
     Response response;
     ABSL_RETURN_IF_ERROR(Explain(((*stub).*method)(&context, request, &response)));
@@ -49,15 +55,16 @@ struct Client::Connection {
   }
 };
 
-absl::StatusOr<Client> Client::Dial(const std::string& address) {
+absl::StatusOr<Client> Client::Dial(const std::string& address, const Credentials& credentials) {
   ABSL_ASSIGN_OR_RETURN(const Address parsed, ParseAddress("coordinator", address));
-  const std::shared_ptr<grpc::Channel> channel = DialCoordinator(parsed);
-  return Client(
-      std::make_shared<Connection>(Printable(address), channel, v1::Coordinator::NewStub(channel)));
+  const CoordinatorChannel channel(parsed, credentials, credentials.user_token);
+  return Client(std::make_shared<Connection>(Printable(address), channel,
+                                             v1::Coordinator::NewStub(channel.get())));
 }
 
 absl::StatusOr<Client> Client::Dial(const Invocation& invocation) {
-  return Dial(invocation.Get<v1::ClientSettings>().coordinator());
+  ABSL_ASSIGN_OR_RETURN(const Credentials credentials, ReadCredentials(invocation));
+  return Dial(invocation.Get<v1::ClientSettings>().coordinator(), credentials);
 }
 
 absl::StatusOr<v1::ValidateJobResponse> Client::Validate(const v1::JobSpec& spec) const {
@@ -113,6 +120,7 @@ absl::Status Client::Watch(v1::WatchJobRequest request, absl::Duration patience,
                            const std::function<absl::Status(const v1::Event&)>& on_event) const {
   for (;;) {
     grpc::ClientContext context;
+    connection_->channel.Sign(context);
     const auto reader = connection_->stub->WatchJob(&context, request);
     absl::Status handled;
     for (v1::Event event; handled.ok() && reader->Read(&event);) {
@@ -124,7 +132,7 @@ absl::Status Client::Watch(v1::WatchJobRequest request, absl::Duration patience,
     ABSL_RETURN_IF_ERROR(handled);
     if (!Connection::IsLinkFault(status)) return connection_->Explain(status);
     absl::SleepFor(absl::Milliseconds(100));
-    if (!connection_->channel->WaitForConnected(absl::ToChronoTime(absl::Now() + patience))) {
+    if (!connection_->channel.get()->WaitForConnected(absl::ToChronoTime(absl::Now() + patience))) {
       return connection_->Explain(status);
     }
   }

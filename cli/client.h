@@ -9,14 +9,16 @@
 #include "absl/time/time.h"
 #include "ballast/v1/coordinator.pb.h"
 #include "cli/command.h"
+#include "common/credentials.h"
 
 namespace ballast::cli {
 
 // The coordinator's API, with deadlines and with errors that say what to do. Thread-safe.
 class Client {
  public:
-  static absl::StatusOr<Client> Dial(const std::string& address);
-  // The coordinator of a command that has `ClientSettings`.
+  static absl::StatusOr<Client> Dial(const std::string& address,
+                                     const Credentials& credentials = {});
+  // The coordinator of a command that has `ClientSettings` and `CredentialSettings`.
   static absl::StatusOr<Client> Dial(const Invocation& invocation);
 
   absl::StatusOr<v1::ValidateJobResponse> Validate(const v1::JobSpec& spec) const;

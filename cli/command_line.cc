@@ -106,6 +106,14 @@ absl::Status ApplyConfigFile(const Command& command, const std::vector<Setting>&
   return absl::OkStatus();
 }
 
+// A list that is repeated on the command line grows.
+void PrependEarlierWords(const std::vector<Setting>& earlier, Setting& setting) {
+  const auto last =
+      std::ranges::find(earlier.rbegin(), earlier.rend(), setting.name, &Setting::name);
+  if (last == earlier.rend() || !last->origin.empty() || setting.words.empty()) return;
+  setting.words.insert(setting.words.begin(), last->words.begin(), last->words.end());
+}
+
 absl::Status CheckOperands(const Command& command, std::span<const std::string> operands) {
   const bool needs_id =
       command.operand == Operand::kJobId || command.operand == Operand::kJobIdAndFlags;
@@ -147,8 +155,9 @@ absl::StatusOr<Invocation> ReadCommandLine(const Command& command,
   }
   std::vector<Setting> settings = FromEnvironment(own);
   for (Setting& setting : SplitWords(words, all, invocation.operands)) {
-    const bool for_job = takes_job && !FindIn(own, setting.name);
-    (for_job ? invocation.job_flags : settings).push_back(std::move(setting));
+    const std::optional<Flag> option = FindIn(own, setting.name);
+    if (option && option->is_list()) PrependEarlierWords(settings, setting);
+    (takes_job && !option ? invocation.job_flags : settings).push_back(std::move(setting));
   }
   std::error_code ignored;
   for (const Setting& setting : settings) {

@@ -1,46 +1,68 @@
 // `ballast coordinator` and `ballast worker`, which start and stop alike.
+#include <algorithm>
+
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "cli/command.h"
+#include "cli/credential_files.h"
 #include "cli/output.h"
 #include "common/address.h"
 #include "common/logging.h"
 #include "common/signals.h"
 #include "common/text.h"
+#include "common/version.h"
+#include "formats/roots.h"
 #include "server/daemon.h"
 #include "worker/agent/daemon.h"
 
 namespace ballast::cli {
 namespace {
 
-absl::Status CheckHost(const Invocation& invocation, std::string_view flag,
-                       const std::string& host) {
-  if (IsLoopback(host) || invocation.Get<v1::CredentialSettings>().insecure())
-    return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrFormat(
-      "--%s %s is beyond loopback, and Ballast has no access control. On a network that you trust, "
-      "add --insecure.",
-      flag, Quoted(host)));
+struct Listener {
+  std::string_view flag;
+  std::string host;
+};
+
+absl::StatusOr<Listener> ListenerAt(std::string_view flag, const std::string& text) {
+  ABSL_ASSIGN_OR_RETURN(const Address address, ParseAddress(flag, text));
+  return Listener{flag, address.host};
 }
 
-absl::Status CheckAddress(const Invocation& invocation, std::string_view flag,
-                          const std::string& text) {
-  ABSL_ASSIGN_OR_RETURN(const Address address, ParseAddress(flag, text));
-  return CheckHost(invocation, flag, address.host);
+// `needs` has each flag that going beyond loopback takes, and whether it was given.
+absl::Status CheckExposure(std::initializer_list<Listener> listeners,
+                           std::initializer_list<std::pair<const char*, bool>> needs,
+                           std::string_view otherwise) {
+  const Listener* exposed = std::ranges::find_if_not(listeners, IsLoopback, &Listener::host);
+  std::vector<std::string> missing;
+  for (const auto& [flag, given] : needs) {
+    if (!given) missing.push_back(absl::StrCat("--", flag));
+  }
+  if (exposed == listeners.end() || missing.empty()) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrFormat("--%s %s is beyond loopback. Add %s%s.",
+                                                    exposed->flag, Quoted(exposed->host),
+                                                    absl::StrJoin(missing, ", "), otherwise));
+}
+
+constexpr std::string_view kOrInsecure = "; or, on a network that you trust, add --insecure";
+
+std::string ReleaseOf(const Invocation& invocation) {
+  const std::string& revision = invocation.Get<v1::DaemonSettings>().revision();
+  return absl::StrCat(Version(), revision.empty() ? "" : "+", Printable(revision));
 }
 
 // Returns what the daemon does while it serves: say where it listens, and wait for a signal.
 std::function<void(const v1::Listening&)> Prepare(const Invocation& invocation,
-                                                  std::string_view daemon) {
+                                                  std::string_view daemon, bool https = false) {
   const auto& settings = invocation.Get<v1::DaemonSettings>();
   ConfigureLogging(daemon, settings.log_format(), settings.log_level());
   BlockStopSignals();
-  return [json = invocation.json()](const v1::Listening& listening) {
+  return [json = invocation.json(), https](const v1::Listening& listening) {
     if (json) PrintJson(listening);
     Log(LogLevel::kInfo, {},
         absl::StrCat("Listening on ", listening.has_grpc() ? listening.grpc() + " and " : "",
-                     "http://", listening.http(), "/."));
+                     https ? "https://" : "http://", listening.http(), "/."));
     WaitForStopSignal();
     Log(LogLevel::kInfo, {}, "Stopping.");
   };
@@ -48,17 +70,71 @@ std::function<void(const v1::Listening&)> Prepare(const Invocation& invocation,
 
 absl::StatusOr<ExitStatus> RunCoordinator(const Invocation& invocation) {
   const auto& settings = invocation.Get<v1::CoordinatorSettings>();
-  ABSL_RETURN_IF_ERROR(CheckAddress(invocation, "listen", settings.listen()));
-  ABSL_RETURN_IF_ERROR(CheckAddress(invocation, "http", settings.http()));
-  ABSL_RETURN_IF_ERROR(server::ServeCoordinator(settings, Prepare(invocation, "coordinator")));
+  ABSL_ASSIGN_OR_RETURN(const Credentials credentials, ReadCredentials(invocation));
+  ABSL_ASSIGN_OR_RETURN(const Listener grpc, ListenerAt("listen", settings.listen()));
+  ABSL_ASSIGN_OR_RETURN(const Listener http, ListenerAt("http", settings.http()));
+  const bool tls = !credentials.certificate.empty();
+  const bool has_users = !credentials.user_token.empty();
+  const bool has_workers = !credentials.worker_token.empty();
+  if (!credentials.insecure) {
+    ABSL_RETURN_IF_ERROR(CheckExposure({grpc, http},
+                                       {{"tls-cert", tls},
+                                        {"tls-key", tls},
+                                        {"token-file", has_users},
+                                        {"worker-token-file", has_workers}},
+                                       kOrInsecure));
+  }
+  if (has_users && credentials.user_token == credentials.worker_token) {
+    return absl::InvalidArgumentError(
+        "--token-file and --worker-token-file hold the same token, so a user could pose as a "
+        "worker. "
+        "Give each its own.");
+  }
+  const auto while_serving = Prepare(invocation, "coordinator", tls);
+  if (has_users != has_workers) {
+    Log(LogLevel::kWarning, {},
+        has_users ? "Without --worker-token-file, anyone who can connect can pose as a worker."
+                  : "Without --token-file, anyone who can connect can run jobs.");
+  }
+  ABSL_RETURN_IF_ERROR(
+      server::ServeCoordinator(settings, credentials, ReleaseOf(invocation), while_serving));
   return kDone;
+}
+
+absl::Status CheckSecretsAreOutside(const formats::Roots& roots,
+                                    const v1::CredentialSettings& files) {
+  for (const std::string& file : {files.token_file(), files.worker_token_file(), files.tls_key()}) {
+    if (file.empty() || roots.folders().empty() || !roots.Allow(file)) continue;
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "%s is a secret within a --root, where any job could read it. Keep it elsewhere.",
+        Quoted(file)));
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<ExitStatus> RunWorker(const Invocation& invocation) {
   const auto& settings = invocation.Get<v1::WorkerSettings>();
-  ABSL_RETURN_IF_ERROR(CheckAddress(invocation, "http", settings.http()));
-  ABSL_RETURN_IF_ERROR(CheckHost(invocation, "advertise", settings.advertise()));
-  ABSL_RETURN_IF_ERROR(agent::ServeWorker(settings, Prepare(invocation, "worker")));
+  ABSL_ASSIGN_OR_RETURN(Credentials credentials, ReadCredentials(invocation));
+  // A worker has one token, under either name.
+  if (credentials.worker_token.empty()) credentials.worker_token = credentials.user_token;
+  ABSL_ASSIGN_OR_RETURN(const Address coordinator,
+                        ParseAddress("coordinator", settings.coordinator()));
+  ABSL_ASSIGN_OR_RETURN(const Listener http, ListenerAt("http", settings.http()));
+  const Listener ranks{"advertise", settings.advertise()};
+  if (!credentials.insecure) {
+    // To a coordinator beyond loopback, a token goes under TLS even without an authority.
+    const bool tls = !credentials.authority.empty() || !IsLoopback(coordinator.host);
+    ABSL_RETURN_IF_ERROR(CheckExposure(
+        {http, ranks}, {{"worker-token-file", !credentials.worker_token.empty()}, {"tls-ca", tls}},
+        kOrInsecure));
+  }
+  ABSL_RETURN_IF_ERROR(CheckExposure({http, ranks}, {{"root", !settings.root().empty()}},
+                                     " with a folder that jobs may read and write"));
+  ABSL_ASSIGN_OR_RETURN(const formats::Roots roots,
+                        formats::Roots::Open({settings.root().begin(), settings.root().end()}));
+  ABSL_RETURN_IF_ERROR(CheckSecretsAreOutside(roots, invocation.Get<v1::CredentialSettings>()));
+  ABSL_RETURN_IF_ERROR(agent::ServeWorker(settings, credentials, roots, ReleaseOf(invocation),
+                                          Prepare(invocation, "worker")));
   return kDone;
 }
 

@@ -18,7 +18,7 @@ absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
 Command JobsCommand() {
   return {.name = "jobs",
           .summary = "Lists the jobs, oldest first.",
-          .options = {v1::ClientSettings::descriptor()},
+          .options = {v1::ClientSettings::descriptor(), v1::CredentialSettings::descriptor()},
           .run = Run};
 }
 

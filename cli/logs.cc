@@ -30,7 +30,8 @@ Command LogsCommand() {
   return {.name = "logs",
           .summary = "Prints a job's log: its ranks' lines and its changes of state.",
           .operand = Operand::kJobId,
-          .options = {v1::ClientSettings::descriptor(), v1::LogsSettings::descriptor()},
+          .options = {v1::ClientSettings::descriptor(), v1::CredentialSettings::descriptor(),
+                      v1::LogsSettings::descriptor()},
           .run = Run};
 }
 

@@ -57,8 +57,8 @@ Command ResumeCommand() {
           .summary =
               "Queues a job that goes on from an ended one's last checkpoint, and prints its id.",
           .operand = Operand::kJobIdAndFlags,
-          .options = {v1::ClientSettings::descriptor(), v1::SubmitSettings::descriptor(),
-                      v1::JobInputSettings::descriptor()},
+          .options = {v1::ClientSettings::descriptor(), v1::CredentialSettings::descriptor(),
+                      v1::SubmitSettings::descriptor(), v1::JobInputSettings::descriptor()},
           .run = Run};
 }
 

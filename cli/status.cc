@@ -19,7 +19,7 @@ Command StatusCommand() {
   return {.name = "status",
           .summary = "Shows a job's state, and what it waits for or why it ended.",
           .operand = Operand::kJobId,
-          .options = {v1::ClientSettings::descriptor()},
+          .options = {v1::ClientSettings::descriptor(), v1::CredentialSettings::descriptor()},
           .run = Run};
 }
 

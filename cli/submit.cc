@@ -18,8 +18,8 @@ Command SubmitCommand() {
   return {.name = "submit",
           .summary = "Queues a job on a coordinator, and prints its id.",
           .operand = Operand::kJob,
-          .options = {v1::ClientSettings::descriptor(), v1::SubmitSettings::descriptor(),
-                      v1::JobInputSettings::descriptor()},
+          .options = {v1::ClientSettings::descriptor(), v1::CredentialSettings::descriptor(),
+                      v1::SubmitSettings::descriptor(), v1::JobInputSettings::descriptor()},
           .run = Run};
 }
 

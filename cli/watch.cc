@@ -18,7 +18,7 @@ Command WatchCommand() {
   return {.name = "watch",
           .summary = "Follows a job from its start to its end. Ctrl-C only detaches.",
           .operand = Operand::kJobId,
-          .options = {v1::ClientSettings::descriptor()},
+          .options = {v1::ClientSettings::descriptor(), v1::CredentialSettings::descriptor()},
           .run = Run};
 }
 

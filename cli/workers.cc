@@ -8,6 +8,11 @@
 namespace ballast::cli {
 namespace {
 
+const char* StateOf(const v1::Worker& worker) {
+  if (!worker.connected()) return "DISCONNECTED";
+  return worker.draining() ? "DRAINING" : "CONNECTED";
+}
+
 absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
   ABSL_ASSIGN_OR_RETURN(const Client client, Client::Dial(invocation));
   ABSL_ASSIGN_OR_RETURN(const v1::ListWorkersResponse response, client.Workers());
@@ -18,12 +23,12 @@ absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
   std::vector<std::vector<std::string>> rows = {
       {"ID", "NAME", "STATE", "FREE SLOTS", "CORES", "FREE MEMORY", "HTTP", "VERSION"}};
   for (const v1::Worker& worker : response.workers()) {
-    rows.push_back(
-        {worker.worker_id(), worker.name(), worker.connected() ? "CONNECTED" : "DISCONNECTED",
-         absl::StrCat(worker.free_slots(), "/", worker.slots()), absl::StrCat(worker.cores()),
-         absl::StrCat(FormatBytes(worker.free_memory_bytes()), "/",
-                      FormatBytes(worker.memory_bytes())),
-         worker.http(), worker.version()});
+    rows.push_back({worker.worker_id(), worker.name(), StateOf(worker),
+                    absl::StrCat(worker.free_slots(), "/", worker.slots()),
+                    absl::StrCat(worker.cores()),
+                    absl::StrCat(FormatBytes(worker.free_memory_bytes()), "/",
+                                 FormatBytes(worker.memory_bytes())),
+                    worker.http(), worker.version()});
   }
   PrintTable(rows);
   return kDone;
@@ -34,7 +39,7 @@ absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
 Command WorkersCommand() {
   return {.name = "workers",
           .summary = "Lists the workers and their free slots.",
-          .options = {v1::ClientSettings::descriptor()},
+          .options = {v1::ClientSettings::descriptor(), v1::CredentialSettings::descriptor()},
           .run = Run};
 }
 

@@ -13,8 +13,8 @@ ballast_library(ballast_plan_layout
   PUBLIC ballast_layout ballast_messages)
 
 ballast_library(ballast_daemon
-  SOURCES channel.cc http_server.cc logging.cc subprocess.cc version.cc
+  SOURCES channel.cc credentials.cc http_server.cc logging.cc subprocess.cc version.cc
   PUBLIC ballast_common ballast_services ballast_signals prometheus-cpp::core
-  PRIVATE httplib::httplib nlohmann_json::nlohmann_json spdlog::spdlog)
+  PRIVATE httplib::httplib nlohmann_json::nlohmann_json OpenSSL::Crypto spdlog::spdlog)
 set_source_files_properties(version.cc PROPERTIES
   COMPILE_DEFINITIONS BALLAST_VERSION="${PROJECT_VERSION}")

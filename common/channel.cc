@@ -1,12 +1,19 @@
 #include "common/channel.h"
 
+#include <utility>
+
+#include "common/version.h"
 #include "grpcpp/create_channel.h"
 #include "grpcpp/security/credentials.h"
 #include "grpcpp/support/channel_arguments.h"
 
 namespace ballast {
 
-std::shared_ptr<grpc::Channel> DialCoordinator(const Address& address) {
+CoordinatorChannel::CoordinatorChannel(const Address& address, const Credentials& credentials,
+                                       std::string token)
+    : token_(std::move(token)),
+      uses_tls_(!credentials.authority.empty() ||
+                (!token_.empty() && !IsLoopback(address.host) && !credentials.insecure)) {
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
@@ -15,8 +22,17 @@ std::shared_ptr<grpc::Channel> DialCoordinator(const Address& address) {
   arguments.SetMaxReceiveMessageSize(64 << 20);
   // A proxy from the environment cannot reach this machine's loopback.
   if (IsLoopback(address.host)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  return grpc::CreateCustomChannel("dns:///" + address.ToString(),
-                                   grpc::InsecureChannelCredentials(), arguments);
+  channel_ = grpc::CreateCustomChannel(
+      "dns:///" + address.ToString(),
+      uses_tls_ ? grpc::SslCredentials({.pem_root_certs = credentials.authority})
+                : grpc::InsecureChannelCredentials(),
+      arguments);
+}
+
+void CoordinatorChannel::Sign(grpc::ClientContext& context) const {
+  if (!token_.empty()) context.AddMetadata("authorization", "Bearer " + token_);
+  context.AddMetadata(kProtocolKey, kProtocol);
+  context.AddMetadata(kVersionKey, std::string(Version()));
 }
 
 }  // namespace ballast

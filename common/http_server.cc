@@ -5,6 +5,7 @@
 #include <thread>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "prometheus/metric_family.h"
 #include "prometheus/text_serializer.h"
@@ -15,20 +16,47 @@ namespace {
 constexpr size_t kThreads = 4;
 constexpr size_t kMaxThreads = 32;
 
+std::unique_ptr<httplib::Server> NewServer(const Credentials& credentials) {
+  if (credentials.certificate.empty()) return std::make_unique<httplib::Server>();
+  return std::make_unique<httplib::SSLServer>(
+      httplib::SSLServer::PemMemory{.cert_pem = credentials.certificate.data(),
+                                    .cert_pem_len = credentials.certificate.size(),
+                                    .key_pem = credentials.private_key.data(),
+                                    .key_pem_len = credentials.private_key.size()});
+}
+
+httplib::Server::HandlerResponse RefuseForeignNames(const httplib::Request& request,
+                                                    httplib::Response& response) {
+  const std::string host = absl::AsciiStrToLower(request.get_header_value("Host", "localhost"));
+  absl::StatusOr<Address> address = ParseAddress("http", host);
+  if (!address.ok()) address = ParseAddress("http", host + ":80");
+  if (address.ok() && IsLoopback(address->host)) return httplib::Server::HandlerResponse::Unhandled;
+  response.status = 421;
+  response.set_content(
+      "Use localhost or 127.0.0.1. Behind a proxy, give the coordinator --token-file.\n",
+      "text/plain");
+  return httplib::Server::HandlerResponse::Handled;
+}
+
 class Server final : public HttpServer {
  public:
-  Server(Address address, const HttpRoutes& routes) : address_(std::move(address)) {
-    server_.new_task_queue = [] { return new httplib::ThreadPool(kThreads, kMaxThreads); };
+  Server(Address address, const HttpRoutes& routes, const Credentials& credentials)
+      : address_(std::move(address)), server_(NewServer(credentials)) {
+    server_->new_task_queue = [] { return new httplib::ThreadPool(kThreads, kMaxThreads); };
     // The default, SO_REUSEPORT, would let two daemons share a port without a word.
-    server_.set_socket_options([](int socket) {
+    server_->set_socket_options([](int socket) {
       const int on = 1;
       setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
     });
-    server_.set_keep_alive_timeout(1);
-    server_.set_payload_max_length(1024);
+    server_->set_keep_alive_timeout(1);
+    server_->set_payload_max_length(1024);
+    if (IsLoopback(address_.host) && credentials.user_token.empty()) {
+      server_->set_pre_routing_handler(RefuseForeignNames);
+    }
     for (const auto& [path, handler] : routes) {
-      server_.Get(path, [handler](const httplib::Request& request, httplib::Response& response) {
-        HttpResponse answer = handler({.query = {request.params.begin(), request.params.end()}});
+      server_->Get(path, [handler](const httplib::Request& request, httplib::Response& response) {
+        HttpResponse answer = handler({.query = {request.params.begin(), request.params.end()},
+                                       .authorization = request.get_header_value("Authorization")});
         response.status = answer.status;
         for (const auto& [name, value] : answer.headers) response.set_header(name, value);
         response.set_content(std::move(answer.body), answer.content_type);
@@ -37,20 +65,20 @@ class Server final : public HttpServer {
   }
 
   ~Server() override {
-    server_.stop();
+    server_->stop();
     if (thread_.joinable()) thread_.join();
   }
 
   bool Listen() {
     if (address_.port == 0) {
-      const int port = server_.bind_to_any_port(address_.host);
+      const int port = server_->bind_to_any_port(address_.host);
       if (port < 0) return false;
       address_.port = port;
-    } else if (!server_.bind_to_port(address_.host, address_.port)) {
+    } else if (!server_->bind_to_port(address_.host, address_.port)) {
       return false;
     }
-    thread_ = std::thread([this] { server_.listen_after_bind(); });
-    server_.wait_until_ready();
+    thread_ = std::thread([this] { server_->listen_after_bind(); });
+    server_->wait_until_ready();
     return true;
   }
 
@@ -58,7 +86,7 @@ class Server final : public HttpServer {
 
  private:
   Address address_;
-  httplib::Server server_;
+  std::unique_ptr<httplib::Server> server_;
   std::thread thread_;
 };
 
@@ -86,8 +114,9 @@ HttpRoutes DaemonRoutes(const prometheus::Collectable& metrics, std::function<bo
 }
 
 absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(Address address,
-                                                              const HttpRoutes& routes) {
-  auto server = std::make_unique<Server>(std::move(address), routes);
+                                                              const HttpRoutes& routes,
+                                                              const Credentials& credentials) {
+  auto server = std::make_unique<Server>(std::move(address), routes, credentials);
   if (!server->Listen()) {
     return absl::UnavailableError(absl::StrFormat(
         "Cannot listen on %s: it is in use, or not this machine's. Give --http another address.",

@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/address.h"
+#include "common/credentials.h"
 #include "prometheus/collectable.h"
 
 namespace ballast {
@@ -14,6 +15,8 @@ namespace ballast {
 struct HttpRequest {
   // Decoded. Of a repeated parameter, the first.
   std::map<std::string, std::string> query;
+
+  std::string authorization;
 
   // Empty if it is absent.
   std::string Parameter(const std::string& name) const;
@@ -36,8 +39,11 @@ HttpRoutes DaemonRoutes(const prometheus::Collectable& metrics, std::function<bo
 // Serves from its creation to its destruction.
 class HttpServer {
  public:
+  // With a certificate it serves HTTPS. On loopback and without a users' token, it answers only to
+  // loopback's names: any other may be a site's own, which it has pointed here to read the answers.
   static absl::StatusOr<std::unique_ptr<HttpServer>> Start(Address address,
-                                                           const HttpRoutes& routes);
+                                                           const HttpRoutes& routes,
+                                                           const Credentials& credentials = {});
   virtual ~HttpServer() = default;
 
   // With the port that was picked, if 0 was asked for.

@@ -3,7 +3,10 @@
 #include <string>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
 #include "common/text.h"
+#include "server/gate.h"
 
 namespace ballast::server {
 namespace {
@@ -12,22 +15,10 @@ namespace {
 constexpr size_t kMaxStatusMessageBytes = 1800;
 constexpr size_t kMaxStatusDetailsBytes = 3800;
 constexpr size_t kMaxKeyBytes = 256;
+constexpr size_t kMaxRequestBytes = 1 << 20;
 
 // How often a watcher with no news looks whether its client is still there.
 constexpr absl::Duration kWatchPatience = absl::Milliseconds(250);
-
-class CallTimer {
- public:
-  CallTimer(CoordinatorMetrics& metrics, const char* method) : metrics_(metrics), method_(method) {}
-  ~CallTimer() {
-    metrics_.ObserveCall(method_, std::chrono::duration<double>(Clock::now() - start_).count());
-  }
-
- private:
-  CoordinatorMetrics& metrics_;
-  const char* method_;
-  Clock::time_point start_ = Clock::now();
-};
 
 grpc::Status ToGrpc(const absl::Status& status) {
   return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
@@ -58,42 +49,65 @@ grpc::Status Refusal(const features::Resolution& resolution) {
 
 }  // namespace
 
-grpc::Status ApiService::ValidateJob(grpc::ServerContext* /*context*/,
+grpc::Status ApiService::Serve(const char* method, const grpc::ServerContext& context,
+                               const google::protobuf::Message& request,
+                               const std::function<grpc::Status()>& answer) {
+  if (grpc::Status status = Admit(context, Role::kUser, credentials_); !status.ok()) return status;
+  if (request.ByteSizeLong() > kMaxRequestBytes) {
+    return {
+        grpc::StatusCode::INVALID_ARGUMENT,
+        "The request is larger than the limit of 1 MiB. Check that it holds a job's flags alone."};
+  }
+  const Clock::time_point start = Clock::now();
+  grpc::Status status = answer();
+  metrics_.ObserveCall(method, std::chrono::duration<double>(Clock::now() - start).count());
+  return status;
+}
+
+grpc::Status ApiService::ValidateJob(grpc::ServerContext* context,
                                      const v1::ValidateJobRequest* request,
                                      v1::ValidateJobResponse* response) {
-  const CallTimer timer(metrics_, "ValidateJob");
-  *response = features::Resolve(request->spec()).ToResponse();
-  return grpc::Status::OK;
+  return Serve("ValidateJob", *context, *request, [&] {
+    *response = features::Resolve(request->spec()).ToResponse();
+    return grpc::Status::OK;
+  });
 }
 
-grpc::Status ApiService::SubmitJob(grpc::ServerContext* /*context*/,
+grpc::Status ApiService::SubmitJob(grpc::ServerContext* context,
                                    const v1::SubmitJobRequest* request, v1::Job* response) {
-  const CallTimer timer(metrics_, "SubmitJob");
-  if (request->idempotency_key().size() > kMaxKeyBytes) {
-    return {grpc::StatusCode::INVALID_ARGUMENT,
-            "The idempotency key is longer than 256 bytes. Use a shorter one."};
-  }
-  const features::Resolution resolution = features::Resolve(request->spec());
-  if (!resolution.valid) return Refusal(resolution);
-  return Answer(coordinator_.Submit(*request, resolution), response);
+  return Serve("SubmitJob", *context, *request, [&]() -> grpc::Status {
+    if (request->idempotency_key().size() > kMaxKeyBytes) {
+      return {grpc::StatusCode::INVALID_ARGUMENT,
+              "The idempotency key is longer than 256 bytes. Use a shorter one."};
+    }
+    const features::Resolution resolution = features::Resolve(request->spec());
+    if (!resolution.valid) return Refusal(resolution);
+    return Answer(coordinator_.Submit(*request, resolution), response);
+  });
 }
 
-grpc::Status ApiService::GetJob(grpc::ServerContext* /*context*/, const v1::GetJobRequest* request,
+grpc::Status ApiService::GetJob(grpc::ServerContext* context, const v1::GetJobRequest* request,
                                 v1::Job* response) {
-  const CallTimer timer(metrics_, "GetJob");
-  return Answer(coordinator_.Get(*request), response);
+  return Serve("GetJob", *context, *request,
+               [&] { return Answer(coordinator_.Get(*request), response); });
 }
 
-grpc::Status ApiService::ListJobs(grpc::ServerContext* /*context*/,
-                                  const v1::ListJobsRequest* request,
+grpc::Status ApiService::ListJobs(grpc::ServerContext* context, const v1::ListJobsRequest* request,
                                   v1::ListJobsResponse* response) {
-  const CallTimer timer(metrics_, "ListJobs");
-  return Answer(coordinator_.List(*request), response);
+  return Serve("ListJobs", *context, *request,
+               [&] { return Answer(coordinator_.List(*request), response); });
 }
 
 // It writes outside the coordinator's lock, from its own cursor, so a slow client delays nobody.
 grpc::Status ApiService::WatchJob(grpc::ServerContext* context, const v1::WatchJobRequest* request,
                                   grpc::ServerWriter<v1::Event>* writer) {
+  if (grpc::Status status = Admit(*context, Role::kUser, credentials_); !status.ok()) return status;
+  const absl::Cleanup leave = [this] { --watchers_; };
+  if (++watchers_ > max_watchers_) {
+    return {grpc::StatusCode::RESOURCE_EXHAUSTED,
+            absl::StrCat("The coordinator has its ", Plural(max_watchers_, "watcher"),
+                         " already. Try later, or raise its --max-watchers.")};
+  }
   const absl::Duration patience = request->no_follow() ? absl::ZeroDuration() : kWatchPatience;
   for (int64_t cursor = request->cursor(); !context->IsCancelled();) {
     const auto page = coordinator_.Events(request->job_id(), cursor, patience);
@@ -108,18 +122,19 @@ grpc::Status ApiService::WatchJob(grpc::ServerContext* context, const v1::WatchJ
   return grpc::Status::CANCELLED;
 }
 
-grpc::Status ApiService::CancelJob(grpc::ServerContext* /*context*/,
+grpc::Status ApiService::CancelJob(grpc::ServerContext* context,
                                    const v1::CancelJobRequest* request, v1::Job* response) {
-  const CallTimer timer(metrics_, "CancelJob");
-  return Answer(coordinator_.Cancel(*request), response);
+  return Serve("CancelJob", *context, *request,
+               [&] { return Answer(coordinator_.Cancel(*request), response); });
 }
 
-grpc::Status ApiService::ListWorkers(grpc::ServerContext* /*context*/,
-                                     const v1::ListWorkersRequest* /*request*/,
+grpc::Status ApiService::ListWorkers(grpc::ServerContext* context,
+                                     const v1::ListWorkersRequest* request,
                                      v1::ListWorkersResponse* response) {
-  const CallTimer timer(metrics_, "ListWorkers");
-  for (v1::Worker& worker : coordinator_.Workers()) *response->add_workers() = std::move(worker);
-  return grpc::Status::OK;
+  return Serve("ListWorkers", *context, *request, [&] {
+    for (v1::Worker& worker : coordinator_.Workers()) *response->add_workers() = std::move(worker);
+    return grpc::Status::OK;
+  });
 }
 
 }  // namespace ballast::server

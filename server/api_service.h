@@ -1,6 +1,10 @@
 #pragma once
 
+#include <atomic>
+#include <functional>
+
 #include "ballast/v1/coordinator.grpc.pb.h"
+#include "common/credentials.h"
 #include "server/coordinator.h"
 #include "server/metrics.h"
 
@@ -9,8 +13,12 @@ namespace ballast::server {
 // `ballast.v1.Coordinator`. Each handler calls, converts the status and counts.
 class ApiService final : public v1::Coordinator::Service {
  public:
-  ApiService(Coordinator& coordinator, CoordinatorMetrics& metrics)
-      : coordinator_(coordinator), metrics_(metrics) {}
+  ApiService(Coordinator& coordinator, CoordinatorMetrics& metrics, const Credentials& credentials,
+             int max_watchers)
+      : coordinator_(coordinator),
+        metrics_(metrics),
+        credentials_(credentials),
+        max_watchers_(max_watchers) {}
 
   grpc::Status ValidateJob(grpc::ServerContext* context, const v1::ValidateJobRequest* request,
                            v1::ValidateJobResponse* response) override;
@@ -28,8 +36,16 @@ class ApiService final : public v1::Coordinator::Service {
                            v1::ListWorkersResponse* response) override;
 
  private:
+  // Admits and times a unary call.
+  grpc::Status Serve(const char* method, const grpc::ServerContext& context,
+                     const google::protobuf::Message& request,
+                     const std::function<grpc::Status()>& answer);
+
   Coordinator& coordinator_;
   CoordinatorMetrics& metrics_;
+  const Credentials& credentials_;
+  const int max_watchers_;
+  std::atomic<int> watchers_ = 0;
 };
 
 }  // namespace ballast::server

@@ -36,15 +36,23 @@ HttpResponse Targets(const std::vector<v1::Worker>& workers) {
   return {.content_type = "application/json", .body = groups.dump()};
 }
 
+std::shared_ptr<grpc::ServerCredentials> TransportOf(const Credentials& credentials) {
+  if (credentials.certificate.empty()) return grpc::InsecureServerCredentials();
+  grpc::SslServerCredentialsOptions options;
+  options.pem_key_cert_pairs.push_back({credentials.private_key, credentials.certificate});
+  return grpc::SslServerCredentials(options);
+}
+
 // Fills in the port, if 0 was asked for.
 absl::StatusOr<std::unique_ptr<grpc::Server>> StartGrpc(Address& address, ApiService& api,
-                                                        WorkerService& link) {
+                                                        WorkerService& link,
+                                                        const Credentials& credentials) {
   grpc::EnableDefaultHealthCheckService(true);
   google::protobuf::LinkMessageReflection<grpc::health::v1::HealthCheckRequest>();
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
   int port = 0;
-  builder.AddListeningPort(address.ToString(), grpc::InsecureServerCredentials(), &port);
+  builder.AddListeningPort(address.ToString(), TransportOf(credentials), &port);
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
                              kKeepAliveMilliseconds / 2);
@@ -63,6 +71,8 @@ absl::StatusOr<std::unique_ptr<grpc::Server>> StartGrpc(Address& address, ApiSer
 }  // namespace
 
 absl::Status ServeCoordinator(const v1::CoordinatorSettings& settings,
+                              const Credentials& credentials,
+                              [[maybe_unused]] const std::string& release,
                               const std::function<void(const v1::Listening&)>& while_serving) {
   ABSL_ASSIGN_OR_RETURN(Address grpc_address, ParseAddress("listen", settings.listen()));
   ABSL_ASSIGN_OR_RETURN(const Address http_address, ParseAddress("http", settings.http()));
@@ -78,11 +88,11 @@ absl::Status ServeCoordinator(const v1::CoordinatorSettings& settings,
   routes["/targets"] = [&coordinator](const HttpRequest&) {
     return Targets(coordinator.Workers());
   };
-  routes.merge(page::Routes(coordinator));
-  ABSL_ASSIGN_OR_RETURN(const auto http, HttpServer::Start(http_address, routes));
-  ApiService api(coordinator, metrics);
-  WorkerService link(coordinator);
-  ABSL_ASSIGN_OR_RETURN(const auto server, StartGrpc(grpc_address, api, link));
+  routes.merge(page::Routes(coordinator, credentials.user_token));
+  ABSL_ASSIGN_OR_RETURN(const auto http, HttpServer::Start(http_address, routes, credentials));
+  ApiService api(coordinator, metrics, credentials, settings.max_watchers());
+  WorkerService link(coordinator, credentials);
+  ABSL_ASSIGN_OR_RETURN(const auto server, StartGrpc(grpc_address, api, link, credentials));
 
   absl::Notification stopping;
   std::thread ticker([&] {

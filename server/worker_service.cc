@@ -5,6 +5,8 @@
 #include <string>
 #include <utility>
 
+#include "server/gate.h"
+
 namespace ballast::server {
 namespace {
 
@@ -13,9 +15,10 @@ class WorkerStream final
     : public grpc::ServerBidiReactor<v1::WorkerMessage, v1::CoordinatorMessage>,
       public WorkerChannel {
  public:
-  WorkerStream(Coordinator& coordinator, grpc::CallbackServerContext& context)
+  WorkerStream(Coordinator& coordinator, grpc::CallbackServerContext& context,
+               const grpc::Status& admission)
       : coordinator_(coordinator), context_(context) {
-    StartRead(&incoming_);
+    admission.ok() ? StartRead(&incoming_) : Finish(admission);
   }
 
   void Send(v1::CoordinatorMessage message) override {
@@ -94,7 +97,7 @@ class WorkerStream final
 
 grpc::ServerBidiReactor<v1::WorkerMessage, v1::CoordinatorMessage>* WorkerService::Attach(
     grpc::CallbackServerContext* context) {
-  return new WorkerStream(coordinator_, *context);
+  return new WorkerStream(coordinator_, *context, Admit(*context, Role::kWorker, credentials_));
 }
 
 }  // namespace ballast::server

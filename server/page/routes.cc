@@ -23,9 +23,15 @@ constexpr const char* kContentPolicy =
     "require-trusted-types-for 'script'; trusted-types 'none'";
 
 // Every route of the page goes through this.
-HttpHandler Guarded(HttpHandler handler) {
-  return [handler = std::move(handler)](const HttpRequest& request) {
-    HttpResponse response = handler(request);
+HttpHandler Guarded(HttpHandler handler, const std::string& token) {
+  return [handler = std::move(handler), token](const HttpRequest& request) {
+    const bool admitted = token.empty() || Carries(request.authorization, token);
+    HttpResponse response =
+        admitted
+            ? handler(request)
+            : HttpResponse{.status = 401,
+                           .body = "Sign in with any name, and the users' token as the password.\n",
+                           .headers = {{"WWW-Authenticate", R"(Basic realm="Ballast")"}}};
     response.headers.insert({{"Cache-Control", "no-store"},
                              {"Content-Security-Policy", kContentPolicy},
                              {"Cross-Origin-Opener-Policy", "same-origin"},
@@ -70,7 +76,7 @@ absl::StatusOr<std::string> JobData(JobCache& cache, const HttpRequest& request)
 
 }  // namespace
 
-HttpRoutes Routes(Coordinator& coordinator) {
+HttpRoutes Routes(Coordinator& coordinator, const std::string& token) {
   HttpRoutes routes;
   for (const Asset& asset : Assets()) {
     const std::string path =
@@ -87,7 +93,7 @@ HttpRoutes Routes(Coordinator& coordinator) {
                             std::make_shared<JobCache>(coordinator)](const HttpRequest& request) {
     return JsonResponse(JobData(*cache, request));
   };
-  for (auto& [path, handler] : routes) handler = Guarded(std::move(handler));
+  for (auto& [path, handler] : routes) handler = Guarded(std::move(handler), token);
   return routes;
 }
 

@@ -10,6 +10,7 @@ namespace ballast::server::page {
 
 // The page at /, its files under /assets/ and its data under /api/. None of them changes anything.
 // `coordinator` must outlive the routes.
-HttpRoutes Routes(Coordinator& coordinator);
+// They need the token, unless it is empty.
+HttpRoutes Routes(Coordinator& coordinator, const std::string& token);
 
 }  // namespace ballast::server::page

@@ -41,7 +41,8 @@ def test_five_mistakes_come_in_one_reply_with_their_flags_and_fixes():
     reply = validate(FIVE_MISTAKES, status=2)
     assert reply["valid"] is False
     assert reply["plan"]["args"]["hidden_size"] == 32
-    found = {tuple(d["flags"]): d["message"] for d in reply["diagnostics"]}
+    errors = [d for d in reply["diagnostics"] if d["severity"] == "ERROR"]
+    found = {tuple(d["flags"]): d["message"] for d in errors}
     fixes = {
         ("num-layer",): "Did you mean --num-layers?",
         ("hidden-size", "num-attention-heads"): "set --kv-channels",
@@ -51,19 +52,19 @@ def test_five_mistakes_come_in_one_reply_with_their_flags_and_fixes():
     }
     assert found.keys() == fixes.keys()
     assert all(fix in found[names] for names, fix in fixes.items())
-    assert {d["severity"] for d in reply["diagnostics"]} == {"ERROR"}
     assert ballast("run", *flags(FIVE_MISTAKES), status=2).stderr.count("error: ") == 5
 
 
 def test_validate_needs_no_data_but_run_does(tmp_path):
     missing = DENSE | {"data-path": tmp_path / "absent.txt"}
-    assert [d["severity"] for d in validate(missing)["diagnostics"]] == ["NOTE"]
+    found = {d["flags"][0]: d["severity"] for d in validate(missing)["diagnostics"]}
+    assert found == {"data-path": "NOTE", "save": "WARNING"}
     assert "absent.txt' does not exist" in ballast("run", *flags(missing), status=2).stderr
 
 
 def test_the_example_is_valid_from_any_folder(tmp_path):
     output = ballast("validate", ROOT / "examples/tiny-moe.yaml", cwd=tmp_path).stdout
-    assert output.startswith("The job is valid: 4,248,704 parameters on 2 ranks")
+    assert "\nThe job is valid: 4,248,704 parameters on 2 ranks" in output
 
 
 def test_each_event_is_one_key_with_its_zero_values():

@@ -144,7 +144,7 @@ def test_each_rank_has_its_phases_and_the_memory_of_the_summary(finished):
     memory = scrape.values("ballast_memory_bytes", "rank", "kind")
     (meaning,) = re.findall(r"^\| `ballast_phase_seconds_total` .*\|(.+)\|$", DOCS, re.MULTILINE)
     assert seconds.keys() == set(itertools.product("0123", re.findall("`(.+?)`", meaning)))
-    assert min(seconds.values()) > 0
+    assert {phase for (_, phase), value in seconds.items() if value == 0} == {"load", "checkpoint"}
     for rank, summary in zip("0123", finished.events.of("summary")[0]["ranks"], strict=True):
         assert 0 < in_experts[rank,] < seconds[rank, "forward"] + seconds[rank, "backward"]
         assert memory[rank, "state"] == int(summary["state_bytes"])

@@ -5,7 +5,7 @@ import os
 import subprocess
 
 import pytest
-from harness import SPREAD, Cluster, needs_root, run, saved_steps, tool, wait_for
+from harness import CORPUS, SPREAD, Cluster, needs_root, run, saved_steps, tool, wait_for
 
 # Each pair of hosts has a link of its own, so that one can be cut alone.
 LINKS = {("a", "b"): "10.77.0", ("hub", "a"): "10.77.1", ("hub", "b"): "10.77.2"}
@@ -54,7 +54,14 @@ def spread_cluster(tmp_path):
         cluster.address = "127.0.0.1:7460"
         for number, host in enumerate("ab", start=1):
             words = ["--coordinator", f"{LINKS['hub', host]}.1:7460", "--insecure"]
-            words += ["--advertise", f"{LINKS['a', 'b']}.{number}"]
+            words += [
+                "--root",
+                tmp_path,
+                "--root",
+                CORPUS.parent,
+                "--advertise",
+                f"{LINKS['a', 'b']}.{number}",
+            ]
             cluster.start("worker", *words, prefix=inside(host))
         yield cluster
 

@@ -191,6 +191,7 @@ class Cluster:
     def __init__(self, folder, prefix=()):
         """`prefix` goes before each command, as `ip netns exec` does."""
         self.prefix = prefix
+        self.credentials = []  # Flags for every client command.
         self.folder = folder
         self.daemons = []
         self.address = "127.0.0.1:0"
@@ -215,7 +216,14 @@ class Cluster:
         return worker
 
     def command(self, *words, status=0):
-        return ballast(*words, "--coordinator", self.address, status=status, prefix=self.prefix)
+        return ballast(
+            *words,
+            *self.credentials,
+            "--coordinator",
+            self.address,
+            status=status,
+            prefix=self.prefix,
+        )
 
     def call(self, *words, status=0):
         return json_lines(self.command(*words, "--json", status=status).stdout)

@@ -23,13 +23,17 @@ void LogExit(const v1::RankId& id, const v1::RankExit& exit) {
 
 }  // namespace
 
-Agent::Agent(std::string trainer_program, std::string host, v1::Facts machine,
-             CoordinatorLink& link, WorkerMetrics& metrics)
-    : trainer_program_(std::move(trainer_program)),
+Agent::Agent(std::string trainer_program, const formats::Roots& roots, std::string host,
+             v1::Facts machine, CoordinatorLink& link, WorkerMetrics& metrics)
+    : trainer_command_{std::move(trainer_program)},
+      roots_(roots),
       host_(std::move(host)),
       machine_(std::move(machine)),
       link_(link),
-      metrics_(metrics) {}
+      metrics_(metrics) {
+  for (const std::filesystem::path& root : roots.folders())
+    trainer_command_.push_back(root.string());
+}
 
 void Agent::Handle(const v1::CoordinatorMessage& message) {
   const absl::MutexLock lock(mutex_);
@@ -49,12 +53,18 @@ void Agent::Handle(const v1::CoordinatorMessage& message) {
     file_reader_.Push([this, request = message.facts()] {
       v1::FactsReply reply;
       reply.set_job_id(request.job_id());
-      *reply.mutable_facts() =
-          formats::ReadFacts(request.plan().args(), formats::MissingFiles::kError);
-      reply.mutable_facts()->MergeFrom(machine_);
+      *reply.mutable_facts() = FactsOf(request.plan().args());
       link_.Reply(std::move(reply));
     });
   }
+}
+
+v1::Facts Agent::FactsOf(const v1::Args& args) const {
+  v1::Facts facts = machine_;
+  for (v1::Diagnostic& error : roots_.Check(args)) *facts.add_diagnostics() = std::move(error);
+  if (facts.diagnostics().empty())
+    facts.MergeFrom(formats::ReadFacts(args, formats::MissingFiles::kError));
+  return facts;
 }
 
 void Agent::Drain(absl::Duration patience, const absl::Notification& give_up) {
@@ -89,7 +99,7 @@ void Agent::StartRank(v1::Assignment assignment) {
   Log(LogLevel::kInfo, ContextOf(id), "Starting a trainer.");
   metrics_.RankStarted(id);
   trainers_[KeyOf(id)] = std::make_unique<TrainerProcess>(
-      trainer_program_, std::move(assignment),
+      trainer_command_, std::move(assignment),
       TrainerProcess::Listener{
           .on_report = [this, id](v1::TrainerReport report) { Forward(id, std::move(report)); },
           .on_phase = [this, id](std::string_view phase) { link_.NotePhase(id, phase); }});

@@ -3,10 +3,12 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
 #include "common/task_queue.h"
+#include "formats/roots.h"
 #include "worker/agent/coordinator_link.h"
 #include "worker/agent/metrics.h"
 #include "worker/agent/rank_key.h"
@@ -17,8 +19,8 @@ namespace ballast::agent {
 // Does what the coordinator says. Destroying it kills its trainers. Thread-safe.
 class Agent {
  public:
-  Agent(std::string trainer_program, std::string host, v1::Facts machine, CoordinatorLink& link,
-        WorkerMetrics& metrics);
+  Agent(std::string trainer_program, const formats::Roots& roots, std::string host,
+        v1::Facts machine, CoordinatorLink& link, WorkerMetrics& metrics);
 
   void Handle(const v1::CoordinatorMessage& message);
 
@@ -27,11 +29,13 @@ class Agent {
   void Drain(absl::Duration patience, const absl::Notification& give_up);
 
  private:
+  v1::Facts FactsOf(const v1::Args& args) const;
   void StartRank(v1::Assignment assignment);
   void Forward(const v1::RankId& id, v1::TrainerReport report) const;
   TrainerProcess* Find(const v1::RankId& id) const;
 
-  const std::string trainer_program_;
+  std::vector<std::string> trainer_command_;
+  const formats::Roots& roots_;
   const std::string host_;
   const v1::Facts machine_;
   CoordinatorLink& link_;

@@ -1,10 +1,10 @@
 #include "worker/agent/coordinator_link.h"
 
+#include <optional>
 #include <utility>
 
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
-#include "common/channel.h"
 #include "common/logging.h"
 
 namespace ballast::agent {
@@ -21,9 +21,10 @@ v1::WorkerMessage MessageOf(const v1::RankReport& report) {
 
 }  // namespace
 
-CoordinatorLink::CoordinatorLink(const Address& coordinator)
+CoordinatorLink::CoordinatorLink(const Address& coordinator, const Credentials& credentials)
     : address_(coordinator.ToString()),
-      stub_(v1::WorkerLink::NewStub(DialCoordinator(coordinator))) {}
+      channel_(coordinator, credentials, credentials.worker_token),
+      stub_(v1::WorkerLink::NewStub(channel_.get())) {}
 
 void CoordinatorLink::Start(v1::Worker self, Handler handle) {
   self_ = std::move(self);
@@ -83,12 +84,13 @@ void CoordinatorLink::Reply(v1::FactsReply facts) {
 }
 
 void CoordinatorLink::Run() {
-  for (bool complained = false;;) {
+  for (std::optional<grpc::StatusCode> complaint;;) {
     const grpc::Status status = HoldStream();
     const absl::MutexLock lock(mutex_);
     if (stopping_) return;
-    if (std::exchange(welcomed_, false) || !complained) {
-      complained = true;
+    // A refusal must show, even after a first try that found nobody.
+    if (std::exchange(welcomed_, false) || complaint != status.error_code()) {
+      complaint = status.error_code();
       Log(LogLevel::kWarning, {},
           absl::StrFormat("No link to the coordinator at %s (%s). Retrying; running ranks go on.",
                           address_, status.error_message()));
@@ -99,6 +101,7 @@ void CoordinatorLink::Run() {
 
 grpc::Status CoordinatorLink::HoldStream() {
   grpc::ClientContext context;
+  channel_.Sign(context);
   {
     const absl::MutexLock lock(mutex_);
     if (stopping_) return grpc::Status::CANCELLED;

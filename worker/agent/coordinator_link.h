@@ -9,7 +9,7 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "ballast/v1/worker_link.grpc.pb.h"
-#include "common/address.h"
+#include "common/channel.h"
 #include "worker/agent/rank_key.h"
 
 namespace ballast::agent {
@@ -20,7 +20,7 @@ class CoordinatorLink {
  public:
   using Handler = std::function<void(const v1::CoordinatorMessage&)>;
 
-  explicit CoordinatorLink(const Address& coordinator);
+  CoordinatorLink(const Address& coordinator, const Credentials& credentials);
   ~CoordinatorLink() { Stop(); }
 
   // `handle` runs on the link's thread, one message at a time.
@@ -47,6 +47,7 @@ class CoordinatorLink {
   void Receive(const v1::CoordinatorMessage& message);
 
   const std::string address_;
+  const CoordinatorChannel channel_;
   const std::unique_ptr<v1::WorkerLink::Stub> stub_;
   v1::Worker self_;
   Handler handle_;

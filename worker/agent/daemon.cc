@@ -11,7 +11,6 @@
 #include "common/http_server.h"
 #include "common/signals.h"
 #include "common/text.h"
-#include "common/version.h"
 #include "worker/agent/agent.h"
 #include "worker/agent/machine.h"
 
@@ -28,7 +27,7 @@ absl::StatusOr<std::string> TrainerProgram(const v1::WorkerSettings& settings) {
                       Quoted(program), ErrnoText(errno)));
 }
 
-v1::Worker Describe(const v1::WorkerSettings& settings, Address http) {
+v1::Worker Describe(const v1::WorkerSettings& settings, Address http, const std::string& release) {
   if (IsWildcard(http.host)) http.host = settings.advertise();
   v1::Worker worker;
   worker.set_worker_id("w" + RandomHex(6));
@@ -37,13 +36,14 @@ v1::Worker Describe(const v1::WorkerSettings& settings, Address http) {
   worker.set_cores(settings.has_cores() ? settings.cores() : UsableCores());
   worker.set_memory_bytes(settings.has_memory() ? settings.memory() : UsableMemoryBytes());
   worker.set_http(http.ToString());
-  worker.set_version(Version());
+  worker.set_version(release);
   return worker;
 }
 
 }  // namespace
 
-absl::Status ServeWorker(const v1::WorkerSettings& settings,
+absl::Status ServeWorker(const v1::WorkerSettings& settings, const Credentials& credentials,
+                         const formats::Roots& roots, const std::string& release,
                          const std::function<void(const v1::Listening&)>& while_serving) {
   ABSL_ASSIGN_OR_RETURN(const Address coordinator,
                         ParseAddress("coordinator", settings.coordinator()));
@@ -51,12 +51,12 @@ absl::Status ServeWorker(const v1::WorkerSettings& settings,
   ABSL_ASSIGN_OR_RETURN(const std::string trainer, TrainerProgram(settings));
 
   WorkerMetrics metrics(settings.slots(), absl::Seconds(settings.metrics_retention()));
-  CoordinatorLink link(coordinator);
+  CoordinatorLink link(coordinator, credentials);
   ABSL_ASSIGN_OR_RETURN(
       const auto http,
       HttpServer::Start(http_address, DaemonRoutes(metrics, [&link] { return link.connected(); })));
-  const v1::Worker self = Describe(settings, http->address());
-  Agent agent(trainer, settings.advertise(), MachineFacts(self.cores(), self.slots()), link,
+  const v1::Worker self = Describe(settings, http->address(), release);
+  Agent agent(trainer, roots, settings.advertise(), MachineFacts(self.cores(), self.slots()), link,
               metrics);
   link.Start(self, [&agent](const v1::CoordinatorMessage& message) { agent.Handle(message); });
 

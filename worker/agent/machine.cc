@@ -17,39 +17,49 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// In a container the group's own folder may be mounted as the top, so every level is tried.
-void LowerToLimits(fs::path folder, const fs::path& group, const char* file, int64_t& bytes) {
-  const auto lower = [&] {
-    // "max", or no file, is no limit.
-    if (int64_t limit = 0; std::ifstream(folder / file) >> limit) bytes = std::min(bytes, limit);
-  };
-  lower();
-  for (const fs::path& part : group.relative_path()) {
-    folder /= part;
-    lower();
-  }
-}
-
-}  // namespace
-
-int UsableCores() {
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
-  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
-}
-
-int64_t UsableMemoryBytes(const fs::path& root) {
-  int64_t bytes = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
+// The folders of this process's cgroup and those above it, in either version. In a container the
+// group's own folder may be mounted as the top, so every level is listed.
+std::vector<fs::path> CgroupFolders(const fs::path& root, const std::string& controller) {
+  std::vector<fs::path> folders;
   std::ifstream groups(root / "proc/self/cgroup");
   for (std::string line; std::getline(groups, line);) {
     // "0::path" in version 2, and "number:controllers:path" in version 1.
     const std::vector<std::string> fields = absl::StrSplit(line, absl::MaxSplits(':', 2));
     if (fields.size() != 3) continue;
     const std::vector<std::string> controllers = absl::StrSplit(fields[1], ',');
-    if (fields[1].empty()) {
-      LowerToLimits(root / "sys/fs/cgroup", fields[2], "memory.max", bytes);
-    } else if (std::ranges::count(controllers, "memory") > 0) {
-      LowerToLimits(root / "sys/fs/cgroup/memory", fields[2], "memory.limit_in_bytes", bytes);
+    if (!fields[1].empty() && std::ranges::count(controllers, controller) == 0) continue;
+    folders.push_back(root / "sys/fs/cgroup" / (fields[1].empty() ? "" : controller));
+    for (const fs::path& part : fs::path(fields[2]).relative_path())
+      folders.push_back(folders.back() / part);
+  }
+  return folders;
+}
+
+}  // namespace
+
+// In these files "max" or -1 is no limit, and so is a missing file.
+int UsableCores(const fs::path& root) {
+  cpu_set_t allowed;
+  int64_t cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                      ? CPU_COUNT(&allowed)
+                      : std::thread::hardware_concurrency();
+  for (const fs::path& folder : CgroupFolders(root, "cpu")) {
+    int64_t quota = 0;
+    int64_t period = 0;
+    if (!(std::ifstream(folder / "cpu.max") >> quota >> period)) {
+      std::ifstream(folder / "cpu.cfs_quota_us") >> quota;
+      std::ifstream(folder / "cpu.cfs_period_us") >> period;
+    }
+    if (quota > 0 && period > 0) cores = std::min(cores, quota / period);
+  }
+  return static_cast<int>(std::max<int64_t>(1, cores));
+}
+
+int64_t UsableMemoryBytes(const fs::path& root) {
+  int64_t bytes = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
+  for (const fs::path& folder : CgroupFolders(root, "memory")) {
+    for (const char* file : {"memory.max", "memory.limit_in_bytes"}) {
+      if (int64_t limit = 0; std::ifstream(folder / file) >> limit) bytes = std::min(bytes, limit);
     }
   }
   return bytes;

@@ -8,8 +8,8 @@
 
 namespace ballast::agent {
 
-// Cores on which this process may run.
-int UsableCores();
+// Cores on which this process may run, or the whole cores of its cgroups' least quota; at least 1.
+int UsableCores(const std::filesystem::path& root = "/");
 
 // The machine's memory, or the least limit of this process's cgroup and those above it.
 // `root` is where /proc and /sys are.

@@ -33,8 +33,9 @@ v1::RankExit ExitByItself(const std::string& how) {
 
 }  // namespace
 
-TrainerProcess::TrainerProcess(std::string program, v1::Assignment assignment, Listener listener)
-    : program_(std::move(program)),
+TrainerProcess::TrainerProcess(std::vector<std::string> command, v1::Assignment assignment,
+                               Listener listener)
+    : command_(std::move(command)),
       assignment_(std::move(assignment)),
       listener_(std::move(listener)),
       thread_([this] {
@@ -91,7 +92,7 @@ absl::StatusOr<FileDescriptor> TrainerProcess::Launch() {
   ABSL_ASSIGN_OR_RETURN(Pipe output, OpenPipe());
   ABSL_ASSIGN_OR_RETURN(page_, StatusPage::Create());
   const Subprocess::Options options{
-      .argv = {program_},
+      .argv = command_,
       // By default an idle OpenMP thread spins for 200 ms, on a core that another rank may need,
       // and c10d's flight recorder grows for thousands of steps.
       .environment_defaults = {{"KMP_BLOCKTIME", "1"},

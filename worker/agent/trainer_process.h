@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
@@ -28,7 +29,7 @@ class TrainerProcess {
     std::function<void(std::string_view)> on_phase;
   };
 
-  TrainerProcess(std::string program, v1::Assignment assignment, Listener listener);
+  TrainerProcess(std::vector<std::string> command, v1::Assignment assignment, Listener listener);
   ~TrainerProcess();
 
   void SendRendezvous(const v1::Rendezvous& rendezvous);
@@ -44,7 +45,7 @@ class TrainerProcess {
   v1::RankExit Supervise();
   void WatchForStalls(const absl::Notification& gone);
 
-  const std::string program_;
+  const std::vector<std::string> command_;
   const v1::Assignment assignment_;
   const Listener listener_;
 

@@ -5,8 +5,8 @@ endforeach()
 ballast_library(ballast_engine SOURCES engine.cc PUBLIC ballast_optim)
 
 ballast_library(ballast_training
-  SOURCES balancer.cc from_plan.cc load_reporter.cc log_lines.cc report_files.cc steps.cc
-          stop_request.cc training_loop.cc worker_link.cc
+  SOURCES balancer.cc confinement.cc from_plan.cc load_reporter.cc log_lines.cc report_files.cc
+          steps.cc stop_request.cc training_loop.cc worker_link.cc
   PUBLIC ballast_checkpointing ballast_signals)
 
 add_executable(ballast-trainer main.cc)

@@ -1,6 +1,9 @@
-// ballast-trainer runs one rank. A worker starts it and sends it its assignment.
+// ballast-trainer runs one rank. A worker starts it, with its roots as the arguments, and sends it
+// its assignment.
 #include <ATen/Parallel.h>
+#include <omp.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <chrono>
 #include <csignal>
@@ -8,8 +11,10 @@
 #include <exception>
 #include <thread>
 
+#include "absl/strings/str_cat.h"
 #include "common/plan_layout.h"
 #include "common/signals.h"
+#include "worker/trainer/confinement.h"
 #include "worker/trainer/from_plan.h"
 #include "worker/trainer/kernels/allocator.h"
 #include "worker/trainer/progress.h"
@@ -38,6 +43,13 @@ parallel::Meeting MeetingOf(const v1::Assignment& assignment, WorkerLink& link) 
   };
 }
 
+// LLVM's runtime leaves a file in /dev/shm unless its process ends in order, and a trainer never
+// does. It starts no thread yet.
+void StartOpenMp() {
+  omp_get_max_threads();
+  shm_unlink(absl::StrCat("/__KMP_REGISTERED_LIB_", getpid(), "_", getuid()).c_str());
+}
+
 // Without the page the rank still trains, until its worker takes it for stalled.
 void ShareStatus() {
   constexpr auto kPulse = std::chrono::milliseconds(100);
@@ -51,12 +63,18 @@ void ShareStatus() {
   }).detach();
 }
 
-[[noreturn]] void RunRank(const v1::Assignment& assignment, WorkerLink& link) {
+[[noreturn]] void RunRank(const v1::Assignment& assignment,
+                          const absl::StatusOr<formats::Roots>& roots, WorkerLink& link) {
   const v1::Plan& plan = assignment.plan();
   if (const absl::Status status = CheckPatchesAreKnown(plan); !status.ok()) {
     link.Exit(v1::RankExit::CAUSE_FATAL, status.message());
   }
   ShareStatus();
+  // Another worker may have checked the job, or the same one long ago.
+  if (!roots.ok()) link.Exit(v1::RankExit::CAUSE_FATAL, roots.status().message());
+  if (const std::vector<v1::Diagnostic> errors = roots->Check(plan.args()); !errors.empty()) {
+    link.Exit(v1::RankExit::CAUSE_FATAL, errors.front().message());
+  }
   StopRequest stop([&link] { link.Exit(v1::RankExit::CAUSE_DRAINED, "It got SIGTERM."); });
   // Outside the `try`, so that the cause is reported before the peers see their sockets close.
   std::optional<parallel::Communicator> communicator;
@@ -79,13 +97,16 @@ void ShareStatus() {
 }  // namespace
 }  // namespace ballast::trainer
 
-int main() {
+int main(int argc, char** argv) {
   ballast::BlockStopSignals();
   // Past a limit on file size, a write should fail with its cause rather than kill the rank.
   std::signal(SIGXFSZ, SIG_IGN);
+  ballast::trainer::StartOpenMp();
+  const auto roots = ballast::formats::Roots::Open({argv + 1, argv + argc});
+  if (roots.ok()) ballast::trainer::Confine(*roots);
   ballast::trainer::WorkerLink link;
   ballast::v1::Assignment assignment;
-  if (link.ReceiveAssignment(assignment)) ballast::trainer::RunRank(assignment, link);
+  if (link.ReceiveAssignment(assignment)) ballast::trainer::RunRank(assignment, roots, link);
   std::fputs("ballast-trainer is started by a worker. To train a job, use `ballast run`.\n",
              stderr);
   return 2;

@@ -7,13 +7,33 @@
 namespace ballast::agent {
 namespace {
 
-int64_t MemoryWith(std::initializer_list<std::pair<std::string, std::string>> files) {
+using Files = std::initializer_list<std::pair<std::string, std::string>>;
+
+template <typename Probe>
+int64_t With(Files files, Probe probe) {
   const ScratchFolder root;
   for (const auto& [name, text] : files) {
     std::filesystem::create_directories((root.path() / name).parent_path());
     root.Write(name, text);
   }
-  return UsableMemoryBytes(root.path());
+  return probe(root.path());
+}
+
+int64_t MemoryWith(Files files) { return With(files, UsableMemoryBytes); }
+
+TEST(MachineTest, CoresAreTheWholeOnesOfTheCgroupsQuota) {
+  const auto under = [](const std::string& limit) {
+    return With({{"proc/self/cgroup", "0::/pod\n"}, {"sys/fs/cgroup/pod/cpu.max", limit}},
+                UsableCores);
+  };
+  EXPECT_EQ(under("150000 100000\n"), 1);
+  EXPECT_EQ(under("20000 100000\n"), 1);
+  EXPECT_EQ(under("max 100000\n"), With({}, UsableCores));
+  EXPECT_EQ(With({{"proc/self/cgroup", "3:cpu,cpuacct:/\n"},
+                  {"sys/fs/cgroup/cpu/cpu.cfs_quota_us", "50000\n"},
+                  {"sys/fs/cgroup/cpu/cpu.cfs_period_us", "50000\n"}},
+                 UsableCores),
+            1);
 }
 
 TEST(MachineTest, MemoryIsTheLeastLimitOnTheWayToTheCgroup) {

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "ballast/v1/plan.pb.h"
+
+namespace ballast::formats {
+
+// The folders to which a worker confines its jobs. With none, a job may use any path.
+class Roots {
+ public:
+  static absl::StatusOr<Roots> Open(const std::vector<std::string>& folders);
+
+  const std::vector<std::filesystem::path>& folders() const { return folders_; }
+
+  // Where the path leads through all its links, whether or not anything is there yet.
+  bool Allow(const std::filesystem::path& path) const;
+
+  // An error for each flag that leads outside: by itself, by the files of an indexed data set, or
+  // by a link among checkpoints. It reads no file, and says nothing of what is outside.
+  std::vector<v1::Diagnostic> Check(const v1::Args& args) const;
+
+ private:
+  bool AllowCheckpoints(const std::filesystem::path& folder) const;
+
+  std::vector<std::filesystem::path> folders_;
+};
+
+}  // namespace ballast::formats

@@ -1,0 +1,76 @@
+#include "worker/trainer/confinement.h"
+
+#include <fcntl.h>
+#include <link.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <cstdint>
+#include <filesystem>
+#include <set>
+
+#include "common/file_descriptor.h"
+
+namespace ballast::trainer {
+namespace {
+
+namespace fs = std::filesystem;
+
+// From linux/landlock.h, which the oldest supported system's headers lack.
+constexpr long kCreateRuleset = 444;
+constexpr long kAddRule = 445;
+constexpr long kRestrictSelf = 446;
+constexpr unsigned kAskForVersion = 1;
+constexpr int kPathBeneath = 1;
+constexpr uint64_t kExecute = 1;
+constexpr uint64_t kReadFile = 1 << 2;
+constexpr uint64_t kReadFolder = 1 << 3;
+constexpr uint64_t kAllOfVersion2 = (1 << 14) - 1;
+constexpr uint64_t kTruncate = 1 << 14;
+
+struct [[gnu::packed]] PathRule {
+  uint64_t allowed;
+  int32_t parent;
+};
+
+// MKL and the resolver load more libraries later, from beside these.
+std::set<fs::path> LibraryFolders() {
+  std::set<fs::path> folders;
+  dl_iterate_phdr(
+      [](dl_phdr_info* library, size_t /*size*/, void* out) {
+        const fs::path path = library->dlpi_name;
+        if (path.is_absolute()) static_cast<std::set<fs::path>*>(out)->insert(path.parent_path());
+        return 0;
+      },
+      &folders);
+  return folders;
+}
+
+}  // namespace
+
+void Confine(const formats::Roots& roots) {
+  // Version 1 would forbid the renames between folders by which checkpoints are published.
+  const long version = syscall(kCreateRuleset, nullptr, 0, kAskForVersion);
+  if (roots.folders().empty() || version < 2) return;
+  const uint64_t handled = kAllOfVersion2 | (version >= 3 ? kTruncate : 0);
+  const FileDescriptor rules(
+      static_cast<int>(syscall(kCreateRuleset, &handled, sizeof handled, 0)));
+  const auto allow = [&rules](const fs::path& path, uint64_t access) {
+    const FileDescriptor place(open(path.c_str(), O_PATH | O_CLOEXEC));
+    const PathRule rule{access, place.get()};
+    if (place.valid()) syscall(kAddRule, rules.get(), kPathBeneath, &rule, 0);
+  };
+  for (const fs::path& root : roots.folders()) allow(root, handled & ~kExecute);
+  std::set<fs::path> readable = LibraryFolders();
+  readable.insert({"/proc", "/sys", "/usr/share/zoneinfo"});
+  for (const fs::path& folder : readable) allow(folder, kReadFile | kReadFolder);
+  for (const char* file :
+       {"/dev/urandom", "/etc/gai.conf", "/etc/host.conf", "/etc/hosts", "/etc/ld.so.cache",
+        "/etc/localtime", "/etc/nsswitch.conf", "/etc/resolv.conf"}) {
+    allow(file, kReadFile);
+  }
+  prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+  syscall(kRestrictSelf, rules.get(), 0);
+}
+
+}  // namespace ballast::trainer
