@@ -26,7 +26,7 @@ PLACED = f"--enable-expert-placement --expert-placement-freq {FREQUENCY}"
 def fastest(runs: list[Run], kind: str, field: str) -> float:
     """Sums each event's least value over the runs: other work on a machine only adds time."""
     series = [[e[field] for e in run.of(kind) if int(e["iteration"]) >= FREQUENCY] for run in runs]
-    return sum(min(values) for values in zip(*series, strict=True))
+    return sum(float(min(values)) for values in zip(*series, strict=True))
 
 
 def mean_imbalance(run: Run) -> float:

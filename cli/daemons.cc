@@ -101,10 +101,11 @@ absl::StatusOr<ExitStatus> RunCoordinator(const Invocation& invocation) {
   return kDone;
 }
 
-absl::Status CheckSecretsAreOutside(const formats::Roots& roots,
-                                    const v1::CredentialSettings& files) {
+absl::Status KeepSecretsFromJobs(formats::Roots& roots, const v1::CredentialSettings& files) {
   for (const std::string& file : {files.token_file(), files.worker_token_file(), files.tls_key()}) {
-    if (file.empty() || roots.folders().empty() || !roots.Allow(file)) continue;
+    if (file.empty()) continue;
+    roots.AddSecret(file);
+    if (roots.folders().empty() || !roots.Allow(file)) continue;
     return absl::InvalidArgumentError(absl::StrFormat(
         "%s is a secret within a --root, where any job could read it. Keep it elsewhere.",
         Quoted(file)));
@@ -130,11 +131,17 @@ absl::StatusOr<ExitStatus> RunWorker(const Invocation& invocation) {
   }
   ABSL_RETURN_IF_ERROR(CheckExposure({http, ranks}, {{"root", !settings.root().empty()}},
                                      " with a folder that jobs may read and write"));
-  ABSL_ASSIGN_OR_RETURN(const formats::Roots roots,
+  ABSL_ASSIGN_OR_RETURN(formats::Roots roots,
                         formats::Roots::Open({settings.root().begin(), settings.root().end()}));
-  ABSL_RETURN_IF_ERROR(CheckSecretsAreOutside(roots, invocation.Get<v1::CredentialSettings>()));
-  ABSL_RETURN_IF_ERROR(agent::ServeWorker(settings, credentials, roots, ReleaseOf(invocation),
-                                          Prepare(invocation, "worker")));
+  ABSL_RETURN_IF_ERROR(KeepSecretsFromJobs(roots, invocation.Get<v1::CredentialSettings>()));
+  const auto while_serving = Prepare(invocation, "worker");
+  if (roots.folders().empty() &&
+      (!credentials.worker_token.empty() || !IsLoopback(coordinator.host))) {
+    Log(LogLevel::kWarning, {},
+        "Without --root, a job may read and write whatever this worker may.");
+  }
+  ABSL_RETURN_IF_ERROR(
+      agent::ServeWorker(settings, credentials, roots, ReleaseOf(invocation), while_serving));
   return kDone;
 }
 

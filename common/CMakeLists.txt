@@ -15,6 +15,6 @@ ballast_library(ballast_plan_layout
 ballast_library(ballast_daemon
   SOURCES channel.cc credentials.cc http_server.cc logging.cc subprocess.cc version.cc
   PUBLIC ballast_common ballast_services ballast_signals prometheus-cpp::core
-  PRIVATE httplib::httplib nlohmann_json::nlohmann_json OpenSSL::Crypto spdlog::spdlog)
+  PRIVATE httplib::httplib nlohmann_json::nlohmann_json OpenSSL::SSL spdlog::spdlog)
 set_source_files_properties(version.cc PROPERTIES
   COMPILE_DEFINITIONS BALLAST_VERSION="${PROJECT_VERSION}")

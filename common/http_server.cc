@@ -1,6 +1,9 @@
 #include "common/http_server.h"
 
 #include <httplib.h>
+#include <openssl/err.h>
+#include <openssl/pem.h>
+#include <openssl/ssl.h>
 
 #include <thread>
 #include <utility>
@@ -16,13 +19,26 @@ namespace {
 constexpr size_t kThreads = 4;
 constexpr size_t kMaxThreads = 32;
 
+// httplib reads only the first certificate of a chain.
+void AddIntermediates(const std::string& chain, SSL_CTX* context) {
+  const std::unique_ptr<BIO, decltype(&BIO_free)> input(
+      BIO_new_mem_buf(chain.data(), static_cast<int>(chain.size())), BIO_free);
+  const auto next = [&input] { return PEM_read_bio_X509(input.get(), nullptr, nullptr, nullptr); };
+  X509_free(next());
+  while (X509* const certificate = next()) SSL_CTX_add0_chain_cert(context, certificate);
+  ERR_clear_error();  // The end of the text counts as one.
+}
+
 std::unique_ptr<httplib::Server> NewServer(const Credentials& credentials) {
   if (credentials.certificate.empty()) return std::make_unique<httplib::Server>();
-  return std::make_unique<httplib::SSLServer>(
+  auto server = std::make_unique<httplib::SSLServer>(
       httplib::SSLServer::PemMemory{.cert_pem = credentials.certificate.data(),
                                     .cert_pem_len = credentials.certificate.size(),
                                     .key_pem = credentials.private_key.data(),
                                     .key_pem_len = credentials.private_key.size()});
+  if (server->is_valid())
+    AddIntermediates(credentials.certificate, static_cast<SSL_CTX*>(server->tls_context()));
+  return server;
 }
 
 httplib::Server::HandlerResponse RefuseForeignNames(const httplib::Request& request,
@@ -30,11 +46,12 @@ httplib::Server::HandlerResponse RefuseForeignNames(const httplib::Request& requ
   const std::string host = absl::AsciiStrToLower(request.get_header_value("Host", "localhost"));
   absl::StatusOr<Address> address = ParseAddress("http", host);
   if (!address.ok()) address = ParseAddress("http", host + ":80");
-  if (address.ok() && IsLoopback(address->host)) return httplib::Server::HandlerResponse::Unhandled;
+  const bool is_probe = request.path == "/healthz" || request.path == "/readyz";
+  if (is_probe || (address.ok() && IsLoopback(address->host)))
+    return httplib::Server::HandlerResponse::Unhandled;
   response.status = 421;
-  response.set_content(
-      "Use localhost or 127.0.0.1. Behind a proxy, give the coordinator --token-file.\n",
-      "text/plain");
+  response.set_content("Use localhost or 127.0.0.1 as the host, also from a proxy.\n",
+                       "text/plain");
   return httplib::Server::HandlerResponse::Handled;
 }
 

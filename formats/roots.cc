@@ -1,6 +1,7 @@
 #include "formats/roots.h"
 
 #include <algorithm>
+#include <array>
 #include <optional>
 
 #include "absl/strings/str_format.h"
@@ -25,16 +26,21 @@ std::optional<fs::path> Follow(fs::path reached, const fs::path& rest, int& link
     if (part == "..") {
       if (!fs::is_directory(reached, ignored)) return std::nullopt;
       reached = reached.parent_path();
-    } else if (!fs::is_symlink(reached / part, ignored)) {
-      reached /= part;
-    } else if (++links > kMaxLinks) {
-      return std::nullopt;
-    } else if (const auto target =
-                   Follow(reached, fs::read_symlink(reached / part, ignored), links)) {
-      reached = *target;
-    } else {
-      return std::nullopt;
+      continue;
     }
+    std::error_code error;
+    const fs::file_type type = fs::symlink_status(reached / part, error).type();
+    // What cannot be looked at, as beyond PATH_MAX, may be a link.
+    if (error && type != fs::file_type::not_found) return std::nullopt;
+    if (type != fs::file_type::symlink) {
+      reached /= part;
+      continue;
+    }
+    const fs::path target = fs::read_symlink(reached / part, error);
+    const auto followed =
+        error || ++links > kMaxLinks ? std::nullopt : Follow(reached, target, links);
+    if (!followed) return std::nullopt;
+    reached = *followed;
   }
   return reached;
 }
@@ -78,8 +84,7 @@ bool Roots::Allow(const fs::path& path) const {
 bool Roots::AllowCheckpoints(const fs::path& folder) const {
   constexpr int kDeepest = 2;  // An attempt's folder, a checkpoint in it, and that one's files.
   std::error_code error;
-  const auto options = fs::directory_options::follow_directory_symlink |
-                       fs::directory_options::skip_permission_denied;
+  const auto options = fs::directory_options::follow_directory_symlink;
   for (fs::recursive_directory_iterator entry(folder, options, error), end; !error && entry != end;
        entry.increment(error)) {
     const std::string name = entry->path().filename().string();
@@ -90,35 +95,45 @@ bool Roots::AllowCheckpoints(const fs::path& folder) const {
     if (is_read && entry->is_symlink(ignored) && !Allow(entry->path())) return false;
     if (!is_ours || entry.depth() >= kDeepest) entry.disable_recursion_pending();
   }
-  return true;
+  // Files open by name even in a folder that cannot be listed.
+  return !error || error == std::errc::no_such_file_or_directory ||
+         error == std::errc::not_a_directory;
+}
+
+bool Roots::AllowFor(const std::string& flag, const std::string& path) const {
+  if (!Allow(path)) return false;
+  if (flag == "save" || flag == "load") return AllowCheckpoints(path);
+  if (flag != "data-path") return true;
+  const bool names_one = path.ends_with(".bin") || path.ends_with(".idx");
+  return std::ranges::all_of(std::array{path, names_one ? path.substr(0, path.size() - 4) : path},
+                             [this](const std::string& prefix) {
+                               return Allow(prefix + ".bin") && Allow(prefix + ".idx");
+                             });
 }
 
 std::vector<v1::Diagnostic> Roots::Check(const v1::Args& args) const {
   std::vector<v1::Diagnostic> errors;
-  if (folders_.empty()) return errors;
+  const auto refuse = [&errors](const Flag& flag, const std::string& path, const std::string& why) {
+    v1::Diagnostic& error = errors.emplace_back();
+    error.set_severity(v1::Diagnostic::ERROR);
+    error.add_flags(flag.name());
+    error.set_message(absl::StrFormat("--%s %s %s.", flag.name(), Quoted(path), why));
+  };
+  const std::string roots =
+      absl::StrJoin(folders_, " or ",
+                    [](std::string* out, const fs::path& root) { *out += Quoted(root.string()); });
   for (const Flag& flag : FlagsOf(v1::Args::descriptor())) {
     for (const std::string& path : ValuesOf(flag, args)) {
-      bool allowed = path.empty() || Allow(path);
-      if (flag.name() == "data-path") {
-        const fs::path extension = fs::path(path).extension();
-        const bool names_one = extension == ".bin" || extension == ".idx";
-        for (const std::string& prefix :
-             {path, names_one ? path.substr(0, path.size() - 4) : path}) {
-          allowed = allowed && Allow(prefix + ".bin") && Allow(prefix + ".idx");
-        }
+      const auto is_it = [&path](const fs::path& secret) {
+        std::error_code ignored;
+        return fs::equivalent(path, secret, ignored);
+      };
+      if (std::ranges::any_of(secrets_, is_it)) {
+        refuse(flag, path, "is one of the worker's own files. Name another");
+      } else if (!folders_.empty() && !path.empty() && !AllowFor(flag.name(), path)) {
+        refuse(flag, path,
+               "leads outside the worker's --root. Give a path that stays within " + roots);
       }
-      if (flag.name() == "save" || flag.name() == "load")
-        allowed = allowed && AllowCheckpoints(path);
-      if (allowed) continue;
-      v1::Diagnostic& error = errors.emplace_back();
-      error.set_severity(v1::Diagnostic::ERROR);
-      error.add_flags(flag.name());
-      error.set_message(absl::StrFormat(
-          "--%s %s leads outside the worker's --root. Give a path that stays within %s.",
-          flag.name(), Quoted(path),
-          absl::StrJoin(folders_, " or ", [](std::string* out, const fs::path& root) {
-            *out += Quoted(root.string());
-          })));
     }
   }
   return errors;

@@ -16,6 +16,9 @@ class Roots {
 
   const std::vector<std::filesystem::path>& folders() const { return folders_; }
 
+  // No job may name this file, even if there are no roots.
+  void AddSecret(const std::filesystem::path& file) { secrets_.push_back(file); }
+
   // Where the path leads through all its links, whether or not anything is there yet.
   bool Allow(const std::filesystem::path& path) const;
 
@@ -24,9 +27,11 @@ class Roots {
   std::vector<v1::Diagnostic> Check(const v1::Args& args) const;
 
  private:
+  bool AllowFor(const std::string& flag, const std::string& path) const;
   bool AllowCheckpoints(const std::filesystem::path& folder) const;
 
   std::vector<std::filesystem::path> folders_;
+  std::vector<std::filesystem::path> secrets_;
 };
 
 }  // namespace ballast::formats

@@ -69,7 +69,7 @@ Placement PlanOnce(Loads loads, const Placement& current, const std::vector<int>
                    const Marks& marks, const PlannerOptions& options) {
   const int experts = static_cast<int>(loads.size());
   const int slots = std::accumulate(ideal_copies.begin(), ideal_copies.end(), 0);
-  const Placement filled = current.slots() == slots ? current : Pack(loads, ideal_copies, current);
+  Placement filled = current.slots() == slots ? current : Pack(loads, ideal_copies, current);
   Search search(loads, current, filled, marks, options);
   if (!search.CanGain()) return filled;
 

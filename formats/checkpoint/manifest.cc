@@ -35,7 +35,8 @@ std::string Sealed(std::string text) {
 bool IsSound(const v1::CheckpointManifest& manifest) {
   for (const auto* files : {&manifest.files(), &manifest.optimizer_files()}) {
     for (const v1::CheckpointManifest::File& file : *files) {
-      if (!file.name().ends_with(".safetensors") || fs::path(file.name()).has_parent_path()) {
+      if (!file.name().ends_with(".safetensors") ||
+          file.name().find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
         return false;
       }
     }

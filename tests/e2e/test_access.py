@@ -30,11 +30,16 @@ ASSETS = [path.name for path in (ROOT / "server/page/assets").iterdir() if path.
 PAGE_ROUTES = ["/", "/api/cluster", "/api/job?id=none", *(f"/assets/{name}" for name in ASSETS)]
 
 
-def certificate(folder, name):
+def certificate(folder, name, *issuer):
     cert, key = folder / f"{name}.crt", folder / f"{name}.key"
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    words = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", cert, "-keyout", key]
-    subprocess.run([*command.split(), *words], check=True, capture_output=True)
+    command = (
+        f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name}"
+    )
+    command += " -addext subjectAltName=IP:127.0.0.1 -addext keyUsage=digitalSignature,keyCertSign"
+    signer = ["-CA", issuer[0], "-CAkey", issuer[1]] if issuer else []
+    subprocess.run(
+        [*command.split(), *signer, "-out", cert, "-keyout", key], check=True, capture_output=True
+    )
     return cert, key
 
 
@@ -43,10 +48,17 @@ def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("secrets")
     for role, token in TOKENS.items():
         (folder / role).write_bytes(f"\ufeff{token} \r\n".encode())  # As an editor may save it.
-    cert, key = certificate(folder, "own")
-    other_cert, other_key = certificate(folder, "other")
-    tokens = {role: folder / role for role in TOKENS}
-    return SimpleNamespace(**tokens, cert=cert, key=key, other_cert=other_cert, other_key=other_key)
+    authority = certificate(folder, "authority")
+    intermediate = certificate(folder, "intermediate", *authority)
+    cert, key = certificate(folder, "own", *intermediate)
+    cert.write_text(cert.read_text() + intermediate[0].read_text())
+    found = {role: folder / role for role in TOKENS} | {
+        "ca": authority[0],
+        "cert": cert,
+        "key": key,
+    }
+    found["other_cert"], found["other_key"] = certificate(folder, "other")
+    return SimpleNamespace(**found)
 
 
 @pytest.fixture(scope="module")
@@ -56,13 +68,13 @@ def secured(files, tmp_path_factory):
         *("--token-file", files.user, "--worker-token-file", files.worker, "--log-level", "debug"),
         *("--tls-cert", files.cert, "--tls-key", files.key),
     )
-    cluster.credentials = ["--token-file", files.user, "--tls-ca", files.cert]
+    cluster.credentials = ["--token-file", files.user, "--tls-ca", files.ca]
     yield cluster
     cluster.close()
 
 
 def https_get(cluster, files, path, headers):
-    context = ssl.create_default_context(cafile=files.cert)
+    context = ssl.create_default_context(cafile=files.ca)
     connection = http.client.HTTPSConnection(cluster.coordinator.http, context=context)
     connection.request("GET", path, headers=headers)
     response = connection.getresponse()
@@ -78,7 +90,7 @@ def bearer(role):
 def grpc_error(cluster, files, method, role, *headers):
     headers += tuple(f"{name}: {value}" for name, value in bearer(role).items())
     words = [word for header in headers for word in ("-H", header)]
-    command = ["grpcurl", "-cacert", files.cert, *words, "-d", "{}", cluster.address, method]
+    command = ["grpcurl", "-cacert", files.ca, *words, "-d", "{}", cluster.address, method]
     return subprocess.run(command, capture_output=True, text=True, timeout=60).stderr
 
 
@@ -116,7 +128,7 @@ def test_health_and_metrics_need_no_token(secured, files):
 
 
 def test_a_job_trains_over_tls_and_no_secret_leaks(secured, files):
-    variables = {"BALLAST_WORKER_TOKEN_FILE": str(files.worker), "BALLAST_TLS_CA": str(files.cert)}
+    variables = {"BALLAST_WORKER_TOKEN_FILE": str(files.worker), "BALLAST_TLS_CA": str(files.ca)}
     prefix = ["/usr/bin/env", *(f"{name}={value}" for name, value in variables.items())]
     worker = secured.start("worker", "--coordinator", secured.address, "--slots", 2, prefix=prefix)
     job_id = secured.submit(SPREAD | ENDLESS)
@@ -135,13 +147,15 @@ def test_a_job_trains_over_tls_and_no_secret_leaks(secured, files):
     ]
     secured.command("cancel", job_id)
     texts += [secured.command("logs", job_id, "--json").stdout]
+    prying = DENSE | {"data-path": files.worker, "tokenizer-type": "NullTokenizer", "vocab-size": 9}
+    assert "the worker's own files" in secured.watch(secured.submit(prying), status=1).reason
     texts += [path.read_text("latin-1") for path in secured.folder.rglob("*") if path.is_file()]
     for secret in (*TOKENS.values(), files.key.read_text().splitlines()[1]):
         assert not any(secret in text for text in texts)
 
 
 def test_a_user_cannot_pose_as_a_worker(secured, files):
-    poser = secured.start_worker("--token-file", files.user, "--tls-ca", files.cert, wait=False)
+    poser = secured.start_worker("--token-file", files.user, "--tls-ca", files.ca, wait=False)
     wait_for(lambda: "the other role's" in poser.log_path.read_text(), "the refusal")
     assert poser.http not in [worker["http"] for worker in secured.call("workers")]
 
@@ -152,7 +166,7 @@ def test_a_client_is_told_which_credential_it_lacks(secured, files):
 
     assert "If it uses TLS, add --tls-ca" in error("--token-file", files.user)
     assert "that --tls-ca vouches for" in error("--tls-ca", files.other_cert)
-    assert "needs a token. Give --token-file" in error("--tls-ca", files.cert)
+    assert "needs a token. Give --token-file" in error("--tls-ca", files.ca)
     assert "is not a certificate" in error("--tls-ca", files.user, status=2)
     refusal = error("--token-file", files.key, status=2)
     assert "does not hold a token" in refusal

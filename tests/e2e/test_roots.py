@@ -46,6 +46,13 @@ def test_no_path_leads_out_by_dots_or_links(cluster, places):
     shutil.copytree(outside / "saved", root / "mixed")
     (root / "mixed/iter_0000006/manifest.json").unlink()
     (root / "mixed/iter_0000006/manifest.json").symlink_to(outside / "corpus.txt")
+    hop = root  # Short links lead to a folder whose real path is longer than PATH_MAX.
+    for index in range(3):
+        deep = hop.joinpath(*["d" * 200] * 8)
+        deep.mkdir(parents=True)
+        hop = root / f"hop-{index}"
+        hop.symlink_to(deep)
+    (hop / "far.txt").symlink_to(outside / "corpus.txt")
     cluster.start_worker("--root", root)
 
     for flag, path in [
@@ -54,6 +61,7 @@ def test_no_path_leads_out_by_dots_or_links(cluster, places):
         ("data-path", f"{root}/../root-outside/corpus.txt"),
         ("data-path", root / "folder/corpus.txt"),
         ("data-path", root / "loop"),
+        ("data-path", hop / "far.txt"),
         ("data-path", root / "pair"),
         ("data-path", root / "pair.bin"),
         ("save", root / "folder/new"),

@@ -48,10 +48,10 @@ std::set<fs::path> LibraryFolders() {
 
 }  // namespace
 
-void Confine(const formats::Roots& roots) {
+bool Confine(const formats::Roots& roots) {
   // Version 1 would forbid the renames between folders by which checkpoints are published.
   const long version = syscall(kCreateRuleset, nullptr, 0, kAskForVersion);
-  if (roots.folders().empty() || version < 2) return;
+  if (roots.folders().empty() || version < 2) return roots.folders().empty();
   const uint64_t handled = kAllOfVersion2 | (version >= 3 ? kTruncate : 0);
   const FileDescriptor rules(
       static_cast<int>(syscall(kCreateRuleset, &handled, sizeof handled, 0)));
@@ -70,7 +70,7 @@ void Confine(const formats::Roots& roots) {
     allow(file, kReadFile);
   }
   prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-  syscall(kRestrictSelf, rules.get(), 0);
+  return syscall(kRestrictSelf, rules.get(), 0) == 0;
 }
 
 }  // namespace ballast::trainer

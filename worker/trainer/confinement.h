@@ -6,8 +6,8 @@ namespace ballast::trainer {
 
 // Has the kernel keep this process within the roots, so that a link which is swapped in after the
 // job's paths were checked leads nowhere either. Beyond them it can read its libraries and a few
-// system files, and it can run no program. It does nothing without roots, or before Linux 5.19
-// (Landlock 2). Call it before any thread starts.
-void Confine(const formats::Roots& roots);
+// system files, and it can run no program. Returns false if there are roots and the kernel will
+// not, as before Linux 5.19 (Landlock 2). Call it before any thread starts.
+bool Confine(const formats::Roots& roots);
 
 }  // namespace ballast::trainer

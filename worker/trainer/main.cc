@@ -103,7 +103,10 @@ int main(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);
   ballast::trainer::StartOpenMp();
   const auto roots = ballast::formats::Roots::Open({argv + 1, argv + argc});
-  if (roots.ok()) ballast::trainer::Confine(*roots);
+  if (roots.ok() && !ballast::trainer::Confine(*roots)) {
+    std::fputs("This kernel has no Landlock, so only the job's paths are checked against --root.\n",
+               stderr);
+  }
   ballast::trainer::WorkerLink link;
   ballast::v1::Assignment assignment;
   if (link.ReceiveAssignment(assignment)) ballast::trainer::RunRank(assignment, roots, link);
