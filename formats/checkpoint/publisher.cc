@@ -115,7 +115,7 @@ absl::StatusOr<Publisher> Publisher::Claim(const fs::path& save, const std::stri
   for (const AttemptFolder& other : others) {
     if (other.path == own) continue;
     std::error_code ignored;
-    const absl::Status removed = publisher.Remove(other.path);
+    absl::Status removed = publisher.Remove(other.path);
     if (!removed.ok() && fs::exists(other.path, ignored)) return removed;
   }
   return publisher;
@@ -142,7 +142,7 @@ absl::Status Publisher::Track(int64_t iteration) {
 void Publisher::Discard(int64_t iteration) const { RemoveAll(own_ / IterationName(iteration)); }
 
 absl::StatusOr<fs::path> Publisher::SetAside(const fs::path& checkpoint) {
-  const fs::path aside = absl::StrCat(checkpoint.string(), ".damaged-", RandomHex(2));
+  fs::path aside = absl::StrCat(checkpoint.string(), ".damaged-", RandomHex(2));
   ABSL_RETURN_IF_ERROR(Rename(checkpoint, own_ / ".." / aside.filename()));
   return aside;
 }
