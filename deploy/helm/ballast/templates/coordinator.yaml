@@ -1,0 +1,58 @@
+{{- $coordinator := .Values.coordinator -}}
+{{- $name := include "ballast.name" . -}}
+{{- $credentials := omit (include "ballast.credentials" . | fromYaml) "authority" -}}
+{{- $checksum := list (include "ballast.coordinatorSettings" .) $credentials | toJson | sha256sum -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "ballast.metadata" (list . "coordinator") | nindent 2 }}
+spec:
+  replicas: 1
+  # A second coordinator could not open the job store, so it would never become ready.
+  strategy:
+    type: Recreate
+  selector:
+    matchLabels: {{- include "ballast.coordinatorSelector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- merge (include "ballast.coordinatorSelector" . | fromYaml) ($coordinator.podLabels | default dict) | toYaml | nindent 8 }}
+      annotations: {{- merge (dict "ballast/checksum" $checksum) ($coordinator.podAnnotations | default dict) | toYaml | nindent 8 }}
+    spec:
+      {{- include "ballast.podSpec" (list . $coordinator) | nindent 6 }}
+      containers:
+        - name: coordinator
+          {{- include "ballast.container" . | nindent 10 }}
+          command: [ballast, coordinator]
+          args:
+            - --config=/etc/ballast/settings/coordinator.yaml
+            - --revision={{ include "ballast.revision" . }}
+          ports:
+            - {name: grpc, containerPort: 7460}
+            - {name: https, containerPort: 7461}
+          {{- include "ballast.probes" (list "https" "HTTPS") | nindent 10 }}
+          resources: {{- toYaml $coordinator.resources | nindent 12 }}
+          volumeMounts:
+            - {name: settings, mountPath: /etc/ballast/settings, readOnly: true}
+            - {name: credentials, mountPath: /etc/ballast/credentials, readOnly: true}
+            - {name: state, mountPath: /var/lib/ballast}
+            - {name: scratch, mountPath: /tmp}
+      volumes:
+        - name: settings
+          configMap: {name: {{ $name }}-coordinator}
+        - name: credentials
+          projected:
+            defaultMode: 288 # 0440
+            sources:
+              - secret:
+                  name: {{ include "ballast.userTokenSecret" . | quote }}
+                  items: [{key: token, path: user-token}]
+              - secret:
+                  name: {{ include "ballast.workerTokenSecret" . | quote }}
+                  items: [{key: token, path: worker-token}]
+              - secret:
+                  name: {{ include "ballast.tlsSecret" . | quote }}
+                  items: [{key: tls.crt, path: tls.crt}, {key: tls.key, path: tls.key}]
+        - name: state
+          persistentVolumeClaim:
+            claimName: {{ $coordinator.volume.existingClaim | default (print $name "-coordinator") | quote }}
+        - name: scratch
+          emptyDir: {}
