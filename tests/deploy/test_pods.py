@@ -1,0 +1,100 @@
+"""The real programs, started from the pods that the chart makes."""
+
+import contextlib
+import os
+import shutil
+import ssl
+import subprocess
+
+import pytest
+from harness import (
+    BIN,
+    CORPUS,
+    ENDLESS,
+    SPREAD,
+    TIMEOUT,
+    Cluster,
+    needs_root,
+    run,
+    saved_steps,
+    wait_for,
+)
+from node import Node
+
+JOB = SPREAD | {"data-path": "/data/corpus.txt", "save": "/checkpoints/run", "max-restarts": 0}
+
+
+@pytest.fixture
+def node(release, tmp_path):
+    needs_root("make network and mount namespaces")
+    release.install()
+    with contextlib.ExitStack() as stack:
+        node = Node(release, tmp_path, stack)
+        shutil.copy(CORPUS, node.claim("ballast-data"))
+        yield node
+
+
+def client(node, coordinator):
+    """As the chart's notes set one up. A forwarded port is the pod's own loopback."""
+    release, token, authority = node.release, node.folder / "token", node.folder / "ca.crt"
+    token.write_text(release.secret("ballast-user-token")["token"])
+    authority.write_text(release.get("configmaps/ballast-authority")["data"]["ca.crt"])
+    variables = [f"BALLAST_TOKEN_FILE={token}", f"BALLAST_TLS_CA={authority}"]
+    cluster = Cluster(node.folder, prefix=[*coordinator.network(), "env", *variables])
+    cluster.address = "localhost:7460"
+    return cluster
+
+
+def test_the_pods_answer_their_probes_and_train_a_job_over_tls(node):
+    workers = node.start("worker")
+    for worker in workers:
+        assert worker.passes("livenessProbe")
+        assert not worker.passes("readinessProbe")
+    (coordinator,) = node.start("coordinator")
+    wait_for(
+        lambda: all(pod.passes("readinessProbe") for pod in [coordinator, *workers]), "readiness"
+    )
+    assert coordinator.passes("livenessProbe")
+
+    user = client(node, coordinator)
+    addresses = {worker["http"] for worker in user.call("workers")}
+    assert addresses == {f"{worker.address}:7462" for worker in workers}
+    assert user.watch(user.submit(JOB)).digest == run(SPREAD).digest
+    assert (node.claim("ballast-checkpoints") / "run/iter_0000006").is_dir()
+    for worker in workers:
+        assert "ballast_train_tokens_total{" in node.get(worker.address, 7462, "/metrics")[1]
+
+    token = node.release.secret("ballast-user-token")["token"]
+    tls = ssl.create_default_context(cafile=node.folder / "ca.crt")
+    tls.check_hostname = False  # The node has no name for the pod.
+    page = (coordinator.address, 7461, "/", tls)
+    assert node.get(*page)[0] == 401
+    assert node.get(*page, {"Authorization": f"Bearer {token}"})[0] == 200
+    assert node.get(coordinator.address, 7461, "/metrics", tls)[0] == 200
+
+    plain = [*coordinator.network(), BIN / "ballast", "jobs", "--coordinator", user.address]
+    assert subprocess.run(plain, env={}, capture_output=True, timeout=TIMEOUT).returncode != 0
+    stray = user.submit(JOB | {"data-path": "/etc/ballast/credentials/worker-token"})
+    assert "worker's own files" in user.watch(stray, status=1).reason
+    for worker in workers:
+        held = set(os.listdir(f"/proc/{worker.pid}/root/etc/ballast/credentials"))
+        assert held == {"..data", "ca.crt", "worker-token"}
+
+
+def test_an_upgrade_drains_a_running_job_once(node):
+    old = [*node.start("coordinator"), *node.start("worker")]
+    user = client(node, old[0])
+    job_id = user.submit(JOB | ENDLESS)
+    user.wait_for_step(job_id)
+
+    node.release.upgrade({"image": {"tag": "next"}})
+    for pod in old:
+        pod.terminate()
+    assert [pod.process.wait(TIMEOUT) for pod in old] == [0, 0, 0]
+    (saved,) = saved_steps(node.claim("ballast-checkpoints") / "run")
+
+    user = client(node, *node.start("coordinator"))
+    node.start("worker")
+    wait_for(lambda: int(user.status(job_id)["iteration"]) > saved, "the job to go on", pause=0.2)
+    assert user.status(job_id)["attempt"] == 2
+    assert f"Resumed after step {saved} " in user.command("logs", job_id).stdout
