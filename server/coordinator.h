@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <map>
 #include <optional>
 #include <set>
@@ -8,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "common/version.h"
 #include "features/resolve.h"
 #include "server/attempt.h"
 #include "server/job_store.h"
@@ -26,6 +28,10 @@ class Coordinator {
   struct Options {
     std::chrono::duration<double> worker_timeout;
     absl::Duration job_retention = absl::InfiniteDuration();
+    // New attempts and requests for facts go only to workers of this version.
+    std::string release = std::string(Version());
+    int64_t max_queued_jobs = std::numeric_limits<int64_t>::max();
+    int64_t max_log_bytes = std::numeric_limits<int64_t>::max();  // Of one job's log text.
   };
 
   Coordinator(JobStore store, const Options& options, CoordinatorMetrics& metrics);
