@@ -12,6 +12,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "common/job_state.h"
+#include "common/log_line.h"
 #include "common/text.h"
 
 namespace ballast::server {
@@ -100,12 +101,15 @@ absl::StatusOr<JobStore> JobStore::Open(const std::filesystem::path& folder) {
 }
 
 absl::Status JobStore::Prepare(const std::filesystem::path& file) {
+  std::error_code ignored;
+  const bool had_log = std::filesystem::exists(file.string() + "-wal", ignored);
   int64_t version = 0;
   ABSL_RETURN_IF_ERROR(database_.Run("PRAGMA user_version", {}, [&](const Row& row) {
     version = row.Integer(0);
     return absl::OkStatus();
   }));
   if (version > kSchemaVersion) {
+    if (had_log) database_.KeepLogOnClose();  // A coordinator that was killed leaves one.
     return absl::FailedPreconditionError(absl::StrFormat(
         "%s has schema version %d, and this coordinator reads up to %d. Upgrade Ballast.",
         Quoted(file.string()), version, kSchemaVersion));
@@ -175,6 +179,28 @@ absl::Status JobStore::Append(StoredJob& job, v1::Event event,
     if (database_.rows_changed() == 0 || (iteration == 0 && saved == 0)) return absl::OkStatus();
     if (iteration > 0) job.record.mutable_job()->set_iteration(iteration);
     if (saved > 0) job.record.mutable_job()->set_checkpoint_iteration(saved);
+    return WriteRecord(job, nullptr);
+  });
+}
+
+absl::Status JobStore::AppendLog(StoredJob& job, v1::Event line,
+                                 const std::optional<ReportId>& report, int64_t max_bytes) {
+  if (job.record.log_is_full()) return absl::OkStatus();
+  const int64_t total = job.record.log_bytes() + std::ssize(line.log().text()) + 1;
+  if (total > max_bytes) {
+    line = LogEvent(absl::StrFormat(
+        "Later lines are dropped: the log has reached the coordinator's --max-log-size of %s. "
+        "For another job, raise that or --log-interval.",
+        FormatBytes(max_bytes)));
+  }
+  return database_.Transact([&]() -> absl::Status {
+    ABSL_RETURN_IF_ERROR(WriteEvent(job, std::move(line), report));
+    if (database_.rows_changed() == 0) return absl::OkStatus();  // It was counted the first time.
+    if (total > max_bytes) {
+      job.record.set_log_is_full(true);
+    } else {
+      job.record.set_log_bytes(total);
+    }
     return WriteRecord(job, nullptr);
   });
 }

@@ -51,6 +51,10 @@ class JobStore {
 
   // Appends an event of the current attempt. A step or a checkpoint also advances the job's record.
   absl::Status Append(StoredJob& job, v1::Event event, const std::optional<ReportId>& report);
+  // The same for a log line. The one that would take the job's log text past `max_bytes` gives way
+  // to a notice, and all after it are dropped.
+  absl::Status AppendLog(StoredJob& job, v1::Event line, const std::optional<ReportId>& report,
+                         int64_t max_bytes);
 
   // Removes part of a job that ended before `time`: little enough to hold nobody up.
   absl::Status PruneSome(absl::Time time);

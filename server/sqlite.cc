@@ -85,6 +85,10 @@ absl::Status Database::Transact(const std::function<absl::Status()>& body) {
   return status;
 }
 
+void Database::KeepLogOnClose() {
+  sqlite3_db_config(connection_.get(), SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, nullptr);
+}
+
 int64_t Database::rows_changed() const { return sqlite3_changes64(connection_.get()); }
 int64_t Database::inserted_id() const { return sqlite3_last_insert_rowid(connection_.get()); }
 

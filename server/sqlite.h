@@ -44,6 +44,9 @@ class Database {
   // Commits if `body` succeeds, and otherwise rolls back.
   absl::Status Transact(const std::function<absl::Status()>& body);
 
+  // Closing otherwise folds the write-ahead log into the file, and deletes the log.
+  void KeepLogOnClose();
+
   // Of the last statement.
   int64_t rows_changed() const;
   int64_t inserted_id() const;

@@ -45,6 +45,21 @@ TEST(JobStoreTest, KeepsJobsAndStoresAReportOnce) {
   EXPECT_EQ(store.JobsBefore(99, 99)->front().record.job().job_id(), "second");
 }
 
+TEST(JobStoreTest, ALogLineThatIsSentTwiceCountsOnce) {
+  const ScratchFolder folder;
+  JobStore store = JobStore::Open(folder.path()).value();
+  StoredJob job = AddJob(store, "j");
+  v1::Event line;
+  line.mutable_log()->set_text("four");
+  for (const int64_t sequence : {1, 1, 2, 1, 2, 3, 4, 3}) {
+    ASSERT_TRUE(store.AppendLog(job, line, ReportId{"w", sequence}, /*max_bytes=*/10).ok());
+  }
+  const std::vector<v1::Event> events = store.EventsAfter(job, 0, 99).value();
+  ASSERT_EQ(events.size(), 4);
+  EXPECT_EQ(events[2].log().text(), "four");
+  EXPECT_THAT(events[3].log().text(), HasSubstr("Later lines are dropped"));
+}
+
 TEST(JobStoreTest, RefusesASecondUserANewerSchemaAndAnotherKindOfFile) {
   const ScratchFolder folder;
   const auto error = [&] { return std::string(JobStore::Open(folder.path()).status().message()); };
