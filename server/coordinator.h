@@ -2,6 +2,7 @@
 
 #include <limits>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -12,6 +13,7 @@
 #include "common/version.h"
 #include "features/resolve.h"
 #include "server/attempt.h"
+#include "server/job_queue.h"
 #include "server/job_store.h"
 #include "server/metrics.h"
 #include "server/worker_pool.h"
@@ -36,7 +38,8 @@ class Coordinator {
 
   Coordinator(JobStore store, const Options& options, CoordinatorMetrics& metrics);
 
-  // Takes up the store's queued and running jobs. Call it once, first.
+  // Takes up the store's queued and running jobs. Call it once, first. A queued job that this
+  // release finds invalid fails now, and a running one if it needs another attempt.
   absl::Status Restore();
 
   // For clients. `resolution` is the valid one of `request.spec()`.
@@ -83,9 +86,12 @@ class Coordinator {
     std::optional<Clock::time_point> back_off_until;
     Clock::time_point attempt_start = Clock::now();
     std::map<int, std::string> last_phases;  // By rank, from its worker's heartbeats.
+    // Signalled at each event. Those who wait share it, since the job may end meanwhile.
+    std::shared_ptr<absl::CondVar> news = std::make_shared<absl::CondVar>();
 
     const v1::Job& job() const { return stored.record.job(); }
     QueuePlace place() const { return {job().priority(), stored.number}; }
+    Demand demand() const { return {job().world_size(), stored.record.peak_bytes()}; }
     bool IsStopping() const { return stored.record.cancel_requested() || HasFailed(*attempt); }
     v1::RankId RankId(int rank) const;
     // A cancelled job may save, for as long as all its ranks are there.
@@ -94,15 +100,25 @@ class Coordinator {
 
   // All of these need `mutex_`.
 
-  // The queue; in `coordinator.cc`.
-  absl::Status CheckSaveFolderIsFree(const v1::JobRecord& record) const;
+  // For clients; in `coordinator.cc`.
+  absl::Status CheckAdmissible(const v1::JobRecord& record) const;
+  // Waits until the job has an event after `cursor` or has ended. False if the time runs out.
+  bool AwaitEvent(const std::string& job_id, int64_t cursor, absl::Duration patience);
+
+  // The queue; in `coordinator_queue.cc`.
   LiveJob& Admit(StoredJob stored);
-  v1::Job WithWaitingReason(const StoredJob& stored, std::span<const Offer> offers);
-  std::string WaitingReason(const StoredJob& stored, std::span<const Offer> offers);
+  void Enqueue(const LiveJob& live);
+  // Makes a queued job's plan afresh, or fails the job, which is then gone.
+  void Replan(LiveJob& live);
+  const JobQueue::Entry* QueueHead();
+  v1::Job WithWaitingReason(const StoredJob& stored);
+  std::string WaitingReason(const StoredJob& stored);
   std::string Shortfall(LiveJob& live, int64_t bytes_per_rank);
   void Advance();
-  void RequestFacts(const WorkerPool::Offers& connected);
-  void ApplyFacts(const v1::FactsReply& reply);
+  void RequestFacts();
+  void ApplyFacts(const std::string& worker_id, const v1::FactsReply& reply);
+  void ForgetFactsRequests(const std::string& worker_id);
+  void Append(LiveJob& live, const v1::Event& event, const std::optional<ReportId>& report = {});
   // Moves a job on from the queue or from an attempt. One that has ended is gone afterwards.
   void Conclude(LiveJob& live, const Outcome& outcome);
 
@@ -116,7 +132,6 @@ class Coordinator {
   void EndRank(LiveJob& live, int rank, v1::RankExit exit);
   std::vector<v1::RankId> RanksOn(const std::string& worker_id) const;
   void LoseWorker(const std::string& worker_id, const std::string& what);
-  void ForgetFactsRequests(const std::string& worker_id);
 
   static void OrExit(const absl::Status& status);
   template <typename Value>
@@ -125,18 +140,21 @@ class Coordinator {
     return *std::move(value);
   }
 
-  const std::chrono::duration<double> worker_timeout_;
-  const absl::Duration job_retention_;
+  const Options options_;
   CoordinatorMetrics& metrics_;
 
   absl::Mutex mutex_;  // Guards all below.
   JobStore store_;
   WorkerPool pool_;
-  std::map<std::string, LiveJob> live_;  // Queued and running jobs, by id.
-  std::map<QueuePlace, LiveJob*> queue_;
+  std::map<std::string, LiveJob> live_;              // Queued and running jobs, by id.
+  std::map<std::string, std::string> save_folders_;  // The id of the live job that has each.
+  JobQueue queue_;
   std::map<QueuePlace, LiveJob*> unasked_;  // Queued jobs whose files no worker is reading yet.
+  std::map<QueuePlace, LiveJob*> asked_;    // Those whose files one is reading.
+  std::set<LiveJob*> backing_off_;
   std::set<LiveJob*> running_;
   size_t next_checker_ = 0;
+  std::optional<int64_t> pool_changes_in_metrics_;
   Clock::time_point last_tick_ = Clock::now();
 };
 

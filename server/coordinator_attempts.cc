@@ -50,8 +50,16 @@ void Coordinator::Attach(const v1::Hello& hello, WorkerChannel& channel) {
   Log(LogLevel::kInfo, {},
       absl::StrFormat("Worker %s joined with %s.", pool_.Label(worker_id),
                       Plural(hello.worker().slots(), "slot")));
+  if (hello.worker().version() != options_.release) {
+    Log(LogLevel::kWarning, {},
+        absl::StrFormat("Worker %s has version %s, and the coordinator %s. It finishes what it "
+                        "runs, and gets nothing new until it is restarted with that version.",
+                        pool_.Label(worker_id), Quoted(hello.worker().version()),
+                        Quoted(options_.release)));
+  }
   v1::CoordinatorMessage welcome;
-  welcome.mutable_welcome()->set_heartbeat_seconds(worker_timeout_.count() / kHeartbeatsPerTimeout);
+  welcome.mutable_welcome()->set_heartbeat_seconds(options_.worker_timeout.count() /
+                                                   kHeartbeatsPerTimeout);
   channel.Send(std::move(welcome));
 
   // Whatever was sent on an earlier stream may have been lost.
@@ -92,7 +100,7 @@ void Coordinator::Receive(const std::string& worker_id, const WorkerChannel& cha
     receipt.set_acknowledged(message.report().sequence());
     pool_.Send(worker_id, std::move(receipt));
   } else if (message.has_facts()) {
-    ApplyFacts(message.facts());
+    ApplyFacts(worker_id, message.facts());
   } else if (message.has_heartbeat()) {
     for (const v1::Heartbeat::Rank& rank : message.heartbeat().ranks()) {
       LiveJob* live = RunningJobOf(worker_id, rank.id());
@@ -117,25 +125,25 @@ void Coordinator::Detach(const std::string& worker_id, const WorkerChannel& chan
 void Coordinator::Tick() {
   const absl::MutexLock lock(mutex_);
   const Clock::time_point now = Clock::now();
-  const auto timeout = std::chrono::duration_cast<Clock::duration>(worker_timeout_);
+  const auto timeout = std::chrono::duration_cast<Clock::duration>(options_.worker_timeout);
   // If this process was paused, the silence was its own.
   if (now - std::exchange(last_tick_, now) > timeout / 2) pool_.HeardAll(now);
   const std::vector<std::string> silent = pool_.SilentSince(now - timeout);
   for (const std::string& worker_id : silent) {
     metrics_.CountLostWorker();
-    LoseWorker(worker_id, absl::StrFormat("was silent for %g s", worker_timeout_.count()));
+    LoseWorker(worker_id, absl::StrFormat("was silent for %g s", options_.worker_timeout.count()));
   }
-  bool changed = !silent.empty();
-  for (const auto& [place, live] : queue_) {
-    if (!live->back_off_until || *live->back_off_until > now) continue;
-    live->back_off_until.reset();
-    changed = true;
+  const size_t woken = std::erase_if(backing_off_, [&](LiveJob* live) {
+    if (*live->back_off_until <= now) live->back_off_until.reset();
+    return !live->back_off_until;
+  });
+  if (woken > 0 || !silent.empty()) Advance();
+  if (options_.job_retention != absl::InfiniteDuration())
+    OrExit(store_.PruneSome(absl::Now() - options_.job_retention));
+  metrics_.SetJobs(queue_.size(), std::ssize(running_));
+  if (std::exchange(pool_changes_in_metrics_, pool_.changes()) != pool_.changes()) {
+    metrics_.SetWorkers(pool_.List());
   }
-  if (changed) Advance();
-  if (job_retention_ != absl::InfiniteDuration())
-    OrExit(store_.PruneSome(absl::Now() - job_retention_));
-  metrics_.SetJobs(std::ssize(queue_), std::ssize(running_));
-  metrics_.SetWorkers(pool_.List());
 }
 
 void Coordinator::StartAttempt(LiveJob& live, const std::vector<const v1::Worker*>& workers) {
@@ -157,7 +165,8 @@ void Coordinator::StartAttempt(LiveJob& live, const std::vector<const v1::Worker
   live.last_phases.clear();
   if (job.attempt() == 1) job.clear_reason();  // A later one keeps why it was needed.
   OrExit(store_.SaveState(live.stored, &attempt));
-  queue_.erase(live.place());
+  live.news->SignalAll();
+  queue_.Remove(live.place());
   running_.insert(&live);
   metrics_.JobRuns(job);
   Log(LogLevel::kInfo, {job.job_id(), job.attempt()},
@@ -199,7 +208,7 @@ void Coordinator::ApplyReport(const std::string& worker_id, const v1::RankReport
   const v1::TrainerReport& body = report.body();
   if (body.has_event()) {
     if (body.event().has_checkpoint()) live->stored.record.set_failures_in_a_row(0);
-    OrExit(store_.Append(live->stored, body.event(), ReportId{worker_id, report.sequence()}));
+    Append(*live, body.event(), ReportId{worker_id, report.sequence()});
     if (!body.event().has_log()) metrics_.JobProgressed(report.id().job_id());
   } else if (body.has_expert_loads()) {
     OrExit(store_.SaveLoads(live->stored, body.expert_loads()));
@@ -247,6 +256,7 @@ void Coordinator::EndRank(LiveJob& live, int rank, v1::RankExit exit) {
 
 std::vector<v1::RankId> Coordinator::RanksOn(const std::string& worker_id) const {
   std::vector<v1::RankId> ids;
+  if (!pool_.HasRanks(worker_id)) return ids;
   for (const LiveJob* live : running_) {
     for (int index = 0; index < live->attempt->ranks_size(); ++index) {
       const v1::AttemptRecord::Rank& rank = live->attempt->ranks(index);
@@ -277,14 +287,6 @@ void Coordinator::LoseWorker(const std::string& worker_id, const std::string& wh
   }
   ForgetFactsRequests(worker_id);
   pool_.Remove(worker_id);
-}
-
-void Coordinator::ForgetFactsRequests(const std::string& worker_id) {
-  for (const auto& [place, live] : queue_) {
-    if (live->checking_worker != worker_id) continue;
-    live->checking_worker.clear();
-    unasked_.emplace(place, live);
-  }
 }
 
 }  // namespace ballast::server

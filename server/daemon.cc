@@ -71,8 +71,7 @@ absl::StatusOr<std::unique_ptr<grpc::Server>> StartGrpc(Address& address, ApiSer
 }  // namespace
 
 absl::Status ServeCoordinator(const v1::CoordinatorSettings& settings,
-                              const Credentials& credentials,
-                              [[maybe_unused]] const std::string& release,
+                              const Credentials& credentials, const std::string& release,
                               const std::function<void(const v1::Listening&)>& while_serving) {
   ABSL_ASSIGN_OR_RETURN(Address grpc_address, ParseAddress("listen", settings.listen()));
   ABSL_ASSIGN_OR_RETURN(const Address http_address, ParseAddress("http", settings.http()));
@@ -80,6 +79,9 @@ absl::Status ServeCoordinator(const v1::CoordinatorSettings& settings,
   CoordinatorMetrics metrics;
   Coordinator::Options options{std::chrono::duration<double>(settings.worker_timeout())};
   if (settings.has_job_retention()) options.job_retention = absl::Seconds(settings.job_retention());
+  options.release = release;
+  options.max_queued_jobs = settings.max_queued_jobs();
+  options.max_log_bytes = settings.max_log_size();
   Coordinator coordinator(std::move(store), options, metrics);
   ABSL_RETURN_IF_ERROR(coordinator.Restore());
   coordinator.Tick();

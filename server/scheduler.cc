@@ -9,22 +9,46 @@
 namespace ballast::server {
 namespace {
 
-int Room(const Capacity& capacity, int64_t bytes_per_rank) {
+int RanksThatFit(const Capacity& capacity, int64_t bytes_per_rank) {
   const int64_t by_memory = bytes_per_rank > 0 ? capacity.bytes / bytes_per_rank : capacity.slots;
   return static_cast<int>(std::max<int64_t>(0, std::min<int64_t>(capacity.slots, by_memory)));
 }
 
-int64_t TotalRoom(std::span<const Offer> offers, Capacity Offer::* which, int64_t bytes_per_rank) {
-  int64_t total = 0;
-  for (const Offer& offer : offers) total += Room(offer.*which, bytes_per_rank);
-  return total;
-}
-
 }  // namespace
 
+Room::Room(std::span<const Offer> offers, Capacity Offer::* which) {
+  for (const Offer& offer : offers) {
+    const Capacity& capacity = offer.*which;
+    if (capacity.slots <= 0) continue;
+    slots_ += capacity.slots;
+    next_splits_.push_back({{capacity.slots, std::max<int64_t>(0, capacity.bytes)}});
+  }
+  std::ranges::make_heap(next_splits_, {}, &Split::share);
+}
+
+int64_t Room::MostBytesPerRank(int ranks) const {
+  if (ranks < 1 || ranks > slots_) return 0;
+  while (std::ssize(shares_) < ranks) {
+    std::ranges::pop_heap(next_splits_, {}, &Split::share);
+    Split& best = next_splits_.back();
+    shares_.push_back(best.share());
+    if (best.ranks == best.worker.slots) {
+      next_splits_.pop_back();
+    } else {
+      ++best.ranks;
+      std::ranges::push_heap(next_splits_, {}, &Split::share);
+    }
+  }
+  return shares_[ranks - 1];
+}
+
 std::vector<int> PlaceGang(const Demand& demand, std::span<const Offer> offers) {
-  if (TotalRoom(offers, &Offer::free, demand.bytes_per_rank) < demand.ranks) return {};
-  const auto room = [&](int index) { return Room(offers[index].free, demand.bytes_per_rank); };
+  std::vector<int> rooms;
+  rooms.reserve(offers.size());
+  for (const Offer& offer : offers)
+    rooms.push_back(RanksThatFit(offer.free, demand.bytes_per_rank));
+  if (std::accumulate(rooms.begin(), rooms.end(), int64_t{0}) < demand.ranks) return {};
+  const auto room = [&](int index) { return rooms[index]; };
   std::vector<int> rising(offers.size());
   std::iota(rising.begin(), rising.end(), 0);
   std::ranges::stable_sort(rising, {}, room);
@@ -42,29 +66,17 @@ std::vector<int> PlaceGang(const Demand& demand, std::span<const Offer> offers) 
   return workers;
 }
 
-bool FitsWhenIdle(const Demand& demand, std::span<const Offer> offers) {
-  return TotalRoom(offers, &Offer::all, demand.bytes_per_rank) >= demand.ranks;
-}
-
-int64_t MostBytesPerRank(int ranks, std::span<const Offer> offers) {
-  int64_t enough = 0;
-  for (int64_t step = int64_t{1} << 60; step > 0; step /= 2) {
-    if (FitsWhenIdle({ranks, enough + step}, offers)) enough += step;
-  }
-  return enough;
-}
-
-std::string MissingRoom(const Demand& demand, std::span<const Offer> offers) {
+std::string MissingRoom(const Demand& demand, const Room& idle, const Room& free) {
   const int ranks = demand.ranks;
-  if (const int64_t all = TotalRoom(offers, &Offer::all, 0); all < ranks) {
+  if (const int64_t all = idle.slots(); all < ranks) {
     return absl::StrFormat("Lacks %s: it needs %d, and the workers have %d. Start more workers.",
                            Plural(ranks - all, "slot"), ranks, all);
   }
-  if (const int64_t free = TotalRoom(offers, &Offer::free, 0); free < ranks) {
+  if (free.slots() < ranks) {
     return absl::StrFormat("Waits for a free slot: it needs %d, and other jobs leave %d.", ranks,
-                           free);
+                           free.slots());
   }
-  if (TotalRoom(offers, &Offer::free, demand.bytes_per_rank) >= ranks) return "";
+  if (free.Holds(demand)) return "";
   return absl::StrFormat("Waits for memory that other jobs hold: it needs %s for each rank.",
                          FormatBytes(demand.bytes_per_rank));
 }

@@ -6,7 +6,7 @@
 #include <tuple>
 #include <vector>
 
-// The scheduling policy, as pure functions.
+// The scheduling policy. It sees only what it is given.
 namespace ballast::server {
 
 // Orders the queue: higher priority first, then the older job.
@@ -35,20 +35,42 @@ struct Demand {
   int64_t bytes_per_rank = 0;
 };
 
+// What some workers can hold together. After the first time, an answer takes no longer for more
+// workers. Not thread-safe.
+class Room {
+ public:
+  Room() = default;
+  Room(std::span<const Offer> offers, Capacity Offer::* which);
+
+  int64_t slots() const { return slots_; }
+  // The most memory that each of so many ranks could have; 0 if slots are lacking.
+  int64_t MostBytesPerRank(int ranks) const;
+  bool Holds(const Demand& demand) const {
+    return demand.ranks <= slots_ && demand.bytes_per_rank <= MostBytesPerRank(demand.ranks);
+  }
+
+ private:
+  // A worker's memory, split between so many ranks.
+  struct Split {
+    Capacity worker;
+    int ranks = 1;
+
+    int64_t share() const { return worker.bytes / ranks; }
+  };
+
+  int64_t slots_ = 0;
+  // Each further rank goes where its share is largest. These are the shares so far, which fall,
+  // and a heap of each worker's next split.
+  mutable std::vector<int64_t> shares_;
+  mutable std::vector<Split> next_splits_;
+};
+
 // For each rank, the index of its worker's offer; empty unless every rank gets a slot and its
 // memory. It uses as few workers as it can, and of those the fullest. Adjacent ranks share a
 // worker, so expert groups tend to.
 std::vector<int> PlaceGang(const Demand& demand, std::span<const Offer> offers);
 
-// Whether the job would fit if nothing else ran. One that would holds up those behind it, so that
-// small jobs cannot starve it; one that would not is passed over.
-bool FitsWhenIdle(const Demand& demand, std::span<const Offer> offers);
-
-// The most memory that each of so many ranks could have if nothing else ran; 0 if slots are
-// lacking.
-int64_t MostBytesPerRank(int ranks, std::span<const Offer> offers);
-
 // Why `PlaceGang` fails, in words; empty if it does not.
-std::string MissingRoom(const Demand& demand, std::span<const Offer> offers);
+std::string MissingRoom(const Demand& demand, const Room& idle, const Room& free);
 
 }  // namespace ballast::server

@@ -13,13 +13,33 @@ void WorkerPool::Attach(const v1::Worker& worker, WorkerChannel& channel, Clock:
   entry.info = worker;
   entry.channel = &channel;
   entry.heard = now;
+  RosterChanged();
 }
 
-void WorkerPool::Detach(const std::string& id) { workers_.at(id).channel = nullptr; }
+void WorkerPool::Detach(const std::string& id) {
+  workers_.at(id).channel = nullptr;
+  RosterChanged();
+}
 
 void WorkerPool::Remove(const std::string& id) {
   const auto removed = workers_.extract(id);
   if (removed && removed.mapped().channel != nullptr) removed.mapped().channel->Close();
+  RosterChanged();
+}
+
+void WorkerPool::SetDraining(const std::string& id) {
+  workers_.at(id).info.set_draining(true);
+  RosterChanged();
+}
+
+void WorkerPool::SlotsChanged() {
+  ++changes_;
+  supply_.reset();
+}
+
+void WorkerPool::RosterChanged() {
+  ++roster_;
+  SlotsChanged();
 }
 
 bool WorkerPool::IsAttached(const std::string& id, const WorkerChannel& channel) const {
@@ -48,12 +68,14 @@ void WorkerPool::TakeSlot(const std::string& id, int64_t bytes) {
   entry.info.set_worker_id(id);
   ++entry.used.slots;
   entry.used.bytes += bytes;
+  SlotsChanged();
 }
 
 void WorkerPool::ReleaseSlot(const std::string& id, int64_t bytes) {
   Capacity& used = workers_.at(id).used;
   --used.slots;
   used.bytes -= bytes;
+  SlotsChanged();
 }
 
 void WorkerPool::Send(const std::string& id, v1::CoordinatorMessage message) const {
@@ -79,14 +101,24 @@ std::vector<v1::Worker> WorkerPool::List() const {
   return workers;
 }
 
-WorkerPool::Offers WorkerPool::Connected() const {
-  Offers connected;
+const WorkerPool::Supply& WorkerPool::supply() {
+  if (supply_) return *supply_;
+  Supply& supply = supply_.emplace(Supply{.roster = roster_});
   for (const auto& [id, entry] : workers_) {
-    if (entry.channel == nullptr || entry.info.draining()) continue;
-    connected.workers.push_back(&entry.info);
-    connected.offers.push_back({{entry.info.slots(), entry.info.memory_bytes()}, entry.Free()});
+    const v1::Worker& worker = entry.info;
+    if (entry.channel == nullptr || worker.draining()) continue;
+    if (worker.version() != release_) {
+      ++supply.other_workers;
+      supply.other_versions.insert(worker.version());
+      continue;
+    }
+    supply.workers.push_back(&worker);
+    supply.offers.push_back({{worker.slots(), worker.memory_bytes()}, entry.Free()});
+    supply.most_threads = std::max(supply.most_threads, worker.cores() / worker.slots());
   }
-  return connected;
+  supply.idle = Room(supply.offers, &Offer::all);
+  supply.free = Room(supply.offers, &Offer::free);
+  return supply;
 }
 
 }  // namespace ballast::server

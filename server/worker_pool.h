@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <chrono>
 #include <map>
+#include <optional>
+#include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "ballast/v1/worker_link.pb.h"
@@ -24,6 +27,9 @@ class WorkerChannel {
 // The workers that are connected, or whose ranks may still run. Not thread-safe.
 class WorkerPool {
  public:
+  // Only workers whose version is `release` are offered new work.
+  explicit WorkerPool(std::string release) : release_(std::move(release)) {}
+
   // Replaces the worker's earlier stream, if it had one.
   void Attach(const v1::Worker& worker, WorkerChannel& channel, Clock::time_point now);
   void Detach(const std::string& id);
@@ -34,7 +40,7 @@ class WorkerPool {
 
   // False for one that is known only from the store.
   bool HasAttached(const std::string& id) const { return workers_.at(id).info.slots() > 0; }
-  void SetDraining(const std::string& id) { workers_.at(id).info.set_draining(true); }
+  void SetDraining(const std::string& id);
   bool IsDraining(const std::string& id) const { return workers_.at(id).info.draining(); }
 
   void Heard(const std::string& id, Clock::time_point now);
@@ -44,6 +50,7 @@ class WorkerPool {
   // Taking a slot of an unknown worker adds it as disconnected, as after a coordinator's restart.
   void TakeSlot(const std::string& id, int64_t bytes);
   void ReleaseSlot(const std::string& id, int64_t bytes);
+  bool HasRanks(const std::string& id) const { return workers_.at(id).used.slots > 0; }
 
   // Dropped if the worker is disconnected.
   void Send(const std::string& id, v1::CoordinatorMessage message) const;
@@ -52,13 +59,24 @@ class WorkerPool {
   std::string Label(const std::string& id) const;
 
   std::vector<v1::Worker> List() const;
+  // Rises whenever that list may have changed.
+  int64_t changes() const { return changes_; }
 
-  // Of the connected workers that are not draining, index by index.
-  struct Offers {
+  // What the workers that take new work offer: those of the release that are connected and not
+  // draining.
+  struct Supply {
     std::vector<const v1::Worker*> workers;
-    std::vector<Offer> offers;
+    std::vector<Offer> offers;  // Index by index.
+    Room idle;
+    Room free;
+    int most_threads = 0;  // That any of them has for a rank.
+    int64_t roster = 0;    // Changes when they do.
+    // Of the workers that are left out for their version alone.
+    int64_t other_workers = 0;
+    std::set<std::string> other_versions;
   };
-  Offers Connected() const;
+  // Valid until a worker or one of its slots changes, and cheap to ask for again until then.
+  const Supply& supply();
 
  private:
   struct Entry {
@@ -74,7 +92,14 @@ class WorkerPool {
     }
   };
 
+  void SlotsChanged();
+  void RosterChanged();
+
+  std::string release_;
   std::map<std::string, Entry> workers_;
+  int64_t changes_ = 0;
+  int64_t roster_ = 0;
+  std::optional<Supply> supply_;
 };
 
 }  // namespace ballast::server

@@ -15,6 +15,7 @@ add_executable(ballast_tests
   placement/layer_planner_test.cc
   placement/planner_test.cc
   placement/sharing_test.cc
+  server/job_queue_test.cc
   server/job_store_test.cc
   server/page/history_test.cc
   server/scheduler_test.cc

@@ -3,6 +3,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <random>
+
 #include "server/attempt.h"
 
 namespace ballast::server {
@@ -12,6 +14,10 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 
+std::string Missing(const Demand& demand, std::span<const Offer> offers) {
+  return MissingRoom(demand, Room(offers, &Offer::all), Room(offers, &Offer::free));
+}
+
 TEST(SchedulerTest, AGangGetsAllItsSlotsOnFewWorkersOrNone) {
   const std::vector<Offer> offers = {{{4}, {4}}, {{2}, {2}}, {{4}, {1}}, {{1}, {0}}};
   EXPECT_THAT(PlaceGang({1}, offers), ElementsAre(2));
@@ -19,20 +25,35 @@ TEST(SchedulerTest, AGangGetsAllItsSlotsOnFewWorkersOrNone) {
   EXPECT_THAT(PlaceGang({5}, offers), ElementsAre(0, 0, 0, 0, 2));
   EXPECT_THAT(PlaceGang({7}, offers), ElementsAre(0, 0, 0, 0, 1, 1, 2));
   EXPECT_THAT(PlaceGang({8}, offers), IsEmpty());
-  EXPECT_EQ(MissingRoom({7}, offers), "");
-  EXPECT_THAT(MissingRoom({8}, offers), HasSubstr("other jobs leave 7"));
-  EXPECT_THAT(MissingRoom({12}, offers), HasSubstr("Lacks 1 slot"));
+  EXPECT_EQ(Missing({7}, offers), "");
+  EXPECT_THAT(Missing({8}, offers), HasSubstr("other jobs leave 7"));
+  EXPECT_THAT(Missing({12}, offers), HasSubstr("Lacks 1 slot"));
 }
 
 TEST(SchedulerTest, AWorkersRanksShareItsMemory) {
   const std::vector<Offer> offers = {{{4, 100}, {4, 100}}, {{2, 90}, {1, 40}}};
   EXPECT_THAT(PlaceGang({3, 40}, offers), ElementsAre(0, 0, 1));
   EXPECT_THAT(PlaceGang({3, 41}, offers), IsEmpty());
-  EXPECT_THAT(MissingRoom({3, 41}, offers), HasSubstr("Waits for memory"));
-  EXPECT_EQ(MostBytesPerRank(1, offers), 100);
-  EXPECT_EQ(MostBytesPerRank(3, offers), 50);
-  EXPECT_EQ(MostBytesPerRank(6, offers), 25);
-  EXPECT_EQ(MostBytesPerRank(7, offers), 0);
+  EXPECT_THAT(Missing({3, 41}, offers), HasSubstr("Waits for memory"));
+  const Room idle(offers, &Offer::all);
+  EXPECT_EQ(idle.MostBytesPerRank(1), 100);
+  EXPECT_EQ(idle.MostBytesPerRank(3), 50);
+  EXPECT_EQ(idle.MostBytesPerRank(6), 25);
+  EXPECT_EQ(idle.MostBytesPerRank(7), 0);
+}
+
+TEST(SchedulerTest, ARoomHoldsExactlyTheGangsThatCanBePlaced) {
+  std::mt19937 random(1);
+  const auto up_to = [&](int most) { return std::uniform_int_distribution(0, most)(random); };
+  for (int trial = 0; trial < 200; ++trial) {
+    std::vector<Offer> offers(up_to(5));
+    for (Offer& offer : offers) offer.free = {up_to(4), up_to(40)};
+    const Room room(offers, &Offer::free);
+    for (int question = 0; question < 20; ++question) {
+      const Demand demand{1 + up_to(11), up_to(20)};
+      ASSERT_EQ(room.Holds(demand), !PlaceGang(demand, offers).empty()) << trial;
+    }
+  }
 }
 
 TEST(SchedulerTest, PriorityComesBeforeAge) {
