@@ -1,8 +1,10 @@
-"""What the benchmarks share: running jobs, and naming the machine."""
+"""What the benchmarks share: running jobs and daemons, and naming the machine."""
 
+import contextlib
 import json
 import statistics
 import subprocess
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -42,6 +44,25 @@ def ballast(*words: object) -> list[Json]:
 
 def run_job(*words: object) -> Run:
     return Run(ballast("run", *words))
+
+
+@contextlib.contextmanager
+def daemon(*words: object) -> Iterator[tuple[int, Json]]:
+    """Its process id, and where it listens."""
+    command = [
+        str(BALLAST),
+        *map(str, words),
+        "--http",
+        "127.0.0.1:0",
+        "--log-level",
+        "off",
+        "--json",
+    ]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            yield process.pid, json.loads(next(iter(process.stdout or [])))
+        finally:
+            process.kill()
 
 
 def cpu_has(feature: str) -> bool:

@@ -9,32 +9,12 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
-from harness import BALLAST, BENCH, REFERENCE_JOB, Json, ballast, describe_cpu, run_job
+from harness import BALLAST, BENCH, REFERENCE_JOB, Json, ballast, daemon, describe_cpu, run_job
 
 SMALL_JOB = BENCH.parent / "examples/tiny-moe.yaml"
 WORKER_TIMEOUT = 10
-
-
-@contextlib.contextmanager
-def daemon(*words: object) -> Iterator[tuple[int, Json]]:
-    """Its process id, and where it listens."""
-    command = [
-        str(BALLAST),
-        *map(str, words),
-        "--http",
-        "127.0.0.1:0",
-        "--log-level",
-        "off",
-        "--json",
-    ]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        try:
-            yield process.pid, json.loads(next(iter(process.stdout or [])))
-        finally:
-            process.kill()
 
 
 def trainers_of(worker: int) -> list[int]:
