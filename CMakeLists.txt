@@ -33,6 +33,8 @@ foreach(folder proto common layout placement features formats server worker/agen
   add_subdirectory(${folder})
 endforeach()
 
+include(cmake/Install.cmake)
+
 if(BALLAST_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
