@@ -1,0 +1,7 @@
+# The conda package's builder. scripts/package creates it.
+name: ballast-package
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - rattler-build
