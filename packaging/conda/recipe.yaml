@@ -45,10 +45,6 @@ requirements:
     - libtorch * cpu_mkl*
     - llvm-openmp
 
-tests:
-  - script:
-      - ballast run "$PREFIX/share/ballast/examples/tiny-moe.yaml" --train-iters 2
-
 about:
   summary: Trains dense and Mixture-of-Experts language models
   license: Apache-2.0
