@@ -1,7 +1,7 @@
 ARG BASE=debian:12-slim
 
 FROM ${BASE} AS build
-RUN apt-get update && apt-get install --yes --no-install-recommends ca-certificates curl
+RUN apt-get update && apt-get install --yes --no-install-recommends binutils ca-certificates curl
 WORKDIR /src
 COPY . .
 RUN scripts/install /opt/ballast

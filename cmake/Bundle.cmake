@@ -4,7 +4,6 @@
 # glibc stays the system's.
 cmake_minimum_required(VERSION 3.28...4.3)
 
-# The system need have no binutils.
 set(CMAKE_OBJDUMP "${ENVIRONMENT}/bin/x86_64-conda-linux-gnu-objdump")
 
 file(GLOB programs "${TREE}/bin/*")
