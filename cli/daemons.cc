@@ -1,4 +1,6 @@
 // `ballast coordinator` and `ballast worker`, which start and stop alike.
+#include <sys/resource.h>
+
 #include <algorithm>
 
 #include "absl/status/status_macros.h"
@@ -52,12 +54,21 @@ std::string ReleaseOf(const Invocation& invocation) {
   return absl::StrCat(Version(), revision.empty() ? "" : "+", Printable(revision));
 }
 
+// Each worker and watcher takes a descriptor, and the usual soft limit is 1,024.
+void AllowAllOpenFiles() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 // Returns what the daemon does while it serves: say where it listens, and wait for a signal.
 std::function<void(const v1::Listening&)> Prepare(const Invocation& invocation,
                                                   std::string_view daemon, bool https = false) {
   const auto& settings = invocation.Get<v1::DaemonSettings>();
   ConfigureLogging(daemon, settings.log_format(), settings.log_level());
   BlockStopSignals();
+  AllowAllOpenFiles();
   return [json = invocation.json(), https](const v1::Listening& listening) {
     if (json) PrintJson(listening);
     Log(LogLevel::kInfo, {},

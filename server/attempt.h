@@ -21,7 +21,7 @@ struct Outcome {
 
 // For an attempt whose ranks have all ended. The reason is that of the rank that best explains the
 // end, not of the peers that lost it.
-Outcome OutcomeOf(const v1::JobRecord& job, const v1::AttemptRecord& attempt);
+Outcome OutcomeOf(const v1::JobRecord& record, const v1::AttemptRecord& attempt);
 
 // The wait before a restart: none at first, then from 0.5 s, doubling, up to 30 s.
 absl::Duration BackOff(int earlier_failures);

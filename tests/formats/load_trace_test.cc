@@ -21,8 +21,8 @@ TEST(LoadTraceTest, ReadsOneTraceHoweverItWasSaved) {
            "\xEF\xBB\xBFstep,layer,e0,e1\r\n5,1,1200,0\r\n5,3,7,45",
            "sep=;\nstep;layer;e0;e1\n5;1;1.200;0\n5;3;7;45\n",
            "step\tlayer\te0\te1\n5\t1\t1\u202F200\t0\n5\t3\t7,0\t45\n",
-           "Load by step, layer, 2026\n,,,\n Step , LAYER,E "
-           "0,Expert_1,,\n5,1,1200,0,,\n\n5,3,7,45\n",
+           "Load by step, layer, 2026\n,,,\nstep,layer,e0,e1\n5,1,1200,0\n\n5,3,7,45\n",
+           " Step , LAYER,E 0,Expert_1,,\n5,1,1200,0,,\n5,3,7,45\n",
            "\"step\",\"layer\",\"e0\",\"e1\"\n\"5\",\"1\",\"1,200\",\"0\"\n5,3,7,45\n",
            ",step,layer,e0,e1\n0,5.0,3.0,7.0,45.0\n1,5.0,1.0,1.2e3,0.0\n",
            "e1,layer,note,step,e0\n0,1,\"a, \"\"b\"\"\nc\",5,1200\n45,3,,5,7\n",

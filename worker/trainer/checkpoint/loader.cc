@@ -50,7 +50,7 @@ class Loader {
       if (path.empty() && tried == 0) return std::move(beginning_);
       if (path.empty())
         return Agree(world_, is_first() ? AllDamaged(start_, causes_) : absl::OkStatus());
-      const absl::Status status = Agree(world_, Load(path));
+      absl::Status status = Agree(world_, Load(path));
       if (status.ok()) break;
       if (!absl::IsDataLoss(status)) return status;
       causes_.emplace_back(status.message());

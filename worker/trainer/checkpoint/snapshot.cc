@@ -33,7 +33,7 @@ SliceSource AsHeld(Slice slice, std::string_view bytes) {
   return {std::move(slice), [bytes](std::string& /*scratch*/) { return bytes; }};
 }
 
-SliceSource Digested(SliceSource source, uint64_t& digest) {
+SliceSource Digested(const SliceSource& source, uint64_t& digest) {
   return {source.slice, [source, &digest](std::string& scratch) {
             const std::string_view bytes = source.bytes(scratch);
             digest += layout::DigestOf(

@@ -34,6 +34,7 @@ void Replicas::Lend(std::span<const int64_t> tokens, const placement::Placement&
   for (int slot = 0; slot < own_slots; ++slot) store_.WholeSlot(layer_, slot).Use();
   std::vector<Transfer> sends;
   std::vector<Transfer> receives;
+  sends.reserve(lent_.size());
   for (const Loan loan : lent_) {
     sends.push_back({loan.peer, store_.WholeSlot(layer_, loan.slot).weight()});
   }
@@ -55,6 +56,8 @@ void Replicas::ReturnGradients() const {
     const int64_t count = std::min(step, any.numel() - begin);
     std::vector<Transfer> sends;
     std::vector<Transfer> receives;
+    sends.reserve(borrowed_.size());
+    receives.reserve(lent_.size());
     for (const Loan loan : borrowed_) {
       sends.push_back({loan.peer, gradient(loan.slot).narrow(0, begin, count)});
     }
