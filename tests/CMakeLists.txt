@@ -1,7 +1,19 @@
 find_package(GTest CONFIG REQUIRED)
 
+# ballast_test(name source...)
+function(ballast_test name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE GTest::gmock_main)
+  target_compile_options(${name} PRIVATE -O1)
+  add_test(NAME ${name} COMMAND ${name} --gtest_brief=1
+    WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}")
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900)
+endfunction()
+
+ballast_library(ballast_fuzz_targets SOURCES fuzz/targets.cc PUBLIC ballast_cli absl::absl_check)
+
 # Two programs, because linking libtorch is slow and most tests do not need it.
-add_executable(ballast_tests
+ballast_test(ballast_tests
   cli/command_line_test.cc
   common/text_test.cc
   features/estimate_test.cc
@@ -11,6 +23,7 @@ add_executable(ballast_tests
   formats/dataset_test.cc
   formats/load_trace_test.cc
   formats/settings_file_test.cc
+  fuzz/seeds_test.cc
   layout/state_layout_test.cc
   placement/layer_planner_test.cc
   placement/planner_test.cc
@@ -21,9 +34,15 @@ add_executable(ballast_tests
   server/scheduler_test.cc
   worker/agent/machine_test.cc
   worker/agent/stall_watch_test.cc)
-target_link_libraries(ballast_tests PRIVATE ballast_cli ballast_placement GTest::gmock_main)
+target_link_libraries(ballast_tests PRIVATE ballast_fuzz_targets)
 
-add_executable(trainer_tests
+if(BALLAST_SANITIZE)
+  add_executable(ballast_fuzz fuzz/main.cc)
+  target_link_libraries(ballast_fuzz PRIVATE ballast_fuzz_targets -fsanitize=fuzzer)
+  return()
+endif()
+
+ballast_test(trainer_tests
   support/ranks.cc
   support/small_moe.cc
   worker/trainer/engine_test.cc
@@ -37,12 +56,4 @@ add_executable(trainer_tests
   worker/trainer/optim/schedule_test.cc
   worker/trainer/parallel/communication_test.cc
   worker/trainer/reference_test.cc)
-target_link_libraries(trainer_tests PRIVATE
-  ballast_training nlohmann_json::nlohmann_json GTest::gmock_main)
-
-foreach(program ballast_tests trainer_tests)
-  target_compile_options(${program} PRIVATE -O1)
-  add_test(NAME ${program} COMMAND ${program} --gtest_brief=1
-    WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}")
-  set_tests_properties(${program} PROPERTIES TIMEOUT 900)
-endforeach()
+target_link_libraries(trainer_tests PRIVATE ballast_training nlohmann_json::nlohmann_json)

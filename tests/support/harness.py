@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-BIN = ROOT / "build/release/bin"
+BIN = Path(os.environ.get("BALLAST_TEST_BIN", ROOT / "build/release/bin"))
 CORPUS = ROOT / "examples/corpus.txt"
 TIMEOUT = 120
 PHASES = ["start-up", "load", "data", "forward", "backward", "reduce", "optimizer", "evaluation"]

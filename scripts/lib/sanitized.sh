@@ -1,0 +1,32 @@
+# shellcheck shell=bash
+# The build with AddressSanitizer and UBSan, which holds all but the trainer. Source it.
+
+# shellcheck source=scripts/lib/environment.sh
+source "$(dirname "${BASH_SOURCE[0]}")/environment.sh"
+use_build_environment
+sanitized=$root/build/sanitized
+
+# Builds the CMake targets named, and forgets earlier reports.
+build_sanitized() {
+  local clang
+  clang=$(environment "$root/environments/lint.yml")/bin/clang-22 || exit
+  # clang takes the headers and libraries of the environment's gcc.
+  local flags="--no-default-config --target=x86_64-conda-linux-gnu --gcc-toolchain=$build_env"
+  flags+=" --sysroot=$build_env/x86_64-conda-linux-gnu/sysroot -idirafter$build_env/include"
+  cmake -S "$root" -B "$sanitized" -G Ninja --log-level=WARNING -DBALLAST_SANITIZE=ON \
+    -DCMAKE_PREFIX_PATH="$build_env" \
+    -DCMAKE_C_COMPILER="$clang" -DCMAKE_C_FLAGS="$flags" \
+    -DCMAKE_CXX_COMPILER="${clang/%clang-22/clang++-22}" -DCMAKE_CXX_FLAGS="$flags -O1 -DNDEBUG" \
+    -DCMAKE_CXX_COMPILER_LAUNCHER="$build_env/bin/ccache" \
+    -DCMAKE_EXE_LINKER_FLAGS="-fuse-ld=mold -L$build_env/lib -Wl,-rpath,$build_env/lib" >&2
+  cmake --build "$sanitized" --parallel "$(nproc)" --target "$@" >&2
+  rm -rf "$sanitized/reports"
+  mkdir -m 777 "$sanitized/reports" # Some tests run the programs as another user.
+}
+
+# Prints the sanitizers' reports, and fails if there is one.
+check_reports() {
+  [[ -z $(ls -A "$sanitized/reports") ]] && return
+  cat "$sanitized"/reports/* >&2
+  fail "the sanitizers found faults. Their reports are in $sanitized/reports."
+}

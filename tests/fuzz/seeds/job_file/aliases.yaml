@@ -1,0 +1,3 @@
+﻿num-layers: &n 2
+num-attention-heads: *n
+---
