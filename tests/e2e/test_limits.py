@@ -1,8 +1,10 @@
-"""The coordinator's limits on its queue and on a job's log."""
+"""The coordinator's limits on its queue, its watchers and a job's log."""
 
+import json
 import signal
+import subprocess
 
-from harness import DENSE, ENDLESS, wait_for
+from harness import DENSE, ENDLESS, TIMEOUT, wait_for
 
 NOTICE = "Later lines are dropped"
 REQUEST = {
@@ -90,3 +92,24 @@ def test_a_logs_size_and_its_end_survive_a_restart(bare_cluster):
     log = log_after_a_restart(sum(map(len, log_of(cluster, job_id))))
     assert [line for line in log if NOTICE in line] == log[-1:]
     assert log_after_a_restart(10**9) == log
+
+
+def test_a_frozen_watcher_holds_nobody_up_and_misses_nothing(cluster):
+    # Their events are several times the 64 KiB that grpcurl lets a server send ahead.
+    steps = 1000
+    tiny = {"num-layers": 1, "global-batch-size": 2, "log-interval": 1}
+    job_id = cluster.submit(DENSE | tiny | {"train-iters": steps})
+    request = json.dumps({"job_id": job_id, "include_logs": True})
+    command = ["grpcurl", "-plaintext", "-d", request, cluster.address]
+    command += ["ballast.v1.Coordinator/WatchJob"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as frozen:
+        assert frozen.stdout.readline() == "{\n"
+        frozen.send_signal(signal.SIGSTOP)
+        try:
+            cluster.start_worker()
+            assert len(cluster.watch(job_id).of("step")) == steps
+            assert cluster.watch(cluster.submit(DENSE)).states[-1] == "SUCCEEDED"
+        finally:
+            frozen.send_signal(signal.SIGCONT)
+        assert frozen.stdout.read().count('"step": {') == steps
+        assert frozen.wait(TIMEOUT) == 0
