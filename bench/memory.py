@@ -5,6 +5,7 @@ import json
 import subprocess
 import time
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
 from harness import BALLAST, REFERENCE_JOB, ballast, describe_cpu, run_job
@@ -27,6 +28,9 @@ STEERED = (
 )
 MANY_TOKENS = "--micro-batch-size 64 --hidden-size 128 --train-iters 2"
 ONE_STEP = "--micro-batch-size 1 --train-iters 1"
+TP2 = "--world-size 2 --tensor-model-parallel-size 2"
+PP2 = "--world-size 2 --pipeline-model-parallel-size 2"
+PP2 += " --micro-batch-size 32 --global-batch-size 128"
 
 JOBS = {
     "dense, fp32": "",
@@ -40,6 +44,12 @@ JOBS = {
     "dense, 4 threads": f"{LLAMA} --bf16 --hidden-size 1024 --num-layers 2 --threads-per-rank 4",
     "dense, DP 2": "--bf16 --world-size 2 --hidden-size 512",
     "dense, DP 4, overlap": f"--bf16 --world-size 4 --hidden-size 512 {SHARDED} {OVERLAP}",
+    "dense, TP 2": f"{MANY_TOKENS} {TP2}",
+    "dense, TP 2, SP": f"{MANY_TOKENS} {TP2} --sequence-parallel",
+    "dense, TP 2, wide": f"--bf16 --hidden-size 1024 --seq-length 32 {TP2} --vocab-size 50257",
+    "dense, PP 2": f"{MANY_TOKENS} {PP2}",
+    "dense, PP 2, interleaved": f"{MANY_TOKENS} {PP2} --num-layers-per-virtual-pipeline-stage 1",
+    "dense, PP 2, recompute": f"{MANY_TOKENS} {PP2} {WHOLE} uniform --recompute-num-layers 1",
     "sequence of 16,384": f"{LLAMA} --bf16 --seq-length 16384 --num-layers 1 {ONE_STEP}",
     "vocabulary of 150,000": "--bf16 --vocab-size 150000 --micro-batch-size 2 --train-iters 1",
     "MoE": MOE,
@@ -50,6 +60,8 @@ JOBS = {
     "MoE, EP 2, recompute": f"{EP2} {MANY_TOKENS} {WHOLE} uniform --recompute-num-layers 2",
     "MoE, EP 2, placement": f"{EP2} {LOSSY} --enable-expert-placement --expert-placement-freq 2",
     "MoE, 4 ranks, EP 2": f"{EP2} --world-size 4 {OVERLAP} --exp-avg-sq-dtype bf16",
+    "MoE, TP 2, EP 2": f"{EP2} {MANY_TOKENS} {TP2} --sequence-parallel",
+    "MoE, PP 2, EP 2": f"{EP2} {MANY_TOKENS} {PP2} --world-size 4",
     "MoE, DeepSeek's router": f"{MOE} {MANY_TOKENS} {STEERED}",
     "MoE, EP 2, spare slots": f"{EP2} --enable-expert-placement --expert-placement-freq 2"
     " --expert-placement-spare-slots 2 --moe-ffn-hidden-size 2048 --moe-aux-loss-coeff 0",
@@ -60,9 +72,11 @@ JOBS = {
 }
 
 
-def estimates() -> None:
+def estimates(containing: str) -> None:
     print("job                         imbalance  state error  measured MB  estimate MB  limit MB")
     for name, flags in JOBS.items():
+        if containing not in name:
+            continue
         job = f"{BASE} {flags}".split()
         estimate = ballast("validate", *job)[0]["plan"]["memory"]
         run = run_job(*job)
@@ -71,7 +85,8 @@ def estimates() -> None:
         bound = int(estimate["peak_bytes" if ordinary else "worst_case_peak_bytes"])
         measured = run.memory("peak_rss_bytes")
         limit = 1.2 * measured + 150 * MB
-        error = int(estimate["state_bytes"]) / run.memory("state_bytes") - 1
+        state = int(run.of("summary")[0]["ranks"][estimate["rank"]]["state_bytes"])
+        error = int(estimate["state_bytes"]) / state - 1
         holds = measured <= bound and (bound <= limit or not ordinary) and abs(error) <= 0.01
         print(
             f"{name:27} {imbalance:9.2f} {error:12.2%} {measured / MB:12.0f} {bound / MB:12.0f}"
@@ -134,9 +149,11 @@ def huge() -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (estimates, savings, flatness, huge)}
+    parts: dict[str, Callable[[], None]] = {"estimates": lambda: estimates(options.jobs)}
+    parts |= {part.__name__: part for part in (savings, flatness, huge)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
+    parser.add_argument("--jobs", default="", help="estimate only those whose names hold this")
     options = parser.parse_args()
     print(describe_cpu())
     for name, part in parts.items():

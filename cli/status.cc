@@ -1,7 +1,10 @@
 #include "absl/status/status_macros.h"
+#include "absl/strings/str_format.h"
 #include "cli/client.h"
 #include "cli/command.h"
 #include "cli/job_table.h"
+#include "cli/output.h"
+#include "common/text.h"
 
 namespace ballast::cli {
 namespace {
@@ -10,6 +13,14 @@ absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
   ABSL_ASSIGN_OR_RETURN(const Client client, Client::Dial(invocation));
   ABSL_ASSIGN_OR_RETURN(const v1::Job job, client.Get(invocation.operands.front()));
   PrintJobs({&job, 1}, invocation.json());
+  if (job.has_slowest_rank() && !invocation.json()) {
+    const v1::SlowestRank& slowest = job.slowest_rank();
+    PrintLine(absl::StrFormat(
+        "\nThe slowest rank is %d%s: it computes for %.3g s a step, %.2f times the mean.",
+        slowest.rank(),
+        slowest.worker().empty() ? "" : ", on worker " + Printable(slowest.worker()),
+        slowest.seconds(), slowest.ratio()));
+  }
   return kDone;
 }
 

@@ -6,6 +6,7 @@
 #include "cli/command.h"
 #include "cli/job_input.h"
 #include "cli/output.h"
+#include "common/plan_layout.h"
 #include "common/text.h"
 #include "google/protobuf/text_format.h"
 
@@ -23,8 +24,12 @@ std::string SettingsText(const v1::Patch& patch) {
   return text;
 }
 
-void PrintMemory(const v1::MemoryEstimate& memory) {
-  PrintLine("\nMemory per rank");
+void PrintMemory(const v1::Plan& plan) {
+  const v1::MemoryEstimate& memory = plan.memory();
+  const layout::RankGrid grid = GridOf(plan, memory.rank());
+  PrintLine(
+      absl::StrCat("\nMemory per rank",
+                   grid.stages > 1 ? absl::StrCat(" of the fullest stage, ", grid.stage()) : ""));
   std::vector<std::vector<std::string>> rows;
   const auto add = [&rows](const std::string& what, int64_t bytes) {
     rows.push_back({"", what, absl::StrFormat("%11s", FormatBytes(bytes))});
@@ -59,7 +64,7 @@ void PrintPlan(const v1::Plan& plan) {
     rows.push_back({"", patch.feature(), patch.target(), SettingsText(patch)});
   }
   PrintTable(rows);
-  PrintMemory(plan.memory());
+  PrintMemory(plan);
 }
 
 void PrintValidation(const v1::ValidateJobResponse& validation) {
@@ -74,7 +79,7 @@ void PrintValidation(const v1::ValidateJobResponse& validation) {
   const int64_t errors = std::ranges::count(validation.diagnostics(), v1::Diagnostic::ERROR,
                                             &v1::Diagnostic::severity);
   PrintLine(absl::StrCat("The job is refused: ", Plural(errors, "error"), "."));
-  if (validation.plan().has_memory()) PrintMemory(validation.plan().memory());
+  if (validation.plan().has_memory()) PrintMemory(validation.plan());
 }
 
 absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {

@@ -22,7 +22,7 @@ absl::StatusOr<Address> ParseAddress(std::string_view flag, std::string_view tex
   if (bracketed) host = host.substr(1, host.size() - 2);
   int port = -1;
   if (colon == std::string_view::npos || host.empty() ||
-      host.find_first_of(bracketed ? "/ " : "/ :") != std::string_view::npos ||
+      host.find_first_of(bracketed ? "/ []" : "/ []:") != std::string_view::npos ||
       !absl::SimpleAtoi(text.substr(colon + 1), &port) || port < 0 || port > 65535) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "--%s %s is not an address. Write host:port, such as 127.0.0.1:7460.", flag, Quoted(text)));

@@ -23,6 +23,14 @@ layout::MomentFormat FormatOf(const v1::MomentPatch& patch) {
                                                         : layout::MomentFormat::kFp32;
 }
 
+const v1::TensorSplitPatch& TensorSplitOf(const v1::Plan& plan) {
+  return PatchOrEmpty(plan, v1::Patch::kTensorSplit).tensor_split();
+}
+
+const v1::PipelinePatch& PipelineOf(const v1::Plan& plan) {
+  return PatchOrEmpty(plan, v1::Patch::kPipeline).pipeline();
+}
+
 }  // namespace
 
 const v1::Patch* FindPatch(const v1::Plan& plan, v1::Patch::SettingsCase target) {
@@ -71,16 +79,24 @@ layout::ModelShape ShapeOf(const v1::Plan& plan) {
 }
 
 layout::RankGrid GridOf(const v1::Plan& plan, int rank) {
-  return {plan.world_size(), plan.args().expert_model_parallel_size(), rank};
+  return {.world = plan.world_size(),
+          .expert_parallel = plan.args().expert_model_parallel_size(),
+          .rank = rank,
+          .tensor_parallel = std::max(1, TensorSplitOf(plan).ranks()),
+          .stages = std::max(1, PipelineOf(plan).stages())};
 }
+
+bool SplitsSequence(const v1::Plan& plan) { return TensorSplitOf(plan).sequence_parallel(); }
 
 layout::LayoutOptions LayoutOptionsOf(const v1::Plan& plan) {
   const v1::Args& args = plan.args();
   const bool sharded = args.use_distributed_optimizer();
   const int pad_elements = args.param_and_grad_buffer_pad() / (args.bf16() ? 2 : 4);
+  const auto& chunks = PipelineOf(plan).chunk_layers();
   return {.sharded = sharded,
           .bucket_elements = args.overlap_grad_reduce() ? args.ddp_bucket_size() : 0,
-          .shard_multiple = sharded ? std::max(1, pad_elements) : 1};
+          .shard_multiple = sharded ? std::max(1, pad_elements) : 1,
+          .chunk_layers = {chunks.begin(), chunks.end()}};
 }
 
 int SpareSlotsOf(const v1::Plan& plan) {
@@ -105,9 +121,14 @@ std::set<int> LayersRecomputingActivation(const v1::Plan& plan) {
 
 std::vector<layout::Range> RecomputedGroups(const v1::Plan& plan) {
   const auto& patch = PatchOrEmpty(plan, v1::Patch::kLayerCheckpointing).layer_checkpointing();
+  std::set<int> chunk_starts;
+  for (int start = 0; const int layers : PipelineOf(plan).chunk_layers()) {
+    chunk_starts.insert(start += layers);
+  }
   std::vector<layout::Range> groups;
   for (const int layer : patch.layers()) {
-    if (groups.empty() || groups.back().size() >= patch.group_size()) {
+    if (groups.empty() || groups.back().size() >= patch.group_size() ||
+        chunk_starts.contains(layer - 1)) {
       groups.push_back({layer - 1, layer - 1});
     }
     groups.back().end = layer;

@@ -25,6 +25,7 @@ const v1::Patch& PatchOrEmpty(const v1::Plan& plan, v1::Patch::SettingsCase targ
 
 layout::ModelShape ShapeOf(const v1::Plan& plan);
 layout::RankGrid GridOf(const v1::Plan& plan, int rank);
+bool SplitsSequence(const v1::Plan& plan);
 layout::LayoutOptions LayoutOptionsOf(const v1::Plan& plan);
 int SpareSlotsOf(const v1::Plan& plan);
 layout::MomentFormat FirstMomentFormatOf(const v1::Plan& plan);
@@ -32,6 +33,7 @@ layout::MomentFormat SecondMomentFormatOf(const v1::Plan& plan);
 
 // Unlike the patches, these count layers from 0.
 std::set<int> LayersRecomputingActivation(const v1::Plan& plan);
+// No group spans two chunks.
 std::vector<layout::Range> RecomputedGroups(const v1::Plan& plan);
 
 }  // namespace ballast

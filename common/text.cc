@@ -16,7 +16,9 @@ namespace {
 
 constexpr size_t kMaxQuotedBytes = 300;
 
-size_t EditDistance(std::string_view a, std::string_view b) {
+// Any distance from `limit` up comes out as `limit`, and sooner.
+size_t EditDistance(std::string_view a, std::string_view b, size_t limit) {
+  if (a.size() >= b.size() + limit || b.size() >= a.size() + limit) return limit;
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
   for (size_t i = 1; i <= a.size(); ++i) {
@@ -27,6 +29,8 @@ size_t EditDistance(std::string_view a, std::string_view b) {
       diagonal = row[j];
       row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
     }
+    // Distances never fall along a diagonal, and this one ends in the result.
+    if (i + b.size() >= a.size() && row[i + b.size() - a.size()] >= limit) return limit;
   }
   return row.back();
 }
@@ -77,7 +81,8 @@ std::optional<std::string> Nearest(std::string_view word, std::span<const std::s
   std::optional<std::string> best;
   size_t best_distance = std::max<size_t>(2, word.size() / 2) + 1;
   for (const std::string& candidate : candidates) {
-    if (const size_t distance = EditDistance(word, candidate); distance < best_distance) {
+    if (const size_t distance = EditDistance(word, candidate, best_distance);
+        distance < best_distance) {
       best_distance = distance;
       best = candidate;
     }

@@ -11,29 +11,14 @@ namespace {
 
 constexpr int64_t kMaxMicroBatchTokens = int64_t{1} << 26;
 
-// Returns the data-parallel size, or 0 if the ranks do not divide.
-int64_t CheckRanks(Job& job) {
-  const v1::Args& args = job.args();
-  const int world = job.spec().world_size();
-  const int expert_ranks = args.expert_model_parallel_size();
-  if (world % expert_ranks != 0) {
-    job.Error(
-        {"world-size", "expert-model-parallel-size"},
-        absl::StrFormat("--world-size %d is not a multiple of --expert-model-parallel-size "
-                        "%d. Set --world-size %d, or choose an expert size that divides %d.",
-                        world, expert_ranks, (world / expert_ranks + 1) * expert_ranks, world));
-  }
+// 0 if the ranks do not divide.
+int64_t DataRanks(const Job& job) {
   const int64_t model_ranks =
-      int64_t{args.tensor_model_parallel_size()} * args.pipeline_model_parallel_size();
-  if (world % model_ranks == 0) return world / model_ranks;
-  job.Error({"world-size", "tensor-model-parallel-size", "pipeline-model-parallel-size"},
-            absl::StrFormat("--world-size %d is not a multiple of the tensor size times the "
-                            "pipeline size, %d. Make it one.",
-                            world, model_ranks));
-  return 0;
+      int64_t{job.args().tensor_model_parallel_size()} * job.args().pipeline_model_parallel_size();
+  return job.spec().world_size() % model_ranks == 0 ? job.spec().world_size() / model_ranks : 0;
 }
 
-void CheckBatches(int64_t data_ranks, Job& job) {
+void CheckSizes(int64_t data_ranks, Job& job) {
   v1::Args& args = job.mutable_args();
   const int64_t tokens = int64_t{args.micro_batch_size()} * args.seq_length();
   if (tokens > kMaxMicroBatchTokens) {
@@ -52,13 +37,6 @@ void CheckBatches(int64_t data_ranks, Job& job) {
     return;
   }
   if (!args.has_global_batch_size()) args.set_global_batch_size(static_cast<int32_t>(round));
-  if (args.global_batch_size() % round == 0) return;
-  const int64_t below = args.global_batch_size() / round * round;
-  job.Error({"global-batch-size", "micro-batch-size", "world-size"},
-            absl::StrFormat("--global-batch-size %d is not a multiple of --micro-batch-size %d "
-                            "times %d data-parallel ranks. Make it %s%d.",
-                            args.global_batch_size(), args.micro_batch_size(), data_ranks,
-                            below > 0 ? absl::StrCat(below, " or ") : "", below + round));
 }
 
 void CheckOverlap(int64_t data_ranks, Job& job) {
@@ -77,9 +55,9 @@ void CheckOverlap(int64_t data_ranks, Job& job) {
 
 }  // namespace
 
-void CheckBatchesAndRanks(Job& job) {
-  const int64_t data_ranks = CheckRanks(job);
-  CheckBatches(data_ranks, job);
+void CheckBatches(Job& job) {
+  const int64_t data_ranks = DataRanks(job);
+  CheckSizes(data_ranks, job);
   CheckOverlap(data_ranks, job);
 }
 

@@ -34,7 +34,8 @@ void AddState(const v1::Plan& plan, const layout::StateLayout& layout, v1::Memor
   const int64_t owned = layout.owned_elements;
   const int master_bytes = HasPatch(plan, v1::Patch::kMasterWeights) ? 2 : 4;
   const layout::ModelShape shape = ShapeOf(plan);
-  const int64_t expert_layers = std::ssize(shape.ExpertLayers());
+  const int64_t expert_layers = std::ranges::count_if(
+      shape.ExpertLayers(), [&layout](int layer) { return layout.HasLayer(layer); });
   const int64_t elements =
       layout.elements + expert_layers * SpareSlotsOf(plan) * layout.slot_elements;
   memory.set_weight_bytes(elements * (bf16 ? 2 : 4) +
@@ -70,17 +71,18 @@ int64_t Overhead(const v1::Plan& plan, const v1::Facts& facts, const layout::Sta
          (caches_shapes ? kShapeCacheBytes : 0) + exchange + facts.data_bytes();
 }
 
-v1::MemoryEstimate Totals(const v1::Plan& plan, const v1::Facts& facts,
+v1::MemoryEstimate Totals(const v1::Plan& plan, const v1::Facts& facts, int stage,
                           const layout::StateLayout& layout) {
   v1::MemoryEstimate memory;
+  memory.set_rank(GridOf(plan, 0).PeerIn(stage));
   AddState(plan, layout, memory);
   memory.set_checkpoint_bytes(CheckpointCopyBytes(plan, layout));
   const auto peak = [&](double imbalance) {
-    const StepMemory step = EstimateStep(plan, facts, imbalance);
+    const StepMemory step = EstimateStep(plan, facts, stage, imbalance);
     return memory.state_bytes() + memory.checkpoint_bytes() + Overhead(plan, facts, layout) +
            Saturated((step.held + step.transient) * (1 + kFragmentation));
   };
-  memory.set_activation_bytes(Saturated(EstimateStep(plan, facts, 1).held));
+  memory.set_activation_bytes(Saturated(EstimateStep(plan, facts, stage, 1).held));
   memory.set_peak_bytes(peak(kOrdinaryImbalance));
   memory.set_worst_case_peak_bytes(peak(plan.args().expert_model_parallel_size()));
   return memory;
@@ -102,21 +104,35 @@ void AddSaving(const std::string& feature, const v1::MemoryEstimate& without,
 }  // namespace
 
 v1::MemoryEstimate EstimateMemory(const v1::Plan& plan, const v1::Facts& facts) {
-  layout::StateLayout layout =
-      layout::LayOutState(ShapeOf(plan), GridOf(plan, 0), LayoutOptionsOf(plan));
-  v1::MemoryEstimate memory = Totals(plan, facts, layout);
+  const layout::RankGrid grid = GridOf(plan, 0);
+  layout::StateLayout layout;
+  v1::MemoryEstimate memory;
+  int64_t worst_case = 0;
+  for (int stage = 0; stage < grid.stages; ++stage) {
+    layout::StateLayout own =
+        layout::LayOutState(ShapeOf(plan), grid.At(grid.PeerIn(stage)), LayoutOptionsOf(plan));
+    v1::MemoryEstimate totals = Totals(plan, facts, stage, own);
+    worst_case = std::max(worst_case, totals.worst_case_peak_bytes());
+    if (totals.peak_bytes() <= memory.peak_bytes()) continue;
+    layout = std::move(own);
+    memory = std::move(totals);
+  }
+  memory.set_worst_case_peak_bytes(worst_case);
+  const int fullest = grid.At(memory.rank()).stage();
 
-  std::set<std::string> seen = {"model"};
+  // Without these it would be another job, or another layout.
+  std::set<std::string> seen = {"model", "tensor-model-parallel-size",
+                                "pipeline-model-parallel-size"};
   for (const v1::Patch& patch : plan.patches()) {
     if (!seen.insert(patch.feature()).second) continue;
     v1::Plan without = plan;
     google::protobuf::erase_if(*without.mutable_patches(), [&patch](const v1::Patch& other) {
       return other.feature() == patch.feature();
     });
-    AddSaving(patch.feature(), Totals(without, facts, layout), memory);
+    AddSaving(patch.feature(), Totals(without, facts, fullest, layout), memory);
   }
   layout.owned_elements = layout.elements;
-  AddSaving("use-distributed-optimizer", Totals(plan, facts, layout), memory);
+  AddSaving("use-distributed-optimizer", Totals(plan, facts, fullest, layout), memory);
   return memory;
 }
 

@@ -20,13 +20,6 @@ bool IsSigmoid(const v1::Args& args) { return args.moe_router_score_function() =
 void CheckCounts(Job& job) {
   const v1::Args& args = job.args();
   const int experts = args.num_experts();
-  const int ranks = args.expert_model_parallel_size();
-  if (experts % ranks != 0) {
-    job.Error({"num-experts", "expert-model-parallel-size"},
-              absl::StrFormat("--num-experts %d is not a multiple of --expert-model-parallel-size "
-                              "%d. Use %d experts, or an expert size that divides %d.",
-                              experts, ranks, layout::RoundUp(experts, ranks), experts));
-  }
   if (args.moe_router_topk() > experts) {
     job.Error({"moe-router-topk", "num-experts"},
               absl::StrFormat("--moe-router-topk %d is above --num-experts %d. Make it at most %d.",

@@ -22,6 +22,8 @@ struct Feature {
 };
 
 Feature ModelFeature();
+Feature TensorParallelFeature();
+Feature PipelineFeature();
 Feature ReuseFp32ParamFeature();
 Feature ResetBucketOrderFeature();
 Feature RecomputeActivationFeature();
@@ -40,7 +42,7 @@ Feature FirstMomentFeature();
 Feature SecondMomentFeature();
 Feature Bf16GradientsFeature();
 
-// They are the first layers. Activation recompute counts from the next.
+// They come first by `RecomputePriorities`. Activation recompute counts from the next.
 int LayersRecomputedWhole(const v1::Args& args);
 
 // All features, in the order in which they are checked and applied.

@@ -81,10 +81,6 @@ void CheckRefusedFields(Job& job) {
          "--expert-model-parallel-size.");
   refuse(args.swap_optimizer(), "swap-optimizer",
          "is not supported. Remove it; --use-distributed-optimizer shards the optimizer's state.");
-  refuse(args.tensor_model_parallel_size() > 1, "tensor-model-parallel-size",
-         "above 1 is not supported. Make it 1, and use data or expert parallelism.");
-  refuse(args.pipeline_model_parallel_size() > 1, "pipeline-model-parallel-size",
-         "above 1 is not supported. Make it 1, and use data or expert parallelism.");
   refuse(job.spec().device() == "cuda", "device", "cuda is not supported. Choose cpu.");
   if (args.use_legacy_models()) {
     job.Note({"use-legacy-models"},

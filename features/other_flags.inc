@@ -25,7 +25,7 @@ Group{false, "has no effect: it tunes machinery that Ballast does not have",
   manual-gc-interval moe-allgather-overlap-comm moe-alltoall-overlap-comm
   moe-pad-expert-input-to-capacity moe-permutation-async-comm moe-shared-expert-overlap
   moe-token-dispatcher-type no-create-attention-mask-in-dataloader no-mmap-bin-files
-  no-shared-storage num-workers sequence-parallel use-cp-send-recv-overlap
+  no-shared-storage num-workers use-cp-send-recv-overlap
   use-precision-aware-optimizer variable-seq-lengths workers
 )"},
 Group{false, "has no effect: Ballast does not write that report",
@@ -48,10 +48,10 @@ Group{true, "is not supported: Ballast lacks that way to place work or memory",
       R"(
   adaptive-memory-optimization adaptive-recompute-device-size=-1 adaptive-recompute-device-swap
   compress-dense context-parallel-size=1 data-parallel-sharding-strategy
-  enable-recompute-layers-per-pp-rank expert-tensor-parallel-size=1 fsdp-double-buffer
+  fsdp-double-buffer
   kv-head-repeat-before-uly-alltoall mla-swap-core-attn-out mla-up-proj-tp-overlap moe-fb-overlap
-  moe-tp-extend-ep moe-zero-memory=disable mtp-mem-efficient-logits num-layer-list
-  num-layers-per-virtual-pipeline-stage output-layer-slice-num=1 pipe-experts-multi-data
+  moe-tp-extend-ep moe-zero-memory=disable mtp-mem-efficient-logits
+  output-layer-slice-num=1 pipe-experts-multi-data
   pipe-experts-multi-stream recompute-in-advance recompute-mla-up-proj recompute-norm
   recompute-norm-num-layers schedules-method swap-attention swap-optimizer-times tp-2d tp-x tp-y
   ulysses-degree-in-cp unaligned-linear use-megatron-fsdp use-pipe-experts use-torch-fsdp2

@@ -3,6 +3,7 @@
 
 #include "absl/strings/str_format.h"
 #include "features/feature.h"
+#include "features/stages.h"
 
 namespace ballast::features {
 namespace {
@@ -13,7 +14,9 @@ constexpr const char* kCount = "recompute-activation-function-num-layers";
 void CheckCount(Job& job) {
   const v1::Args& args = job.args();
   const int count = args.recompute_activation_function_num_layers();
-  const int stage_layers = args.num_layers() / args.pipeline_model_parallel_size();
+  const bool divides = ChunkLayers(args, args.pipeline_model_parallel_size()).ok();
+  const int stage_layers =
+      divides && args.num_layers() > 0 ? std::ranges::max(RecomputePriorities(args)) + 1 : count;
   if (count > args.num_layers()) {
     job.Error({kCount, "num-layers"},
               absl::StrFormat("--%s %d is above --num-layers %d. Lower it, or remove it to choose "
@@ -21,9 +24,10 @@ void CheckCount(Job& job) {
                               kCount, count, args.num_layers()));
   } else if (count > stage_layers) {
     job.Warning({kCount, "pipeline-model-parallel-size"},
-                absl::StrFormat("--%s counts within a stage, which has %d layers. Make it at most "
-                                "that.",
-                                kCount, stage_layers));
+                absl::StrFormat(
+                    "--%s counts within a stage or its chunk, which has %d layers. Make it at most "
+                    "that.",
+                    kCount, stage_layers));
   }
   job.WarnIfIdle({kCount}, args.recompute_activation_function(), kName);
 }
@@ -56,8 +60,9 @@ Patches MakePatches(const v1::Args& args) {
                         : args.num_layers();
   Patches patches(1);
   v1::MlpActivationPatch& patch = *patches[0].mutable_mlp_activation();
-  for (int layer = whole + 1; layer <= std::min(whole + count, args.num_layers()); ++layer) {
-    patch.add_layers(layer);
+  for (int layer = 1; const int priority : RecomputePriorities(args)) {
+    if (whole <= priority && priority < whole + count) patch.add_layers(layer);
+    ++layer;
   }
   return patches;
 }

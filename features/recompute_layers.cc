@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_format.h"
 #include "features/feature.h"
+#include "features/stages.h"
 
 namespace ballast::features {
 namespace {
@@ -35,7 +36,10 @@ Patches MakePatches(const v1::Args& args) {
   Patches patches(1);
   v1::LayerCheckpointingPatch& patch = *patches[0].mutable_layer_checkpointing();
   patch.set_group_size(uniform ? args.recompute_num_layers() : 1);
-  for (int layer = 1; layer <= LayersRecomputedWhole(args); ++layer) patch.add_layers(layer);
+  for (int layer = 1; const int priority : RecomputePriorities(args)) {
+    if (priority < LayersRecomputedWhole(args)) patch.add_layers(layer);
+    ++layer;
+  }
   return patches;
 }
 

@@ -5,6 +5,8 @@ namespace ballast::features {
 const std::vector<Feature>& Registry() {
   static const auto* const features = new std::vector<Feature>{
       ModelFeature(),
+      TensorParallelFeature(),
+      PipelineFeature(),
       ReuseFp32ParamFeature(),
       ResetBucketOrderFeature(),
       RecomputeLayersFeature(),

@@ -62,7 +62,8 @@ Resolution Resolve(const v1::JobSpec& spec, const v1::Facts& facts,
                    std::span<const Feature> features) {
   Job job(facts);
   ReadFlags(spec, job);
-  CheckBatchesAndRanks(job);
+  CheckRanks(job);
+  CheckBatches(job);
   CheckSchedule(job);
   CheckData(job);
   for (const v1::Diagnostic& found : facts.diagnostics()) {

@@ -8,8 +8,11 @@ namespace ballast::features {
 // Parses `extra_args`, checks each flag against its declaration, and fills in defaults.
 void ReadFlags(const v1::JobSpec& spec, Job& job);
 
-// Rank groups, batch sizes and overlap.
-void CheckBatchesAndRanks(Job& job);
+// Whether the parallel sizes divide the ranks, the model and the batch.
+void CheckRanks(Job& job);
+
+// Batch sizes and overlap.
+void CheckBatches(Job& job);
 
 void CheckSchedule(Job& job);
 

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
+#include <vector>
 
 #include "common/plan_layout.h"
+#include "layout/pipeline.h"
 #include "layout/scratch.h"
 
 namespace ballast::features {
@@ -15,23 +17,36 @@ double Real(int64_t value) { return static_cast<double>(value); }
 // Of a value for each token and expert: scores and probabilities, and the logits for a z-loss.
 double RouterTensors(const v1::RouterPatch& router) { return router.z_loss_weight() > 0 ? 3 : 2; }
 
+// The first rank of a tensor group has the largest share of each width.
+layout::ModelShape LocalShape(const v1::Plan& plan) {
+  layout::ModelShape shape = ShapeOf(plan);
+  const int ranks = GridOf(plan, 0).tensor_parallel;
+  for (int64_t* width :
+       {&shape.heads, &shape.key_value_heads, &shape.ffn, &shape.shared_ffn, &shape.vocabulary}) {
+    *width = layout::CeilDiv(*width, ranks);
+  }
+  return shape;
+}
+
 // The sizes of a micro-batch's tensors.
 class Sizes {
  public:
   Sizes(const v1::Plan& plan, const v1::Facts& facts, double imbalance)
-      : shape_(ShapeOf(plan)),
+      : shape_(LocalShape(plan)),
+        tensor_ranks_(GridOf(plan, 0).tensor_parallel),
         threads_(std::max(1, facts.threads())),
         sequence_(plan.args().seq_length()),
         samples_(plan.args().micro_batch_size()),
         tokens_(samples_ * sequence_),
+        own_tokens_(SplitsSequence(plan) ? tokens_ / tensor_ranks_ : tokens_),
         element_(plan.args().bf16() ? 2 : 4),
         expert_ranks_(plan.args().expert_model_parallel_size()),
-        hidden_(Rows(tokens_, shape_.hidden)),
+        hidden_(Rows(own_tokens_, shape_.hidden)),
         query_(Rows(tokens_, shape_.heads * shape_.head_size)),
         key_(Rows(tokens_, shape_.key_value_heads * shape_.head_size)),
         inputs_per_output_(layout::InputsPerOutput(shape_.activation)),
         router_tensors_(RouterTensors(PatchOrEmpty(plan, v1::Patch::kRouter).router())),
-        sent_(shape_.has_experts() ? tokens_ * shape_.top_k : 0),
+        sent_(shape_.has_experts() ? own_tokens_ * shape_.top_k : 0),
         received_(shape_.has_experts() ? Received(plan, imbalance) : 0),
         // The widest MLP that every token passes through.
         dense_width_(std::max(shape_.shared_ffn,
@@ -51,18 +66,24 @@ class Sizes {
       return stream + attention + Rows(tokens_, shape_.ffn) * per_width;
     const double mlps = Rows(received_, shape_.expert_ffn) + Rows(tokens_, shape_.shared_ffn);
     // For each row there are three indices and a weight.
-    const double router = tokens_ * shape_.experts * router_tensors_ * 4 + sent_ * (3 * 8 + 4);
+    const double router = own_tokens_ * shape_.experts * router_tensors_ * 4 + sent_ * (3 * 8 + 4);
     return stream + attention + mlps * per_width + router + Rows(received_ + sent_, shape_.hidden) +
            (shape_.shared_gate ? hidden_ : 0);
   }
 
-  double Transient(bool recomputes_activation) const {
-    return std::max({LossTransient(), AttentionTransient(), MlpTransient(recomputes_activation)}) +
-           ProductScratch() + 2 * hidden_ + RotaryTable();
+  double Transient(bool recomputes_activation, bool scores) const {
+    return std::max({scores ? LossTransient() : 0, AttentionTransient(),
+                     MlpTransient(recomputes_activation)}) +
+           ProductScratch() + 2 * hidden_ + RotaryTable() + TensorGroupTransient();
   }
 
  private:
   double Rows(double rows, int64_t width) const { return rows * Real(width) * element_; }
+
+  // All tokens' rows as they come in and go out, the others' terms of a sum, and a router's scores.
+  double TensorGroupTransient() const {
+    return tensor_ranks_ > 1 ? 3 * Rows(tokens_, shape_.hidden) + tokens_ * shape_.experts * 4 : 0;
+  }
 
   double LossTransient() const {
     const double rows = std::min(tokens_, Real(layout::LossChunkRows(shape_.vocabulary)));
@@ -79,7 +100,7 @@ class Sizes {
   double Received(const v1::Plan& plan, double imbalance) const {
     // Each token of the group visits an expert once at most.
     const double slots = shape_.experts / expert_ranks_ + SpareSlotsOf(plan);
-    const double most = tokens_ * expert_ranks_ * std::min<double>(shape_.top_k, slots);
+    const double most = own_tokens_ * expert_ranks_ * std::min<double>(shape_.top_k, slots);
     const double factor = PatchOrEmpty(plan, v1::Patch::kRouter).router().capacity_factor();
     const double room =
         factor > 0 ? std::ceil(sent_ / shape_.experts * factor) * expert_ranks_ * slots : most;
@@ -88,7 +109,7 @@ class Sizes {
 
   // The activation's gradient replaces its output, unless that was never kept.
   double MlpTransient(bool recomputes_activation) const {
-    const double busiest_expert = std::min(received_, tokens_ * expert_ranks_);
+    const double busiest_expert = std::min(received_, own_tokens_ * expert_ranks_);
     const double widest =
         std::max(Rows(busiest_expert, shape_.expert_ffn), Rows(tokens_, dense_width_));
     return std::max(Rows(received_ + sent_, shape_.hidden),
@@ -107,18 +128,23 @@ class Sizes {
   double RotaryTable() const { return shape_.rotary ? sequence_ * Real(shape_.head_size) * 4 : 0; }
 
   layout::ModelShape shape_;
-  double threads_, sequence_, samples_, tokens_, element_, expert_ranks_;
+  double tensor_ranks_, threads_, sequence_, samples_, tokens_, own_tokens_, element_,
+      expert_ranks_;
   double hidden_, query_, key_;
   double inputs_per_output_, router_tensors_;
   double sent_, received_;  // Rows to any expert, and rows through this rank's experts.
   int64_t dense_width_;
 };
 
-}  // namespace
+// What one micro-batch keeps in one chunk.
+struct Held {
+  double waiting = 0;  // For its backward pass.
+  double most = 0;     // At any time, a rerun included.
+};
 
-StepMemory EstimateStep(const v1::Plan& plan, const v1::Facts& facts, double imbalance) {
-  const Sizes sizes(plan, facts, imbalance);
-  const std::set<int> recomputes_activation = LayersRecomputingActivation(plan);
+Held HeldByChunk(const layout::Chunk& chunk, const Sizes& sizes,
+                 const std::vector<layout::Range>& recomputed_groups,
+                 const std::set<int>& recomputes_activation) {
   const auto held_by = [&](layout::Range layers) {
     double bytes = 0;
     for (auto layer = static_cast<int>(layers.begin); layer < layers.end; ++layer) {
@@ -126,20 +152,56 @@ StepMemory EstimateStep(const v1::Plan& plan, const v1::Facts& facts, double imb
     }
     return bytes;
   };
-
   // The recomputed groups come first, so those after a group are freed by the time it reruns.
-  double kept = 0;
-  double most = 0;
-  int64_t first_plain_layer = 0;
-  for (const layout::Range group : RecomputedGroups(plan)) {
+  Held held;
+  layout::Range plain = chunk.layers;
+  for (const layout::Range group : recomputed_groups) {
+    if (!chunk.layers.Contains(group.begin)) continue;
     // With its output, and the gradient that it waits to pass on.
-    most = std::max(most, kept + held_by(group) + 3 * sizes.hidden());
-    kept += sizes.hidden() + Real(group.size()) * sizes.choices();
-    first_plain_layer = group.end;
+    held.most = std::max(held.most, held.waiting + held_by(group) + 3 * sizes.hidden());
+    held.waiting += sizes.hidden() + Real(group.size()) * sizes.choices();
+    plain.begin = group.end;
   }
-  const double final_norm = 2 * sizes.hidden();
-  most = std::max(most, kept + held_by({first_plain_layer, plan.args().num_layers()}) + final_norm);
-  return {most, sizes.Transient(!recomputes_activation.empty())};
+  const double final_norm = chunk.is_last ? sizes.hidden() : 0;
+  held.waiting += held_by(plain) + final_norm;
+  const double output = sizes.hidden();
+  held.most = std::max(held.most, held.waiting + output);
+  return held;
+}
+
+}  // namespace
+
+StepMemory EstimateStep(const v1::Plan& plan, const v1::Facts& facts, int stage, double imbalance) {
+  const v1::Args& args = plan.args();
+  const layout::RankGrid grid = GridOf(plan, 0);
+  const Sizes sizes(plan, facts, imbalance);
+  const std::set<int> recomputes_activation = LayersRecomputingActivation(plan);
+  const std::vector<layout::Range> groups = RecomputedGroups(plan);
+  const std::vector<layout::Chunk> chunks = layout::ChunksOfStage(
+      args.num_layers(), LayoutOptionsOf(plan).chunk_layers, grid.stages, stage);
+  std::vector<Held> by_chunk;
+  by_chunk.reserve(chunks.size());
+  for (const layout::Chunk& chunk : chunks) {
+    by_chunk.push_back(HeldByChunk(chunk, sizes, groups, recomputes_activation));
+  }
+
+  // After four rounds of micro-batches the schedule only repeats itself.
+  const int micro_batches =
+      args.global_batch_size() / args.micro_batch_size() / grid.data_parallel();
+  const layout::PipelineSchedule schedule{grid.stages, stage, static_cast<int>(chunks.size()),
+                                          std::min(micro_batches, 4 * grid.stages)};
+  double waiting = 0;
+  double most = 0;
+  for (int64_t index = 0; index < schedule.size(); ++index) {
+    const layout::Operation operation = schedule[index];
+    const Held& held = by_chunk[operation.chunk];
+    if (!operation.is_forward) waiting -= held.waiting;
+    most = std::max(most, waiting + held.most);
+    if (operation.is_forward) waiting += held.waiting;
+  }
+  // Outputs and gradients that a neighbour has yet to take.
+  const double unsent = grid.stages > 1 ? 2 * grid.stages * sizes.hidden() : 0;
+  return {most, sizes.Transient(!recomputes_activation.empty(), chunks.back().is_last) + unsent};
 }
 
 }  // namespace ballast::features

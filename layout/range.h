@@ -12,6 +12,7 @@ struct Range {
 
   int64_t size() const { return end - begin; }
   bool empty() const { return end <= begin; }
+  bool Contains(int64_t value) const { return begin <= value && value < end; }
   bool operator==(const Range&) const = default;
 };
 
@@ -26,6 +27,11 @@ constexpr int64_t CeilDiv(int64_t value, int64_t divisor) {
 
 constexpr int64_t RoundUp(int64_t value, int64_t multiple) {
   return CeilDiv(value, multiple) * multiple;
+}
+
+// The `index`-th of `parts` adjacent shares of [0, total). None is larger than the first.
+constexpr Range Share(int64_t total, int64_t parts, int64_t index) {
+  return {CeilDiv(total * index, parts), CeilDiv(total * (index + 1), parts)};
 }
 
 }  // namespace ballast::layout

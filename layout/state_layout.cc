@@ -1,6 +1,7 @@
 #include "layout/state_layout.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 #include <ranges>
 #include <utility>
@@ -14,12 +15,12 @@ struct Unit {
   int64_t elements = 0;
 };
 
-std::vector<Unit> UnitsOf(const std::vector<PlacedTensor>& tensors, Buffer buffer) {
+std::vector<Unit> UnitsOf(const std::vector<LocalTensor>& tensors, Buffer buffer) {
   std::vector<Unit> units;
   const LocalTensor* previous = nullptr;
   for (int i = 0; std::cmp_less(i, tensors.size()); ++i) {
-    const LocalTensor& tensor = tensors[i].tensor;
-    if (tensor.is_expert() != (buffer == Buffer::kExpert)) continue;
+    const LocalTensor& tensor = tensors[i];
+    if (tensor.buffer != buffer) continue;
     const bool same_expert = previous != nullptr && tensor.is_expert() &&
                              previous->layer == tensor.layer && previous->slot == tensor.slot;
     if (!same_expert) units.emplace_back();
@@ -48,13 +49,9 @@ std::vector<Range> CutBuckets(const std::vector<Unit>& units, int64_t bucket_ele
 }
 
 // Appends a segment to the layout's last bucket.
-void AddSegment(std::vector<int> tensors, const RankGrid& grid, const LayoutOptions& options,
-                StateLayout& layout) {
+void AddSegment(std::vector<int> tensors, int64_t group_size, int64_t group_index,
+                const LayoutOptions& options, StateLayout& layout) {
   Bucket& bucket = layout.buckets.back();
-  const bool expert = bucket.buffer == Buffer::kExpert;
-  const int group_size = expert ? grid.expert_data_parallel() : grid.data_parallel();
-  const int group_index = expert ? grid.expert_data_index() : grid.data_index();
-
   const int64_t begin = layout.elements;
   int64_t end = begin;
   for (const int index : tensors) {
@@ -72,28 +69,40 @@ void AddSegment(std::vector<int> tensors, const RankGrid& grid, const LayoutOpti
 
   bucket.segments.push_back(static_cast<int>(layout.segments.size()));
   layout.segments.push_back({range, shard, owned, layout.owned_elements, std::move(tensors)});
-  if (expert) layout.slot_elements = range.size();
+  if (bucket.buffer == Buffer::kExpert) layout.slot_elements = range.size();
   layout.elements = range.end;
   layout.owned_elements += owned.size();
 }
 
 }  // namespace
 
+bool StateLayout::HasLayer(int layer) const {
+  return std::ranges::any_of(chunks,
+                             [layer](const Chunk& own) { return own.layers.Contains(layer); });
+}
+
 StateLayout LayOutState(const ModelShape& shape, const RankGrid& grid,
                         const LayoutOptions& options) {
   StateLayout layout;
-  for (LocalTensor& tensor : LocalTensors(shape, grid.expert_parallel)) {
-    layout.tensors.push_back({.tensor = std::move(tensor)});
-  }
-  for (const Buffer buffer : {Buffer::kDense, Buffer::kExpert}) {
-    const std::vector<Unit> units = UnitsOf(layout.tensors, buffer);
+  layout.chunks = ChunksOfStage(shape.layers, options.chunk_layers, grid.stages, grid.stage());
+  // Shares may be uneven, so the first rank's decide where all of a tensor group cut their buckets.
+  std::vector<LocalTensor> tensors =
+      LocalTensors(shape, grid.At(grid.rank - grid.tensor_index()), layout.chunks);
+  std::map<Buffer, std::vector<Unit>> units_by_buffer;
+  for (const Buffer buffer : kBuffers) units_by_buffer[buffer] = UnitsOf(tensors, buffer);
+  if (grid.tensor_index() > 0) tensors = LocalTensors(shape, grid, layout.chunks);
+  for (LocalTensor& tensor : tensors) layout.tensors.push_back({.tensor = std::move(tensor)});
+
+  for (const auto& [buffer, units] : units_by_buffer) {
+    const std::vector<int> holders = HoldersOf(buffer, grid);
+    const int64_t index = std::ranges::find(holders, grid.rank) - holders.begin();
     for (const Range cut : CutBuckets(units, options.bucket_elements)) {
       layout.buckets.push_back({.buffer = buffer});
-      std::vector<int> tensors;
+      std::vector<int> members;
       for (int64_t i = cut.begin; i < cut.end; ++i) {
-        tensors.insert(tensors.end(), units[i].tensors.begin(), units[i].tensors.end());
+        members.insert(members.end(), units[i].tensors.begin(), units[i].tensors.end());
         if (buffer == Buffer::kExpert || i + 1 == cut.end) {
-          AddSegment(std::exchange(tensors, {}), grid, options, layout);
+          AddSegment(std::exchange(members, {}), std::ssize(holders), index, options, layout);
         }
       }
     }

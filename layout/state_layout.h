@@ -14,13 +14,11 @@ namespace ballast::layout {
 // Tensors and shards start on a block, so a block never holds two tensors or has two owners.
 inline constexpr int64_t kBlock = 128;
 
-// Dense tensors are replicated over the data-parallel group, experts over the expert-data group.
-enum class Buffer { kDense, kExpert };
-
 struct LayoutOptions {
-  bool sharded = false;         // Each rank updates its shard alone.
-  int64_t bucket_elements = 0;  // 0 puts each buffer in one bucket.
-  int64_t shard_multiple = 1;   // In elements. Shards are also whole blocks.
+  bool sharded = false;           // Each rank updates its shard alone.
+  int64_t bucket_elements = 0;    // 0 puts each buffer in one bucket.
+  int64_t shard_multiple = 1;     // In elements. Shards are also whole blocks.
+  std::vector<int> chunk_layers;  // As for `ChunksOfStage`.
 };
 
 // What is split evenly over a group: a whole dense bucket, or one expert.
@@ -45,16 +43,19 @@ struct PlacedTensor {
 };
 
 struct StateLayout {
+  std::vector<Chunk> chunks;
   std::vector<PlacedTensor> tensors;  // In order of definition.
   std::vector<Segment> segments;
-  std::vector<Bucket> buckets;  // The dense ones, then the experts', each in order of definition.
+  std::vector<Bucket> buckets;  // Buffer by buffer, each in order of definition.
   int64_t elements = 0;         // Of the weights, and of the gradients.
   int64_t owned_elements = 0;   // Of each optimizer array.
   int64_t slot_elements = 0;    // Of one expert's segment.
+
+  bool HasLayer(int layer) const;
 };
 
 // As in Megatron, buckets fill from the last tensor backwards and close once they are full.
-// A bucket never splits a tensor or an expert. All ranks get the same sizes.
+// A bucket never splits a tensor or an expert. All ranks of a stage get the same buckets.
 StateLayout LayOutState(const ModelShape& shape, const RankGrid& grid,
                         const LayoutOptions& options);
 

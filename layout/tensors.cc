@@ -8,47 +8,73 @@
 namespace ballast::layout {
 namespace {
 
-// Logical modules that share one local tensor: a name and the rows that it contributes.
-using Parts = std::vector<std::pair<std::string, int64_t>>;
+// A logical module's rows in a local tensor, which several may share.
+struct Part {
+  std::string name;
+  int64_t rows = 0;
+};
+using Parts = std::vector<Part>;
 
 class TensorList {
  public:
-  explicit TensorList(const ModelShape& shape) : shape_(shape) {}
+  TensorList(ModelShape shape, const RankGrid& grid) : shape_(std::move(shape)), grid_(grid) {}
 
-  std::vector<LocalTensor> Build(int slots) && {
-    Matrix("embedding", {{"embedding", shape_.vocabulary}}, shape_.hidden, Init::kNormal);
-    if (shape_.position_rows > 0) {
-      Matrix("positions", {{"positions", shape_.position_rows}}, shape_.hidden, Init::kNormal);
-    }
-    for (layer_ = 0; layer_ < shape_.layers; ++layer_) Layer(slots);
-    layer_ = -1;
-    Norm("final_norm", shape_.hidden);
-    if (!shape_.tied_output) {
-      Matrix("output", {{"output", shape_.vocabulary}}, shape_.hidden, Init::kNormal);
+  std::vector<LocalTensor> Build(std::span<const Chunk> chunks) && {
+    for (const Chunk& chunk : chunks) {
+      if (chunk.is_first) Input();
+      for (layer_ = static_cast<int>(chunk.layers.begin); layer_ < chunk.layers.end; ++layer_) {
+        Layer();
+      }
+      layer_ = -1;
+      if (chunk.is_last) Output();
     }
     return std::move(tensors_);
   }
 
  private:
-  void Layer(int slots) {
+  using enum TensorSplit;
+
+  void Input() {
+    Vocabulary("embedding");
+    if (shape_.position_rows == 0) return;
+    Matrix("positions", {{"positions", shape_.position_rows}}, shape_.hidden, Init::kNormal,
+           kWhole);
+  }
+
+  void Output() {
+    Norm("final_norm", shape_.hidden, kWhole);
+    if (!shape_.tied_output) {
+      Vocabulary("output");
+    } else if (grid_.stages > 1) {
+      Vocabulary("embedding");
+    }
+  }
+
+  void Vocabulary(const std::string& name) {
+    Matrix(name, {{name, shape_.vocabulary}}, shape_.hidden, Init::kNormal, kOutputs);
+    if (shape_.tied_output && grid_.stages > 1) tensors_.back().buffer = Buffer::kTied;
+  }
+
+  void Layer() {
     const std::string name = LayerName(layer_);
-    Norm(name + ".attention_norm", shape_.hidden);
+    Norm(name + ".attention_norm", shape_.hidden, kWhole);
     Attention(name + ".attention");
-    Norm(name + ".mlp_norm", shape_.hidden);
+    Norm(name + ".mlp_norm", shape_.hidden, kWhole);
     if (!shape_.HasExperts(layer_)) {
       Mlp(name + ".mlp", name + ".mlp", shape_.ffn);
       return;
     }
     const std::string router = name + ".router";
-    Linear(router, {{router, shape_.experts}}, shape_.hidden, Init::kNormal, shape_.linear_bias);
-    for (slot_ = 0; slot_ < slots; ++slot_) {
+    Linear(router, {{router, shape_.experts}}, shape_.hidden, Init::kNormal, shape_.linear_bias,
+           kWhole);
+    for (slot_ = 0; slot_ < shape_.experts / grid_.expert_parallel; ++slot_) {
       Mlp(SlotName(layer_, slot_), name + ".experts.*", shape_.expert_ffn);
     }
     slot_ = kNoSlot;
     const std::string shared = name + ".shared_expert";
     if (shape_.shared_ffn > 0) Mlp(shared, shared, shape_.shared_ffn);
     if (shape_.shared_gate) {
-      Matrix(shared + "_gate", {{shared + "_gate", 1}}, shape_.hidden, Init::kNormal);
+      Matrix(shared + "_gate", {{shared + "_gate", 1}}, shape_.hidden, Init::kNormal, kWhole);
     }
   }
 
@@ -57,57 +83,70 @@ class TensorList {
     const int64_t query = shape_.heads * shape_.head_size;
     const int64_t key = shape_.key_value_heads * shape_.head_size;
     Linear(name + ".output", {{name + ".output", shape_.hidden}}, query, Init::kNormalByDepth,
-           shape_.linear_bias);
+           shape_.linear_bias, kInputs);
     Linear(name + ".qkv", {{name + ".query", query}, {name + ".key", key}, {name + ".value", key}},
-           shape_.hidden, Init::kNormal, shape_.qkv_bias);
+           shape_.hidden, Init::kNormal, shape_.qkv_bias, kOutputs);
     if (shape_.qk_norm) {
-      Norm(name + ".query_norm", shape_.head_size);
-      Norm(name + ".key_norm", shape_.head_size);
+      Norm(name + ".query_norm", shape_.head_size, kWholeForOwnHeads);
+      Norm(name + ".key_norm", shape_.head_size, kWholeForOwnHeads);
     }
   }
 
   void Mlp(const std::string& name, const std::string& logical, int64_t width) {
     Parts first = {{logical + ".up", width}};
     if (shape_.activation == Activation::kSwiglu) {
-      first.emplace(first.begin(), logical + ".gate", width);
+      first.insert(first.begin(), {logical + ".gate", width});
     }
-    Linear(name + ".fc1", first, shape_.hidden, Init::kNormal, shape_.linear_bias);
+    const bool is_expert = slot_ != kNoSlot;
+    Linear(name + ".fc1", first, shape_.hidden, Init::kNormal, shape_.linear_bias,
+           is_expert ? kWhole : kOutputs);
     Linear(name + ".fc2", {{logical + ".down", shape_.hidden}}, width, Init::kNormalByDepth,
-           shape_.linear_bias);
+           shape_.linear_bias, is_expert ? kWhole : kInputs);
   }
 
-  void Norm(const std::string& name, int64_t width) {
-    Add(name, ".weight", {{name, width}}, 1, false, Init::kOnes);
-    if (shape_.norm == NormKind::kLayerNorm) Bias(name, {{name, width}});
+  void Norm(const std::string& name, int64_t width, TensorSplit split) {
+    Add({.name = name, .is_matrix = false, .init = Init::kOnes, .split = split}, ".weight",
+        {{name, width}}, 1);
+    if (shape_.norm == NormKind::kLayerNorm) Bias(name, {{name, width}}, split);
   }
 
-  void Linear(const std::string& name, const Parts& parts, int64_t inputs, Init init, bool bias) {
-    Matrix(name, parts, inputs, init);
-    if (bias) Bias(name, parts);
+  void Linear(const std::string& name, const Parts& parts, int64_t inputs, Init init, bool bias,
+              TensorSplit split) {
+    Matrix(name, parts, inputs, init, split);
+    if (bias) Bias(name, parts, split == kInputs ? kWhole : split);
   }
 
-  void Matrix(const std::string& name, const Parts& parts, int64_t columns, Init init) {
-    Add(name, ".weight", parts, columns, true, init);
+  void Matrix(const std::string& name, const Parts& parts, int64_t columns, Init init,
+              TensorSplit split) {
+    Add({.name = name, .init = init, .split = split}, ".weight", parts, columns);
   }
 
-  void Bias(const std::string& name, const Parts& parts) {
-    Add(name, ".bias", parts, 1, false, Init::kZeros);
+  void Bias(const std::string& name, const Parts& parts, TensorSplit split) {
+    Add({.name = name, .is_matrix = false, .init = Init::kZeros, .split = split}, ".bias", parts,
+        1);
   }
 
-  void Add(const std::string& name, const char* suffix, const Parts& parts, int64_t columns,
-           bool is_matrix, Init init) {
-    LocalTensor tensor{.name = name + suffix,
-                       .is_matrix = is_matrix,
-                       .init = init,
-                       .layer = layer_,
-                       .slot = slot_};
+  void Add(LocalTensor tensor, const char* suffix, const Parts& parts, int64_t columns) {
+    tensor.name += suffix;
+    tensor.layer = layer_;
+    tensor.slot = slot_;
+    if (tensor.is_expert()) {
+      tensor.buffer = Buffer::kExpert;
+    } else if (grid_.tensor_parallel > 1 && tensor.split != kOutputs && tensor.split != kInputs) {
+      tensor.buffer = Buffer::kWholeStage;
+    }
+    const auto own = [&](int64_t total, TensorSplit along) {
+      return tensor.split == along ? Share(total, grid_.tensor_parallel, grid_.tensor_index())
+                                   : Range{0, total};
+    };
     for (const auto& [part, rows] : parts) {
-      tensor.pieces.push_back({part + suffix, columns, {0, rows}, {0, columns}});
+      tensor.pieces.push_back({part + suffix, columns, own(rows, kOutputs), own(columns, kInputs)});
     }
     tensors_.push_back(std::move(tensor));
   }
 
   ModelShape shape_;
+  RankGrid grid_;
   int layer_ = -1;
   int slot_ = kNoSlot;
   std::vector<LocalTensor> tensors_;
@@ -125,8 +164,15 @@ int64_t LocalTensor::size() const {
   return total;
 }
 
-std::vector<LocalTensor> LocalTensors(const ModelShape& shape, int expert_parallel) {
-  return TensorList(shape).Build(shape.experts / expert_parallel);
+std::vector<int> HoldersOf(Buffer buffer, const RankGrid& grid) {
+  if (buffer == Buffer::kDense) return grid.DataGroup();
+  if (buffer == Buffer::kExpert) return grid.ExpertDataGroup();
+  return buffer == Buffer::kTied ? grid.TiedGroup() : grid.StageGroup();
+}
+
+std::vector<LocalTensor> LocalTensors(const ModelShape& shape, const RankGrid& grid,
+                                      std::span<const Chunk> chunks) {
+  return TensorList(shape, grid).Build(chunks);
 }
 
 std::vector<Run> Runs(const LocalTensor& tensor, Range local) {
@@ -152,7 +198,9 @@ std::vector<Run> Runs(const LocalTensor& tensor, Range local) {
 
 int64_t CountParameters(const ModelShape& shape) {
   int64_t total = 0;
-  for (const LocalTensor& tensor : TensorList(shape).Build(/*slots=*/1)) {
+  const int ranks = std::max(1, shape.experts);  // So that one expert stands for a layer's.
+  const Chunk all{{0, shape.layers}};
+  for (const LocalTensor& tensor : LocalTensors(shape, {ranks, ranks}, {&all, 1})) {
     total += tensor.size() * (tensor.is_expert() ? shape.experts : 1);
   }
   return total;

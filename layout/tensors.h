@@ -1,11 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "layout/model_shape.h"
+#include "layout/pipeline.h"
 #include "layout/range.h"
+#include "layout/rank_grid.h"
 
 // A model's logical tensors, and the local tensors into which a rank fuses its boxes of them.
 // Initial weights and the digest are defined on logical tensors alone.
@@ -22,6 +25,28 @@ enum class Init {
   kZeros,
   kOnes,
 };
+
+// How the tensor group shares a tensor.
+enum class TensorSplit {
+  kWhole,
+  kWholeForOwnHeads,  // Each rank applies it to other heads, so their gradients add up.
+  kOutputs,           // By rows: Megatron's column-parallel layer, and the vocabulary.
+  kInputs,            // By columns: its row-parallel layer.
+};
+
+// Which ranks hold the same tensor.
+enum class Buffer {
+  kDense,       // The data-parallel group.
+  kExpert,      // The expert-data-parallel group.
+  kWholeStage,  // All of a stage, whose tensor groups do not split it.
+  kTied,        // The data-parallel groups of the first and the last stage.
+};
+
+inline constexpr Buffer kBuffers[] = {Buffer::kDense, Buffer::kExpert, Buffer::kWholeStage,
+                                      Buffer::kTied};
+
+// Rising.
+std::vector<int> HoldersOf(Buffer buffer, const RankGrid& grid);
 
 // A box of one logical tensor. A vector counts as a single column.
 struct Piece {
@@ -40,6 +65,8 @@ struct LocalTensor {
   std::vector<Piece> pieces;
   bool is_matrix = true;  // Only matrices decay.
   Init init = Init::kNormal;
+  TensorSplit split = TensorSplit::kWhole;
+  Buffer buffer = Buffer::kDense;
   int layer = -1;      // -1 is outside the layers.
   int slot = kNoSlot;  // Which of the rank's places for an expert this belongs to.
 
@@ -56,7 +83,8 @@ struct Run {
 };
 
 // The tensors of one rank, in Megatron's order of definition.
-std::vector<LocalTensor> LocalTensors(const ModelShape& shape, int expert_parallel);
+std::vector<LocalTensor> LocalTensors(const ModelShape& shape, const RankGrid& grid,
+                                      std::span<const Chunk> chunks);
 
 // Splits the elements `local` of a tensor into runs.
 std::vector<Run> Runs(const LocalTensor& tensor, Range local);

@@ -29,6 +29,8 @@ v1::JobRecord NewRecord(const features::Resolution& resolution) {
   const v1::JobSpec& spec = resolution.spec;
   v1::JobRecord record;
   record.set_peak_bytes(resolution.plan.memory().peak_bytes());
+  record.set_tensor_ranks(spec.args().tensor_model_parallel_size());
+  record.set_expert_ranks(spec.args().expert_model_parallel_size());
   record.set_max_restarts(spec.max_restarts());
   record.set_threads(spec.threads_per_rank());
   record.set_progress_timeout(spec.progress_timeout());
@@ -86,6 +88,15 @@ absl::StatusOr<v1::Job> Coordinator::Get(const v1::GetJobRequest& request) {
   const absl::MutexLock lock(mutex_);
   ABSL_ASSIGN_OR_RETURN(const StoredJob stored, store_.Find(request.job_id()));
   v1::Job job = WithWaitingReason(stored);
+  if (const auto live = live_.find(job.job_id());
+      live != live_.end() && live->second.attempt && job.has_slowest_rank()) {
+    const auto& ranks = live->second.attempt->ranks();
+    // A worker is forgotten once it is lost, and then its ranks have ended.
+    if (const int rank = job.slowest_rank().rank();
+        rank >= 0 && rank < ranks.size() && !ranks[rank].has_exit()) {
+      job.mutable_slowest_rank()->set_worker(pool_.Label(ranks[rank].worker_id()));
+    }
+  }
   if (request.include_plan()) {
     ABSL_ASSIGN_OR_RETURN(*job.mutable_plan(), store_.Plan(stored));
     ABSL_ASSIGN_OR_RETURN(*job.mutable_spec(), store_.Spec(stored));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <limits>
 #include <map>
 #include <memory>
@@ -91,7 +92,10 @@ class Coordinator {
 
     const v1::Job& job() const { return stored.record.job(); }
     QueuePlace place() const { return {job().priority(), stored.number}; }
-    Demand demand() const { return {job().world_size(), stored.record.peak_bytes()}; }
+    Demand demand() const {
+      return {job().world_size(), stored.record.peak_bytes(),
+              std::max(1, stored.record.tensor_ranks()), std::max(1, stored.record.expert_ranks())};
+    }
     bool IsStopping() const { return stored.record.cancel_requested() || HasFailed(*attempt); }
     v1::RankId RankId(int rank) const;
     // A cancelled job may save, for as long as all its ranks are there.

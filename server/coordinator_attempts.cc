@@ -160,6 +160,7 @@ void Coordinator::StartAttempt(LiveJob& live, const std::vector<const v1::Worker
   job.set_state(v1::JOB_STATE_RUNNING);
   job.set_attempt(job.attempt() + 1);
   job.set_iteration(0);
+  job.clear_slowest_rank();
   job.set_threads_per_rank(record.threads());
   live.attempt_start = Clock::now();
   live.last_phases.clear();

@@ -175,8 +175,10 @@ absl::Status JobStore::Append(StoredJob& job, v1::Event event,
   return database_.Transact([&]() -> absl::Status {
     const int64_t iteration = std::max(event.step().iteration(), event.summary().iteration());
     const int64_t saved = event.checkpoint().iteration();
+    const v1::SlowestRank slowest = event.step().slowest_rank();
     ABSL_RETURN_IF_ERROR(WriteEvent(job, std::move(event), report));
     if (database_.rows_changed() == 0 || (iteration == 0 && saved == 0)) return absl::OkStatus();
+    if (slowest.ratio() > 0) *job.record.mutable_job()->mutable_slowest_rank() = slowest;
     if (iteration > 0) job.record.mutable_job()->set_iteration(iteration);
     if (saved > 0) job.record.mutable_job()->set_checkpoint_iteration(saved);
     return WriteRecord(job, nullptr);

@@ -14,6 +14,26 @@ int RanksThatFit(const Capacity& capacity, int64_t bytes_per_rank) {
   return static_cast<int>(std::max<int64_t>(0, std::min<int64_t>(capacity.slots, by_memory)));
 }
 
+// Adds whole runs of ranks to `workers`, up to `ranks` in all, for as long as `rooms` hold them.
+void PlaceRuns(int run, int ranks, std::vector<int>& rooms, std::vector<int>& workers) {
+  int left = ranks - static_cast<int>(workers.size());
+  if (left == 0) return;
+  const auto room = [&](int index) { return rooms[index]; };
+  std::vector<int> rising(rooms.size());
+  std::iota(rising.begin(), rising.end(), 0);
+  std::ranges::stable_sort(rising, {}, room);
+  while (left > 0 && !rising.empty() && room(rising.back()) >= run) {
+    // The smallest offer that takes all the rest, or else the largest.
+    auto chosen = std::ranges::lower_bound(rising, left, {}, room);
+    if (chosen == rising.end()) --chosen;
+    const int taken = std::min(left, room(*chosen) / run * run);
+    workers.insert(workers.end(), taken, *chosen);
+    rooms[*chosen] -= taken;
+    rising.erase(chosen);
+    left -= taken;
+  }
+}
+
 }  // namespace
 
 Room::Room(std::span<const Offer> offers, Capacity Offer::* which) {
@@ -48,20 +68,11 @@ std::vector<int> PlaceGang(const Demand& demand, std::span<const Offer> offers) 
   for (const Offer& offer : offers)
     rooms.push_back(RanksThatFit(offer.free, demand.bytes_per_rank));
   if (std::accumulate(rooms.begin(), rooms.end(), int64_t{0}) < demand.ranks) return {};
-  const auto room = [&](int index) { return rooms[index]; };
-  std::vector<int> rising(offers.size());
-  std::iota(rising.begin(), rising.end(), 0);
-  std::ranges::stable_sort(rising, {}, room);
-
   std::vector<int> workers;
-  for (int left = demand.ranks; left > 0;) {
-    // The smallest offer that takes all the rest, or else the largest.
-    auto chosen = std::ranges::lower_bound(rising, left, {}, room);
-    if (chosen == rising.end()) --chosen;
-    const int taken = std::min(left, room(*chosen));
-    workers.insert(workers.end(), taken, *chosen);
-    rising.erase(chosen);
-    left -= taken;
+  // Each size divides the one before, so its runs stay aligned and cost the smaller ones no room.
+  for (const int run : {std::lcm(demand.tensor_ranks, demand.expert_ranks), demand.tensor_ranks,
+                        std::gcd(demand.tensor_ranks, demand.expert_ranks), 1}) {
+    PlaceRuns(run, demand.ranks, rooms, workers);
   }
   return workers;
 }

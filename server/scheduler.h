@@ -33,6 +33,9 @@ struct Offer {
 struct Demand {
   int ranks = 0;
   int64_t bytes_per_rank = 0;
+  // The sizes of the groups, each a run of adjacent ranks, that talk within every layer.
+  int tensor_ranks = 1;
+  int expert_ranks = 1;
 };
 
 // What some workers can hold together. After the first time, an answer takes no longer for more
@@ -66,8 +69,8 @@ class Room {
 };
 
 // For each rank, the index of its worker's offer; empty unless every rank gets a slot and its
-// memory. It uses as few workers as it can, and of those the fullest. Adjacent ranks share a
-// worker, so expert groups tend to.
+// memory. It keeps as many tensor groups as it can on one worker each, and then expert groups.
+// Within that it uses as few workers as it can, and of those the fullest.
 std::vector<int> PlaceGang(const Demand& demand, std::span<const Offer> offers);
 
 // Why `PlaceGang` fails, in words; empty if it does not.

@@ -18,12 +18,14 @@ ballast_test(ballast_tests
   common/text_test.cc
   features/estimate_test.cc
   features/layer_pattern_test.cc
+  features/model_parallel_test.cc
   features/resolve_test.cc
   formats/checkpoint_test.cc
   formats/dataset_test.cc
   formats/load_trace_test.cc
   formats/settings_file_test.cc
   fuzz/seeds_test.cc
+  layout/pipeline_test.cc
   layout/state_layout_test.cc
   placement/layer_planner_test.cc
   placement/planner_test.cc
@@ -55,5 +57,6 @@ ballast_test(trainer_tests
   worker/trainer/model/mixture_test.cc
   worker/trainer/optim/schedule_test.cc
   worker/trainer/parallel/communication_test.cc
-  worker/trainer/reference_test.cc)
+  worker/trainer/reference_test.cc
+  worker/trainer/stage_test.cc)
 target_link_libraries(trainer_tests PRIVATE ballast_training nlohmann_json::nlohmann_json)

@@ -59,7 +59,7 @@ absl::Status ReadError(const fs::path& file, int error) {
 std::string DigestText(uint64_t digest) { return absl::StrFormat("%016x", digest); }
 
 std::string ManifestText(v1::CheckpointManifest manifest) {
-  manifest.set_format_version(kFormatVersion);
+  manifest.set_format_version(manifest.args().tensor_model_parallel_size() > 1 ? 2 : 1);
   manifest.set_manifest_crc32c(kBlankChecksum);
   google::protobuf::json::PrintOptions options;
   options.preserve_proto_field_names = true;

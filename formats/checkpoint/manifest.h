@@ -8,7 +8,8 @@
 
 namespace ballast::checkpoint {
 
-inline constexpr int kFormatVersion = 1;
+// Version 2 has slices that are boxes. A job that cuts none still writes version 1.
+inline constexpr int kFormatVersion = 2;
 inline constexpr const char* kManifestName = "manifest.json";
 
 // The file's content, with its checksum.

@@ -9,7 +9,6 @@
 #include "absl/strings/str_format.h"
 #include "common/text.h"
 #include "formats/checkpoint/manifest.h"
-#include "layout/digest.h"
 #include "layout/moment_format.h"
 
 namespace ballast::checkpoint {
@@ -32,6 +31,9 @@ std::vector<v1::CheckpointManifest::File> InOrderOfOpening(const Files& files, i
   return order;
 }
 
+// A box's first column, or -1 for adjacent elements.
+int64_t BandOf(const Slice& slice) { return slice.width > 0 ? slice.first % slice.stride : -1; }
+
 }  // namespace
 
 Reader::Reader(fs::path checkpoint, v1::CheckpointManifest manifest, int rank)
@@ -48,13 +50,17 @@ absl::StatusOr<Reader> Reader::Open(fs::path checkpoint, int rank) {
 absl::Status Reader::Read(std::string_view kind, const std::string& name, int64_t first,
                           std::span<float> values) {
   Decoded& last = last_read_[std::string(kind)];
+  if (last.name != name) last = {name};
   while (!values.empty()) {
     ABSL_ASSIGN_OR_RETURN(const Location* location, Find(kind, name, first));
-    if (last.location != location) {
-      ABSL_ASSIGN_OR_RETURN(last.values, Decode(*location));
-      last.location = location;
+    // A row of a tensor may run through several ranks' boxes, so one of each is kept.
+    auto& [kept, decoded] = last.slices[BandOf(location->stored.slice)];
+    if (kept != location) {
+      ABSL_ASSIGN_OR_RETURN(decoded, Decode(*location));
+      kept = location;
     }
-    const std::span rest = std::span(last.values).subspan(first - location->stored.slice.first);
+    const layout::Range run = location->stored.slice.RunFrom(first);
+    const std::span rest = std::span(decoded).subspan(run.begin, run.size());
     const size_t count = std::min(rest.size(), values.size());
     std::copy_n(rest.begin(), count, values.begin());
     values = values.subspan(count);
@@ -67,10 +73,13 @@ const Reader::Location* Reader::Known(std::string_view kind, const std::string& 
                                       int64_t element) const {
   const auto tensor = index_.find({std::string(kind), name});
   if (tensor == index_.end()) return nullptr;
-  const auto after = tensor->second.upper_bound(element);
-  if (after == tensor->second.begin()) return nullptr;
-  const Location& location = std::prev(after)->second;
-  return element < location.stored.slice.first + location.stored.slice.count ? &location : nullptr;
+  for (const auto& [column, band] : tensor->second) {
+    const auto after = band.upper_bound(element);
+    if (after == band.begin()) continue;
+    const Location& location = std::prev(after)->second;
+    if (!location.stored.slice.RunFrom(element).empty()) return &location;
+  }
+  return nullptr;
 }
 
 absl::StatusOr<const Reader::Location*> Reader::Find(std::string_view kind, const std::string& name,
@@ -86,7 +95,7 @@ absl::StatusOr<const Reader::Location*> Reader::Find(std::string_view kind, cons
     ABSL_ASSIGN_OR_RETURN(const std::vector<StoredSlice> slices,
                           ListSlices(checkpoint_, unopened.back()));
     for (const StoredSlice& stored : slices) {
-      index_[{stored.slice.kind, stored.slice.name}].try_emplace(
+      index_[{stored.slice.kind, stored.slice.name}][BandOf(stored.slice)].try_emplace(
           stored.slice.first, Location{checkpoint_ / unopened.back().name(), stored});
     }
   }
@@ -130,8 +139,7 @@ absl::Status Reader::Verify() const {
                               ReadSlice(checkpoint_ / file.name(), stored));
         const auto digest = digests.find(stored.slice.kind);
         if (digest == digests.end()) continue;
-        digest->second +=
-            layout::DigestOf(stored.slice.name, stored.slice.first, NumbersOf<float>(bytes));
+        digest->second += stored.slice.Digest(NumbersOf<float>(bytes));
       }
     }
   }

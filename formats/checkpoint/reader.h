@@ -33,9 +33,12 @@ class Reader {
     std::filesystem::path file;
     StoredSlice stored;
   };
+  // Slices that do not interleave, by first element.
+  using Band = std::map<int64_t, Location>;
+  // Of one tensor, by band.
   struct Decoded {
-    const Location* location = nullptr;
-    std::vector<float> values;
+    std::string name;
+    std::map<int64_t, std::pair<const Location*, std::vector<float>>> slices;
   };
   using Files = std::vector<v1::CheckpointManifest::File>;
 
@@ -50,8 +53,8 @@ class Reader {
   v1::CheckpointManifest manifest_;
   Files unopened_weights_;  // The next to open is last.
   Files unopened_moments_;
-  // By kind and name, and then by first element.
-  std::map<std::pair<std::string, std::string>, std::map<int64_t, Location>> index_;
+  // By kind and name, and then by `BandOf`.
+  std::map<std::pair<std::string, std::string>, std::map<int64_t, Band>> index_;
   std::map<std::string, Decoded> last_read_;  // By kind.
 };
 

@@ -19,6 +19,7 @@
 #include "common/text.h"
 #include "formats/checkpoint/manifest.h"
 #include "formats/output_file.h"
+#include "layout/digest.h"
 #include "layout/state_layout.h"
 #include "nlohmann/json.hpp"
 
@@ -42,8 +43,9 @@ std::string HeaderOf(const std::vector<SliceSource>& sources, const std::string&
   nlohmann::json json = {{"__metadata__", {{"format", "pt"}, {"crc32c", checksums}}}};
   int64_t offset = 0;
   for (const auto& [slice, bytes] : sources) {
-    const std::string key = absl::StrCat(slice.kind, "/", slice.name, "@", slice.first,
-                                         slice.phase > 0 ? absl::StrCat("+", slice.phase) : "");
+    std::string key = absl::StrCat(slice.kind, "/", slice.name, "@", slice.first);
+    if (slice.phase > 0) absl::StrAppend(&key, "+", slice.phase);
+    if (slice.width > 0) absl::StrAppend(&key, ":", slice.width, ":", slice.stride);
     json[key] = {{"dtype", kTypeNames[static_cast<size_t>(slice.type)]},
                  {"shape", {slice.count}},
                  {"data_offsets", {offset, offset + slice.bytes()}}};
@@ -55,21 +57,31 @@ std::string HeaderOf(const std::vector<SliceSource>& sources, const std::string&
   return std::string(reinterpret_cast<const char*>(&length), kLengthBytes) + text;
 }
 
+// The library would convert a float of any size, which is undefined.
+int64_t IntegerOf(const nlohmann::json& number) {
+  if (!number.is_number_integer()) throw std::out_of_range("not an integer");
+  return number;
+}
+
 // Throws if the entry is not shaped as `HeaderOf` makes them.
 StoredSlice ParseEntry(const std::string& key, const nlohmann::json& entry) {
-  const std::vector<std::string> parts = absl::StrSplit(key, absl::ByAnyChar("/@+"));
+  const std::vector<std::string> box = absl::StrSplit(key, ':');
+  const std::vector<std::string> parts = absl::StrSplit(box[0], absl::ByAnyChar("/@+"));
   const auto type = std::ranges::find(kTypeNames, entry.at("dtype").get<std::string>());
   StoredSlice stored{.slice = {.kind = parts.at(0),
                                .name = parts.at(1),
                                .first = std::stoll(parts.at(2)),
-                               .count = entry.at("shape").at(0),
+                               .count = IntegerOf(entry.at("shape").at(0)),
                                .type = static_cast<SliceType>(type - kTypeNames.begin()),
-                               .phase = parts.size() > 3 ? std::stoll(parts[3]) : 0},
-                     .offset = entry.at("data_offsets").at(0)};
+                               .phase = parts.size() > 3 ? std::stoll(parts[3]) : 0,
+                               .width = box.size() > 1 ? std::stoll(box[1]) : 0,
+                               .stride = box.size() > 1 ? std::stoll(box.at(2)) : 0},
+                     .offset = IntegerOf(entry.at("data_offsets").at(0))};
   const Slice& slice = stored.slice;
   if (type == kTypeNames.end() || slice.count <= 0 || slice.count > kMaxSliceElements ||
       slice.first < 0 || slice.first > layout::kMaxTensorElements || slice.phase < 0 ||
-      slice.phase >= layout::kBlock) {
+      slice.phase >= layout::kBlock || slice.width < 0 || slice.stride < slice.width ||
+      slice.stride > layout::kMaxTensorElements) {
     throw std::out_of_range(key);
   }
   return stored;
@@ -113,6 +125,24 @@ absl::StatusOr<std::string> ReadAt(const fs::path& path, int64_t offset, int64_t
 }  // namespace
 
 int64_t Slice::bytes() const { return count * kTypeBytes[static_cast<size_t>(type)]; }
+
+layout::Range Slice::RunFrom(int64_t element) const {
+  const int64_t offset = element - first;
+  if (offset < 0) return {};
+  if (width == 0) return {offset, count};
+  const int64_t row = offset / stride * width;
+  return {row + offset % stride, std::min(row + width, count)};
+}
+
+uint64_t Slice::Digest(std::span<const float> values) const {
+  uint64_t sum = 0;
+  for (int64_t element = first; !values.empty(); element += stride) {
+    const size_t run = width > 0 ? std::min<size_t>(width, values.size()) : values.size();
+    sum += layout::DigestOf(name, element, values.first(run));
+    values = values.subspan(run);
+  }
+  return sum;
+}
 
 absl::StatusOr<v1::CheckpointManifest::File> WriteSliceFile(
     const fs::path& path, std::vector<SliceSource> sources,

@@ -3,12 +3,14 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "ballast/v1/checkpoint.pb.h"
+#include "layout/range.h"
 
 // A safetensors file of slices of logical tensors, each with a checksum of its own.
 namespace ballast::checkpoint {
@@ -26,7 +28,7 @@ inline constexpr int64_t kMaxSliceElements = 1 << 18;
 
 enum class SliceType { kF32, kBf16, kI16, kU8 };
 
-// Adjacent elements of one logical tensor, in row-major order.
+// Elements of one logical tensor, in row-major order: adjacent ones, or rows of a box.
 struct Slice {
   std::string kind;
   std::string name;
@@ -34,8 +36,15 @@ struct Slice {
   int64_t count = 0;
   SliceType type = SliceType::kF32;
   int64_t phase = 0;  // Of bases: how far into its block element `first` lies.
+  // If above 0, the elements come in runs of `width`, which start `stride` apart.
+  int64_t width = 0;
+  int64_t stride = 0;
 
   int64_t bytes() const;
+  // The positions in the slice from a logical element to the end of its run; empty if it is absent.
+  layout::Range RunFrom(int64_t element) const;
+  // The slice's term of `layout::DigestOf`, given its values.
+  uint64_t Digest(std::span<const float> values) const;
 };
 
 struct SliceSource {

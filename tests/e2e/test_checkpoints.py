@@ -1,6 +1,5 @@
 """Saving and loading, through `ballast run` and `ballast inspect`."""
 
-import collections
 import functools
 import json
 import shutil
@@ -8,7 +7,7 @@ import shutil
 import numpy as np
 import pytest
 from harness import DENSE, MOE, ROOT, SPREAD, ballast, flags, inspect, run, saved_steps, validate
-from safetensors.numpy import load_file
+from saved_tensors import same_tensors, tensors
 
 PLACED = {"enable-expert-placement": True, "expert-placement-freq": 5}
 LOSSLESS = PLACED | {"reuse-fp32-param": True, "recompute-activation-function": True}
@@ -17,6 +16,8 @@ LOSSLESS |= {"reset-bucket-group-order": True}
 STEERED = {"moe-router-score-function": "sigmoid", "moe-router-enable-expert-bias": True}
 # Dropout is on. At this width, 8-bit blocks straddle the gate and up matrices.
 JOB = SPREAD | {"bf16": True, "train-iters": 20, "lr-warmup-iters": 3, "moe-ffn-hidden-size": 37}
+SPLIT = {"world-size": 4, "tensor-model-parallel-size": 2, "sequence-parallel": True}
+SPLIT |= {"pipeline-model-parallel-size": 2, "async-save": True}
 EXACT = {
     "dense fp32": DENSE | {"train-iters": 20},
     "every feature": JOB | LOSSLESS | STEERED | {"world-size": 4, "async-save": True},
@@ -24,6 +25,7 @@ EXACT = {
     "8 bits": JOB
     | LOSSLESS
     | {"world-size": 4, "quant-states": "fp8", "grad-reduce-in-bf16": True},
+    "split every way, 8 bits": JOB | LOSSLESS | STEERED | SPLIT | {"quant-states": "fp8"},
     "bf16 moments": JOB | {"exp-avg-dtype": "bf16", "exp-avg-sq-dtype": "bf16", "async-save": True},
     "average, unsharded": JOB
     | {"optimizer-selection": "fused_ema_adamw", "use-distributed-optimizer": False},
@@ -40,24 +42,6 @@ def refusal(job):
 
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-def tensors(checkpoint):
-    """Whole logical tensors by kind and name, as the safetensors library reads them."""
-    slices = collections.defaultdict(dict)
-    for file in checkpoint.glob("*.safetensors"):
-        for key, values in load_file(file).items():
-            name, _, first = key.partition("@")
-            slices[name][int(first)] = values
-    return {
-        name: np.concatenate([parts[first] for first in sorted(parts)])
-        for name, parts in slices.items()
-    }
-
-
-def same_tensors(one, other):
-    one, other = tensors(one), tensors(other)
-    return one.keys() == other.keys() and all(one[k].tobytes() == other[k].tobytes() for k in one)
 
 
 @pytest.mark.parametrize("name", EXACT)
@@ -292,8 +276,9 @@ def test_the_estimate_has_the_copy_of_an_asynchronous_save(tmp_path):
     assert same_tensors(tmp_path / "async/iter_0000001", tmp_path / "sync/iter_0000001")
 
 
-def test_the_sample_of_format_1_opens_and_goes_on_as_it_did():
-    sample = ROOT / "tests/fixtures/stored/checkpoint_1"
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_sample_of_each_format_opens_and_goes_on_as_it_did(version):
+    sample = ROOT / f"tests/fixtures/stored/checkpoint_{version}"
     expected = json.loads((sample / "expected.json").read_text())
     assert inspect(sample)["weights_digest"] == expected["weights_digest"]
     events = run(expected["job"] | {"load": sample})

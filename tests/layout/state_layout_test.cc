@@ -42,11 +42,17 @@ TEST(StateLayoutTest, ShardsAreWholeBlocksThatCoverEachElementOnce) {
     shape.hidden = 1 + static_cast<int64_t>(random() % 90);
     shape.linear_bias = random() % 2 == 0;
     const int expert_parallel = 1 << random() % 3;
-    const int world = expert_parallel * (1 + static_cast<int>(random() % 3));
+    const int tensor_parallel = 1 + static_cast<int>(random() % 3);
+    const int stages = 1 + static_cast<int>(random() % shape.layers);
+    shape.heads = shape.key_value_heads = tensor_parallel;
+    shape.tied_output = random() % 2 == 0;
+    const int world =
+        expert_parallel * tensor_parallel * stages * (1 + static_cast<int>(random() % 3));
     const LayoutOptions options{true, static_cast<int64_t>(random() % 2000)};
     int64_t covered = 0;
     for (int rank = 0; rank < world; ++rank) {
-      const StateLayout layout = LayOutState(shape, {world, expert_parallel, rank}, options);
+      const StateLayout layout =
+          LayOutState(shape, {world, expert_parallel, rank, tensor_parallel, stages}, options);
       for (const PlacedTensor& placed : layout.tensors) {
         const Segment& segment = layout.segments[placed.segment];
         ASSERT_EQ(Intersect(placed.range, segment.range), placed.range);

@@ -30,6 +30,25 @@ TEST(SchedulerTest, AGangGetsAllItsSlotsOnFewWorkersOrNone) {
   EXPECT_THAT(Missing({12}, offers), HasSubstr("Lacks 1 slot"));
 }
 
+TEST(SchedulerTest, TensorGroupsStayOnOneWorkerAndThenExpertGroups) {
+  const auto place = [](const Demand& demand, const std::vector<int>& slots) {
+    std::vector<Offer> offers;
+    offers.reserve(slots.size());
+    for (const int free : slots) offers.push_back({{free}, {free}});
+    return PlaceGang(demand, offers);
+  };
+  EXPECT_THAT(place({4}, {3, 2}), ElementsAre(0, 0, 0, 1));
+  EXPECT_THAT(place({4, 0, 2, 1}, {3, 2}), ElementsAre(0, 0, 1, 1));
+  EXPECT_THAT(place({4, 0, 1, 2}, {3, 2}), ElementsAre(0, 0, 1, 1));
+  EXPECT_THAT(place({8, 0, 2, 4}, {7, 4}), ElementsAre(0, 0, 0, 0, 1, 1, 1, 1));
+  // One expert group must be cut, but no tensor group.
+  EXPECT_THAT(place({8, 0, 2, 4}, {7, 3}), ElementsAre(0, 0, 0, 0, 1, 1, 0, 0));
+  // Three ranks to a tensor group come before two to an expert group.
+  EXPECT_THAT(place({6, 0, 3, 2}, {4, 3}), ElementsAre(0, 0, 0, 1, 1, 1));
+  // A group is cut rather than left waiting.
+  EXPECT_THAT(place({4, 0, 2, 1}, {3, 1}), ElementsAre(0, 0, 1, 0));
+}
+
 TEST(SchedulerTest, AWorkersRanksShareItsMemory) {
   const std::vector<Offer> offers = {{{4, 100}, {4, 100}}, {{2, 90}, {1, 40}}};
   EXPECT_THAT(PlaceGang({3, 40}, offers), ElementsAre(0, 0, 1));

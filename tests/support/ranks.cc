@@ -10,8 +10,9 @@
 
 namespace ballast {
 
-void RunRanks(int world, int expert_parallel,
+void RunRanks(const layout::RankGrid& grid,
               const std::function<void(parallel::Communicator&)>& body) {
+  const int world = grid.world;
   std::promise<parallel::Endpoint> announced;
   const std::shared_future<parallel::Endpoint> endpoint = announced.get_future().share();
   const parallel::Meeting meeting{
@@ -24,7 +25,7 @@ void RunRanks(int world, int expert_parallel,
   threads.reserve(world);
   for (int rank = 0; rank < world; ++rank) {
     threads.emplace_back([&, rank] {
-      parallel::Communicator communicator({world, expert_parallel, rank}, meeting);
+      parallel::Communicator communicator(grid.At(rank), meeting);
       try {
         body(communicator);
       } catch (const std::exception& error) {

@@ -11,8 +11,13 @@
 namespace ballast {
 
 // Runs `body` on one thread for each rank. The ranks talk over real Gloo sockets on loopback.
-void RunRanks(int world, int expert_parallel,
+void RunRanks(const layout::RankGrid& grid,
               const std::function<void(parallel::Communicator&)>& body);
+
+inline void RunRanks(int world, int expert_parallel,
+                     const std::function<void(parallel::Communicator&)>& body) {
+  RunRanks({world, expert_parallel}, body);
+}
 
 // Logical tensors by name, flattened.
 using LogicalValues = std::map<std::string, std::vector<float>>;

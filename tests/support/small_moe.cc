@@ -41,6 +41,22 @@ EngineConfig WithOverlap(EngineConfig config) {
   return config;
 }
 
+EngineConfig WithEveryRouterOption(EngineConfig config) {
+  config.model.shape.expert_bias = true;
+  config.model.shape.shared_ffn = 29;
+  config.model.shape.shared_gate = true;
+  config.model.router = {.scores = model::RouterConfig::Scores::kSigmoid,
+                         .scaling_factor = 2.5,
+                         .bias_update_rate = 0.02,
+                         .groups = 4,
+                         .groups_kept = 3,
+                         .aux_loss_weight = 0.1,
+                         .aux_loss_per_sequence = true,
+                         .z_loss_weight = 0.01,
+                         .capacity_factor = 1.1};
+  return config;
+}
+
 MicroBatch SamplesFrom(int64_t first) {
   MicroBatch batch{kernels::Empty({kMicroBatch, kSequence + 1}, at::kLong), first};
   for (int64_t i = 0; i < batch.tokens.numel(); ++i) {
@@ -52,10 +68,10 @@ MicroBatch SamplesFrom(int64_t first) {
 
 Batches GlobalBatch(int64_t step, const Communicator& communicator) {
   const layout::RankGrid grid = communicator.grid();
-  return {
-      kGlobalBatch / kMicroBatch / grid.world, [=](int64_t index) {
-        return SamplesFrom(step * kGlobalBatch + (index * grid.world + grid.rank) * kMicroBatch);
-      }};
+  return {kGlobalBatch / kMicroBatch / grid.data_parallel(), [=](int64_t index) {
+            return SamplesFrom(step * kGlobalBatch +
+                               (index * grid.data_parallel() + grid.data_index()) * kMicroBatch);
+          }};
 }
 
 std::vector<double> Record::Losses() const {
@@ -75,20 +91,21 @@ std::vector<std::vector<double>> ExpertTokens(const StepResult& step) {
 std::unique_ptr<Record> Train(const EngineConfig& config, Ranks ranks, int64_t steps,
                               const BeforeStep& before_step) {
   auto record = std::make_unique<Record>();
-  RunRanks(ranks.world, ranks.expert_parallel, [&](Communicator& communicator) {
-    Engine engine(config, communicator);
-    const bool first_rank = communicator.grid().rank == 0;
-    for (int64_t step = 0; step < steps; ++step) {
-      if (before_step) before_step(step, engine, communicator);
-      engine.ComputeGradients(GlobalBatch(step, communicator));
-      if (step == 0) record->first_gradients.AddGradients(engine);
-      const StepResult result = engine.Update(kLearningRate);
-      if (first_rank) record->steps.push_back(result);
-    }
-    record->masters.AddMasters(engine);
-    const uint64_t digest = engine.WeightsDigest();
-    if (first_rank) record->digest = digest;
-  });
+  RunRanks({ranks.world, ranks.expert_parallel, 0, ranks.tensor_parallel, ranks.stages},
+           [&](Communicator& communicator) {
+             Engine engine(config, communicator);
+             const bool first_rank = communicator.grid().rank == 0;
+             for (int64_t step = 0; step < steps; ++step) {
+               if (before_step) before_step(step, engine, communicator);
+               engine.ComputeGradients(GlobalBatch(step, communicator));
+               if (step == 0) record->first_gradients.AddGradients(engine);
+               const StepResult result = engine.Update(kLearningRate);
+               if (first_rank) record->steps.push_back(result);
+             }
+             record->masters.AddMasters(engine);
+             const uint64_t digest = engine.WeightsDigest();
+             if (first_rank) record->digest = digest;
+           });
   return record;
 }
 
@@ -98,8 +115,8 @@ void ExpectIdentical(const Record& actual, const Record& expected) {
   EXPECT_EQ(actual.digest, expected.digest);
 }
 
-void RotateExperts(Engine& engine) {
-  for (int layer = 0; layer < 2; ++layer) {
+void RotateExperts(Engine& engine, const std::vector<int>& layers) {
+  for (const int layer : layers) {
     placement::Placement rotated = engine.placement(layer);
     std::ranges::rotate(rotated.expert_in_slot, rotated.expert_in_slot.begin() + 3);
     engine.MoveExperts(layer, rotated);

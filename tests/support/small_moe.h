@@ -21,11 +21,14 @@ inline constexpr double kLearningRate = 1e-2;
 struct Ranks {
   int world = 1;
   int expert_parallel = 1;
+  int tensor_parallel = 1;
+  int stages = 1;
 };
 
 // Odd widths, biases, dropout, a balancing loss, and a clip that is always active.
 EngineConfig SmallMoe();
 EngineConfig WithOverlap(EngineConfig config);
+EngineConfig WithEveryRouterOption(EngineConfig config);
 
 MicroBatch SamplesFrom(int64_t first);
 
@@ -53,7 +56,7 @@ void ExpectIdentical(const Record& actual, const Record& expected);
 std::vector<std::vector<double>> ExpertTokens(const StepResult& step);
 
 // Moves every expert three slots on, so that most change rank and some only their slot.
-void RotateExperts(Engine& engine);
+void RotateExperts(Engine& engine, const std::vector<int>& layers = {0, 1});
 
 // Makes the routers' logits these, whatever the token.
 void ForceScores(const Engine& engine, const std::vector<float>& scores);

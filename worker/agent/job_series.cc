@@ -90,6 +90,9 @@ struct JobSeries::Gauges : JobRegistry<Gauge> {
       Add("ballast_gradient_norm", "The last step's gradient norm, before clipping.");
   Family learning_rate = Add("ballast_learning_rate", "The last step's learning rate.");
   Family speed = Add("ballast_train_tokens_per_second", "The whole job's speed in the last step.");
+  Family bubble = Add("ballast_pipeline_bubble_ratio",
+                      "The share of the last step's passes for which the mean rank was idle.");
+  Family slowest = Add("ballast_slowest_rank", "The rank that computes longest in a step.");
   Family memory = Add("ballast_memory_bytes", "A rank's measured memory.");
 };
 
@@ -140,7 +143,9 @@ void JobSeries::ObserveLayer(const std::string& rank, const v1::RankLoad::Layer&
     counters_->expert_tokens(labels).Increment(Real(layer.tokens(i)));
     gauges_->expert_rank(labels).Set(layer.ranks(i));
   }
-  counters_->rank_tokens({{"layer", index}, {"rank", rank}}).Increment(Real(layer.rank_tokens()));
+  if (layer.has_rank_tokens()) {
+    counters_->rank_tokens({{"layer", index}, {"rank", rank}}).Increment(Real(layer.rank_tokens()));
+  }
   if (!layer.has_balance()) return;
   const v1::LayerBalance& balance = layer.balance();
   const prometheus::Labels labels = {{"layer", index}};
@@ -156,6 +161,8 @@ void JobSeries::ObserveStep(const v1::StepEvent& step) {
   gauges_->iteration().Set(Real(step.iteration()));
   gauges_->learning_rate().Set(step.learning_rate());
   gauges_->speed().Set(Real(step.tokens()) / step.seconds());
+  if (step.pipeline_bubble() > 0) gauges_->bubble().Set(step.pipeline_bubble());
+  if (step.has_slowest_rank()) gauges_->slowest().Set(step.slowest_rank().rank());
   counters_->skipped().Increment(step.skipped() ? 1 : 0);
   if (step.skipped()) return;
   gauges_->loss().Set(step.lm_loss());

@@ -18,11 +18,21 @@ Balancer::Balancer(const v1::Plan& plan, const parallel::Communicator& communica
       engine_(engine),
       last_iteration_(plan.args().train_iters()),
       placement_(FindPatch(plan, v1::Patch::kExpertPlacement)),
-      report_(FindPatch(plan, v1::Patch::kLoadReport)) {
-  // With copies, results depend on the placement, which a restart on other hosts must not change.
-  if (SpareSlotsOf(plan) == 0) hosts_ = communicator.expert_hosts();
+      report_(FindPatch(plan, v1::Patch::kLoadReport)),
+      has_copies_(SpareSlotsOf(plan) > 0) {
   const layout::ModelShape shape = ShapeOf(plan);
   for (const int layer : shape.ExpertLayers()) predicted_[layer].resize(shape.experts);
+  const layout::RankGrid first = GridOf(plan, 0);
+  const std::vector<int> chunk_layers = LayoutOptionsOf(plan).chunk_layers;
+  places_.resize(shape.layers);
+  for (int stage = 0; stage < first.stages; ++stage) {
+    const auto chunks = layout::ChunksOfStage(shape.layers, chunk_layers, first.stages, stage);
+    for (int chunk = 0; std::cmp_less(chunk, chunks.size()); ++chunk) {
+      for (int index = 0; index < chunks[chunk].layers.size(); ++index) {
+        places_[chunks[chunk].layers.begin + index] = {first.PeerIn(stage), stage, chunk, index};
+      }
+    }
+  }
 }
 
 void Balancer::Observe(const StepResult& step) {
@@ -65,12 +75,14 @@ placement::PlannerOptions Balancer::OptionsFor(int layer) const {
   // Weights and moments, whatever their form: no saving may change where an expert goes.
   constexpr double kBytesPerParameter = 12;
   const layout::RankGrid& grid = communicator_.grid();
-  return {.move_price =
-              placement::MovePrice(kBytesPerParameter / grid.expert_data_parallel(),
-                                   std::accumulate(tokens.begin(), tokens.end(), 0.0) / grid.world,
-                                   patch.interval_steps()),
+  return {.move_price = placement::MovePrice(
+              kBytesPerParameter / grid.expert_data_parallel(),
+              std::accumulate(tokens.begin(), tokens.end(), 0.0) / grid.stage_ranks(),
+              patch.interval_steps()),
           .min_variation_drop = patch.min_variation_drop(),
-          .host_of_rank = hosts_};
+          // With copies, results depend on the placement, which other hosts must not change.
+          .host_of_rank =
+              has_copies_ ? std::vector<int>() : communicator_.ExpertHosts(places_[layer].stage)};
 }
 
 bool Balancer::PlanIsDue(int64_t iteration) const {
@@ -86,7 +98,7 @@ std::optional<v1::PlacementEvent> Balancer::Rebalance(int64_t iteration) {
   double after = 0;
   double bound = 0;
   int64_t moved = 0;
-  int64_t bytes = 0;
+  std::vector<int64_t> bytes = {0};
   for (const auto& [layer, predicted] : predicted_) {
     const std::vector<double> loads = TokensPerStep(layer);
     const Placement current = engine_.placement(layer);
@@ -96,9 +108,12 @@ std::optional<v1::PlacementEvent> Balancer::Rebalance(int64_t iteration) {
     bound += placement::LowerBound(loads, current.ranks);
     const int64_t moves = std::ssize(placement::MovesBetween(current, planned));
     moved += moves;
-    bytes += moves * engine_.optimizer().LastingBytesOfExpert(layer);
+    if (communicator_.grid().rank == places_[layer].rank) {
+      bytes.front() += moves * engine_.optimizer().LastingBytesOfExpert(layer);
+    }
     if (planned != current) engine_.MoveExperts(layer, planned);
   }
+  communicator_.world().Sum(bytes);
   const auto layers = static_cast<double>(predicted_.size());
   v1::PlacementEvent event;
   event.set_iteration(iteration);
@@ -106,7 +121,7 @@ std::optional<v1::PlacementEvent> Balancer::Rebalance(int64_t iteration) {
   event.set_imbalance_after(after / layers);
   event.set_lower_bound(bound / layers);
   event.set_experts_moved(static_cast<int32_t>(moved));
-  event.set_bytes(bytes * communicator_.grid().expert_data_parallel());
+  event.set_bytes(bytes.front() * communicator_.grid().expert_data_parallel());
   event.set_seconds(stopwatch.Seconds());
   return event;
 }
@@ -120,7 +135,7 @@ std::vector<std::string> Balancer::ReportLines(int64_t iteration) const {
   for (const auto& [layer, predicted] : predicted_) {
     const auto add = [&](std::string_view stage, const Placement& where) {
       lines.push_back(
-          ExpertLoadLine(stage, iteration, layer, placement::RankLoads(predicted, where)));
+          ExpertLoadLine(stage, iteration, places_[layer], placement::RankLoads(predicted, where)));
     };
     const Placement& current = engine_.placement(layer);
     if (placement_ == nullptr) {

@@ -10,6 +10,7 @@
 #include "ballast/v1/plan.pb.h"
 #include "placement/planner.h"
 #include "worker/trainer/engine.h"
+#include "worker/trainer/log_lines.h"
 
 namespace ballast::trainer {
 
@@ -44,7 +45,8 @@ class Balancer {
   int64_t last_iteration_;
   const v1::Patch* placement_;
   const v1::Patch* report_;
-  std::vector<int> hosts_;
+  bool has_copies_;
+  std::vector<LayerPlace> places_;                // By layer.
   std::map<int, std::vector<double>> predicted_;  // By layer and expert.
   double weight_ = 0;                             // The prediction of a load that is always 1.
 };

@@ -35,7 +35,11 @@ Engine::Engine(const EngineConfig& config, parallel::Communicator& communicator)
       gatherer_(store_.layout(), store_.weights(), communicator, config.gather),
       reducer_(store_.layout(), store_.gradients(), communicator, config.overlap_reduce,
                config.model.spare_slots > 0),
-      gpt_(store_, config.model, communicator.experts()) {
+      stage_(store_, config.model, communicator) {
+  for (const int layer : shape_.ExpertLayers()) {
+    placements_[layer] =
+        placement::Placement::InOrder(shape_.experts, communicator.experts().size());
+  }
   store_.set_hooks({.before_use =
                         [this](int bucket) {
                           progress::Note();
@@ -54,18 +58,33 @@ void Engine::ComputeGradients(const Batches& batches) {
   store_.gradients().zero_();
   tally_ = EmptyTally(shape_);
   loss_ = 0;
-  for (int64_t index = 0; index < batches.count; ++index) {
-    const bool last = index + 1 == batches.count;
-    if (last) reducer_.BeginLastMicroBatch();
-    phases_.Enter(Phase::kData);
-    const MicroBatch batch = batches.get(index);
-    phases_.Enter(Phase::kForward);
-    loss_ += weight * Run(batch, {.training = true,
-                                  .starts_step = index == 0,
-                                  .ends_step = last,
-                                  .loss_weight = weight,
-                                  .tally = &tally_});
+  model::Pass pass{.training = true, .loss_weight = weight, .tally = &tally_};
+  pass.on_graph_built = [this, bytes_before = kernels::LiveTensorBytes()] {
+    activation_bytes_ = std::max(activation_bytes_, kernels::LiveTensorBytes() - bytes_before);
+  };
+  phases_.Enter(Phase::kForward);
+  gatherer_.BeginPasses();
+  const PassTimes start = TimesSoFar();
+  const layout::PipelineSchedule schedule = stage_.Schedule(batches.count);
+  for (int64_t index = 0; index < schedule.size(); ++index) {
+    const layout::Operation operation = schedule[index];
+    pass.starts_step = operation.micro_batch == 0;
+    pass.ends_step = operation.micro_batch + 1 == batches.count;
+    reducer_.set_last_micro_batch(pass.ends_step);
+    if (operation.is_forward) {
+      phases_.Enter(Phase::kData);
+      const MicroBatch batch = batches.get(operation.micro_batch);
+      phases_.Enter(Phase::kForward);
+      loss_ += weight * stage_.Forward(operation, batch, pass);
+    } else {
+      phases_.Enter(Phase::kBackward);
+      stage_.Backward(operation);
+    }
   }
+  stage_.Drain();
+  const PassTimes end = TimesSoFar();
+  times_ = {end.seconds - start.seconds, end.piped_seconds - start.piped_seconds,
+            end.busy_seconds - start.busy_seconds};
   for (double* total : {&tally_.aux_loss, &tally_.z_loss}) {
     *total *= weight / static_cast<double>(std::max<size_t>(1, tally_.layers.size()));
   }
@@ -75,9 +94,9 @@ void Engine::ComputeGradients(const Batches& batches) {
 }
 
 StepResult Engine::Update(double learning_rate) {
-  StepResult result;
-  SumIntegers(result);
-  SumFloats(result);
+  StepResult result =
+      SumOverRanks({loss_, tally_.aux_loss, tally_.z_loss, gatherer_.TakeStats(), Memory(), times_},
+                   optimizer_.SumSquaredGradients(), tally_.layers, communicator_);
   phases_.Enter(Phase::kOptimizer);
   result.skipped = !std::isfinite(result.gradient_norm) || !std::isfinite(result.loss);
   if (!result.skipped) {
@@ -102,9 +121,20 @@ std::optional<double> Engine::Evaluate(const Batches& batches,
   phases_.Enter(Phase::kEvaluation);
   const c10::NoGradGuard no_graph;
   double own = 0;
-  for (int64_t index = 0; index < batches.count; ++index) {
+  // Asking empties the pipeline, so a round is long enough to fill it.
+  const int stages = communicator_.grid().stages;
+  const int64_t round = stages == 1 ? 1 : 4 * stages;
+  for (int64_t first = 0; first < batches.count; first += round) {
     if (interrupted && interrupted()) return std::nullopt;
-    own += Run(batches.get(index), {});
+    gatherer_.BeginPasses();
+    const layout::PipelineSchedule schedule =
+        stage_.Schedule(std::min(round, batches.count - first));
+    for (int64_t index = 0; index < schedule.passes(); ++index) {
+      const layout::Operation operation = schedule.Forward(index);
+      own += stage_.Forward(operation, batches.get(first + operation.micro_batch), {});
+      stage_.Drain(stages);
+    }
+    stage_.Drain();
   }
   const std::vector<double> all = communicator_.world().Collect<double>({own});
   return std::accumulate(all.begin(), all.end(), 0.0) /
@@ -113,21 +143,27 @@ std::optional<double> Engine::Evaluate(const Batches& batches,
 
 at::Tensor Engine::Logits(const at::Tensor& tokens) {
   const c10::NoGradGuard no_graph;
-  return gpt_.head().Logits(
-      gpt_.Forward(tokens, {.samples = tokens.size(0), .sequence = tokens.size(1)}));
+  gatherer_.BeginPasses();
+  const model::Gpt& gpt = stage_.gpt();
+  return gpt.head().Logits(gpt.Forward(store_.layout().chunks.front(), tokens,
+                                       {.samples = tokens.size(0), .sequence = tokens.size(1)}));
 }
 
 void Engine::MoveExperts(int layer, const placement::Placement& to) {
-  optim::MoveExperts(layer, placement(layer), to, communicator_.experts(), store_, optimizer_);
-  gpt_.dispatcher(layer).set_placement(to);
-  gatherer_.Invalidate();
+  if (store_.layout().HasLayer(layer)) {
+    optim::MoveExperts(layer, placement(layer), to, communicator_.experts(), store_, optimizer_);
+  }
+  NameExperts(layer, to);
+  gatherer_.Invalidate();  // On every stage, since two may gather a tied embedding together.
 }
 
 void Engine::NameExperts(int layer, const placement::Placement& where) {
+  placements_.at(layer) = where;
+  if (!store_.layout().HasLayer(layer)) return;
   for (int slot = 0; const int expert : where.ExpertsOn(communicator_.experts().index())) {
     store_.Relabel(layer, slot++, expert);
   }
-  gpt_.dispatcher(layer).set_placement(where);
+  stage_.gpt().dispatcher(layer).set_placement(where);
 }
 
 void Engine::StateWasRestored(int64_t optimizer_steps) {
@@ -136,87 +172,18 @@ void Engine::StateWasRestored(int64_t optimizer_steps) {
 }
 
 uint64_t Engine::WeightsDigest(optim::Digested which) const {
-  const std::vector<uint64_t> terms =
-      communicator_.world().Collect<uint64_t>({optim::DigestOfShards(store_, optimizer_, which)});
-  return std::accumulate(terms.begin(), terms.end(), optim::DigestOfBiases(store_));
+  uint64_t own = optim::DigestOfShards(store_, optimizer_, which);
+  if (communicator_.grid().index_in_stage() == 0) own += optim::DigestOfBiases(store_);
+  const std::vector<uint64_t> terms = communicator_.world().Collect<uint64_t>({own});
+  return std::accumulate(terms.begin(), terms.end(), uint64_t{0});
 }
 
-double Engine::Run(const MicroBatch& batch, model::Pass pass) {
-  pass.samples = batch.tokens.size(0);
-  pass.sequence = batch.tokens.size(1) - 1;
-  pass.first_sample = batch.first_sample;
-  pass.on_graph_built = [this, bytes_before = kernels::LiveTensorBytes()] {
-    activation_bytes_ = std::max(activation_bytes_, kernels::LiveTensorBytes() - bytes_before);
-  };
-  const at::Tensor hidden = gpt_.Forward(batch.tokens.slice(1, 0, -1), pass);
-  if (pass.training) pass.on_graph_built();
-  const model::Loss loss = gpt_.head().Score(hidden, batch.tokens.slice(1, 1), pass);
-  if (pass.training) {
-    phases_.Enter(Phase::kBackward);
-    hidden.backward(loss.hidden_gradient);
-  }
-  return loss.mean;
-}
-
-// All that is counted travels in one exact sum.
-void Engine::SumIntegers(StepResult& result) {
-  constexpr double kTicksPerSecond = 1e9;
-  const layout::RankGrid& grid = communicator_.grid();
-  const kernels::ExactSum own_squares = optimizer_.SumSquaredGradients();
-  std::vector<int64_t> integers(own_squares.words().begin(), own_squares.words().end());
-  const auto put_by_rank = [&](int64_t own) {
-    integers.resize(integers.size() + grid.expert_parallel);
-    integers[integers.size() - grid.expert_parallel + grid.expert_index()] = own;
-  };
-  for (const auto& [layer, tally] : tally_.layers) {
-    integers.insert(integers.end(), tally.sent.begin(), tally.sent.end());
-    integers.push_back(tally.dropped);
-    put_by_rank(tally.received);
-    put_by_rank(std::llround(tally.seconds * kTicksPerSecond / grid.expert_data_parallel()));
-  }
-  communicator_.world().Sum(integers);
-
-  kernels::ExactSum squares;
-  squares.AddWords(integers);
-  result.gradient_norm = std::sqrt(squares.Value());
-  auto next = integers.begin() + kernels::ExactSum::kWords;
-  const auto take = [&next](int count) {
-    return std::span(std::exchange(next, next + count), count);
-  };
-  for (const auto& [layer, tally] : tally_.layers) {
-    const std::span experts = take(shape_.experts);
-    const int64_t dropped = take(1).front();
-    const std::span ranks = take(grid.expert_parallel);
-    const int64_t ticks = std::ranges::max(take(grid.expert_parallel));
-    result.layers.push_back({.layer = layer,
-                             .expert_tokens = {experts.begin(), experts.end()},
-                             .rank_tokens = {ranks.begin(), ranks.end()},
-                             .dropped = dropped,
-                             .busiest_seconds = static_cast<double>(ticks) / kTicksPerSecond,
-                             .copies = tally.copies,
-                             .own_tokens = tally.received,
-                             .own_seconds = tally.seconds});
-  }
-}
-
-// The few floats are added in rank order.
-void Engine::SumFloats(StepResult& result) {
-  struct Share {
-    double loss;
-    double aux_loss;
-    double z_loss;
-    parallel::GatherStats gather;
-    MemoryUse memory;
-  };
-  const Share own{loss_, tally_.aux_loss, tally_.z_loss, gatherer_.TakeStats(), Memory()};
-  for (const Share& rank : communicator_.world().Collect<Share>({own})) {
-    result.loss += rank.loss;
-    result.aux_loss += rank.aux_loss;
-    result.z_loss += rank.z_loss;
-    result.gather.wait_seconds = std::max(result.gather.wait_seconds, rank.gather.wait_seconds);
-    result.gather.out_of_order = std::max(result.gather.out_of_order, rank.gather.out_of_order);
-    result.memory.push_back(rank.memory);
-  }
+PassTimes Engine::TimesSoFar() const {
+  const double seconds = age_.Seconds();
+  const double piped = communicator_.piped_seconds();
+  return {seconds, piped,
+          seconds - piped - gatherer_.waited_seconds() - communicator_.tensor().waited_seconds() -
+              communicator_.experts().waited_seconds()};
 }
 
 MemoryUse Engine::Memory() const {

@@ -33,6 +33,7 @@ model::ModelConfig ModelConfigOf(const v1::Plan& plan) {
       .shape = ShapeOf(plan),
       .bf16 = args.bf16(),
       .bf16_gradients = HasPatch(plan, v1::Patch::kGradientType),
+      .splits_sequence = SplitsSequence(plan),
       .seed = static_cast<uint64_t>(args.seed()),
       .sequence = args.seq_length(),
       .init_deviation = args.init_method_std(),

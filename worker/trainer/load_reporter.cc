@@ -89,7 +89,8 @@ void LoadReporter::SendMetrics(const StepResult& result,
                                int64_t step_tokens) const {
   v1::TrainerReport report;
   v1::RankLoad& own = *report.mutable_load();
-  own.set_tokens(step_tokens / grid_.data_parallel());
+  if (grid_.stage() == 0 && grid_.tensor_index() == 0)
+    own.set_tokens(step_tokens / grid_.data_parallel());
   *own.mutable_memory() = ToProto(result.memory[grid_.rank]);
   const PhaseClock::Seconds seconds = engine_.phases().Take();
   // No report follows the summary.
@@ -101,7 +102,7 @@ void LoadReporter::SendMetrics(const StepResult& result,
     v1::RankLoad::Layer& layer = *own.add_layers();
     if (!balances.empty()) *layer.mutable_balance() = balances[i];
     layer.set_layer(load.layer);
-    layer.set_rank_tokens(load.own_tokens);
+    if (engine_.store().layout().HasLayer(load.layer)) layer.set_rank_tokens(load.own_tokens);
     own.set_expert_seconds(own.expert_seconds() + load.own_seconds);
     const std::vector<int> rank_of = RankOfExpert(engine_.placement(load.layer));
     const int64_t experts = std::ssize(rank_of);

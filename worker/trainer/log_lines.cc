@@ -59,18 +59,18 @@ std::string EvaluationLine(const v1::EvalEvent& evaluation) {
                          Perplexity(evaluation.lm_loss()));
 }
 
-// Rank 0 prints for the whole job, so its indices are constant.
-std::string ExpertLoadLine(std::string_view stage, int64_t iteration, int layer,
+// Rank 0 prints for the whole job, in the name of each stage's first rank.
+std::string ExpertLoadLine(std::string_view stage, int64_t iteration, const LayerPlace& place,
                            std::span<const double> rank_loads) {
   const auto whole = [](std::string* out, double load) {
     absl::StrAppend(out, static_cast<int64_t>(load));
   };
   return absl::StrFormat(
-      "[expert load statistics]%s%s | iteration: %d | rank: 0 | dp: 0 | pp: 0 | vpp: 0 | tp: 0 |"
-      " ep: 0 | chunk: 0 | layer: %d | min: %.2f | max: %.2f | std: %.2f | load: [%s]",
-      stage.empty() ? "" : " ", stage, iteration, layer, std::ranges::min(rank_loads),
-      std::ranges::max(rank_loads), placement::SampleDeviation(rank_loads),
-      absl::StrJoin(rank_loads, ", ", whole));
+      "[expert load statistics]%s%s | iteration: %d | rank: %d | dp: 0 | pp: %d | vpp: %d | tp: 0 |"
+      " ep: 0 | chunk: %d | layer: %d | min: %.2f | max: %.2f | std: %.2f | load: [%s]",
+      stage.empty() ? "" : " ", stage, iteration, place.rank, place.stage, place.chunk, place.chunk,
+      place.layer, std::ranges::min(rank_loads), std::ranges::max(rank_loads),
+      placement::SampleDeviation(rank_loads), absl::StrJoin(rank_loads, ", ", whole));
 }
 
 }  // namespace ballast::trainer

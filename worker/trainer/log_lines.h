@@ -44,8 +44,15 @@ double Perplexity(double loss);
 
 std::string EvaluationLine(const v1::EvalEvent& evaluation);
 
+struct LayerPlace {
+  int rank = 0;  // The first of its pipeline stage.
+  int stage = 0;
+  int chunk = 0;  // Among the stage's.
+  int layer = 0;  // Among the chunk's.
+};
+
 // `stage` is empty, or such as "after expert placement".
-std::string ExpertLoadLine(std::string_view stage, int64_t iteration, int layer,
+std::string ExpertLoadLine(std::string_view stage, int64_t iteration, const LayerPlace& place,
                            std::span<const double> rank_loads);
 
 }  // namespace ballast::trainer

@@ -110,6 +110,7 @@ void Steps::Step() {
   step.set_gather_wait_seconds(result.gather.wait_seconds);
   step.set_gathers_out_of_order(result.gather.out_of_order);
   step.set_skipped(result.skipped);
+  pace_.Observe(result.times, step);
   reporter_.Report(result, iteration == args_.train_iters(), step);
   if (files_) files_->AddLoads(iteration, result);
   step.set_seconds(stopwatch.Seconds());

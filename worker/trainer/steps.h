@@ -10,6 +10,7 @@
 #include "worker/trainer/load_reporter.h"
 #include "worker/trainer/log_lines.h"
 #include "worker/trainer/optim/schedule.h"
+#include "worker/trainer/pace.h"
 #include "worker/trainer/report_files.h"
 #include "worker/trainer/worker_link.h"
 
@@ -54,6 +55,7 @@ class Steps {
   Engine engine_;
   Balancer balancer_;
   LoadReporter reporter_;
+  Pace pace_;
   std::optional<ReportFiles> files_;  // On the first rank.
   IntervalLog interval_;
   v1::TrainingProgress progress_;

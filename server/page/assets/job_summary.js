@@ -18,6 +18,14 @@ function modelFacts({ args, parameters }) {
   ];
 }
 
+function splitFacts({ args }) {
+  const sizes = {
+    TP: args.tensor_model_parallel_size,
+    PP: args.pipeline_model_parallel_size,
+  };
+  return Object.entries(sizes).map(([name, size]) => size > 1 && `${name} ${size}`);
+}
+
 export function jobHeading({ job, history }) {
   const state = format.stateWord(job);
   const saved = Number(job.checkpoint_iteration);
@@ -25,6 +33,7 @@ export function jobHeading({ job, history }) {
     html("code", {}, job.job_id),
     ["submitted ", format.time(job.submit_time), job.user && ` by ${job.user}`],
     format.plural(job.world_size, "rank"),
+    ...splitFacts(job.plan),
     ...modelFacts(job.plan),
     job.attempt > 1 && `attempt ${job.attempt}`,
     saved > 0 && `saved at step ${format.count(saved)}`,

@@ -275,7 +275,7 @@ TEST_F(EngineTest, ARerunKeepsTheForwardPassesExpertsEvenIfTheScoresChange) {
     const at::Tensor bias = store.Get("layers.1.router.bias").weight();
     bias.slice(0, 0, 4).fill_(20);
     const at::Tensor hidden =
-        gpt.Forward(SamplesFrom(0).tokens.slice(1, 1),
+        gpt.Forward({{0, 2}}, SamplesFrom(0).tokens.slice(1, 1),
                     {.samples = kMicroBatch, .sequence = kSequence, .training = true});
     bias.neg_();
     hidden.backward(hidden.detach());

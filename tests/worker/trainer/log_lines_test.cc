@@ -35,8 +35,9 @@ TEST(LogLinesTest, TheIntervalLineAveragesTheStepsThatCounted) {
 }
 
 TEST(LogLinesTest, TheLoadLineHasMindSpeedsFigures) {
-  EXPECT_THAT(ExpertLoadLine("before expert placement", 50, 3, std::array{250.0, 50.0}),
-              EndsWith("layer: 3 | min: 50.00 | max: 250.00 | std: 141.42 | load: [250, 50]"));
+  EXPECT_THAT(ExpertLoadLine("before expert placement", 50, {4, 1, 2, 3}, std::array{250.0, 50.0}),
+              EndsWith("rank: 4 | dp: 0 | pp: 1 | vpp: 2 | tp: 0 | ep: 0 | chunk: 2 | "
+                       "layer: 3 | min: 50.00 | max: 250.00 | std: 141.42 | load: [250, 50]"));
 }
 
 }  // namespace

@@ -38,7 +38,9 @@ Saver::Saver(const v1::Assignment& assignment, const parallel::Group& group,
       engine_(engine),
       publisher_(std::move(publisher)),
       on_event_(std::move(on_event)),
-      snapshot_(engine, /*holds_biases=*/group.index() == 0, patch_.in_background()) {}
+      snapshot_(engine,
+                /*holds_biases=*/GridOf(assignment.plan(), group.index()).index_in_stage() == 0,
+                patch_.in_background()) {}
 
 void Saver::Save(v1::CheckpointManifest manifest, bool must_succeed) {
   const auto task = std::make_shared<Task>();

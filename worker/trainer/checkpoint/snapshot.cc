@@ -5,7 +5,6 @@
 #include <span>
 
 #include "absl/strings/str_cat.h"
-#include "layout/digest.h"
 #include "worker/trainer/kernels/forms.h"
 
 namespace ballast::checkpoint {
@@ -36,8 +35,7 @@ SliceSource AsHeld(Slice slice, std::string_view bytes) {
 SliceSource Digested(const SliceSource& source, uint64_t& digest) {
   return {source.slice, [source, &digest](std::string& scratch) {
             const std::string_view bytes = source.bytes(scratch);
-            digest += layout::DigestOf(
-                source.slice.name, source.slice.first,
+            digest += source.slice.Digest(
                 std::span(reinterpret_cast<const float*>(bytes.data()), source.slice.count));
             return bytes;
           }};
@@ -68,8 +66,36 @@ void AddMoment(std::string_view kind, const kernels::Moment& moment, Slice slice
   slice.kind = absl::StrCat(kind, kBasesSuffix);
   slice.type = SliceType::kI16;
   slice.phase = offset % layout::kBlock;
+  slice.width = 0;
   slice.count = layout::CeilDiv(slice.phase + slice.count, layout::kBlock);
   sources.push_back(AsHeld(slice, BytesOf(moment.bases, offset / layout::kBlock, slice.count)));
+}
+
+// Makes a run one more row of the slice, if it is that and there is room.
+bool AddRow(const model::LogicalRun& run, Slice& slice) {
+  const int64_t width = slice.width > 0 ? slice.width : slice.count;
+  if (run.name != slice.name || run.flat.size() != width ||
+      slice.count + width > kMaxSliceElements ||
+      run.first != slice.first + slice.count / width * run.row_length) {
+    return false;
+  }
+  slice.width = width;
+  slice.stride = run.row_length;
+  slice.count += width;
+  return true;
+}
+
+// They cover the runs, in order.
+std::vector<Slice> SlicesOf(const std::vector<model::LogicalRun>& runs) {
+  std::vector<Slice> slices;
+  for (const model::LogicalRun& run : runs) {
+    if (!slices.empty() && AddRow(run, slices.back())) continue;
+    for (int64_t done = 0; done < run.flat.size(); done += kMaxSliceElements) {
+      slices.push_back({std::string(kMasters), run.name, run.first + done,
+                        std::min(kMaxSliceElements, run.flat.size() - done)});
+    }
+  }
+  return slices;
 }
 
 }  // namespace
@@ -100,13 +126,10 @@ Snapshot::Slices Snapshot::Take() {
     }
     const layout::Range range = shard.segment->shard;
     for (const int tensor : shard.segment->tensors) {
-      for (const model::LogicalRun& run :
-           store.LogicalRuns(store.layout().tensors[tensor], range)) {
-        for (int64_t done = 0; done < run.flat.size(); done += kMaxSliceElements) {
-          const Slice slice{std::string(kMasters), run.name, run.first + done,
-                            std::min(kMaxSliceElements, run.flat.size() - done)};
-          AddSlices(shard.held, slice, run.flat.begin + done - range.begin, slices);
-        }
+      const layout::PlacedTensor& placed = store.layout().tensors[tensor];
+      int64_t offset = std::max<int64_t>(0, placed.range.begin - range.begin);
+      for (const Slice& slice : SlicesOf(store.LogicalRuns(placed, range))) {
+        AddSlices(shard.held, slice, std::exchange(offset, offset + slice.count), slices);
       }
     }
   }

@@ -33,7 +33,7 @@ struct Sizes {
 };
 
 Dropout ForHead(Dropout dropout, int64_t head) {
-  dropout.key = dropout.key.With(head);
+  dropout.key = dropout.key.With(dropout.first_head + head);
   return dropout;
 }
 

@@ -2,34 +2,62 @@
 
 #include <ATen/TensorOperators.h>
 
+#include <limits>
+
 #include "worker/trainer/kernels/cpu/softmax.h"
 #include "worker/trainer/kernels/forms.h"
 
 namespace ballast::kernels {
 
-at::Tensor CrossEntropyInPlace(const at::Tensor& logits, const at::Tensor& labels,
-                               double gradient_scale) {
-  if (!UseTunedForm(logits)) {
-    const at::Tensor log_probabilities = logits.log_softmax(1, at::kFloat);
-    const at::Tensor column = labels.unsqueeze(1);
-    const at::Tensor one_hot = log_probabilities.new_zeros(logits.sizes()).scatter_(1, column, 1);
-    logits.copy_((log_probabilities.exp() - one_hot) * gradient_scale);
-    return -log_probabilities.gather(1, column).squeeze(1);
-  }
+namespace {
+
+// An fp32 value for each row, from `body(row, its logits, scratch)`.
+template <typename Body>
+at::Tensor MapRows(const at::Tensor& logits, const Body& body) {
   const int64_t width = logits.size(1);
-  at::Tensor losses = Empty({logits.size(0)}, at::kFloat);
-  auto* const loss = losses.data_ptr<float>();
-  const auto label = labels.accessor<int64_t, 1>();
+  at::Tensor results = Empty({logits.size(0)}, at::kFloat);
+  auto* const result = results.data_ptr<float>();
   const cpu::Array rows = ArrayOf(logits);
   ParallelRanges(logits.size(0), width, [&](int64_t begin, int64_t end) {
     const at::Tensor scratch = Empty({width}, at::kFloat);
     for (int64_t row = begin; row < end; ++row) {
-      TORCH_CHECK(label[row] >= 0 && label[row] < width, "Label ", label[row], " has no logit");
-      loss[row] = cpu::CrossEntropy(rows + row * width, width, label[row],
-                                    static_cast<float>(gradient_scale), scratch.data_ptr<float>());
+      result[row] = body(row, rows + row * width, scratch.data_ptr<float>());
     }
   });
-  return losses;
+  return results;
+}
+
+}  // namespace
+
+at::Tensor CrossEntropyInPlace(const at::Tensor& logits, const at::Tensor& labels,
+                               double gradient_scale, const at::Tensor& elsewhere) {
+  const int64_t width = logits.size(1);
+  if (!UseTunedForm(logits)) {
+    const at::Tensor own = LogSumExp(logits);
+    const at::Tensor log_probabilities =
+        logits - (elsewhere.defined() ? own.logaddexp(elsewhere) : own).unsqueeze(1);
+    const at::Tensor column = labels.clamp(0, width - 1).unsqueeze(1);
+    const at::Tensor is_own = (column == labels.unsqueeze(1)).to(at::kFloat);
+    logits.copy_(log_probabilities.exp().scatter_add_(1, column, -is_own) * gradient_scale);
+    return -(log_probabilities.gather(1, column) * is_own).squeeze(1);
+  }
+  const auto label = labels.accessor<int64_t, 1>();
+  const float* const others = elsewhere.defined() ? elsewhere.const_data_ptr<float>() : nullptr;
+  return MapRows(logits, [&](int64_t row, cpu::Array values, float* scratch) {
+    TORCH_CHECK(others != nullptr || (label[row] >= 0 && label[row] < width), "Label ", label[row],
+                " has no logit");
+    return cpu::CrossEntropy(
+        values, width, label[row],
+        others != nullptr ? others[row] : -std::numeric_limits<float>::infinity(),
+        static_cast<float>(gradient_scale), scratch);
+  });
+}
+
+at::Tensor LogSumExp(const at::Tensor& logits) {
+  if (!UseTunedForm(logits)) return logits.to(at::kFloat).logsumexp(1);
+  return MapRows(logits, [width = logits.size(1)](int64_t, cpu::Array values, float* scratch) {
+    return cpu::LogSumExp(values, width, scratch);
+  });
 }
 
 }  // namespace ballast::kernels

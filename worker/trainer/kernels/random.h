@@ -13,7 +13,8 @@ namespace ballast::kernels {
 struct Dropout {
   double rate = 0;
   layout::RandomKey key;
-  int64_t first_row = 0;  // The logical number of the tensor's first row.
+  int64_t first_row = 0;   // The logical number of the tensor's first row.
+  int64_t first_head = 0;  // In attention, likewise.
 
   cpu::RowDropout Row(int64_t row) const;
 };

@@ -8,12 +8,12 @@
 
 namespace ballast::model {
 
-// Causal self-attention with grouped queries.
+// Causal self-attention with grouped queries. Each rank of the group has a run of the heads.
 class Attention {
  public:
   // `rotary` is empty for a model without rotary positions.
   Attention(const ParameterStore& store, const std::string& name, const ModelConfig& config,
-            std::optional<kernels::RotaryTable> rotary);
+            std::optional<kernels::RotaryTable> rotary, parallel::TensorGroup group);
 
   at::Tensor Forward(const at::Tensor& hidden, const Pass& pass) const;
 
@@ -21,7 +21,9 @@ class Attention {
   // A query or key, normalized and rotated as the model asks.
   at::Tensor Prepare(at::Tensor heads, const std::optional<Norm>& norm) const;
 
-  layout::ModelShape shape_;
+  layout::Range heads_;
+  int64_t key_value_heads_;
+  int64_t head_size_;
   Linear qkv_;
   Linear output_;
   std::optional<Norm> query_norm_;

@@ -1,5 +1,8 @@
 #include "worker/trainer/model/basic_layers.h"
 
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/arange.h>
+
 #include <utility>
 
 #include "worker/trainer/kernels/product.h"
@@ -8,8 +11,11 @@
 
 namespace ballast::model {
 
-Linear::Linear(const ParameterStore& store, const std::string& name)
-    : weight_(store.Get(name + ".weight")), bias_(store.Find(name + ".bias")) {}
+Linear::Linear(const ParameterStore& store, const std::string& name, parallel::TensorGroup group)
+    : weight_(store.Get(name + ".weight")), bias_(store.Find(name + ".bias")) {
+  if (weight_.split() == layout::TensorSplit::kOutputs) input_side_ = group;
+  if (weight_.split() == layout::TensorSplit::kInputs) output_side_ = group;
+}
 
 at::Tensor Linear::Forward(const at::Tensor& input) const {
   return Record(input, input.scalar_type());
@@ -26,19 +32,23 @@ at::Tensor Linear::Record(const at::Tensor& input, at::ScalarType type) const {
 }
 
 at::Tensor Linear::Apply(const at::Tensor& input, at::ScalarType type) const {
-  at::Tensor output = kernels::Multiply(input, weight_.Use().to(type).t(), type);
+  at::Tensor output = output_side_.Sum(
+      kernels::Multiply(input_side_.AllRows(input), weight_.Use().to(type).t(), type));
   if (bias_) output.add_(bias_.Use());
   return output;
 }
 
 at::Tensor Linear::Backward(const at::Tensor& input, const at::Tensor& output_gradient) const {
-  kernels::Multiply(output_gradient.t(), input, weight_.gradient(), kernels::Into::kAdd);
+  // The input is gathered again, so that only its own rows were kept.
+  const at::Tensor gradient = output_side_.AllRows(output_gradient);
+  kernels::Multiply(gradient.t(), input_side_.AllRows(input), weight_.gradient(),
+                    kernels::Into::kAdd);
   weight_.GradientDone();
   if (bias_) {
     kernels::AddColumnSums(output_gradient, bias_.gradient());
     bias_.GradientDone();
   }
-  return kernels::Multiply(output_gradient, weight_.weight(), input.scalar_type());
+  return input_side_.Sum(kernels::Multiply(gradient, weight_.weight(), input.scalar_type()));
 }
 
 Norm::Norm(const ParameterStore& store, const std::string& name, const ModelConfig& config)
@@ -61,7 +71,7 @@ at::Tensor Norm::Forward(const at::Tensor& input) const {
 
 at::Tensor DropoutSite::AddToResidual(const at::Tensor& branch, const at::Tensor& residual,
                                       const Pass& pass) const {
-  const kernels::Dropout mask = MaskOf(pass);
+  const kernels::Dropout mask = MaskOf(pass, pass.first_row);
   return Attach({branch, residual}, {kernels::DropoutAdd(mask, branch.detach(), residual.detach())},
                 [mask](const Tensors& gradients) {
                   return Tensors{kernels::DropoutAdd(mask, gradients[0], {}), gradients[0]};
@@ -69,27 +79,42 @@ at::Tensor DropoutSite::AddToResidual(const at::Tensor& branch, const at::Tensor
       .front();
 }
 
-Embedding::Embedding(const ParameterStore& store, const ModelConfig& config)
-    : words_(store.Get("embedding.weight")),
+Embedding::Embedding(const ParameterStore& store, const ModelConfig& config,
+                     parallel::TensorGroup group)
+    : group_(group),
+      vocabulary_(group.Share(config.shape.vocabulary)),
+      words_(store.Get("embedding.weight")),
       positions_(store.Find("positions.weight")),
       dropout_(config, "embedding", config.hidden_dropout) {}
 
 at::Tensor Embedding::Forward(const at::Tensor& tokens, const Pass& pass) const {
-  const at::Tensor ids = tokens.flatten();
-  const int64_t sequence = pass.sequence;
-  const at::Tensor hidden = words_.Use().index_select(0, ids);
-  if (positions_) hidden.unflatten(0, {-1, sequence}).add_(positions_.Use().narrow(0, 0, sequence));
-  const kernels::Dropout mask = dropout_.MaskOf(pass);
-  return AttachSource(
-      kernels::DropoutAdd(mask, hidden, {}), [this, ids, sequence, mask](const at::Tensor& output) {
-        const at::Tensor gradient = kernels::DropoutAdd(mask, output, {});
-        kernels::AddRowsAt(gradient, ids, words_.gradient());
-        words_.GradientDone();
-        if (!positions_) return;
-        kernels::AddColumnSums(gradient.view({-1, sequence * gradient.size(1)}),
-                               positions_.gradient().narrow(0, 0, sequence).flatten());
-        positions_.GradientDone();
-      });
+  at::Tensor ids = tokens.flatten();
+  at::Tensor foreign;  // Another rank's ids look up some row, and count for nothing.
+  if (group_.size() > 1) {
+    const at::Tensor local = ids - vocabulary_.begin;
+    ids = local.clamp(0, vocabulary_.size() - 1);
+    foreign = (ids != local).unsqueeze(1);
+  }
+  const auto own_only = [foreign](const at::Tensor& rows) {
+    return foreign.defined() ? rows.masked_fill(foreign, 0) : rows;
+  };
+  const at::Tensor hidden = group_.Sum(own_only(words_.Use().index_select(0, ids)));
+  at::Tensor places;
+  if (positions_) {
+    places =
+        at::arange(pass.first_row, pass.first_row + hidden.size(0), ids.options()) % pass.sequence;
+    hidden.add_(positions_.Use().index_select(0, places));
+  }
+  const kernels::Dropout mask = dropout_.MaskOf(pass, pass.first_row);
+  return AttachSource(kernels::DropoutAdd(mask, hidden, {}), [this, ids, own_only, places,
+                                                              mask](const at::Tensor& output) {
+    const at::Tensor gradient = kernels::DropoutAdd(mask, output, {});
+    kernels::AddRowsAt(own_only(group_.AllRows(gradient)), ids, words_.gradient());
+    words_.GradientDone();
+    if (!positions_) return;
+    kernels::AddRowsAt(gradient, places, positions_.gradient());
+    positions_.GradientDone();
+  });
 }
 
 }  // namespace ballast::model

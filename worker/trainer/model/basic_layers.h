@@ -9,13 +9,16 @@
 #include "worker/trainer/model/config.h"
 #include "worker/trainer/model/parameters.h"
 #include "worker/trainer/model/pass.h"
+#include "worker/trainer/parallel/tensor_group.h"
 
 // The small layers. A layer must outlive the backward passes of its outputs.
 namespace ballast::model {
 
+// Split by outputs, it takes a rank's own rows to its own columns of all rows. Split by inputs, it
+// takes those back. The layout says which it is, if either.
 class Linear {
  public:
-  Linear(const ParameterStore& store, const std::string& name);
+  Linear(const ParameterStore& store, const std::string& name, parallel::TensorGroup group = {});
 
   at::Tensor Forward(const at::Tensor& input) const;
   // Multiplies in fp32 whatever the model's type is, and keeps that precision.
@@ -30,6 +33,9 @@ class Linear {
 
   Parameter weight_;
   Parameter bias_;
+  // The group on the side at which the hidden states are, and a rank alone on the other.
+  parallel::TensorGroup input_side_;
+  parallel::TensorGroup output_side_;
 };
 
 // Normalizes the last dimension.
@@ -51,8 +57,9 @@ class DropoutSite {
   DropoutSite(const ModelConfig& config, const std::string& name, double rate)
       : rate_(rate), key_(config.Key("dropout").With(name)) {}
 
-  kernels::Dropout MaskOf(const Pass& pass) const {
-    return {pass.training ? rate_ : 0, key_, pass.first_sample * pass.sequence};
+  // For a tensor whose first row is the micro-batch's `first_row`-th.
+  kernels::Dropout MaskOf(const Pass& pass, int64_t first_row) const {
+    return {pass.training ? rate_ : 0, key_, pass.first_sample * pass.sequence + first_row};
   }
 
   // residual + dropout(branch).
@@ -64,14 +71,17 @@ class DropoutSite {
   layout::RandomKey key_;
 };
 
+// Each rank of the group looks up its own share of the vocabulary.
 class Embedding {
  public:
-  Embedding(const ParameterStore& store, const ModelConfig& config);
+  Embedding(const ParameterStore& store, const ModelConfig& config, parallel::TensorGroup group);
 
   // `tokens` is [samples, sequence].
   at::Tensor Forward(const at::Tensor& tokens, const Pass& pass) const;
 
  private:
+  parallel::TensorGroup group_;
+  layout::Range vocabulary_;
   Parameter words_;
   Parameter positions_;
   DropoutSite dropout_;

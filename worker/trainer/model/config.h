@@ -33,6 +33,7 @@ struct ModelConfig {
   layout::ModelShape shape;
   bool bf16 = false;
   bool bf16_gradients = false;
+  bool splits_sequence = false;
   uint64_t seed = 0;
   int64_t sequence = 0;
   double init_deviation = 0.02;

@@ -10,20 +10,23 @@ namespace {
 using layout::LayerName;
 
 std::variant<Mlp, Mixture> MakeFeedForward(const ParameterStore& store, const ModelConfig& config,
-                                           int layer, const parallel::Group& expert_group) {
-  if (config.shape.HasExperts(layer)) return Mixture(store, config, layer, expert_group);
-  return Mlp(store, LayerName(layer) + ".mlp", config, layer);
+                                           int layer, const parallel::Group& expert_group,
+                                           parallel::TensorGroup tensor_group) {
+  if (config.shape.HasExperts(layer))
+    return Mixture(store, config, layer, expert_group, tensor_group);
+  return Mlp(store, LayerName(layer) + ".mlp", config, layer, tensor_group);
 }
 
 }  // namespace
 
 Layer::Layer(const ParameterStore& store, const ModelConfig& config, int index,
-             const std::optional<kernels::RotaryTable>& rotary, const parallel::Group& expert_group)
+             const std::optional<kernels::RotaryTable>& rotary, const parallel::Group& expert_group,
+             parallel::TensorGroup tensor_group)
     : attention_norm_(store, LayerName(index) + ".attention_norm", config),
-      attention_(store, LayerName(index) + ".attention", config, rotary),
+      attention_(store, LayerName(index) + ".attention", config, rotary, tensor_group),
       attention_dropout_(config, LayerName(index) + ".attention.output", config.hidden_dropout),
       mlp_norm_(store, LayerName(index) + ".mlp_norm", config),
-      mlp_(MakeFeedForward(store, config, index, expert_group)),
+      mlp_(MakeFeedForward(store, config, index, expert_group, tensor_group)),
       mlp_dropout_(config, LayerName(index) + ".mlp", config.hidden_dropout) {}
 
 at::Tensor Layer::Forward(const at::Tensor& input, const Pass& pass) const {
@@ -38,36 +41,42 @@ at::Tensor Layer::FeedForward(const at::Tensor& hidden, const Pass& pass) const 
 }
 
 Gpt::Gpt(const ParameterStore& store, const ModelConfig& config,
-         const parallel::Group& expert_group)
-    : embedding_(store, config),
-      final_norm_(store, "final_norm", config),
-      head_(store, config),
-      recomputed_groups_(config.recomputed_groups) {
+         const parallel::Group& expert_group, parallel::TensorGroup tensor_group)
+    : recomputed_groups_(config.recomputed_groups) {
   std::optional<kernels::RotaryTable> rotary;
   if (config.shape.rotary) {
     rotary = kernels::MakeRotaryTable(config.sequence, config.shape.head_size, config.rotary_base);
   }
-  for (int index = 0; index < config.shape.layers; ++index) {
-    layers_.emplace_back(store, config, index, rotary, expert_group);
+  for (const layout::Chunk& chunk : store.layout().chunks) {
+    if (chunk.is_first) embedding_.emplace(store, config, tensor_group);
+    for (auto index = static_cast<int>(chunk.layers.begin); index < chunk.layers.end; ++index) {
+      layers_.try_emplace(index, store, config, index, rotary, expert_group, tensor_group);
+    }
+    if (!chunk.is_last) continue;
+    final_norm_.emplace(store, "final_norm", config);
+    head_.emplace(store, config, tensor_group);
   }
 }
 
-at::Tensor Gpt::Forward(const at::Tensor& tokens, const Pass& pass) const {
-  at::Tensor hidden = embedding_.Forward(tokens, pass);
-  int64_t done = 0;
+at::Tensor Gpt::Forward(const layout::Chunk& chunk, const at::Tensor& input,
+                        const Pass& pass) const {
+  at::Tensor hidden = chunk.is_first ? embedding_->Forward(input, pass) : input;
+  int64_t done = chunk.layers.begin;
   for (const layout::Range group : recomputed_groups_) {
-    const auto run_group = [this, group](const at::Tensor& input, const Pass& own) {
-      return RunLayers(group, input, own);
+    if (!chunk.layers.Contains(group.begin)) continue;
+    const auto run_group = [this, group](const at::Tensor& start, const Pass& own) {
+      return RunLayers(group, start, own);
     };
     hidden = Recomputed(run_group, RunLayers({done, group.begin}, hidden, pass), pass);
     done = group.end;
   }
-  return final_norm_.Forward(RunLayers({done, std::ssize(layers_)}, std::move(hidden), pass));
+  hidden = RunLayers({done, chunk.layers.end}, std::move(hidden), pass);
+  return chunk.is_last ? final_norm_->Forward(hidden) : hidden;
 }
 
 at::Tensor Gpt::RunLayers(layout::Range layers, at::Tensor hidden, const Pass& pass) const {
   for (int64_t index = layers.begin; index < layers.end; ++index) {
-    hidden = layers_[index].Forward(hidden, pass);
+    hidden = layers_.at(index).Forward(hidden, pass);
   }
   return hidden;
 }

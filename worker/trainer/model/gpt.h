@@ -1,6 +1,6 @@
 #pragma once
 
-#include <deque>
+#include <map>
 #include <optional>
 #include <variant>
 
@@ -16,7 +16,8 @@ namespace ballast::model {
 class Layer {
  public:
   Layer(const ParameterStore& store, const ModelConfig& config, int index,
-        const std::optional<kernels::RotaryTable>& rotary, const parallel::Group& expert_group);
+        const std::optional<kernels::RotaryTable>& rotary, const parallel::Group& expert_group,
+        parallel::TensorGroup tensor_group);
 
   at::Tensor Forward(const at::Tensor& input, const Pass& pass) const;
 
@@ -33,23 +34,26 @@ class Layer {
   DropoutSite mlp_dropout_;
 };
 
+// The chunks of the model that one rank holds.
 class Gpt {
  public:
-  Gpt(const ParameterStore& store, const ModelConfig& config, const parallel::Group& expert_group);
+  Gpt(const ParameterStore& store, const ModelConfig& config, const parallel::Group& expert_group,
+      parallel::TensorGroup tensor_group = {});
 
-  // From [samples, sequence] tokens to the hidden states that the head takes.
-  at::Tensor Forward(const at::Tensor& tokens, const Pass& pass) const;
+  // The first chunk takes [samples, sequence] tokens, and the others the hidden states of the chunk
+  // before. The last one's go to the head.
+  at::Tensor Forward(const layout::Chunk& chunk, const at::Tensor& input, const Pass& pass) const;
 
-  const OutputHead& head() const { return head_; }
-  parallel::Dispatcher& dispatcher(int layer) { return layers_[layer].mixture().dispatcher(); }
+  const OutputHead& head() const { return *head_; }
+  parallel::Dispatcher& dispatcher(int layer) { return layers_.at(layer).mixture().dispatcher(); }
 
  private:
   at::Tensor RunLayers(layout::Range layers, at::Tensor hidden, const Pass& pass) const;
 
-  Embedding embedding_;
-  std::deque<Layer> layers_;
-  Norm final_norm_;
-  OutputHead head_;
+  std::optional<Embedding> embedding_;
+  std::map<int64_t, Layer> layers_;
+  std::optional<Norm> final_norm_;
+  std::optional<OutputHead> head_;
   std::vector<layout::Range> recomputed_groups_;
 };
 

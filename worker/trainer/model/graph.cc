@@ -57,6 +57,16 @@ at::Tensor Attach(const at::Tensor& input, at::Tensor output,
       .front();
 }
 
+std::function<void(at::Tensor)> AttachSink(const at::Tensor& input) {
+  const auto given = std::make_shared<at::Tensor>();
+  const at::Tensor root = Attach(input, kernels::Zeros({}, input.options()),
+                                 [given](const at::Tensor&) { return std::exchange(*given, {}); });
+  return [given, root](at::Tensor gradient) {
+    *given = std::move(gradient);
+    root.backward();
+  };
+}
+
 at::Tensor AttachSource(at::Tensor output, std::function<void(const at::Tensor&)> backward) {
   const at::Tensor anchor = kernels::Empty({0}, output.options()).requires_grad_();
   return Attach(anchor, std::move(output),

@@ -25,4 +25,8 @@ at::Tensor Attach(const at::Tensor& input, at::Tensor output,
 // For an output that depends on weights alone, and so starts a graph.
 at::Tensor AttachSource(at::Tensor output, std::function<void(const at::Tensor&)> backward);
 
+// The end of a graph, which does not keep its last tensor. Call the result with that one's
+// gradient.
+std::function<void(at::Tensor)> AttachSink(const at::Tensor& input);
+
 }  // namespace ballast::model

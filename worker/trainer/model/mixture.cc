@@ -24,9 +24,9 @@ void Count(const parallel::Route& route, LayerTally& tally) {
 }  // namespace
 
 Mixture::Mixture(const ParameterStore& store, const ModelConfig& config, int layer,
-                 const parallel::Group& expert_group)
+                 const parallel::Group& expert_group, parallel::TensorGroup tensor_group)
     : layer_(layer),
-      router_(store, config, layer),
+      router_(store, config, layer, tensor_group),
       dispatcher_(expert_group, config.shape.experts) {
   for (int slot = 0; slot < store.own_slots() + config.spare_slots; ++slot) {
     slots_.emplace_back(store, layout::SlotName(layer, slot), config, layer);
@@ -35,7 +35,8 @@ Mixture::Mixture(const ParameterStore& store, const ModelConfig& config, int lay
     replicas_ = std::make_unique<Replicas>(store, layer, config.spare_slots, expert_group);
   }
   const std::string name = layout::LayerName(layer);
-  if (config.shape.shared_ffn > 0) shared_.emplace(store, name + ".shared_expert", config, layer);
+  if (config.shape.shared_ffn > 0)
+    shared_.emplace(store, name + ".shared_expert", config, layer, tensor_group);
   if (config.shape.shared_gate) shared_gate_.emplace(store, name + ".shared_expert_gate");
 }
 

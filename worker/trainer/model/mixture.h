@@ -18,7 +18,7 @@ namespace ballast::model {
 class Mixture {
  public:
   Mixture(const ParameterStore& store, const ModelConfig& config, int layer,
-          const parallel::Group& expert_group);
+          const parallel::Group& expert_group, parallel::TensorGroup tensor_group);
 
   at::Tensor Forward(const at::Tensor& hidden, const Pass& pass) const;
 

@@ -7,9 +7,10 @@
 
 namespace ballast::model {
 
-Mlp::Mlp(const ParameterStore& store, const std::string& name, const ModelConfig& config, int layer)
-    : fc1_(store, name + ".fc1"),
-      fc2_(store, name + ".fc2"),
+Mlp::Mlp(const ParameterStore& store, const std::string& name, const ModelConfig& config, int layer,
+         parallel::TensorGroup group)
+    : fc1_(store, name + ".fc1", group),
+      fc2_(store, name + ".fc2", group),
       activation_(config.shape.activation),
       recompute_activation_(config.layers_recomputing_activation.contains(layer)) {}
 

@@ -9,7 +9,8 @@ namespace ballast::model {
 // fc2(activation(fc1(x))): a dense layer's MLP, or one expert. It takes any number of rows, even 0.
 class Mlp {
  public:
-  Mlp(const ParameterStore& store, const std::string& name, const ModelConfig& config, int layer);
+  Mlp(const ParameterStore& store, const std::string& name, const ModelConfig& config, int layer,
+      parallel::TensorGroup group = {});
 
   at::Tensor Forward(const at::Tensor& input) const;
 

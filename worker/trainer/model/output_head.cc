@@ -1,5 +1,7 @@
 #include "worker/trainer/model/output_head.h"
 
+#include <limits>
+
 #include "layout/scratch.h"
 #include "worker/trainer/kernels/cross_entropy.h"
 #include "worker/trainer/kernels/forms.h"
@@ -7,35 +9,52 @@
 
 namespace ballast::model {
 
-OutputHead::OutputHead(const ParameterStore& store, const ModelConfig& config)
-    : tied_(config.shape.tied_output),
-      weight_(store.Get(tied_ ? "embedding.weight" : "output.weight")) {}
+OutputHead::OutputHead(const ParameterStore& store, const ModelConfig& config,
+                       parallel::TensorGroup group)
+    : group_(group),
+      first_id_(group.Share(config.shape.vocabulary).begin),
+      chunk_rows_(layout::LossChunkRows(layout::CeilDiv(config.shape.vocabulary, group.size()))),
+      embedding_follows_(config.shape.tied_output && store.layout().chunks.front().is_first),
+      weight_(store.Get(config.shape.tied_output ? "embedding.weight" : "output.weight")) {}
 
 at::Tensor OutputHead::Logits(const at::Tensor& hidden) const {
   return kernels::Multiply(hidden.detach(), weight_.Use().t(), kernels::ProductType(hidden));
 }
 
-Loss OutputHead::Score(const at::Tensor& hidden, const at::Tensor& labels, const Pass& pass) const {
+at::Tensor OutputHead::Elsewhere(const at::Tensor& logits) const {
+  if (group_.size() == 1) return {};
+  const at::Tensor by_rank = group_.Stack(kernels::LogSumExp(logits));
+  by_rank[group_.index()].fill_(-std::numeric_limits<float>::infinity());
+  return by_rank.logsumexp(0);
+}
+
+Loss OutputHead::Score(const at::Tensor& own_rows, const at::Tensor& labels,
+                       const Pass& pass) const {
+  const at::Tensor hidden = group_.AllRows(own_rows.detach());
+  const at::Tensor columns = labels.flatten().sub(first_id_);
   const int64_t tokens = hidden.size(0);
-  const int64_t step = layout::LossChunkRows(weight_.weight().size(0));
   const double token_weight = pass.loss_weight / static_cast<double>(tokens);
   const at::Tensor total = kernels::Zeros({}, hidden.options().dtype(at::kDouble));
   Loss loss;
   if (pass.training) loss.hidden_gradient = kernels::Empty(hidden.sizes(), hidden.options());
 
-  for (int64_t begin = 0; begin < tokens; begin += step) {
-    const auto chunk = [&](const at::Tensor& all) { return all.slice(0, begin, begin + step); };
-    const at::Tensor rows = chunk(hidden.detach());
+  for (int64_t begin = 0; begin < tokens; begin += chunk_rows_) {
+    const auto chunk = [&](const at::Tensor& all) {
+      return all.slice(0, begin, begin + chunk_rows_);
+    };
+    const at::Tensor rows = chunk(hidden);
     const at::Tensor logits = Logits(rows);
-    total.add_(kernels::CrossEntropyInPlace(logits, chunk(labels.flatten()), token_weight)
+    total.add_(kernels::CrossEntropyInPlace(logits, chunk(columns), token_weight, Elsewhere(logits))
                    .sum(at::kDouble));
     if (!pass.training) continue;
     kernels::Multiply(logits, weight_.weight(), chunk(loss.hidden_gradient),
                       kernels::Into::kReplace);
     kernels::Multiply(logits.t(), rows, weight_.gradient(), kernels::Into::kAdd);
   }
-  // A tied matrix gets its last contribution from the embedding.
-  if (pass.training && !tied_) weight_.GradientDone();
+  if (pass.training) {
+    if (!embedding_follows_) weight_.GradientDone();
+    loss.hidden_gradient = group_.Sum(loss.hidden_gradient);
+  }
   loss.mean = total.item<double>() / static_cast<double>(tokens);
   return loss;
 }

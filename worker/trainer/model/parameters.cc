@@ -17,8 +17,14 @@ at::Tensor Shaped(const at::Tensor& values, const layout::LocalTensor& tensor) {
 
 }  // namespace
 
-Parameter::Parameter(at::Tensor weight, at::Tensor gradient, int bucket, const BucketHooks* hooks)
-    : weight_(std::move(weight)), gradient_(std::move(gradient)), bucket_(bucket), hooks_(hooks) {}
+Parameter::Parameter(at::Tensor weight, at::Tensor gradient, int bucket, const BucketHooks* hooks,
+                     layout::TensorSplit split, bool is_duplicate)
+    : weight_(std::move(weight)),
+      gradient_(std::move(gradient)),
+      bucket_(bucket),
+      hooks_(hooks),
+      split_(split),
+      is_duplicate_(is_duplicate) {}
 
 const at::Tensor& Parameter::Use() const {
   if (hooks_ != nullptr) hooks_->before_use(bucket_);
@@ -26,6 +32,7 @@ const at::Tensor& Parameter::Use() const {
 }
 
 void Parameter::GradientDone() const {
+  if (is_duplicate_) gradient_.zero_();
   if (hooks_ != nullptr) hooks_->tensor_done(bucket_);
 }
 
@@ -33,6 +40,7 @@ ParameterStore::ParameterStore(const ModelConfig& config, const layout::RankGrid
                                const layout::LayoutOptions& options)
     : layout_(layout::LayOutState(config.shape, grid, options)),
       own_slots_(config.shape.experts / grid.expert_parallel),
+      duplicates_whole_tensors_(grid.tensor_index() > 0 && !config.splits_sequence),
       weights_(kernels::Zeros({layout_.elements}, config.bf16 ? at::kBFloat16 : at::kFloat)),
       gradients_(
           kernels::Zeros({layout_.elements}, config.bf16_gradients ? at::kBFloat16 : at::kFloat)) {
@@ -45,6 +53,7 @@ ParameterStore::ParameterStore(const ModelConfig& config, const layout::RankGrid
     progress::Note();
   }
   for (const int layer : config.shape.ExpertLayers()) {
+    if (!layout_.HasLayer(layer)) continue;
     for (int spare = 0; spare < config.spare_slots; ++spare)
       AddSpareSlot(layer, own_slots_ + spare);
     if (config.shape.expert_bias) {
@@ -85,7 +94,10 @@ Parameter ParameterStore::Find(const std::string& name) const {
   const auto view = [&placed](const at::Tensor& flat) {
     return Shaped(Slice(flat, placed.range), placed.tensor);
   };
-  return {view(weights_), view(gradients_), placed.bucket, &hooks_};
+  const layout::TensorSplit split = placed.tensor.split;
+  return {view(weights_), view(gradients_),
+          placed.bucket,  &hooks_,
+          split,          duplicates_whole_tensors_ && split == layout::TensorSplit::kWhole};
 }
 
 Parameter ParameterStore::WholeSlot(int layer, int slot) const {
@@ -114,7 +126,8 @@ std::vector<LogicalRun> ParameterStore::LogicalRuns(const layout::PlacedTensor& 
   for (const layout::Run& run : layout::Runs(tensor, {within.begin - start, within.end - start})) {
     runs.push_back({run.piece->LogicalName(expert),
                     run.first_logical,
-                    {start + run.local.begin, start + run.local.end}});
+                    {start + run.local.begin, start + run.local.end},
+                    run.piece->logical_columns});
   }
   return runs;
 }

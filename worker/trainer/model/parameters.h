@@ -24,9 +24,12 @@ struct BucketHooks {
 class Parameter {
  public:
   Parameter() = default;
-  Parameter(at::Tensor weight, at::Tensor gradient, int bucket, const BucketHooks* hooks);
+  Parameter(at::Tensor weight, at::Tensor gradient, int bucket, const BucketHooks* hooks,
+            layout::TensorSplit split = layout::TensorSplit::kWhole, bool is_duplicate = false);
 
   explicit operator bool() const { return weight_.defined(); }
+
+  layout::TensorSplit split() const { return split_; }
 
   // The weight, once it is up to date. Every forward pass reads it through here.
   const at::Tensor& Use() const;
@@ -41,6 +44,8 @@ class Parameter {
   at::Tensor gradient_;
   int bucket_ = 0;
   const BucketHooks* hooks_ = nullptr;
+  layout::TensorSplit split_ = layout::TensorSplit::kWhole;
+  bool is_duplicate_ = false;  // Another rank computes the same gradient, and counts for both.
 };
 
 // Elements that are adjacent in the flat arrays and in one logical tensor.
@@ -48,6 +53,7 @@ struct LogicalRun {
   std::string name;
   int64_t first = 0;  // In the logical tensor.
   layout::Range flat;
+  int64_t row_length = 1;  // Of the logical tensor.
 };
 
 // A rank's weights and gradients, each in one flat array. Spare slots, which are numbered after the
@@ -73,7 +79,7 @@ class ParameterStore {
   int own_slots() const { return own_slots_; }
   // All of the tensors in an own or spare slot, as one vector.
   Parameter WholeSlot(int layer, int slot) const;
-  // fp32; undefined if the model has none.
+  // fp32; undefined if the model has none, or another stage has the layer.
   at::Tensor ExpertBias(int layer) const;
   const std::map<int, at::Tensor>& expert_biases() const { return expert_biases_; }
 
@@ -97,6 +103,7 @@ class ParameterStore {
 
   layout::StateLayout layout_;
   int own_slots_;
+  bool duplicates_whole_tensors_;
   std::unordered_map<std::string, int> index_by_name_;
   std::unordered_map<std::string, Parameter> spares_;  // By a tensor's name, or a whole slot's.
   std::map<int, at::Tensor> expert_biases_;            // By layer.

@@ -29,11 +29,12 @@ struct RoutingTally {
 // By layer: each token's experts.
 using ExpertChoices = std::map<int, at::Tensor>;
 
-// One micro-batch on its way through the model. Hidden states are [samples * sequence, hidden].
+// One micro-batch on its way through the model. Its tokens are rows, sample after sample.
 struct Pass {
   int64_t samples = 0;
   int64_t sequence = 0;
   int64_t first_sample = 0;  // Its number in the whole job, on which dropout depends.
+  int64_t first_row = 0;     // The first of them in the hidden states that this rank holds.
   bool training = false;
   bool starts_step = true;
   bool ends_step = true;
@@ -45,6 +46,7 @@ struct Pass {
   // If set, called whenever a forward pass or a rerun has made all that its backward pass needs.
   std::function<void()> on_graph_built;
 
+  int64_t tokens() const { return samples * sequence; }
   bool counts() const { return tally != nullptr && !is_rerun; }
 };
 

@@ -2,6 +2,7 @@
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
+#include <ATen/ops/constant_pad_nd.h>
 
 #include <limits>
 
@@ -20,8 +21,10 @@ at::Tensor Normalized(const at::Tensor& scores) {
 
 }  // namespace
 
-Router::Router(const ParameterStore& store, const ModelConfig& config, int layer)
+Router::Router(const ParameterStore& store, const ModelConfig& config, int layer,
+               parallel::TensorGroup group)
     : layer_(layer),
+      group_(group),
       projection_(store, layout::LayerName(layer) + ".router"),
       bias_(store.ExpertBias(layer)),
       top_k_(config.shape.top_k),
@@ -40,7 +43,9 @@ Routing Router::Forward(const at::Tensor& hidden, const Pass& pass) const {
   }
   if (config_.capacity_factor > 0) {
     routing.experts =
-        DropOverCapacity(routing.experts, routing.weights.detach(), logits.size(1), config_);
+        DropOverCapacity(group_.AllRows(routing.experts), group_.AllRows(routing.weights.detach()),
+                         logits.size(1), config_)
+            .narrow(0, pass.first_row, logits.size(0));
   }
   return routing;
 }
@@ -81,14 +86,20 @@ at::Tensor Router::BalancingLoss(const at::Tensor& scores, const at::Tensor& exp
   if (config_.scores == Scores::kSoftmax) probabilities = scores.softmax(1);
   if (config_.scores == Scores::kSigmoid) probabilities = Normalized(scores);
   const bool steered = bias_.defined() || config_.groups > 0;
-  const at::Tensor plain = steered ? kernels::TopK(scores.detach(), top_k_) : experts;
+  const at::Tensor plain =
+      group_.AllRows(steered ? kernels::TopK(scores.detach(), top_k_) : experts);
+  // Other ranks' tokens are zeros here, so the ranks' losses add up to the whole.
+  if (const int64_t others = plain.size(0) - scores.size(0); others > 0) {
+    probabilities =
+        at::constant_pad_nd(probabilities, {0, 0, pass.first_row, others - pass.first_row});
+  }
 
   const int64_t parts = config_.aux_loss_per_sequence ? pass.samples : 1;
   const int64_t width = scores.size(1);
   const at::Tensor offsets = at::arange(0, parts * width, width, plain.options()).unsqueeze(1);
   const at::Tensor counts =
       (plain.view({parts, -1}) + offsets).flatten().bincount({}, parts * width).to(at::kFloat);
-  const double tokens = static_cast<double>(scores.size(0)) / static_cast<double>(parts);
+  const double tokens = static_cast<double>(plain.size(0)) / static_cast<double>(parts);
   const double scale =
       static_cast<double>(width) / static_cast<double>(top_k_ * parts) / tokens / tokens;
   return (probabilities.view({parts, -1, width}).sum(1).flatten() * counts).sum() * scale;
@@ -108,7 +119,8 @@ at::Tensor Router::WithLosses(const Routing& routing, const at::Tensor& logits,
         &RoutingTally::aux_loss);
   }
   if (config_.z_loss_weight > 0) {
-    add(logits.logsumexp(1).square().mean(), config_.z_loss_weight, &RoutingTally::z_loss);
+    add(logits.logsumexp(1).square().sum() / pass.tokens(), config_.z_loss_weight,
+        &RoutingTally::z_loss);
   }
   return Attach(inputs, {routing.weights.detach()},
                 [loss_gradients](const Tensors& gradients) {

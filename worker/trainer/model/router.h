@@ -11,9 +11,11 @@ struct Routing {
 };
 
 // Megatron's top-k router, scored in fp32. Of equal scores, the lower id wins.
+// Its losses and capacity are the whole micro-batch's, however the group shares the tokens.
 class Router {
  public:
-  Router(const ParameterStore& store, const ModelConfig& config, int layer);
+  Router(const ParameterStore& store, const ModelConfig& config, int layer,
+         parallel::TensorGroup group = {});
 
   // In training, the weights' backward pass also brings in the gradient of the router's losses.
   Routing Forward(const at::Tensor& hidden, const Pass& pass) const;
@@ -30,6 +32,7 @@ class Router {
                         const Pass& pass) const;
 
   int layer_;
+  parallel::TensorGroup group_;
   Linear projection_;
   at::Tensor bias_;  // Undefined for none.
   int64_t top_k_;

@@ -13,7 +13,7 @@ enum class Digested { kMasters, kAverages };
 uint64_t DigestOfShards(const model::ParameterStore& store, const Optimizer& optimizer,
                         Digested which);
 
-// The term of the routers' biases, which every rank holds whole.
+// The term of the routers' biases, which every rank of a stage holds whole.
 uint64_t DigestOfBiases(const model::ParameterStore& store);
 
 }  // namespace ballast::optim

@@ -33,7 +33,7 @@ void ExchangeInPlace(const parallel::Group& group, const std::vector<Transfer>& 
 }  // namespace
 
 void MoveExperts(int layer, const placement::Placement& from, const placement::Placement& to,
-                 const parallel::Group& expert_group, model::ParameterStore& store,
+                 const parallel::Group& expert_group, const model::ParameterStore& store,
                  const Optimizer& optimizer) {
   const int slots = from.slots_per_rank();
   // By kind of array: weights, first moments and so on.
@@ -53,7 +53,6 @@ void MoveExperts(int layer, const placement::Placement& from, const placement::P
     }
     if (to.RankOfSlot(move.to_slot) == expert_group.index()) {
       add(arriving, move.to_slot, move.from_slot);
-      store.Relabel(layer, move.to_slot % slots, move.expert);
     }
   }
   for (size_t kind = 0; kind < arriving.size(); ++kind) {

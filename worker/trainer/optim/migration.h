@@ -8,10 +8,10 @@
 namespace ballast::optim {
 
 // Moves the owned part of one layer's experts, with all their optimizer state, between the ranks
-// of an expert group, in place and through bounded scratch space. Sharded weights must be gathered
-// afterwards.
+// of an expert group, in place and through bounded scratch space. Afterwards the slots must be
+// relabelled, and sharded weights gathered.
 void MoveExperts(int layer, const placement::Placement& from, const placement::Placement& to,
-                 const parallel::Group& expert_group, model::ParameterStore& store,
+                 const parallel::Group& expert_group, const model::ParameterStore& store,
                  const Optimizer& optimizer);
 
 }  // namespace ballast::optim

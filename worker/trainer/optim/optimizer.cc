@@ -32,21 +32,26 @@ Optimizer::Optimizer(const model::ParameterStore& store, const OptimizerConfig& 
   for (const layout::PlacedTensor& placed : layout.tensors) AddParts(placed);
 }
 
-// A block belongs to the run in which it begins, so no cut into shards changes its random numbers.
+// A block belongs to the piece in which it begins, so no cut into shards changes its random
+// numbers.
 void Optimizer::AddParts(const layout::PlacedTensor& placed) {
   const layout::Segment& segment = store_.layout().segments[placed.segment];
-  const int64_t start = placed.range.begin;
   const layout::Range owned = layout::Intersect(placed.range, segment.owned);
-  for (const layout::Run& run : Runs(placed.tensor, {owned.begin - start, owned.end - start})) {
-    const layout::Range blocks{start + layout::RoundUp(run.local.begin, kBlock),
-                               std::min(start + layout::RoundUp(run.local.end, kBlock), owned.end)};
+  layout::Range flat{0, placed.range.begin};
+  for (const layout::Piece& piece : placed.tensor.pieces) {
+    flat = {flat.end, flat.end + piece.size()};
+    const layout::Range blocks = layout::Intersect(
+        owned, {layout::RoundUp(flat.begin, kBlock), layout::RoundUp(flat.end, kBlock)});
     if (blocks.empty()) continue;
     const kernels::AdamWTensors tensors = View(segment, blocks);
     for (const at::Tensor& copy : {tensors.master, tensors.average}) {
       if (copy.defined()) copy.copy_(tensors.weight);
     }
-    parts_.push_back({tensors, &placed.tensor, config_.rounding_key.With(run.piece->name),
-                      run.first_logical + blocks.begin - start - run.local.begin});
+    // Boxes are numbered one after another, so that a box of columns is one call and not one a row.
+    const int64_t first =
+        piece.rows.begin * piece.logical_columns + piece.columns.begin * piece.rows.size();
+    parts_.push_back({tensors, &placed.tensor, config_.rounding_key.With(piece.name),
+                      first + blocks.begin - flat.begin});
   }
 }
 
@@ -72,7 +77,7 @@ void Optimizer::Step(double learning_rate, double gradient_norm) {
   for (const Part& part : parts_) {
     step.weight_decay = part.local->is_matrix ? config_.weight_decay : 0;
     step.rounding_key = part.key.With(store_.ExpertIn(*part.local)).With(steps_);
-    step.first_index = part.first_logical;
+    step.first_index = part.first_index;
     kernels::AdamW(part.tensors, step);
     progress::Note();
   }

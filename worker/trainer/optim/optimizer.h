@@ -56,7 +56,7 @@ class Optimizer {
     kernels::AdamWTensors tensors;
     const layout::LocalTensor* local;
     layout::RandomKey key;  // Of the logical name, without an expert's id.
-    int64_t first_logical;
+    int64_t first_index;
   };
 
   void AddParts(const layout::PlacedTensor& placed);

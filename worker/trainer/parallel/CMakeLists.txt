@@ -5,6 +5,6 @@ target_compile_definitions(ballast_gloo PRIVATE USE_C10D_GLOO)
 
 ballast_library(ballast_parallel
   SOURCES communicator.cc dispatcher.cc gather_order.cc gradient_reducer.cc group.cc
-          weight_gatherer.cc
+          pipe.cc tensor_group.cc weight_gatherer.cc
   PUBLIC ballast_kernels ballast_placement ballast_task_queue
   PRIVATE ballast_gloo)

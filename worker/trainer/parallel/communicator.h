@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+#include <optional>
 #include <vector>
 
 #include "common/task_queue.h"
@@ -7,12 +9,13 @@
 #include "layout/state_layout.h"
 #include "worker/trainer/parallel/gloo_backend.h"
 #include "worker/trainer/parallel/group.h"
+#include "worker/trainer/parallel/pipe.h"
 
 namespace ballast::parallel {
 
-// One rank's groups. The training thread uses `world` and `experts`. Only tasks on `background`
-// use the replica groups, and only the writer of checkpoints its own, so no two threads interleave
-// their calls on one group.
+// One rank's groups. Only tasks on `background` use the replica groups, only the writer of
+// checkpoints its own, and only the training thread the rest, so no two threads interleave their
+// calls on one group.
 class Communicator {
  public:
   // Returns once all of this rank's groups have formed.
@@ -20,15 +23,23 @@ class Communicator {
 
   const layout::RankGrid& grid() const { return grid_; }
   const Group& world() const { return world_; }
+  const Group& stage() const { return grid_.stages > 1 ? stage_ : world_; }
+  const Group& tensor() const { return tensor_; }
   const Group& experts() const { return experts_; }
   // All ranks, if the job saves.
   const Group& checkpoints() const { return checkpoints_; }
   // The ranks that hold the same tensors of a buffer as this one.
-  const Group& replicas(layout::Buffer buffer) const {
-    return buffer == layout::Buffer::kDense ? data_ : expert_data_;
+  const Group& replicas(layout::Buffer buffer) const { return replicas_.at(buffer); }
+  // Towards the later stages and back. The last stage leads on to the first. Only with several.
+  Pipe& activations() { return *activations_; }
+  Pipe& gradients() { return *gradients_; }
+  // How long the training thread has waited in those two.
+  double piped_seconds() const {
+    return activations_ ? activations_->waited_seconds() + gradients_->waited_seconds() : 0;
   }
-  // By member of the first expert group: equal numbers mark ranks on one host.
-  const std::vector<int>& expert_hosts() const { return expert_hosts_; }
+
+  // By member of a stage's first expert group: equal numbers mark ranks on one host.
+  std::vector<int> ExpertHosts(int stage) const;
   TaskQueue& background() { return background_; }
 
  private:
@@ -36,9 +47,12 @@ class Communicator {
   Group world_;
   Group experts_;
   Group checkpoints_;
-  Group data_;
-  Group expert_data_;
-  std::vector<int> expert_hosts_;
+  Group stage_;
+  Group tensor_;
+  std::map<layout::Buffer, Group> replicas_;
+  std::optional<Pipe> activations_;
+  std::optional<Pipe> gradients_;
+  std::vector<uint64_t> hosts_;  // By rank: a hash of its host.
   TaskQueue background_;
 };
 

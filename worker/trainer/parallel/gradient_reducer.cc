@@ -22,10 +22,10 @@ GradientReducer::GradientReducer(const layout::StateLayout& layout, at::Tensor g
   }
   const int64_t limit = layout::kExchangeBytes / gradients_.element_size();
   scratch_ = kernels::Empty({std::min(most_received, limit)}, gradients_.options());
+  CountTensors();
 }
 
-void GradientReducer::BeginLastMicroBatch() {
-  if (!overlap_) return;
+void GradientReducer::CountTensors() {
   tensors_left_.assign(layout_.buckets.size(), 0);
   for (const layout::PlacedTensor& tensor : layout_.tensors) ++tensors_left_[tensor.bucket];
   for (size_t i = 0; experts_are_lent_ && i < layout_.buckets.size(); ++i) {
@@ -35,13 +35,16 @@ void GradientReducer::BeginLastMicroBatch() {
 }
 
 void GradientReducer::TensorDone(int bucket) {
-  if (tensors_left_.empty()) return;
+  if (!overlap_ || !last_micro_batch_) return;
   TORCH_CHECK(tensors_left_[bucket] > 0, "A gradient changed after its bucket had left");
-  if (--tensors_left_[bucket] == 0) Start(bucket);
+  // A tied embedding's sum waits for another stage, and would hold up every bucket behind it.
+  if (--tensors_left_[bucket] == 0 && layout_.buckets[bucket].buffer != layout::Buffer::kTied)
+    Start(bucket);
 }
 
 void GradientReducer::Finish() {
-  tensors_left_.clear();
+  last_micro_batch_ = false;
+  CountTensors();
   for (int bucket = 0; std::cmp_less(bucket, reductions_.size()); ++bucket) {
     if (!reductions_[bucket].valid()) Start(bucket);
   }

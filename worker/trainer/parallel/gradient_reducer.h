@@ -11,15 +11,16 @@
 namespace ballast::parallel {
 
 // Sums each bucket's gradients over the ranks that hold the same tensors.
-// Every rank must finish its tensors in the same order.
+// All ranks of a stage must finish their tensors in the same order.
 class GradientReducer {
  public:
   // With `experts_are_lent`, each expert is done once more, when its copies' gradients are back.
   GradientReducer(const layout::StateLayout& layout, at::Tensor gradients,
                   Communicator& communicator, bool overlap, bool experts_are_lent);
 
-  // The step's last micro-batch begins. With overlap, a bucket leaves once its tensors are done.
-  void BeginLastMicroBatch();
+  // Whether the work that follows is that of the step's last micro-batch. With overlap, a bucket
+  // leaves once its tensors are done in that one.
+  void set_last_micro_batch(bool last) { last_micro_batch_ = last; }
 
   // One of the bucket's tensors has had this micro-batch's last contribution.
   void TensorDone(int bucket);
@@ -28,6 +29,7 @@ class GradientReducer {
   void Finish();
 
  private:
+  void CountTensors();
   void Start(int bucket);
 
   const layout::StateLayout& layout_;
@@ -35,8 +37,9 @@ class GradientReducer {
   Communicator& communicator_;
   bool overlap_;
   bool experts_are_lent_;
+  bool last_micro_batch_ = false;
   at::Tensor scratch_;
-  std::vector<int> tensors_left_;  // By bucket; empty unless buckets may leave early.
+  std::vector<int> tensors_left_;  // By bucket.
   std::vector<std::future<void>> reductions_;
 };
 

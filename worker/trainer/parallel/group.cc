@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "worker/trainer/kernels/sums.h"
+#include "worker/trainer/stopwatch.h"
 
 namespace ballast::parallel {
 
@@ -29,7 +30,10 @@ void Group::Exchange(const std::vector<Transfer>& sends,
   for (size_t i = 0; i < local_sends.size(); ++i) {
     local_receives[i].tensor.copy_(local_sends[i].tensor);
   }
-  if (size_ > 1) transport_->Exchange(remote_sends, remote_receives);
+  if (size_ == 1) return;
+  const Stopwatch waiting;
+  transport_->Exchange(remote_sends, remote_receives);
+  waited_seconds_ += waiting.Seconds();
 }
 
 void Group::AllGather(const at::Tensor& values) const {
@@ -82,7 +86,9 @@ std::string Group::Broadcast(int root, std::string text) const {
 
 void Group::Sum(std::vector<int64_t>& values) const {
   if (size_ == 1) return;
+  const Stopwatch waiting;
   transport_->SumIntegers(at::from_blob(values.data(), {std::ssize(values)}, at::kLong));
+  waited_seconds_ += waiting.Seconds();
 }
 
 void Group::AllGatherBytes(void* data, int64_t bytes) const {

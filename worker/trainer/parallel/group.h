@@ -21,6 +21,9 @@ class Group {
   int index() const { return index_; }
   int size() const { return size_; }
 
+  // In all calls so far: transfers, and waiting for other members.
+  double waited_seconds() const { return waited_seconds_; }
+
   // An all-to-all of any shape. Transfers may be empty, and may name this rank itself.
   void Exchange(const std::vector<Transfer>& sends, const std::vector<Transfer>& receives) const;
 
@@ -51,6 +54,7 @@ class Group {
   int index_ = 0;
   int size_ = 1;
   std::unique_ptr<Transport> transport_;
+  mutable double waited_seconds_ = 0;
 };
 
 }  // namespace ballast::parallel

@@ -25,6 +25,13 @@ void WeightGatherer::Invalidate() {
   }
 }
 
+void WeightGatherer::BeginPasses() {
+  if (!overlap_) GatherAll();
+  // It is the last bucket, if there is one.
+  const int tied = static_cast<int>(states_.size()) - 1;
+  if (layout_.buckets[tied].buffer == layout::Buffer::kTied) Start(tied);
+}
+
 void WeightGatherer::Use(int bucket) {
   // A bucket with nothing to gather is left out, or it would break the chain.
   const bool shared = communicator_.replicas(layout_.buckets[bucket].buffer).size() > 1;
@@ -32,10 +39,6 @@ void WeightGatherer::Use(int bucket) {
     used_.push_back(bucket);
   }
   if (states_[bucket] == State::kWhole) return;
-  if (!overlap_) {
-    GatherAll();
-    return;
-  }
   if (states_[bucket] == State::kStale && !order_.StartsAChain(bucket)) ++stats_.out_of_order;
   Start(bucket);
   Wait(bucket);
@@ -73,14 +76,14 @@ void WeightGatherer::GatherAll() {
   for (int bucket = 0; bucket < buckets; ++bucket) Wait(bucket);
 }
 
-// Every rank takes the order that rank 0 saw.
+// Every rank takes the order that its stage's first saw.
 void WeightGatherer::AdoptOrderOfUse() {
-  const Group& world = communicator_.world();
+  const Group& stage = communicator_.stage();
   std::vector<int64_t> position(states_.size());  // From 1; 0 is unused.
-  for (size_t i = 0; world.index() == 0 && i < used_.size(); ++i) {
+  for (size_t i = 0; stage.index() == 0 && i < used_.size(); ++i) {
     position[used_[i]] = static_cast<int64_t>(i) + 1;
   }
-  world.Sum(position);
+  stage.Sum(position);
   used_.assign(std::ranges::max(position), 0);
   for (int bucket = 0; std::cmp_less(bucket, position.size()); ++bucket) {
     if (position[bucket] > 0) used_[position[bucket] - 1] = bucket;

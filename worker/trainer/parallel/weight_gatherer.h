@@ -23,7 +23,7 @@ struct GatherStats {
 };
 
 // After a sharded update, brings each bucket's other shards in before the bucket is read.
-// Every rank must use its buckets in the same order.
+// All ranks of a stage must use their buckets in the same order.
 class WeightGatherer {
  public:
   WeightGatherer(const layout::StateLayout& layout, at::Tensor weights, Communicator& communicator,
@@ -32,12 +32,17 @@ class WeightGatherer {
   // The shards have changed, so every bucket must be gathered again.
   void Invalidate();
 
+  // Before any `Use`. Without overlap it gathers all. With it, it starts on a tied embedding,
+  // which the first stage needs long before the last would ask for it.
+  void BeginPasses();
+
   // Returns once the bucket is whole.
   void Use(int bucket);
 
   // Returns once all buckets are whole. The first call after a forward pass fixes a learnt order.
   void Finish();
 
+  double waited_seconds() const { return stats_.wait_seconds; }
   GatherStats TakeStats() { return std::exchange(stats_, {}); }
 
  private:

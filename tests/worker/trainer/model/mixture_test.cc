@@ -117,22 +117,6 @@ TEST_F(EngineTest, ABf16ModelsExpertBiasTakesSmallUpdates) {
   });
 }
 
-EngineConfig WithEveryRouterOption(EngineConfig config) {
-  config.model.shape.expert_bias = true;
-  config.model.shape.shared_ffn = 29;
-  config.model.shape.shared_gate = true;
-  config.model.router = {.scores = Scores::kSigmoid,
-                         .scaling_factor = 2.5,
-                         .bias_update_rate = 0.02,
-                         .groups = 4,
-                         .groups_kept = 3,
-                         .aux_loss_weight = 0.1,
-                         .aux_loss_per_sequence = true,
-                         .z_loss_weight = 0.01,
-                         .capacity_factor = 1.1};
-  return config;
-}
-
 TEST_F(EngineTest, EveryRouterOptionIsBitIdenticalUnderMigrationAndRecompute) {
   at::set_num_threads(3);
   for (const bool bf16 : {false, true}) {

@@ -111,7 +111,7 @@ TEST(GradientReducerTest, ABucketLeavesWhileTheCallerGoesOn) {
     reducer.TensorDone(1);  // An earlier micro-batch.
     std::latch go(1);
     communicator.background().Push([&go] { go.wait(); });
-    reducer.BeginLastMicroBatch();
+    reducer.set_last_micro_batch(true);
     reducer.TensorDone(1);  // It returns although the link is held up.
     EXPECT_EQ(own(1), rank + 1);
     go.count_down();

@@ -67,14 +67,29 @@ void AttentionWeightsBackward(const ScoreRow& row, float* gradient) {
   std::fill(gradient + row.visible, gradient + row.width, 0.0F);
 }
 
-float CrossEntropy(Array logits, int64_t width, int64_t label, float gradient_scale,
-                   float* scratch) {
-  const float label_logit = hn::GetLane(Place<false>{label, 1}.Load(logits));
-  const Exponentials exponentials = Exponentiate(logits, 1, scratch, width);
-  scratch[label] -= exponentials.sum;
-  const Floats factor = Splat(gradient_scale / exponentials.sum);
+float CrossEntropy(Array logits, int64_t width, int64_t label, float elsewhere,
+                   float gradient_scale, float* scratch) {
+  const auto [peak, sum] = Exponentiate(logits, 1, scratch, width);
+  // The log of all ranks' sum over this one's, which is 0 for a rank that is alone.
+  const float gap = elsewhere - peak - std::log(sum);
+  const float excess = std::max(gap, 0.0F) + std::log1p(std::exp(-std::abs(gap)));
+  if (excess > 0) {
+    const Floats share = Splat(std::exp(-excess));
+    ForEachVector(width, [&](auto at) HWY_ATTR { at.Store(at.Load(scratch) * share, scratch); });
+  }
+  float loss = 0;
+  if (label >= 0 && label < width) {
+    loss = peak - hn::GetLane(Place<false>{label, 1}.Load(logits)) + std::log(sum) + excess;
+    scratch[label] -= sum;
+  }
+  const Floats factor = Splat(gradient_scale / sum);
   ForEachVector(width, [&](auto at) HWY_ATTR { at.Store(at.Load(scratch) * factor, logits); });
-  return exponentials.peak - label_logit + std::log(exponentials.sum);
+  return loss;
+}
+
+float LogSumExp(Array logits, int64_t width, float* scratch) {
+  const auto [peak, sum] = Exponentiate(logits, 1, scratch, width);
+  return peak + std::log(sum);
 }
 
 }  // namespace
@@ -87,6 +102,7 @@ namespace ballast::kernels::cpu {
 HWY_EXPORT(AttentionWeights);
 HWY_EXPORT(AttentionWeightsBackward);
 HWY_EXPORT(CrossEntropy);
+HWY_EXPORT(LogSumExp);
 
 void AttentionWeights(const ScoreRow& row) { HWY_DYNAMIC_DISPATCH(AttentionWeights)(row); }
 
@@ -94,9 +110,14 @@ void AttentionWeightsBackward(const ScoreRow& row, float* gradient) {
   HWY_DYNAMIC_DISPATCH(AttentionWeightsBackward)(row, gradient);
 }
 
-float CrossEntropy(Array logits, int64_t width, int64_t label, float gradient_scale,
-                   float* scratch) {
-  return HWY_DYNAMIC_DISPATCH(CrossEntropy)(logits, width, label, gradient_scale, scratch);
+float CrossEntropy(Array logits, int64_t width, int64_t label, float elsewhere,
+                   float gradient_scale, float* scratch) {
+  return HWY_DYNAMIC_DISPATCH(CrossEntropy)(logits, width, label, elsewhere, gradient_scale,
+                                            scratch);
+}
+
+float LogSumExp(Array logits, int64_t width, float* scratch) {
+  return HWY_DYNAMIC_DISPATCH(LogSumExp)(logits, width, scratch);
 }
 
 }  // namespace ballast::kernels::cpu

@@ -22,8 +22,11 @@ void AttentionWeights(const ScoreRow& row);
 void AttentionWeightsBackward(const ScoreRow& row, float* gradient);
 
 // Returns -log softmax(logits)[label], and replaces the logits by its gradient times
-// `gradient_scale`. `scratch` holds `width` floats.
-float CrossEntropy(Array logits, int64_t width, int64_t label, float gradient_scale,
-                   float* scratch);
+// `gradient_scale`. `scratch` holds `width` floats. `elsewhere` is the log of the summed
+// exponentials of logits that other ranks hold; a label among those gives a loss of 0.
+float CrossEntropy(Array logits, int64_t width, int64_t label, float elsewhere,
+                   float gradient_scale, float* scratch);
+
+float LogSumExp(Array logits, int64_t width, float* scratch);
 
 }  // namespace ballast::kernels::cpu

@@ -1,0 +1,116 @@
+#include "layout/pipeline.h"
+
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <map>
+#include <string>
+#include <tuple>
+
+#include "layout/rank_grid.h"
+
+namespace ballast::layout {
+namespace {
+
+using ::testing::ElementsAre;
+
+// "F0 B0", with a mark for each chunk after the first.
+std::string Text(const PipelineSchedule& schedule) {
+  std::string text;
+  for (int64_t i = 0; i < schedule.size(); ++i) {
+    const Operation operation = schedule[i];
+    text += (operation.is_forward ? " F" : " B") + std::to_string(operation.micro_batch) +
+            std::string(operation.chunk, '*');
+  }
+  return text.substr(1);
+}
+
+TEST(PipelineScheduleTest, IsMegatrons) {
+  EXPECT_EQ(Text({1, 0, 1, 2}), "F0 B0 F1 B1");
+  EXPECT_EQ(Text({3, 0, 1, 4}), "F0 F1 F2 B0 F3 B1 B2 B3");
+  EXPECT_EQ(Text({3, 2, 1, 4}), "F0 B0 F1 B1 F2 B2 F3 B3");
+  EXPECT_EQ(Text({4, 0, 1, 2}), "F0 F1 B0 B1");
+  EXPECT_EQ(Text({2, 0, 2, 4}), "F0 F1 F0* F1* F2 B0* F3 B1* F2* B0 F3* B1 B2* B3* B2 B3");
+  EXPECT_EQ(Text({2, 1, 2, 4}), "F0 F1 F0* B0* F1* B1* F2 B0 F3 B1 F2* B2* F3* B3* B2 B3");
+}
+
+struct Simulation {
+  int64_t ticks = 0;  // -1 if the stages lock up.
+  std::vector<int64_t> most_held;
+};
+
+// A forward pass takes one tick and a backward pass two. Each starts once its input exists.
+Simulation Simulate(int stages, int chunks, int64_t micro_batches) {
+  std::map<std::tuple<bool, int, int64_t>, int64_t> ends;  // By direction, chunk and micro-batch.
+  std::vector<int64_t> next(stages);
+  std::vector<int64_t> free_at(stages);
+  std::vector<int64_t> held(stages);
+  Simulation result{.most_held = held};
+  for (bool moved = true; std::exchange(moved, false);) {
+    for (int stage = 0; stage < stages; ++stage) {
+      const PipelineSchedule schedule{stages, stage, chunks, micro_batches};
+      if (next[stage] == schedule.size()) continue;
+      const auto [forward, own, micro_batch] = schedule[next[stage]];
+      const int chunk = own * stages + stage;
+      const bool turns = !forward && chunk == stages * chunks - 1;
+      const auto input = ends.find({forward || turns,
+                                    chunk + (forward ? -1
+                                             : turns ? 0
+                                                     : 1),
+                                    micro_batch});
+      const bool starts = forward && chunk == 0;
+      if (!starts && input == ends.end()) continue;
+      free_at[stage] = std::max(free_at[stage], starts ? 0 : input->second) + (forward ? 1 : 2);
+      ends[{forward, chunk, micro_batch}] = free_at[stage];
+      held[stage] += forward ? 1 : -1;
+      result.most_held[stage] = std::max(result.most_held[stage], held[stage]);
+      ++next[stage];
+      moved = true;
+    }
+  }
+  const bool complete = std::ssize(ends) == 2 * micro_batches * chunks * stages;
+  result.ticks = complete ? std::ranges::max(free_at) : -1;
+  return result;
+}
+
+TEST(PipelineScheduleTest, RunsEveryPassOnceInTheTextbooksTimeAndMemory) {
+  for (const int stages : {1, 2, 3, 4, 7}) {
+    for (const int chunks : {1, 2, 3}) {
+      for (int64_t batches = 1; batches <= 21; ++batches) {
+        if (chunks > 1 && batches % stages != 0) continue;
+        SCOPED_TRACE(testing::Message() << stages << " x " << chunks << ", " << batches);
+        const Simulation run = Simulate(stages, chunks, batches);
+        ASSERT_EQ(run.ticks, 3 * (batches * chunks + stages - 1));
+        const PipelineSchedule schedule{stages, 0, chunks, batches};
+        EXPECT_NEAR(schedule.Bubble(), 1 - 3.0 * batches * chunks / run.ticks, 1e-12);
+        const int64_t on_first = chunks == 1 ? stages : stages * chunks + stages - 1;
+        EXPECT_EQ(run.most_held.front(), std::min(on_first, batches * chunks));
+        EXPECT_EQ(run.most_held.back(), (chunks - 1) * stages + 1);
+      }
+    }
+  }
+}
+
+TEST(ChunksTest, AreDealtOutInTurn) {
+  const std::vector<Chunk> chunks = ChunksOfStage(10, std::vector{2, 3, 2, 3}, 2, 1);
+  ASSERT_EQ(chunks.size(), 2);
+  EXPECT_EQ(chunks[0].layers, (Range{2, 5}));
+  EXPECT_EQ(chunks[1].layers, (Range{7, 10}));
+  EXPECT_TRUE(!chunks[0].is_first && !chunks[0].is_last && chunks[1].is_last);
+}
+
+// The example in Megatron's own description: 16 ranks, TP 2 and PP 4.
+TEST(RankGridTest, HasMegatronsGroups) {
+  const RankGrid grid{
+      .world = 16, .expert_parallel = 4, .rank = 13, .tensor_parallel = 2, .stages = 4};
+  EXPECT_THAT(grid.TensorGroup(), ElementsAre(12, 13));
+  EXPECT_THAT(grid.DataGroup(), ElementsAre(13, 15));
+  EXPECT_THAT(grid.ExpertGroup(), ElementsAre(12, 13, 14, 15));
+  EXPECT_THAT(grid.ExpertDataGroup(), ElementsAre(13));
+  EXPECT_EQ(grid.PeerIn(1), 5);
+  EXPECT_THAT(grid.TiedGroup(), ElementsAre(1, 3, 13, 15));
+  EXPECT_THAT(grid.At(5).TiedGroup(), ElementsAre(5));
+}
+
+}  // namespace
+}  // namespace ballast::layout

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <utility>
+
+#include "layout/pipeline.h"
+#include "worker/trainer/model/gpt.h"
+#include "worker/trainer/parallel/communicator.h"
+
+namespace ballast::trainer {
+
+struct MicroBatch {
+  at::Tensor tokens;  // [samples, sequence + 1]: each token is the label of the one before.
+  int64_t first_sample = 0;
+};
+
+// One rank's chunks of the model, between the stages before and after. It carries out a schedule's
+// operations; a job without a pipeline has one chunk and no neighbours.
+class Stage {
+ public:
+  Stage(const model::ParameterStore& store, const model::ModelConfig& config,
+        parallel::Communicator& communicator);
+
+  layout::PipelineSchedule Schedule(int64_t micro_batches) const;
+
+  // Returns this rank's term of the micro-batch's mean loss. `pass` lacks what the batch tells.
+  double Forward(const layout::Operation& operation, const MicroBatch& batch, model::Pass pass);
+  void Backward(const layout::Operation& operation);
+  // Returns once the neighbours have taken all but so many of the tensors that were sent to each.
+  void Drain(int keep = 0);
+
+  model::Gpt& gpt() { return gpt_; }
+
+ private:
+  at::Tensor Receive(parallel::Pipe& pipe, int64_t rows) const;
+
+  const model::ParameterStore& store_;
+  int64_t hidden_;
+  parallel::Communicator& communicator_;
+  parallel::TensorGroup tensor_group_;
+  model::Gpt gpt_;
+  // The backward passes that are due, by chunk and micro-batch.
+  std::map<std::pair<int, int64_t>, std::function<void()>> waiting_;
+};
+
+}  // namespace ballast::trainer
