@@ -10,4 +10,4 @@ add_link_options(-fsanitize=address,undefined,fuzzer-no-link)
 # The settings are compiled in, since the tests start the programs with an empty environment.
 configure_file(cmake/sanitizer_settings.c.in sanitizer_settings.c @ONLY)
 add_library(ballast_sanitizer_settings OBJECT "${PROJECT_BINARY_DIR}/sanitizer_settings.c")
-link_libraries(ballast_sanitizer_settings $<TARGET_OBJECTS:ballast_sanitizer_settings>)
+link_libraries(ballast_sanitizer_settings)
