@@ -18,7 +18,8 @@ enum ExitStatus : int { kDone = 0, kFailed = 1, kRefused = 2 };
 // A command line, read.
 struct Invocation {
   std::vector<std::string> operands;
-  std::vector<Setting> job_flags;  // All that are not the command's own options.
+  std::vector<std::string> script_arguments;  // The words after `--`.
+  std::vector<Setting> job_flags;             // All that are not the command's own options.
   std::map<const google::protobuf::Descriptor*, std::unique_ptr<google::protobuf::Message>> options;
 
   // One of the command's option messages.
@@ -62,6 +63,12 @@ Command ResumeCommand();
 Command InspectCommand();
 Command WorkersCommand();
 Command BalanceCommand();
+Command ConvertCommand();
+Command TokenizeCommand();
+Command PreprocessCommand();
+Command ExportCommand();
+Command ScoreCommand();
+Command GenerateCommand();
 Command FlagsCommand();
 
 }  // namespace ballast::cli

@@ -7,7 +7,7 @@
 #include "ballast/v1/job.pb.h"
 #include "cli/command.h"
 #include "cli/output.h"
-#include "features/other_flags.h"
+#include "features/flags/other_flags.h"
 #include "google/protobuf/struct.pb.h"
 
 namespace ballast::cli {

@@ -32,9 +32,12 @@ absl::Status UnknownCommand(const std::string& name, std::span<const Command> co
 
 absl::StatusOr<ExitStatus> Dispatch(std::span<const std::string> words) {
   const std::vector<Command> commands = {
-      RunCommand(),    ValidateCommand(), CoordinatorCommand(), WorkerCommand(),  SubmitCommand(),
-      JobsCommand(),   StatusCommand(),   WatchCommand(),       LogsCommand(),    CancelCommand(),
-      ResumeCommand(), WorkersCommand(),  InspectCommand(),     BalanceCommand(), FlagsCommand()};
+      RunCommand(),     ValidateCommand(), CoordinatorCommand(), WorkerCommand(),
+      SubmitCommand(),  JobsCommand(),     StatusCommand(),      WatchCommand(),
+      LogsCommand(),    CancelCommand(),   ResumeCommand(),      WorkersCommand(),
+      InspectCommand(), ConvertCommand(),  TokenizeCommand(),    PreprocessCommand(),
+      ExportCommand(),  ScoreCommand(),    GenerateCommand(),    BalanceCommand(),
+      FlagsCommand()};
   if (words.empty() || IsHelp(words.front()) || words.front() == "help") {
     PrintHelp(ProgramHelp(commands));
     return words.empty() ? kRefused : kDone;

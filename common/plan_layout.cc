@@ -45,6 +45,33 @@ const v1::Patch& PatchOrEmpty(const v1::Plan& plan, v1::Patch::SettingsCase targ
   return patch != nullptr ? *patch : v1::Patch::default_instance();
 }
 
+v1::Args SuppliedFlags(v1::Args model, bool job_names_tokenizer) {
+  if (!job_names_tokenizer) return model;
+  model.clear_tokenizer_type();
+  model.clear_tokenizer_model();
+  model.clear_tokenizer_name_or_path();
+  model.clear_vocab_file();
+  model.clear_merge_file();
+  model.clear_eod_id();
+  model.clear_vocab_size();
+  return model;
+}
+
+v1::TokenizerPatch TokenizerOf(const v1::Args& args) {
+  v1::TokenizerPatch tokenizer;
+  tokenizer.set_type(args.tokenizer_type());
+  tokenizer.set_vocab_size(args.vocab_size());
+  if (args.has_eod_id()) tokenizer.set_end_of_document(args.eod_id());
+  if (args.tokenizer_type() == "GPT2BPETokenizer") {
+    tokenizer.set_path(args.vocab_file());
+    tokenizer.set_merges_path(args.merge_file());
+  } else if (args.tokenizer_type() != "ByteTokenizer" && args.tokenizer_type() != "NullTokenizer") {
+    tokenizer.set_path(args.has_tokenizer_name_or_path() ? args.tokenizer_name_or_path()
+                                                         : args.tokenizer_model());
+  }
+  return tokenizer;
+}
+
 layout::ModelShape ShapeOf(const v1::Plan& plan) {
   const v1::Args& args = plan.args();
   const v1::EmbeddingPatch& embedding = PatchOrEmpty(plan, v1::Patch::kEmbedding).embedding();

@@ -23,6 +23,12 @@ inline bool HasPatch(const v1::Plan& plan, v1::Patch::SettingsCase target) {
 // Like `FindPatch`, but a missing patch reads as one whose settings are all zero.
 const v1::Patch& PatchOrEmpty(const v1::Plan& plan, v1::Patch::SettingsCase target);
 
+// The flags that a loaded model supplies. A job that names a tokenizer gets none of the model's.
+v1::Args SuppliedFlags(v1::Args model, bool job_names_tokenizer);
+
+// As far as the flags tell.
+v1::TokenizerPatch TokenizerOf(const v1::Args& args);
+
 layout::ModelShape ShapeOf(const v1::Plan& plan);
 layout::RankGrid GridOf(const v1::Plan& plan, int rank);
 bool SplitsSequence(const v1::Plan& plan);

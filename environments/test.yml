@@ -11,3 +11,8 @@ dependencies:
   - pyyaml
   - safetensors
   - numpy
+  # What models and token ids are compared with.
+  - pytorch-cpu=2.14
+  - transformers=5
+  - tokenizers
+  - sentencepiece

@@ -3,15 +3,15 @@
 #include <cstdint>
 
 #include "absl/strings/str_format.h"
+#include "common/plan_layout.h"
 #include "features/experts.h"
 #include "features/feature.h"
+#include "features/rules.h"
 #include "layout/range.h"
 #include "layout/tensors.h"
 
 namespace ballast::features {
 namespace {
-
-constexpr int kByteVocabulary = 257;
 
 int KeyValueHeads(const v1::Args& args) {
   return args.group_query_attention() ? args.num_query_groups() : args.num_attention_heads();
@@ -21,33 +21,6 @@ bool IsRotary(const v1::Args& args) { return args.position_embedding_type() == "
 
 int PositionRows(const v1::Args& args) {
   return args.position_embedding_type() == "learned_absolute" ? args.max_position_embeddings() : 0;
-}
-
-void CheckVocabulary(Job& job) {
-  v1::Args& args = job.mutable_args();
-  if (args.tokenizer_type() == "ByteTokenizer") {
-    if (!args.has_vocab_size()) args.set_vocab_size(kByteVocabulary);
-    if (args.vocab_size() < kByteVocabulary) {
-      job.Error({"vocab-size", "tokenizer-type"},
-                absl::StrFormat("--vocab-size %d is below ByteTokenizer's %d ids. Remove it, or "
-                                "use --tokenizer-type NullTokenizer for data that is already ids.",
-                                args.vocab_size(), kByteVocabulary));
-    }
-  } else if (!args.has_vocab_size()) {
-    job.Error({"tokenizer-type", "vocab-size"},
-              "NullTokenizer has no vocabulary of its own. Add --vocab-size.");
-    return;
-  }
-  if (!args.has_padded_vocab_size()) {
-    args.set_padded_vocab_size(static_cast<int32_t>(
-        layout::RoundUp(args.vocab_size(), args.make_vocab_size_divisible_by())));
-  }
-  if (args.padded_vocab_size() < args.vocab_size() && job.Usable({"vocab-size"})) {
-    job.Error({"padded-vocab-size", "tokenizer-type"},
-              absl::StrFormat("--padded-vocab-size %d has too few rows for the tokenizer's %d ids. "
-                              "Make it at least %d.",
-                              args.padded_vocab_size(), args.vocab_size(), args.vocab_size()));
-  }
 }
 
 void CheckPositions(Job& job) {
@@ -139,9 +112,7 @@ v1::LayerSpecPatch::Activation ActivationOf(const v1::Args& args) {
 
 Patches MakePatches(const v1::Args& args) {
   Patches patches(3);
-  v1::TokenizerPatch& tokenizer = *patches[0].mutable_tokenizer();
-  tokenizer.set_type(args.tokenizer_type());
-  tokenizer.set_vocab_size(args.vocab_size());
+  *patches[0].mutable_tokenizer() = TokenizerOf(args);
 
   v1::EmbeddingPatch& embedding = *patches[1].mutable_embedding();
   embedding.set_rows(args.padded_vocab_size());

@@ -18,4 +18,8 @@ void CheckSchedule(Job& job);
 
 void CheckData(Job& job);
 
+// Fills in `vocab-size`, `padded-vocab-size` and `eod-id`. Those that only the tokenizer's files
+// can tell stay unset until the facts have them. The model's rules begin with it.
+void CheckVocabulary(Job& job);
+
 }  // namespace ballast::features

@@ -10,7 +10,9 @@ function(ballast_test name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 900)
 endfunction()
 
-ballast_library(ballast_fuzz_targets SOURCES fuzz/targets.cc PUBLIC ballast_cli absl::absl_check)
+ballast_library(ballast_fuzz_targets 
+  SOURCES fuzz/hugging_face.cc fuzz/script.cc fuzz/targets.cc fuzz/tokenizer.cc
+  PUBLIC ballast_cli absl::absl_check)
 
 # Two programs, because linking libtorch is slow and most tests do not need it.
 ballast_test(ballast_tests
@@ -37,6 +39,9 @@ ballast_test(ballast_tests
   worker/agent/machine_test.cc
   worker/agent/stall_watch_test.cc)
 target_link_libraries(ballast_tests PRIVATE ballast_fuzz_targets)
+foreach(folder features/flags formats/hugging_face formats/script formats/tokenizer)
+  add_subdirectory(${folder})
+endforeach()
 
 if(BALLAST_SANITIZE)
   add_executable(ballast_fuzz fuzz/main.cc)

@@ -30,9 +30,12 @@ requirements:
     - libgrpc
     - libhwy
     - libprotobuf
+    - libsentencepiece
     - libsqlite
     - libtorch
+    - libutf8proc
     - openssl
+    - pcre2
     - prometheus-cpp
     - spdlog
     - yaml-cpp

@@ -10,6 +10,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -35,13 +36,24 @@ def project_dependencies(build: Path) -> dict[Path, list[Path]]:
     return dependencies
 
 
+def source_entries(build: Path) -> list[dict[str, str]]:
+    """Writes their commands to build/tidy without gcc's precompiled headers, which clang lacks."""
+    entries = json.loads((build / "compile_commands.json").read_text())
+    sources = [entry for entry in entries if not Path(entry["file"]).is_relative_to(build)]
+    for entry in sources:
+        entry["command"] = re.sub(r' -Winvalid-pch -include ("[^"]*"|\S+)', "", entry["command"])
+    (build / "tidy").mkdir(exist_ok=True)
+    (build / "tidy/compile_commands.json").write_text(json.dumps(sources))
+    return sources
+
+
 def tidy_command(options: argparse.Namespace) -> list[str]:
     """clang has to be told where the environment's compiler finds its headers."""
     prefix = options.compiler_prefix
     return [
         options.clang_tidy,
         "--quiet",
-        f"-p={options.build}",
+        f"-p={options.build}/tidy",
         "--extra-arg=--target=x86_64-conda-linux-gnu",
         f"--extra-arg=-idirafter{prefix}/include",
         f"--extra-arg=--gcc-toolchain={prefix}",
@@ -55,6 +67,7 @@ def main() -> int:
     parser.add_argument("--clang-tidy", required=True)
     parser.add_argument("--compiler-prefix", required=True)
     parser.add_argument("--cache", type=Path, required=True)
+    parser.add_argument("files", nargs="*", type=lambda text: Path(text).resolve(), help="or all")
     options = parser.parse_args()
     options.cache.mkdir(parents=True, exist_ok=True)
 
@@ -75,8 +88,9 @@ def main() -> int:
             print(result.stdout or result.stderr, flush=True)
         return result.returncode == 0
 
-    entries = json.loads((options.build / "compile_commands.json").read_text())
-    sources = [entry for entry in entries if not Path(entry["file"]).is_relative_to(options.build)]
+    sources = source_entries(options.build)
+    if options.files:
+        sources = [entry for entry in sources if Path(entry["file"]) in options.files]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         results = list(pool.map(check, sources))
     print(f"clang-tidy: {results.count(False)} of {len(results)} files have findings")

@@ -83,5 +83,6 @@ use_build_environment() {
   build_env=$(environment "$root/environment.yml") || exit
   export PATH=$build_env/bin:$PATH
   export CCACHE_DIR=${CCACHE_DIR:-$cache/ccache} CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
+  export CCACHE_SLOPPINESS=pch_defines,time_macros # Or it would not cache a precompiled header.
   export PYTHONPYCACHEPREFIX=$cache/pycache
 }

@@ -10,7 +10,7 @@
 #include "absl/strings/str_split.h"
 #include "common/flags.h"
 #include "common/plan_layout.h"
-#include "features/other_flags.h"
+#include "features/flags/other_flags.h"
 #include "tests/support/job_text.h"
 
 namespace ballast::features {

@@ -29,33 +29,6 @@
 namespace ballast::fuzz {
 namespace {
 
-const ScratchFolder& Scratch() {
-  static const ScratchFolder folder;
-  return folder;
-}
-
-// Inputs that stand for two files have this line between them.
-std::pair<std::string_view, std::string_view> TwoFiles(std::string_view input) {
-  return absl::StrSplit(input, absl::MaxSplits("\n==\n", 1));
-}
-
-void CheckMessage(std::string_view message) {
-  ABSL_CHECK(!message.empty() && Printable(message) == message) << Printable(message);
-}
-
-// Whether the input was taken. A refusal must be one line that is safe on a terminal.
-bool Taken(const absl::Status& status) {
-  if (!status.ok()) CheckMessage(status.message());
-  return status.ok();
-}
-
-void CheckJob(const v1::JobSpec& spec) {
-  const features::Resolution resolution = features::Resolve(spec);
-  for (const v1::Diagnostic& diagnostic : resolution.diagnostics) CheckMessage(diagnostic.message());
-  ABSL_CHECK(resolution.valid == resolution.Errors().empty());
-  ABSL_CHECK(resolution.plan.parameters() >= 0 && resolution.plan.memory().peak_bytes() >= 0);
-}
-
 void JobFile(std::string_view input) {
   const auto settings = formats::ReadSettingsFile(Scratch().Write("job.yaml", input));
   if (!Taken(settings.status())) return;
@@ -149,7 +122,8 @@ void Checkpoint(std::string_view input) {
   if (!Taken(reader.status())) return;
   Taken(reader->Verify());
   std::vector<float> values(8);
-  for (const auto kind : {checkpoint::kMasters, checkpoint::kFirstMoments, checkpoint::kSecondMoments}) {
+  for (const auto kind :
+       {checkpoint::kMasters, checkpoint::kFirstMoments, checkpoint::kSecondMoments}) {
     Taken(reader->Read(kind, "w", 0, values));
   }
 }
@@ -167,11 +141,38 @@ void Headers(std::string_view input) {
 
 }  // namespace
 
+const ScratchFolder& Scratch() {
+  static const ScratchFolder folder;
+  return folder;
+}
+
+std::pair<std::string_view, std::string_view> TwoFiles(std::string_view input) {
+  return absl::StrSplit(input, absl::MaxSplits("\n==\n", 1));
+}
+
+void CheckMessage(std::string_view message) {
+  ABSL_CHECK(!message.empty() && Printable(message) == message) << Printable(message);
+}
+
+bool Taken(const absl::Status& status) {
+  if (!status.ok()) CheckMessage(status.message());
+  return status.ok();
+}
+
+void CheckJob(const v1::JobSpec& spec) {
+  const features::Resolution resolution = features::Resolve(spec);
+  for (const v1::Diagnostic& diagnostic : resolution.diagnostics)
+    CheckMessage(diagnostic.message());
+  ABSL_CHECK(resolution.valid == resolution.Errors().empty());
+  ABSL_CHECK(resolution.plan.parameters() >= 0 && resolution.plan.memory().peak_bytes() >= 0);
+}
+
 const std::map<std::string, Target>& Targets() {
   static const std::map<std::string, Target> targets = {
-      {"checkpoint", Checkpoint}, {"command_line", CommandLine},   {"headers", Headers},
-      {"indexed_data", IndexedData}, {"job_file", JobFile}, {"layer_pattern", LayerPattern},
-      {"load_trace", LoadTrace}, {"text_data", TextData}};
+      {"checkpoint", Checkpoint},    {"command_line", CommandLine}, {"headers", Headers},
+      {"indexed_data", IndexedData}, {"job_file", JobFile},         {"layer_pattern", LayerPattern},
+      {"load_trace", LoadTrace},     {"text_data", TextData},       {"launch_script", LaunchScript},
+      {"model_folder", ModelFolder}, {"tokenizer", TokenizerFiles}};
   return targets;
 }
 

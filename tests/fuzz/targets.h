@@ -3,6 +3,11 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "ballast/v1/job.pb.h"
+#include "tests/support/scratch_folder.h"
 
 namespace ballast::fuzz {
 
@@ -11,5 +16,20 @@ using Target = void (*)(std::string_view input);
 
 // By name, which is also that of the target's folder in seeds/.
 const std::map<std::string, Target>& Targets();
+
+// The targets that have files of their own.
+void LaunchScript(std::string_view input);
+void ModelFolder(std::string_view input);
+void TokenizerFiles(std::string_view input);
+
+// What they share.
+const ScratchFolder& Scratch();
+// An input that stands for two files has a line "==" between them.
+std::pair<std::string_view, std::string_view> TwoFiles(std::string_view input);
+// One line that is safe on a terminal.
+void CheckMessage(std::string_view message);
+// Whether the input was taken. A refusal's message is checked.
+bool Taken(const absl::Status& status);
+void CheckJob(const v1::JobSpec& spec);
 
 }  // namespace ballast::fuzz

@@ -7,7 +7,7 @@
 #include "absl/strings/str_split.h"
 #include "common/flags.h"
 #include "common/text.h"
-#include "features/other_flags.h"
+#include "features/flags/other_flags.h"
 #include "features/rules.h"
 
 namespace ballast::features {

@@ -1,4 +1,4 @@
-#include "features/other_flags.h"
+#include "features/flags/other_flags.h"
 
 #include <array>
 #include <utility>
@@ -19,7 +19,7 @@ struct Group {
 };
 
 constexpr std::array kGroups = {
-#include "features/other_flags.inc"
+#include "features/flags/other_flags.inc"
 };
 
 bool SameValue(const std::string& left, const std::string& right) {

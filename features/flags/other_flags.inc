@@ -42,7 +42,7 @@ Group{false, "has no effect: Ballast has one checkpoint format, and its random n
 Group{true, "is not supported: Ballast loads only its own checkpoints, by --load",
       R"(
   enable-hf2mg-convert enable-mg2hf-convert hf-cfg-dir mg-save-dir model-type-hf
-  pretrained-checkpoint use-checkpoint-args
+  pretrained-checkpoint
 )"},
 Group{true, "is not supported: Ballast lacks that way to place work or memory",
       R"(
@@ -59,32 +59,32 @@ Group{true, "is not supported: Ballast lacks that way to place work or memory",
 Group{true, "is not supported, and ignoring it would change what is trained",
       R"(
   add-dense-bias add-output-layer-bias add-rmsnorm-offset apply-layernorm-1p
-  apply-query-key-layer-scaling apply-rope-no-in-complex attention-mask-type=causal beta-fast
-  beta-slow compress-ratios compress-rope-theta cp-attention-mask-type dataloader-type=single
-  decoupled-lr decoupled-min-lr embedding-multiplier-scale=1 enable-dsa-indexer
+  apply-query-key-layer-scaling apply-rope-no-in-complex attention-mask-type=causal
+  compress-ratios compress-rope-theta cp-attention-mask-type dataloader-type=single
+  decoupled-lr decoupled-min-lr enable-dsa-indexer
   enable-hbmfault-repair enable-high-availability enable-mhc enable-mla-scale-kv-lora
-  enable-mla-scale-q-lora encoder-seq-length end-weight-decay eod-mask-loss first-k-dense-replace=-1
-  fix-router fix-sub-seq-length fp16 fp8-amax-compute-algo fp8-amax-history-len fp8-format
+  enable-mla-scale-q-lora encoder-seq-length end-weight-decay
+  fp16 fp8-amax-compute-algo fp8-amax-history-len fp8-format
   fp8-param-gather fp8-recipe fsdp2-config-path full-attention-interval gelu-tanh handler-name
-  hc-mult high-freq-factor index-head-dim index-n-heads index-share-for-mtp-iteration
+  hc-mult index-head-dim index-n-heads index-share-for-mtp-iteration
   index-skip-topk-offset index-topk index-topk-freq indexer-loss-coeff init-norm-weight-in-fp32
-  input-embeds-norm input-jitter interleave-sliding-window kv-compress kv-lora-rank
+  input-embeds-norm input-jitter interleave-sliding-window kv-compress
   linear-key-head-dim linear-num-key-heads linear-num-value-heads linear-value-head-dim long-factor
-  long-mscale longrope-freqs-type low-freq-factor lr-decay-samples lr-warmup-samples mamba-d-conv
-  mamba-expand mamba-head-dim mamba-num-groups mamba-state-dim merge-file moe-comm-aux-loss-coeff
+  long-mscale longrope-freqs-type lr-decay-samples lr-warmup-samples mamba-d-conv
+  mamba-expand mamba-head-dim mamba-num-groups mamba-state-dim moe-comm-aux-loss-coeff
   moe-device-level-aux-loss-coeff moe-input-jitter-eps moe-intermediate-size moe-model-type
   moe-router-dtype=fp32 moe-train-capacity-factor mtp-loss-scaling-factor mtp-num-layers mtp-spec
-  multi-latent-attention n-hash-layers n-shared-experts no-check-for-nan-in-loss-and-grad
-  no-enable-linear-qkv no-position-embedding no-use-sparse-c8-indexer noop-layers norm-topk-prob
-  num-zero-experts o-groups o-lora-rank o2-gradient o2-optimizer original-max-position-embeddings
-  original-seq-len output-logit-softcapping output-multiplier-scale output-prefix
-  partial-rotary-factor post-norm q-lora-rank qk-head-dim qk-pos-emb-head-dim quant-grads
-  query-pre-attn-scalar reset-attention-mask reset-position-ids rope-factor rope-scaling-factor
-  rope-scaling-mscale rope-scaling-mscale-all-dim rope-scaling-original-max-position-embeddings
-  rope-scaling-type rotary-percent=1 rotary-scaling-factor seq-aux shared-expert-gate short-factor
+  n-hash-layers n-shared-experts no-check-for-nan-in-loss-and-grad
+  no-enable-linear-qkv no-position-embedding no-use-sparse-c8-indexer norm-topk-prob
+  num-zero-experts o-groups o-lora-rank o2-gradient o2-optimizer
+  original-seq-len output-prefix
+  partial-rotary-factor post-norm quant-grads
+  query-pre-attn-scalar rope-factor
+  rope-scaling-original-max-position-embeddings
+  rotary-scaling-factor seq-aux shared-expert-gate short-factor
   short-mscale sliding-window-size spec squared-relu start-weight-decay swiglu-limit
-  tiktoken-pattern tokenizer-model tokenizer-name-or-path train-samples use-glm-rope
-  use-rope-scaling v-head-dim vocab-file weight-decay-incr-style=constant
+  tiktoken-pattern train-samples use-glm-rope
+  use-rope-scaling weight-decay-incr-style=constant
 )"},
 Group{true, "belongs to fine-tuning, inference or multimodal jobs, which Ballast does not run",
       R"(

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <filesystem>
+
+#include "absl/status/statusor.h"
+#include "ballast/v1/plan.pb.h"
+
+// What `export`, `score` and `generate` share.
+namespace ballast::cli {
+
+struct Model {
+  std::filesystem::path path;  // One checkpoint's own folder, or a Hugging Face folder.
+  bool is_hugging_face = false;
+  bool was_bf16 = false;  // The job that saved it.
+  // Of a job that holds it whole on one rank, in fp32, and loads it from `path`. Its seq-length is
+  // the longest sequence that the model is meant for.
+  v1::Plan plan;
+};
+
+// `path` is a checkpoint, a folder of them for its latest, or a Hugging Face folder.
+absl::StatusOr<Model> OpenModel(const std::filesystem::path& path);
+
+}  // namespace ballast::cli

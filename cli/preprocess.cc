@@ -1,0 +1,5 @@
+#include "cli/command.h"
+
+namespace ballast::cli {
+Command PreprocessCommand() { return {.name = "preprocess"}; }
+}  // namespace ballast::cli

@@ -1,0 +1,1 @@
+target_sources(ballast_features PRIVATE other_flags.cc read_flags.cc)

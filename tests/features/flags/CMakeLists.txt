@@ -1,0 +1,1 @@
+# target_sources(ballast_tests PRIVATE ...)
