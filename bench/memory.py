@@ -26,6 +26,7 @@ STEERED = (
     "--moe-router-score-function sigmoid --moe-router-enable-expert-bias --moe-z-loss-coeff 0.001"
     " --moe-shared-expert-intermediate-size 512 --moe-shared-expert-gate --moe-layer-freq [0,1,1,1]"
 )
+LATENT = "--multi-latent-attention --qk-layernorm --q-lora-rank 96 --kv-lora-rank 64"
 MANY_TOKENS = "--micro-batch-size 64 --hidden-size 128 --train-iters 2"
 ONE_STEP = "--micro-batch-size 1 --train-iters 1"
 TP2 = "--world-size 2 --tensor-model-parallel-size 2"
@@ -62,6 +63,7 @@ JOBS = {
     "MoE, 4 ranks, EP 2": f"{EP2} --world-size 4 {OVERLAP} --exp-avg-sq-dtype bf16",
     "MoE, TP 2, EP 2": f"{EP2} {MANY_TOKENS} {TP2} --sequence-parallel",
     "MoE, PP 2, EP 2": f"{EP2} {MANY_TOKENS} {PP2} --world-size 4",
+    "MoE, latent attention": f"{MOE} {MANY_TOKENS} {LATENT}",
     "MoE, DeepSeek's router": f"{MOE} {MANY_TOKENS} {STEERED}",
     "MoE, EP 2, spare slots": f"{EP2} --enable-expert-placement --expert-placement-freq 2"
     " --expert-placement-spare-slots 2 --moe-ffn-hidden-size 2048 --moe-aux-loss-coeff 0",

@@ -3,7 +3,7 @@ ballast_library(ballast_cli
           daemons.cc flags.cc follow.cc help.cc inspect.cc job_input.cc job_table.cc jobs.cc
           local_cluster.cc logs.cc output.cc progress.cc resume.cc run.cc run_summary.cc status.cc
           submit.cc validate.cc watch.cc workers.cc
-          convert.cc export.cc generate.cc model_input.cc preprocess.cc score.cc tokenize.cc
+          convert.cc export.cc generate.cc model_input.cc model_query.cc preprocess.cc score.cc tokenize.cc
   PUBLIC ballast_agent ballast_features ballast_formats ballast_placement ballast_server)
 
 add_executable(ballast main.cc)

@@ -54,17 +54,20 @@ void PrintMemory(const v1::Plan& plan) {
 
 void PrintPlan(const v1::Plan& plan) {
   const v1::Args& args = plan.args();
-  PrintLine(absl::StrFormat(
-      "The job is valid: %s on %s, for %s of %s.", Plural(plan.parameters(), "parameter"),
-      Plural(plan.world_size(), "rank"), Plural(args.train_iters(), "step"),
-      Plural(int64_t{args.global_batch_size()} * args.seq_length(), "token")));
+  PrintLine(
+      absl::StrFormat("The job is valid: %s on %s, for %s of %s.",
+                      plan.parameters() > 0 ? Plural(plan.parameters(), "parameter")
+                                            : "a model whose size only its files can tell",
+                      Plural(plan.world_size(), "rank"), Plural(args.train_iters(), "step"),
+                      Plural(int64_t{args.global_batch_size()} * args.seq_length(), "token")));
+  if (plan.patches().empty()) return;
   PrintLine("\nPatch plan");
   std::vector<std::vector<std::string>> rows;
   for (const v1::Patch& patch : plan.patches()) {
     rows.push_back({"", patch.feature(), patch.target(), SettingsText(patch)});
   }
   PrintTable(rows);
-  PrintMemory(plan);
+  if (plan.has_memory()) PrintMemory(plan);
 }
 
 void PrintValidation(const v1::ValidateJobResponse& validation) {

@@ -78,12 +78,17 @@ layout::ModelShape ShapeOf(const v1::Plan& plan) {
   const v1::LayerSpecPatch& spec = PatchOrEmpty(plan, v1::Patch::kLayerSpec).layer_spec();
   std::set<int> dense_layers;
   for (const int layer : spec.dense_layers()) dense_layers.insert(layer - 1);
+  std::optional<layout::LatentAttention> latent;
+  if (const auto& own = spec.latent_attention(); spec.has_latent_attention()) {
+    latent = {own.query_rank(), own.key_value_rank(), own.still_channels(), own.value_channels()};
+  }
   return {
-      .layers = args.num_layers(),
+      .layers = args.num_layers() - spec.empty_layers(),
       .hidden = args.hidden_size(),
       .heads = args.num_attention_heads(),
       .key_value_heads = spec.key_value_heads(),
-      .head_size = args.kv_channels(),
+      .head_size =
+          latent ? latent->still_channels + spec.rotation().channels() : args.kv_channels(),
       .ffn = args.ffn_hidden_size(),
       .experts = args.num_experts(),
       .expert_ffn = args.moe_ffn_hidden_size(),
@@ -102,6 +107,8 @@ layout::ModelShape ShapeOf(const v1::Plan& plan) {
       .shared_ffn = spec.shared_expert_width(),
       .shared_gate = spec.shared_expert_gate(),
       .expert_bias = PatchOrEmpty(plan, v1::Patch::kRouter).router().has_bias_update_rate(),
+      .qk_norm_across_heads = spec.qk_norm_across_heads(),
+      .latent = latent,
   };
 }
 

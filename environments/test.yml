@@ -15,4 +15,6 @@ dependencies:
   - pytorch-cpu=2.14
   - transformers=5
   - tokenizers
-  - sentencepiece
+  - pip
+  - pip:
+      - sentencepiece # conda-forge's needs another protobuf than PyTorch does.

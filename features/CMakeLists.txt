@@ -1,5 +1,5 @@
 ballast_library(ballast_features
-  SOURCES batch_rules.cc checkpoints.cc compact_state.cc data_rules.cc estimate.cc
+  SOURCES attention.cc documents.cc layers.cc loaded_model.cc skip_train.cc batch_rules.cc checkpoints.cc compact_state.cc data_rules.cc estimate.cc
           expert_placement.cc expert_replicas.cc experts.cc job.cc layer_pattern.cc memory_advice.cc
           model.cc model_parallel.cc optimizer_selection.cc rank_rules.cc recompute_activation.cc
           recompute_layers.cc registry.cc reports.cc reset_bucket_order.cc resolve.cc resume.cc

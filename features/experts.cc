@@ -1,8 +1,11 @@
 #include "features/experts.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_format.h"
 #include "common/text.h"
 #include "features/layer_pattern.h"
+#include "features/layers.h"
 #include "layout/range.h"
 
 namespace ballast::features {
@@ -13,6 +16,7 @@ constexpr int64_t kMaxExpertsInModel = 1 << 17;
 
 constexpr const char* kGroups = "moe-router-num-groups";
 constexpr const char* kGroupsKept = "moe-router-group-topk";
+constexpr const char* kGroupScore = "moe-router-group-score-experts";
 constexpr const char* kBias = "moe-router-enable-expert-bias";
 
 bool IsSigmoid(const v1::Args& args) { return args.moe_router_score_function() == "sigmoid"; }
@@ -36,6 +40,10 @@ void CheckCounts(Job& job) {
     job.Error({"moe-layer-freq", "num-layers"},
               absl::StrFormat("--moe-layer-freq %s %s", Quoted(args.moe_layer_freq()),
                               pattern.status().message()));
+  } else if (std::ranges::count(LayerKinds(args), LayerKind::kExperts) == 0) {
+    job.Error({"first-k-dense-replace", "num-layers"},
+              "--first-k-dense-replace or --noop-layers leaves no layer with experts. Lower it, or "
+              "remove --num-experts for a dense model.");
   }
 }
 
@@ -58,7 +66,7 @@ void CheckScores(Job& job) {
 void CheckGroups(Job& job) {
   const v1::Args& args = job.args();
   job.Requires(kGroupsKept, kGroups, "it chooses among those groups");
-  job.WarnIfIdle({kGroups}, args.has_moe_router_group_topk(), kGroupsKept);
+  job.WarnIfIdle({kGroups, kGroupScore}, args.has_moe_router_group_topk(), kGroupsKept);
   if (!args.has_moe_router_num_groups() || !args.has_moe_router_group_topk()) return;
   const int groups = args.moe_router_num_groups();
   const int kept = args.moe_router_group_topk();
@@ -72,7 +80,11 @@ void CheckGroups(Job& job) {
     job.Error({kGroupsKept, kGroups},
               absl::StrFormat("--%s %d is above --%s %d. Make it at most %d.", kGroupsKept, kept,
                               kGroups, groups, groups));
-  } else if (kept > top_k) {
+  } else if (args.moe_router_group_score_experts() > args.num_experts() / groups) {
+    job.Error({kGroupScore, kGroups},
+              absl::StrFormat("--%s %d is more than a group's %d experts. Lower it.", kGroupScore,
+                              args.moe_router_group_score_experts(), args.num_experts() / groups));
+  } else if (kept > top_k && !args.has_moe_router_group_score_experts()) {
     job.Error({kGroupsKept, "moe-router-topk"},
               absl::StrFormat("--%s %d is above --moe-router-topk %d, so every group would score "
                               "0. Make it at most %d.",
@@ -113,13 +125,13 @@ v1::RouterPatch::Scores ScoresOf(const v1::Args& args) {
 void CheckExperts(Job& job) {
   v1::Args& args = job.mutable_args();
   if (!args.has_num_experts()) {
-    job.WarnIfIdle(
-        {"moe-ffn-hidden-size", "moe-router-topk", "moe-router-pre-softmax",
-         "moe-router-load-balancing-type", "moe-aux-loss-coeff", "moe-z-loss-coeff",
-         "moe-router-score-function", kBias, "moe-router-bias-update-rate", kGroups, kGroupsKept,
-         "moe-router-topk-scaling-factor", "moe-expert-capacity-factor", "moe-token-drop-policy",
-         "moe-shared-expert-intermediate-size", "moe-shared-expert-gate", "moe-layer-freq"},
-        false, "num-experts");
+    job.WarnIfIdle({"moe-ffn-hidden-size", "moe-router-topk", "moe-router-pre-softmax",
+                    "moe-router-load-balancing-type", "moe-aux-loss-coeff", "moe-z-loss-coeff",
+                    "moe-router-score-function", kBias, "moe-router-bias-update-rate", kGroups,
+                    kGroupsKept, "moe-router-topk-scaling-factor", "moe-expert-capacity-factor",
+                    "moe-token-drop-policy", "moe-shared-expert-intermediate-size",
+                    "moe-shared-expert-gate", "moe-layer-freq", "fix-router", kGroupScore},
+                   false, "num-experts");
     if (args.expert_model_parallel_size() > 1) {
       job.Requires("expert-model-parallel-size", "num-experts", "the model is dense");
     }
@@ -135,10 +147,9 @@ void CheckExperts(Job& job) {
 }
 
 void DescribeExperts(const v1::Args& args, v1::LayerSpecPatch& spec, v1::RouterPatch& router) {
-  const std::vector<bool> has_experts =
-      *ParseLayerPattern(args.moe_layer_freq(), args.num_layers());
-  for (int layer = 0; layer < args.num_layers(); ++layer) {
-    if (!has_experts[layer]) spec.add_dense_layers(layer + 1);
+  for (int layer = 0; const LayerKind kind : LayerKinds(args)) {
+    if (kind != LayerKind::kEmpty) ++layer;
+    if (kind == LayerKind::kDense) spec.add_dense_layers(layer);
   }
   spec.set_shared_expert_width(args.moe_shared_expert_intermediate_size());
   spec.set_shared_expert_gate(spec.shared_expert_width() > 0 && args.moe_shared_expert_gate());
@@ -151,7 +162,9 @@ void DescribeExperts(const v1::Args& args, v1::LayerSpecPatch& spec, v1::RouterP
   if (args.has_moe_router_group_topk()) {
     router.set_groups(args.moe_router_num_groups());
     router.set_groups_kept(args.moe_router_group_topk());
+    router.set_group_score_experts(args.moe_router_group_score_experts());
   }
+  router.set_in_turn(args.fix_router());
   const std::string& balancing = args.moe_router_load_balancing_type();
   router.set_aux_loss_weight(balancing == "none" ? 0 : args.moe_aux_loss_coeff());
   router.set_aux_loss_per_sequence(balancing == "seq_aux_loss");

@@ -24,6 +24,8 @@ struct Feature {
 Feature ModelFeature();
 Feature TensorParallelFeature();
 Feature PipelineFeature();
+Feature DocumentsFeature();
+Feature SkipTrainFeature();
 Feature ReuseFp32ParamFeature();
 Feature ResetBucketOrderFeature();
 Feature RecomputeActivationFeature();

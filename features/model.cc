@@ -4,66 +4,23 @@
 
 #include "absl/strings/str_format.h"
 #include "common/plan_layout.h"
+#include "features/attention.h"
 #include "features/experts.h"
 #include "features/feature.h"
+#include "features/layers.h"
 #include "features/rules.h"
-#include "layout/range.h"
 #include "layout/tensors.h"
 
 namespace ballast::features {
 namespace {
 
-int KeyValueHeads(const v1::Args& args) {
-  return args.group_query_attention() ? args.num_query_groups() : args.num_attention_heads();
-}
-
-bool IsRotary(const v1::Args& args) { return args.position_embedding_type() == "rope"; }
-
 int PositionRows(const v1::Args& args) {
   return args.position_embedding_type() == "learned_absolute" ? args.max_position_embeddings() : 0;
 }
 
-void CheckPositions(Job& job) {
-  v1::Args& args = job.mutable_args();
-  if (args.use_rotary_position_embeddings()) args.set_position_embedding_type("rope");
-  job.WarnIfIdle({"rotary-base"}, IsRotary(args), "position-embedding-type", "rope");
-  if (!args.has_max_position_embeddings() && args.has_seq_length()) {
-    args.set_max_position_embeddings(args.seq_length());
-  }
-  if (args.seq_length() > args.max_position_embeddings()) {
-    job.Error({"seq-length", "max-position-embeddings"},
-              absl::StrFormat("--seq-length %d is above --max-position-embeddings %d. Raise the "
-                              "second, or remove it.",
-                              args.seq_length(), args.max_position_embeddings()));
-  }
-}
-
-void CheckAttention(Job& job) {
-  v1::Args& args = job.mutable_args();
-  job.WarnIfIdle({"num-query-groups"}, args.group_query_attention(), "group-query-attention");
-  if (!job.Usable({"num-attention-heads"})) return;
-  const int heads = args.num_attention_heads();
-  if (heads % KeyValueHeads(args) != 0) {
-    job.Error({"num-attention-heads", "num-query-groups"},
-              absl::StrFormat("--num-attention-heads %d is not a multiple of --num-query-groups "
-                              "%d. Choose a number of groups that divides %d.",
-                              heads, args.num_query_groups(), heads));
-  }
-  if (!args.has_kv_channels() && job.Usable({"hidden-size", "kv-channels"})) {
-    if (args.hidden_size() % heads != 0) {
-      job.Error({"hidden-size", "num-attention-heads"},
-                absl::StrFormat("--hidden-size %d is not a multiple of --num-attention-heads %d. "
-                                "Change one of them, or set --kv-channels.",
-                                args.hidden_size(), heads));
-      return;
-    }
-    args.set_kv_channels(args.hidden_size() / heads);
-  }
-  if (IsRotary(args) && args.kv_channels() % 2 != 0) {
-    job.Error({"kv-channels", "position-embedding-type"},
-              absl::StrFormat("Rotary positions turn pairs of channels, and a head has %d. Set an "
-                              "even --kv-channels.",
-                              args.kv_channels()));
+void CheckEmptyLayers(Job& job) {
+  if (const auto empty = EmptyLayers(job.args()); !empty.ok()) {
+    job.Error({"noop-layers", "num-layers"}, empty.status().message());
   }
 }
 
@@ -77,27 +34,36 @@ void CheckMlp(Job& job) {
 
 void CheckTensorSizes(Job& job) {
   const v1::Args& args = job.args();
-  const bool has_dense_layers = !args.has_num_experts() || args.moe_layer_freq() != "1";
+  const bool has_dense_layers = std::ranges::count(LayerKinds(args), LayerKind::kDense) > 0;
+  const bool latent = args.multi_latent_attention();
+  const int64_t head_size =
+      latent ? args.qk_head_dim() + std::max(args.qk_pos_emb_head_dim(), args.v_head_dim())
+             : args.kv_channels();
+  // A latent's matrices have its rank in place of the hidden size.
+  const int64_t columns = std::max(
+      {args.hidden_size(), latent ? args.q_lora_rank() : 0, latent ? args.kv_lora_rank() : 0});
   const std::pair<const char*, int64_t> heights[] = {
       {"padded-vocab-size", args.padded_vocab_size()},
       {"max-position-embeddings", PositionRows(args)},
-      {"num-attention-heads", int64_t{args.num_attention_heads()} * args.kv_channels()},
+      {"num-attention-heads", args.num_attention_heads() * head_size},
+      {"kv-lora-rank", latent ? args.kv_lora_rank() + args.qk_pos_emb_head_dim() : 0},
+      {"q-lora-rank", latent ? args.q_lora_rank() : 0},
       {"ffn-hidden-size", has_dense_layers ? args.ffn_hidden_size() : 0},
       {"moe-ffn-hidden-size", args.moe_ffn_hidden_size()},
       {"moe-shared-expert-intermediate-size", args.moe_shared_expert_intermediate_size()},
   };
   for (const auto& [flag, rows] : heights) {
-    if (rows * args.hidden_size() <= layout::kMaxTensorElements) continue;
+    if (rows * columns <= layout::kMaxTensorElements) continue;
     job.Error({flag, "hidden-size"},
               absl::StrFormat("A matrix of %d x %d has more than 2^32 elements. Lower --%s or "
                               "--hidden-size.",
-                              rows, args.hidden_size(), flag));
+                              rows, columns, flag));
   }
 }
 
 void Check(Job& job) {
   CheckVocabulary(job);
-  CheckPositions(job);
+  CheckEmptyLayers(job);
   CheckAttention(job);
   CheckMlp(job);
   CheckExperts(job);
@@ -118,16 +84,24 @@ Patches MakePatches(const v1::Args& args) {
   embedding.set_rows(args.padded_vocab_size());
   embedding.set_position_rows(PositionRows(args));
   embedding.set_tied(!args.untie_embeddings_and_output_weights());
+  if (args.embedding_multiplier_scale() != 1)
+    embedding.set_word_scale(args.embedding_multiplier_scale());
+  embedding.set_sum_scale(args.scale_emb());
+  // The output layer has no bias, so scaling its input is scaling its logits.
+  double logit_scale = args.has_output_multiplier_scale() ? args.output_multiplier_scale() : 1;
+  if (args.has_dim_model_base()) logit_scale *= 1.0 * args.dim_model_base() / args.hidden_size();
+  if (logit_scale != 1) embedding.set_logit_scale(logit_scale);
+  embedding.set_logit_cap(args.output_logit_softcapping());
 
   v1::LayerSpecPatch& spec = *patches[2].mutable_layer_spec();
   spec.set_norm(args.normalization() == "RMSNorm" ? v1::LayerSpecPatch::NORM_RMS
                                                   : v1::LayerSpecPatch::NORM_LAYER);
   spec.set_activation(ActivationOf(args));
-  spec.set_qk_norm(args.qk_layernorm());
-  spec.set_rotary(IsRotary(args));
   spec.set_linear_bias(!args.disable_bias_linear());
   spec.set_qkv_bias(!args.disable_bias_linear() || args.add_qkv_bias());
-  spec.set_key_value_heads(KeyValueHeads(args));
+  spec.set_empty_layers(
+      static_cast<int32_t>(std::ranges::count(LayerKinds(args), LayerKind::kEmpty)));
+  DescribeAttention(args, spec);
   if (args.has_num_experts()) {
     v1::Patch router;
     DescribeExperts(args, spec, *router.mutable_router());

@@ -7,6 +7,8 @@ const std::vector<Feature>& Registry() {
       ModelFeature(),
       TensorParallelFeature(),
       PipelineFeature(),
+      DocumentsFeature(),
+      SkipTrainFeature(),
       ReuseFp32ParamFeature(),
       ResetBucketOrderFeature(),
       RecomputeLayersFeature(),

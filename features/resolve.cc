@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "common/plan_layout.h"
 #include "features/estimate.h"
+#include "features/loaded_model.h"
 #include "features/rules.h"
 #include "layout/tensors.h"
 
@@ -61,7 +62,8 @@ v1::ValidateJobResponse Resolution::ToResponse() const {
 Resolution Resolve(const v1::JobSpec& spec, const v1::Facts& facts,
                    std::span<const Feature> features) {
   Job job(facts);
-  ReadFlags(spec, job);
+  ReadFlags(WithLoadedModel(spec, job), job);
+  LeaveOpenWhatLoadDecides(job);
   CheckRanks(job);
   CheckBatches(job);
   CheckSchedule(job);
@@ -77,16 +79,18 @@ Resolution Resolve(const v1::JobSpec& spec, const v1::Facts& facts,
   v1::Plan plan;
   plan.set_world_size(job.spec().world_size());
   *plan.mutable_args() = job.args();
+  // Until a worker has read the model's or the tokenizer's files, these may be unknown.
+  const bool has_model = job.Usable({"num-layers", "hidden-size", "num-attention-heads"});
   for (const Feature& feature : features) {
-    if (job.valid() && IsActive(feature, job)) AddPatches(feature, job, plan);
+    if (job.valid() && has_model && IsActive(feature, job)) AddPatches(feature, job, plan);
   }
-  if (job.valid()) {
+  if (!job.valid()) {
+    plan.clear_patches();
+  } else if (has_model && job.args().has_padded_vocab_size()) {
     plan.set_parameters(layout::CountParameters(ShapeOf(plan)));
     v1::Facts effective = facts;
     if (job.spec().has_threads_per_rank()) effective.set_threads(job.spec().threads_per_rank());
     *plan.mutable_memory() = EstimateMemory(plan, effective);
-  } else {
-    plan.clear_patches();
   }
 
   Resolution resolution{job.valid(), job.diagnostics(), job.spec(), std::move(plan)};

@@ -6,9 +6,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "common/flags.h"
+#include "common/plan_layout.h"
 #include "common/text.h"
 #include "features/feature.h"
-#include "features/layer_pattern.h"
+#include "features/layers.h"
 
 namespace ballast::features {
 namespace {
@@ -29,17 +30,28 @@ void Add(const v1::Args& args, const FlagNames& flags, Values& values) {
 Values TensorsOf(const v1::Args& args) {
   Values values;
   Add(args,
-      {"num-layers", "hidden-size", "num-attention-heads", "kv-channels", "qk-layernorm", "swiglu",
-       "normalization", "position-embedding-type", "disable-bias-linear", "num-experts",
-       "untie-embeddings-and-output-weights", "padded-vocab-size", "vocab-size", "tokenizer-type"},
+      {"hidden-size", "num-attention-heads", "qk-layernorm", "qk-layernorm-across-heads",
+       "multi-latent-attention", "swiglu", "normalization", "position-embedding-type",
+       "disable-bias-linear", "num-experts", "untie-embeddings-and-output-weights",
+       "padded-vocab-size"},
       values);
-  values["num-query-groups"] = absl::StrCat(
-      args.group_query_attention() ? args.num_query_groups() : args.num_attention_heads());
+  if (args.multi_latent_attention()) {
+    Add(args, {"kv-lora-rank", "qk-head-dim", "qk-pos-emb-head-dim", "v-head-dim"}, values);
+    values["q-lora-rank"] = absl::StrCat(args.q_lora_rank());
+  } else {
+    Add(args, {"kv-channels"}, values);
+    values["num-query-groups"] = absl::StrCat(
+        args.group_query_attention() ? args.num_query_groups() : args.num_attention_heads());
+  }
   if (args.disable_bias_linear()) Add(args, {"add-qkv-bias"}, values);
   if (args.position_embedding_type() == "learned_absolute") {
     Add(args, {"max-position-embeddings"}, values);
   }
   std::string layers;
+  for (const LayerKind kind : LayerKinds(args)) {
+    if (kind != LayerKind::kEmpty) layers += kind == LayerKind::kExperts ? '1' : '0';
+  }
+  values["num-layers"] = absl::StrCat(layers.size());
   if (args.has_num_experts()) {
     Add(args,
         {"moe-ffn-hidden-size", "moe-shared-expert-intermediate-size",
@@ -47,25 +59,43 @@ Values TensorsOf(const v1::Args& args) {
         values);
     if (args.has_moe_shared_expert_intermediate_size())
       Add(args, {"moe-shared-expert-gate"}, values);
-    const auto pattern = ParseLayerPattern(args.moe_layer_freq(), args.num_layers());
-    for (const bool has_experts : pattern.value_or(std::vector<bool>()))
-      layers += has_experts ? '1' : '0';
     values["moe-layer-freq"] = layers;
   }
-  if (layers.empty() || layers.find('0') != std::string::npos)
-    Add(args, {"ffn-hidden-size"}, values);
+  if (layers.find('0') != std::string::npos) Add(args, {"ffn-hidden-size"}, values);
+  return values;
+}
+
+// A file's tokenizer goes by several names.
+Values TokensOf(const v1::Args& args) {
+  const bool has_files = !TokenizerOf(args).path().empty();
+  Values values = {{"tokenizer-type", has_files ? "one that has files" : args.tokenizer_type()}};
+  if (args.has_vocab_size()) Add(args, {"vocab-size"}, values);
   return values;
 }
 
 // What else decides the function that the weights compute. Fine-tuning may change it.
 Values FunctionOf(const v1::Args& args) {
   Values values;
-  Add(args, {"norm-epsilon", "openai-gelu"}, values);
-  if (args.position_embedding_type() == "rope") Add(args, {"rotary-base"}, values);
+  Add(args,
+      {"norm-epsilon", "openai-gelu", "embedding-multiplier-scale", "scale-emb", "dim-model-base",
+       "output-multiplier-scale", "output-logit-softcapping"},
+      values);
+  if (args.position_embedding_type() == "rope") {
+    Add(args, {"rotary-base", "rotary-percent", "rope-scaling-type"}, values);
+    if (!args.multi_latent_attention()) Add(args, {"rotary-interleaved"}, values);
+  }
+  if (args.has_rope_scaling_type())
+    Add(args, {"rope-scaling-factor", "original-max-position-embeddings"}, values);
+  if (args.rope_scaling_type() == "llama3")
+    Add(args, {"low-freq-factor", "high-freq-factor"}, values);
+  if (args.rope_scaling_type() == "yarn") {
+    Add(args, {"beta-fast", "beta-slow", "rope-scaling-mscale", "rope-scaling-mscale-all-dim"},
+        values);
+  }
   if (!args.has_num_experts()) return values;
   Add(args,
       {"moe-router-topk", "moe-router-score-function", "moe-router-topk-scaling-factor",
-       "moe-router-group-topk"},
+       "moe-router-group-topk", "moe-router-group-score-experts", "fix-router"},
       values);
   if (args.moe_router_score_function() == "softmax") Add(args, {"moe-router-pre-softmax"}, values);
   if (args.has_moe_router_group_topk()) Add(args, {"moe-router-num-groups"}, values);
@@ -104,11 +134,21 @@ std::string_view Essence(std::string_view value) {
   return value.ends_with(" samples)") ? value.substr(value.find('(')) : value;
 }
 
+// With defaults for the flags that a Hugging Face folder, or an earlier release, does not name.
+v1::Args SavedFlags(const v1::Facts& facts) {
+  v1::Args args = facts.imports() ? facts.model() : facts.checkpoint().args();
+  for (const Flag& flag : FlagsOf(v1::Args::descriptor())) flag.FillDefault(args);
+  if (!args.has_kv_channels() && args.num_attention_heads() > 0) {
+    args.set_kv_channels(args.hidden_size() / args.num_attention_heads());
+  }
+  return args;
+}
+
 // A flag that only one side has follows from another that differs.
 void Compare(Values (*values_of)(const v1::Args&),
              void (Job::*report)(const FlagNames&, std::string_view), std::string_view advice,
              Job& job) {
-  const Values saved = values_of(job.facts().checkpoint().args());
+  const Values saved = values_of(SavedFlags(job.facts()));
   for (const auto& [flag, value] : values_of(job.args())) {
     const auto before = saved.find(flag);
     if (before == saved.end() || Essence(before->second) == Essence(value)) continue;
@@ -172,19 +212,25 @@ void CheckContinuation(Job& job) {
 
 void Check(Job& job) {
   const v1::Args& args = job.args();
-  job.WarnIfIdle({"finetune", "no-load-optim", "exit-on-missing-checkpoint", kOverride, kAdopt},
+  job.WarnIfIdle({"finetune", "no-load-optim", "exit-on-missing-checkpoint", "use-checkpoint-args",
+                  kOverride, kAdopt},
                  !args.load().empty(), "load");
   job.Excludes(kOverride, kAdopt, "each says whose schedule wins");
-  if (!job.facts().has_checkpoint()) return;
+  const bool imports = job.facts().imports();
+  if (!job.facts().has_checkpoint() && !imports) return;
   // Now that one has been seen, a rank that finds none is looking at the wrong folder.
   job.mutable_args().set_exit_on_missing_checkpoint(true);
   Compare(TensorsOf, &Job::Error, "Use the checkpoint's value, or give --load another.", job);
+  // A folder's tokenizer is only the usual one for its model.
+  if (!imports)
+    Compare(TokensOf, &Job::Error, "Use the checkpoint's value, or give --load another.", job);
+  if (imports) job.mutable_args().set_finetune(true);
   if (args.finetune()) {
     Compare(FunctionOf, &Job::Note, "Fine-tuning goes on with the job's.", job);
     return;
   }
   Compare(FunctionOf, &Job::Error, "Use the checkpoint's value, or add --finetune.", job);
-  CheckContinuation(job);
+  if (!args.skip_train()) CheckContinuation(job);
 }
 
 Patches MakePatches(const v1::Args& args) {
@@ -193,7 +239,7 @@ Patches MakePatches(const v1::Args& args) {
   v1::CheckpointLoaderPatch& patch = *patches[0].mutable_checkpoint_loader();
   patch.set_folder(args.load());
   patch.set_weights_only(args.finetune());
-  patch.set_fresh_optimizer(args.finetune() || args.no_load_optim());
+  patch.set_fresh_optimizer(args.finetune() || args.no_load_optim() || args.skip_train());
   patch.set_must_exist(args.exit_on_missing_checkpoint());
   return patches;
 }

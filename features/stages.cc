@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/numbers.h"
@@ -9,6 +10,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "common/text.h"
+#include "features/layers.h"
 
 namespace ballast::features {
 namespace {
@@ -51,9 +53,7 @@ absl::StatusOr<std::vector<int>> StageLayers(const v1::Args& args, int stages) {
   return layers;
 }
 
-}  // namespace
-
-absl::StatusOr<std::vector<int>> ChunkLayers(const v1::Args& args, int stages) {
+absl::StatusOr<std::vector<int>> NominalChunks(const v1::Args& args, int stages) {
   if (stages == 1) return std::vector<int>{args.num_layers()};
   ABSL_ASSIGN_OR_RETURN(const std::vector<int> by_stage, StageLayers(args, stages));
   const int size = args.num_layers_per_virtual_pipeline_stage();
@@ -70,6 +70,19 @@ absl::StatusOr<std::vector<int>> ChunkLayers(const v1::Args& args, int stages) {
   std::vector<int> by_chunk(size_t{1} * chunks * stages);
   for (size_t i = 0; i < by_chunk.size(); ++i) by_chunk[i] = by_stage[i % stages] / chunks;
   return by_chunk;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<int>> ChunkLayers(const v1::Args& args, int stages) {
+  ABSL_ASSIGN_OR_RETURN(std::vector<int> chunks, NominalChunks(args, stages));
+  if (!args.has_noop_layers()) return chunks;
+  const std::vector<LayerKind> kinds = LayerKinds(args);
+  for (auto next = kinds.begin(); int& layers : chunks) {
+    const auto first = std::exchange(next, next + layers);
+    layers -= static_cast<int>(std::count(first, next, LayerKind::kEmpty));
+  }
+  return chunks;
 }
 
 std::vector<int> RecomputePriorities(const v1::Args& args) {

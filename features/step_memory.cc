@@ -50,8 +50,8 @@ class Sizes {
         received_(shape_.has_experts() ? Received(plan, imbalance) : 0),
         // The widest MLP that every token passes through.
         dense_width_(std::max(shape_.shared_ffn,
-                              std::ssize(shape_.ExpertLayers()) < shape_.layers ? shape_.ffn : 0)) {
-  }
+                              std::ssize(shape_.ExpertLayers()) < shape_.layers ? shape_.ffn : 0)),
+        caps_logits_(plan.args().has_output_logit_softcapping()) {}
 
   double hidden() const { return hidden_; }
   // All that a recomputed layer keeps beside its group's input.
@@ -60,7 +60,7 @@ class Sizes {
   double HeldByLayer(int layer, bool recomputes_activation) const {
     // The inputs of the two norms, of QKV, and of the MLP or router.
     const double stream = 4 * hidden_;
-    const double attention = 2 * query_ + 2 * key_ + (shape_.qk_norm ? query_ + key_ : 0);
+    const double attention = HeldByAttention();
     const double per_width = inputs_per_output_ + (recomputes_activation ? 0 : 1);
     if (!shape_.HasExperts(layer))
       return stream + attention + Rows(tokens_, shape_.ffn) * per_width;
@@ -80,6 +80,17 @@ class Sizes {
  private:
   double Rows(double rows, int64_t width) const { return rows * Real(width) * element_; }
 
+  // Queries, keys, values and the context, with the inputs of what makes them.
+  double HeldByAttention() const {
+    if (!shape_.latent) {
+      const double normed = shape_.qk_norm_across_heads ? tensor_ranks_ : shape_.qk_norm ? 1 : 0;
+      return (2 + normed) * (query_ + key_);
+    }
+    const int64_t ranks = shape_.latent->query_rank + shape_.latent->key_value_rank;
+    return 2 * query_ + 2 * Rows(tokens_, shape_.heads * shape_.value_size()) +
+           Rows(own_tokens_, ranks) * (shape_.qk_norm ? 2 : 1);
+  }
+
   // All tokens' rows as they come in and go out, the others' terms of a sum, and a router's scores.
   double TensorGroupTransient() const {
     return tensor_ranks_ > 1 ? 3 * Rows(tokens_, shape_.hidden) + tokens_ * shape_.experts * 4 : 0;
@@ -87,14 +98,16 @@ class Sizes {
 
   double LossTransient() const {
     const double rows = std::min(tokens_, Real(layout::LossChunkRows(shape_.vocabulary)));
-    return (rows + threads_) * Real(shape_.vocabulary) * 4;
+    return (rows * (caps_logits_ ? 3 : 1) + threads_) * Real(shape_.vocabulary) * 4;
   }
 
   double AttentionTransient() const {
     const double busy = std::min(threads_, samples_ * Real(shape_.key_value_heads));
     const double per_thread =
         sequence_ * Real(7 * shape_.head_size + 2 * layout::kQueriesPerBlock) * 4;
-    return query_ + 2 * key_ + busy * per_thread;
+    // Latent attention also joins and splits the parts of each head.
+    return (query_ + 2 * key_) * (shape_.latent || shape_.qk_norm_across_heads ? 2 : 1) +
+           busy * per_thread;
   }
 
   double Received(const v1::Plan& plan, double imbalance) const {
@@ -134,6 +147,7 @@ class Sizes {
   double inputs_per_output_, router_tensors_;
   double sent_, received_;  // Rows to any expert, and rows through this rank's experts.
   int64_t dense_width_;
+  bool caps_logits_;
 };
 
 // What one micro-batch keeps in one chunk.
@@ -178,7 +192,7 @@ StepMemory EstimateStep(const v1::Plan& plan, const v1::Facts& facts, int stage,
   const std::set<int> recomputes_activation = LayersRecomputingActivation(plan);
   const std::vector<layout::Range> groups = RecomputedGroups(plan);
   const std::vector<layout::Chunk> chunks = layout::ChunksOfStage(
-      args.num_layers(), LayoutOptionsOf(plan).chunk_layers, grid.stages, stage);
+      ShapeOf(plan).layers, LayoutOptionsOf(plan).chunk_layers, grid.stages, stage);
   std::vector<Held> by_chunk;
   by_chunk.reserve(chunks.size());
   for (const layout::Chunk& chunk : chunks) {

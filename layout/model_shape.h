@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <set>
 #include <vector>
 
@@ -13,6 +14,15 @@ enum class Activation { kGelu, kGeluTanh, kSwiglu };
 constexpr int InputsPerOutput(Activation activation) {
   return activation == Activation::kSwiglu ? 2 : 1;
 }
+
+// DeepSeek's attention. A head's first `still_channels` are made from the latent and do not turn;
+// the rest of a key is shared by all heads.
+struct LatentAttention {
+  int64_t query_rank = 0;  // 0 projects the queries directly.
+  int64_t key_value_rank = 0;
+  int64_t still_channels = 0;
+  int64_t value_channels = 0;
+};
 
 // A GPT model's architecture, independent of how it is spread over ranks.
 struct ModelShape {
@@ -38,7 +48,10 @@ struct ModelShape {
   int64_t shared_ffn = 0;      // 0 has no shared expert.
   bool shared_gate = false;
   bool expert_bias = false;  // A router's bias that steers its choice and has no gradient.
+  bool qk_norm_across_heads = false;
+  std::optional<LatentAttention> latent;
 
+  int64_t value_size() const { return latent ? latent->value_channels : head_size; }
   bool has_experts() const { return experts > 0; }
   bool HasExperts(int layer) const { return has_experts() && !dense_layers.contains(layer); }
 

@@ -82,14 +82,34 @@ class TensorList {
   void Attention(const std::string& name) {
     const int64_t query = shape_.heads * shape_.head_size;
     const int64_t key = shape_.key_value_heads * shape_.head_size;
-    Linear(name + ".output", {{name + ".output", shape_.hidden}}, query, Init::kNormalByDepth,
-           shape_.linear_bias, kInputs);
+    Linear(name + ".output", {{name + ".output", shape_.hidden}},
+           shape_.heads * shape_.value_size(), Init::kNormalByDepth, shape_.linear_bias, kInputs);
+    if (shape_.latent) {
+      Latents(name, *shape_.latent);
+      return;
+    }
     Linear(name + ".qkv", {{name + ".query", query}, {name + ".key", key}, {name + ".value", key}},
            shape_.hidden, Init::kNormal, shape_.qkv_bias, kOutputs);
-    if (shape_.qk_norm) {
-      Norm(name + ".query_norm", shape_.head_size, kWholeForOwnHeads);
-      Norm(name + ".key_norm", shape_.head_size, kWholeForOwnHeads);
-    }
+    if (!shape_.qk_norm) return;
+    const bool across = shape_.qk_norm_across_heads;
+    Norm(name + ".query_norm", across ? query : shape_.head_size, kWholeForOwnHeads);
+    Norm(name + ".key_norm", across ? key : shape_.head_size, kWholeForOwnHeads);
+  }
+
+  void Latents(const std::string& name, const LatentAttention& latent) {
+    const auto matrix = [&](const char* part, int64_t rows, int64_t columns, TensorSplit split) {
+      Matrix(name + part, {{name + part, rows}}, columns, Init::kNormal, split);
+    };
+    const bool has_query_latent = latent.query_rank > 0;
+    if (has_query_latent) matrix(".query_down", latent.query_rank, shape_.hidden, kWhole);
+    if (has_query_latent && shape_.qk_norm) Norm(name + ".query_norm", latent.query_rank, kWhole);
+    matrix(".query", shape_.heads * shape_.head_size,
+           has_query_latent ? latent.query_rank : shape_.hidden, kOutputs);
+    matrix(".key_value_down", latent.key_value_rank + shape_.head_size - latent.still_channels,
+           shape_.hidden, kWhole);
+    if (shape_.qk_norm) Norm(name + ".key_norm", latent.key_value_rank, kWhole);
+    matrix(".key_value", shape_.heads * (latent.still_channels + latent.value_channels),
+           latent.key_value_rank, kOutputs);
   }
 
   void Mlp(const std::string& name, const std::string& logical, int64_t width) {

@@ -60,6 +60,7 @@ ballast_test(trainer_tests
   worker/trainer/kernels/moment_test.cc
   worker/trainer/log_lines_test.cc
   worker/trainer/model/mixture_test.cc
+  worker/trainer/model/options_test.cc
   worker/trainer/optim/schedule_test.cc
   worker/trainer/parallel/communication_test.cc
   worker/trainer/reference_test.cc

@@ -12,6 +12,7 @@
 #include "absl/strings/str_join.h"
 #include "common/text.h"
 #include "formats/checkpoint/manifest.h"
+#include "formats/hugging_face/model_folder.h"
 #include "formats/text_file.h"
 
 namespace ballast::checkpoint {
@@ -59,10 +60,9 @@ std::optional<int64_t> Tracked(const fs::path& folder) {
 }
 
 absl::Status NoCheckpoint(const fs::path& path) {
-  if (Exists(path / "config.json")) {
+  if (hugging_face::IsModelFolder(path)) {
     return absl::FailedPreconditionError(absl::StrFormat(
-        "%s is a Hugging Face folder, which this release does not read. Give a folder that "
-        "--save wrote.",
+        "%s is a Hugging Face folder, not a checkpoint. Give a folder that --save wrote.",
         Quoted(path.string())));
   }
   return {Exists(path) ? absl::StatusCode::kFailedPrecondition : absl::StatusCode::kNotFound,
@@ -184,12 +184,17 @@ absl::StatusOr<Start> ChooseStart(const StartRequest& request) {
   }
   if (!request.load.empty() && !request.save.empty()) {
     const fs::path load = Resolved(request.load);
+    if (load == Resolved(request.save) && saved.empty() && hugging_face::IsModelFolder(load)) {
+      return absl::AlreadyExistsError(
+          "--save is the Hugging Face folder of --load. Give it a new one.");
+    }
     if (load == Resolved(request.save) || (!saved.empty() && load == Resolved(saved.front()))) {
       return ContinueInPlace(request, std::move(saved));
     }
   }
   if (!saved.empty()) return WouldOverwrite(request, saved);
   if (request.load.empty()) return Start{};
+  if (hugging_face::IsModelFolder(request.load)) return Start{.candidates = {request.load}};
   ABSL_ASSIGN_OR_RETURN(Paths candidates, CheckpointsAt(request.load));
   Start start{.candidates = std::move(candidates)};
   if (const std::optional<int64_t> tracked = Tracked(request.load);

@@ -36,7 +36,8 @@ struct StartRequest {
 };
 
 struct Start {
-  // To be tried in order. With none, the job starts from its initial weights.
+  // To be tried in order. With none, the job starts from its initial weights. A Hugging Face
+  // folder is one candidate.
   std::vector<std::filesystem::path> candidates;
   bool in_save = false;
   std::string note;

@@ -1,5 +1,6 @@
 #include "worker/trainer/from_plan.h"
 
+#include <cmath>
 #include <map>
 #include <string>
 
@@ -24,28 +25,46 @@ model::RouterConfig RouterConfigOf(const v1::RouterPatch& patch) {
           .aux_loss_per_sequence = patch.aux_loss_per_sequence(),
           .z_loss_weight = patch.z_loss_weight(),
           .capacity_factor = patch.capacity_factor(),
-          .drop_by_position = patch.drop_by_position()};
+          .drop_by_position = patch.drop_by_position(),
+          .group_score_experts = patch.group_score_experts(),
+          .in_turn = patch.in_turn()};
 }
 
-model::ModelConfig ModelConfigOf(const v1::Plan& plan) {
-  const v1::Args& args = plan.args();
-  return {
-      .shape = ShapeOf(plan),
-      .bf16 = args.bf16(),
-      .bf16_gradients = HasPatch(plan, v1::Patch::kGradientType),
-      .splits_sequence = SplitsSequence(plan),
-      .seed = static_cast<uint64_t>(args.seed()),
-      .sequence = args.seq_length(),
-      .init_deviation = args.init_method_std(),
-      .norm_epsilon = args.norm_epsilon(),
-      .rotary_base = args.rotary_base(),
-      .hidden_dropout = args.hidden_dropout(),
-      .attention_dropout = args.attention_dropout(),
-      .router = RouterConfigOf(PatchOrEmpty(plan, v1::Patch::kRouter).router()),
-      .spare_slots = SpareSlotsOf(plan),
-      .layers_recomputing_activation = LayersRecomputingActivation(plan),
-      .recomputed_groups = RecomputedGroups(plan),
-  };
+double YarnGain(const v1::Args& args, double coefficient) {
+  if (args.rope_scaling_type() != "yarn") return 1;
+  return 1 + 0.1 * coefficient * std::log(args.rope_scaling_factor());
+}
+
+kernels::RotarySpec RotarySpecOf(const v1::Args& args, const v1::LayerSpecPatch& spec) {
+  using Patch = v1::LayerSpecPatch::Rotary;
+  using Scaling = kernels::RotarySpec::Scaling;
+  const Patch& patch = spec.rotation();
+  const bool yarn = patch.scaling() == Patch::SCALING_YARN;
+  const Scaling other =
+      patch.scaling() == Patch::SCALING_LLAMA3 ? Scaling::kLlama3 : Scaling::kNone;
+  return {.base = args.rotary_base(),
+          .channels = patch.channels(),
+          .first_channel = spec.latent_attention().still_channels(),
+          .interleaved = patch.interleaved(),
+          .scaling = yarn ? Scaling::kYarn : other,
+          .factor = args.rope_scaling_factor(),
+          .original_length = static_cast<double>(args.original_max_position_embeddings()),
+          .slow = yarn ? args.beta_slow() : args.low_freq_factor(),
+          .fast = yarn ? args.beta_fast() : args.high_freq_factor(),
+          .gain = YarnGain(args, args.rope_scaling_mscale()) /
+                  YarnGain(args, args.rope_scaling_mscale_all_dim())};
+}
+
+model::Scales ScalesOf(const v1::EmbeddingPatch& patch) {
+  const auto factor = [](double value) { return value == 0 ? 1 : value; };
+  return {factor(patch.word_scale()), factor(patch.sum_scale()), factor(patch.logit_scale()),
+          patch.logit_cap()};
+}
+
+model::DocumentRules DocumentRulesOf(const v1::Plan& plan) {
+  const v1::DocumentsPatch& patch = PatchOrEmpty(plan, v1::Patch::kDocuments).documents();
+  return {plan.args().eod_id(), patch.fixed_length(), patch.reset_attention(),
+          patch.reset_positions(), patch.mask_loss()};
 }
 
 optim::OptimizerConfig OptimizerConfigOf(const v1::Plan& plan) {
@@ -74,6 +93,33 @@ absl::Status CheckPatchesAreKnown(const v1::Plan& plan) {
         Quoted(patch.target()), Quoted(patch.feature())));
   }
   return absl::OkStatus();
+}
+
+model::ModelConfig ModelConfigOf(const v1::Plan& plan) {
+  const v1::Args& args = plan.args();
+  const v1::LayerSpecPatch& spec = PatchOrEmpty(plan, v1::Patch::kLayerSpec).layer_spec();
+  const double all_channels_gain =
+      spec.has_latent_attention() ? YarnGain(args, args.rope_scaling_mscale_all_dim()) : 1;
+  return {
+      .shape = ShapeOf(plan),
+      .bf16 = args.bf16(),
+      .bf16_gradients = HasPatch(plan, v1::Patch::kGradientType),
+      .splits_sequence = SplitsSequence(plan),
+      .seed = static_cast<uint64_t>(args.seed()),
+      .sequence = args.seq_length(),
+      .init_deviation = args.init_method_std(),
+      .norm_epsilon = args.norm_epsilon(),
+      .rotary = RotarySpecOf(args, spec),
+      .attention_gain = all_channels_gain * all_channels_gain,
+      .hidden_dropout = args.hidden_dropout(),
+      .attention_dropout = args.attention_dropout(),
+      .router = RouterConfigOf(PatchOrEmpty(plan, v1::Patch::kRouter).router()),
+      .scales = ScalesOf(PatchOrEmpty(plan, v1::Patch::kEmbedding).embedding()),
+      .documents = DocumentRulesOf(plan),
+      .spare_slots = SpareSlotsOf(plan),
+      .layers_recomputing_activation = LayersRecomputingActivation(plan),
+      .recomputed_groups = RecomputedGroups(plan),
+  };
 }
 
 EngineConfig EngineConfigOf(const v1::Plan& plan) {

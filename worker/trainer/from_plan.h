@@ -12,6 +12,7 @@ namespace ballast::trainer {
 // Refuses a patch that this trainer does not know, rather than train without it.
 absl::Status CheckPatchesAreKnown(const v1::Plan& plan);
 
+model::ModelConfig ModelConfigOf(const v1::Plan& plan);
 EngineConfig EngineConfigOf(const v1::Plan& plan);
 
 optim::Schedule ScheduleOf(const v1::Args& args);

@@ -9,6 +9,7 @@
 #include <csignal>
 #include <cstdio>
 #include <exception>
+#include <functional>
 #include <thread>
 
 #include "absl/strings/str_cat.h"
@@ -18,6 +19,7 @@
 #include "worker/trainer/from_plan.h"
 #include "worker/trainer/kernels/allocator.h"
 #include "worker/trainer/progress.h"
+#include "worker/trainer/query.h"
 #include "worker/trainer/training_loop.h"
 #include "worker/trainer/worker_link.h"
 
@@ -63,6 +65,21 @@ void ShareStatus() {
   }).detach();
 }
 
+[[noreturn]] void ExitAfter(int threads, WorkerLink& link, const std::function<void()>& work) {
+  try {
+    kernels::InstallTensorAllocator();
+    at::set_num_threads(threads);
+    work();
+    link.Exit(v1::RankExit::CAUSE_FINISHED, "");
+  } catch (const parallel::PeerError& error) {
+    link.Exit(v1::RankExit::CAUSE_PEER_LOST, error.what());
+  } catch (const c10::Error& error) {
+    link.Exit(v1::RankExit::CAUSE_FATAL, error.what_without_backtrace());
+  } catch (const std::exception& error) {
+    link.Exit(v1::RankExit::CAUSE_FATAL, error.what());
+  }
+}
+
 [[noreturn]] void RunRank(const v1::Assignment& assignment,
                           const absl::StatusOr<formats::Roots>& roots, WorkerLink& link) {
   const v1::Plan& plan = assignment.plan();
@@ -76,22 +93,18 @@ void ShareStatus() {
     link.Exit(v1::RankExit::CAUSE_FATAL, errors.front().message());
   }
   StopRequest stop([&link] { link.Exit(v1::RankExit::CAUSE_DRAINED, "It got SIGTERM."); });
-  // Outside the `try`, so that the cause is reported before the peers see their sockets close.
+  // Outside the work, so that the cause is reported before the peers see their sockets close.
   std::optional<parallel::Communicator> communicator;
-  try {
-    kernels::InstallTensorAllocator();
-    at::set_num_threads(assignment.threads());
+  ExitAfter(assignment.threads(), link, [&] {
     communicator.emplace(GridOf(plan, assignment.id().rank()), MeetingOf(assignment, link),
                          HasPatch(plan, v1::Patch::kCheckpointWriter));
     const v1::RankExit exit = Train(assignment, *communicator, stop, link);
     link.Exit(exit.cause(), exit.message());
-  } catch (const parallel::PeerError& error) {
-    link.Exit(v1::RankExit::CAUSE_PEER_LOST, error.what());
-  } catch (const c10::Error& error) {
-    link.Exit(v1::RankExit::CAUSE_FATAL, error.what_without_backtrace());
-  } catch (const std::exception& error) {
-    link.Exit(v1::RankExit::CAUSE_FATAL, error.what());
-  }
+  });
+}
+
+[[noreturn]] void RunQuery(const v1::Query& query, WorkerLink& link) {
+  ExitAfter(query.threads(), link, [&] { Answer(query, link); });
 }
 
 }  // namespace
@@ -108,8 +121,9 @@ int main(int argc, char** argv) {
                stderr);
   }
   ballast::trainer::WorkerLink link;
-  ballast::v1::Assignment assignment;
-  if (link.ReceiveAssignment(assignment)) ballast::trainer::RunRank(assignment, roots, link);
+  const ballast::v1::TrainerCommand task = link.ReceiveTask();
+  if (task.has_assignment()) ballast::trainer::RunRank(task.assignment(), roots, link);
+  if (task.has_query()) ballast::trainer::RunQuery(task.query(), link);
   std::fputs("ballast-trainer is started by a worker. To train a job, use `ballast run`.\n",
              stderr);
   return 2;

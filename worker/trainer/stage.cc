@@ -1,6 +1,7 @@
 #include "worker/trainer/stage.h"
 
 #include "worker/trainer/kernels/forms.h"
+#include "worker/trainer/model/documents.h"
 #include "worker/trainer/model/graph.h"
 
 namespace ballast::trainer {
@@ -9,6 +10,7 @@ Stage::Stage(const model::ParameterStore& store, const model::ModelConfig& confi
              parallel::Communicator& communicator)
     : store_(store),
       hidden_(config.shape.hidden),
+      documents_(config.documents),
       communicator_(communicator),
       tensor_group_(communicator.tensor(), config.splits_sequence),
       gpt_(store, config, communicator.experts(), tensor_group_) {}
@@ -27,6 +29,7 @@ double Stage::Forward(const layout::Operation& operation, const MicroBatch& batc
   pass.first_sample = batch.first_sample;
   const layout::Range rows = tensor_group_.OwnRows(pass.tokens());
   pass.first_row = rows.begin;
+  model::MarkDocuments(documents_, batch.tokens.slice(1, 0, -1), pass);
 
   const at::Tensor output = gpt_.Forward(
       chunk,

@@ -37,6 +37,7 @@ class Stage {
 
   const model::ParameterStore& store_;
   int64_t hidden_;
+  model::DocumentRules documents_;
   parallel::Communicator& communicator_;
   parallel::TensorGroup tensor_group_;
   model::Gpt gpt_;

@@ -38,6 +38,11 @@ class TrainingLoop {
   v1::RankExit Run() {
     // An attempt may have died between its save at an exit-interval and its end.
     bool may_exit = Begin();
+    if (HasPatch(assignment_.plan(), v1::Patch::kEvaluationOnly)) {
+      return Evaluate(layout::kValidation) && Evaluate(layout::kTest)
+                 ? Close(v1::RankExit::CAUSE_FINISHED, "")
+                 : Drained();
+    }
     for (Signals signals;; may_exit = true) {
       if (evaluation_due_ && !Evaluate(layout::kValidation)) return Drain();
       evaluation_due_ = false;
@@ -118,6 +123,10 @@ class TrainingLoop {
 
   v1::RankExit Drain() {
     Save(/*must_succeed=*/false);
+    return Drained();
+  }
+
+  v1::RankExit Drained() {
     return Close(v1::RankExit::CAUSE_DRAINED, stop_.asked() ? "It got SIGTERM." : "");
   }
 
@@ -131,9 +140,7 @@ class TrainingLoop {
   v1::RankExit Finish() {
     Save(/*must_succeed=*/true);
     steps_.Balance();
-    if (evaluates() && !Evaluate(layout::kTest)) {
-      return Close(v1::RankExit::CAUSE_DRAINED, stop_.asked() ? "It got SIGTERM." : "");
-    }
+    if (evaluates() && !Evaluate(layout::kTest)) return Drained();
     return Close(v1::RankExit::CAUSE_FINISHED, "");
   }
 

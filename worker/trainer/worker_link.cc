@@ -10,12 +10,11 @@
 
 namespace ballast::trainer {
 
-bool WorkerLink::ReceiveAssignment(v1::Assignment& assignment) {
+v1::TrainerCommand WorkerLink::ReceiveTask() {
   v1::TrainerCommand command;
-  if (!socket_.Receive(command) || !command.has_assignment()) return false;
-  assignment = command.assignment();
+  if (!socket_.Receive(command)) return {};
   std::thread([this] { Listen(); }).detach();
-  return true;
+  return command;
 }
 
 v1::Rendezvous WorkerLink::AwaitRendezvous() { return rendezvous_.get_future().get(); }

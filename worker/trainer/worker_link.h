@@ -13,8 +13,8 @@ class WorkerLink {
  public:
   WorkerLink() : socket_(FileDescriptor(kWorkerSocketFd)) {}
 
-  // Returns false if no worker started this process. Call it once, first.
-  bool ReceiveAssignment(v1::Assignment& assignment);
+  // An assignment or a query; neither if a person started this process. Call it once, first.
+  v1::TrainerCommand ReceiveTask();
 
   v1::Rendezvous AwaitRendezvous();
 

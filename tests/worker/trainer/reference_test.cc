@@ -75,7 +75,7 @@ model::ModelConfig Qwen3Moe() {
                     .rotary = true},
           .sequence = kSequence,
           .norm_epsilon = 1e-6,
-          .rotary_base = 500};
+          .rotary = {.base = 500}};
 }
 
 void Compare(const LogicalValues& fixture, const model::ModelConfig& model,

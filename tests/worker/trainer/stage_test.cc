@@ -102,6 +102,23 @@ TEST_F(EngineTest, FourTensorRanksNeedNotDivideTheHiddenStatesAndThePlainFormsAg
   ExpectTheSameJob(config, {{"TP 4", {4, 1, 4}}, {"TP 2, PP 2", {4, 1, 2, 2}, true}});
 }
 
+TEST_F(EngineTest, EveryKindOfAttentionSplitsByHeadsWithDocumentsAndScales) {
+  EngineConfig across = Dense();
+  across.model.shape.layers = 2;
+  across.model.documents = {7, 0, true, true, true};
+  across.model.scales = {2, 0.7, 1.5, 3};
+  EngineConfig latent = across;
+  across.model.shape.qk_norm_across_heads = true;
+  latent.model.shape.latent = {
+      .query_rank = 9, .key_value_rank = 7, .still_channels = 2, .value_channels = 5};
+  latent.model.shape.key_value_heads = 4;
+  latent.model.shape.rotary = true;
+  latent.model.rotary = {.channels = 4, .first_channel = 2, .interleaved = true};
+  for (const EngineConfig& config : {across, latent}) {
+    ExpectTheSameJob(config, {{"TP 2", {2, 1, 2}}, {"TP 2, SP", {2, 1, 2}, true}});
+  }
+}
+
 TEST_F(EngineTest, NoSplitChangesTheInitialWeightsOrTheirDigest) {
   ExpectIdentical(*Train(Layout{"", {}, true}.Applied(Moe()), {8, 2, 2, 2}, 0),
                   *Train(Moe(), {}, 0));

@@ -91,8 +91,9 @@ class Loader {
   }
 
   absl::Status Load(const fs::path& path) {
-    ABSL_ASSIGN_OR_RETURN(Reader reader, Reader::Open(path, world_.index()));
-    const v1::CheckpointManifest& manifest = reader.manifest();
+    ABSL_ASSIGN_OR_RETURN(const Source source, Source::Open(path, world_.index()));
+    if (source.is_imported) return Restore(source, /*optimizer=*/false, engine_);
+    const v1::CheckpointManifest& manifest = source.manifest;
     if (manifest.parameters() != plan_.parameters()) {
       return absl::FailedPreconditionError(
           absl::StrFormat("%s holds a model of %d parameters, and the job's has %d. Check --load.",
@@ -114,7 +115,7 @@ class Loader {
     }
     beginning_.manifest = continues ? manifest : v1::CheckpointManifest();
     PlaceExperts();
-    return Restore(reader, with_optimizer_, engine_);
+    return Restore(source, with_optimizer_, engine_);
   }
 
   // Where they were, if the job places experts on as many ranks. Otherwise in order.

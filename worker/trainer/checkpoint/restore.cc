@@ -3,6 +3,7 @@
 #include <span>
 
 #include "absl/status/status_macros.h"
+#include "formats/checkpoint/slice_file.h"
 #include "worker/trainer/kernels/forms.h"
 #include "worker/trainer/progress.h"
 
@@ -19,40 +20,50 @@ struct Chunk {
   kernels::AdamWTensors state;
 };
 
-absl::StatusOr<at::Tensor> Read(Reader& reader, std::string_view kind, const Chunk& chunk) {
+absl::StatusOr<at::Tensor> Read(const Source& source, std::string_view kind, const Chunk& chunk) {
   const at::Tensor values = kernels::Empty({chunk.range.size()}, at::kFloat);
   const std::span all(values.data_ptr<float>(), values.numel());
   for (const model::LogicalRun& run : chunk.runs) {
     ABSL_RETURN_IF_ERROR(
-        reader.Read(kind, run.name, run.first,
+        source.read(kind, run.name, run.first,
                     all.subspan(run.flat.begin - chunk.range.begin, run.flat.size())));
   }
   return values.to(chunk.state.weight.device());
 }
 
-absl::Status RestoreChunk(Reader& reader, bool optimizer, const Chunk& chunk) {
+absl::Status RestoreChunk(const Source& source, bool optimizer, const Chunk& chunk) {
   const kernels::AdamWTensors& state = chunk.state;
-  ABSL_ASSIGN_OR_RETURN(const at::Tensor masters, Read(reader, kMasters, chunk));
+  ABSL_ASSIGN_OR_RETURN(const at::Tensor masters, Read(source, kMasters, chunk));
   kernels::SetMasters(state, masters);
   if (state.average.defined()) {
-    const bool saved = optimizer && reader.manifest().has_ema_digest();
+    const bool saved = optimizer && source.manifest.has_ema_digest();
     ABSL_ASSIGN_OR_RETURN(const at::Tensor average,
-                          saved ? Read(reader, kAverages, chunk) : masters);
+                          saved ? Read(source, kAverages, chunk) : masters);
     state.average.copy_(average);
   }
   for (const auto& [kind, moment] : {std::pair{kFirstMoments, state.first_moment},
                                      std::pair{kSecondMoments, state.second_moment}}) {
     ABSL_ASSIGN_OR_RETURN(
         const at::Tensor values,
-        optimizer ? Read(reader, kind, chunk) : kernels::Zeros(masters.sizes(), masters.options()));
+        optimizer ? Read(source, kind, chunk) : kernels::Zeros(masters.sizes(), masters.options()));
     moment.WriteNearest(values);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RestoreBiases(const Source& source, const model::ParameterStore& store) {
+  for (const auto& [layer, bias] : store.expert_biases()) {
+    const at::Tensor values = kernels::Empty(bias.sizes(), at::kFloat);
+    ABSL_RETURN_IF_ERROR(source.read(kMasters, layout::ExpertBiasName(layer), 0,
+                                     std::span(values.data_ptr<float>(), values.numel())));
+    bias.copy_(values);
   }
   return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::Status Restore(Reader& reader, bool optimizer, trainer::Engine& engine) {
+absl::Status Restore(const Source& source, bool optimizer, trainer::Engine& engine) {
   const model::ParameterStore& store = engine.store();
   for (const layout::PlacedTensor& placed : store.layout().tensors) {
     const layout::Segment& segment = store.layout().segments[placed.segment];
@@ -60,19 +71,24 @@ absl::Status Restore(Reader& reader, bool optimizer, trainer::Engine& engine) {
     for (int64_t begin = owned.begin; begin < owned.end; begin += kChunk) {
       const layout::Range range{begin, std::min(begin + kChunk, owned.end)};
       ABSL_RETURN_IF_ERROR(RestoreChunk(
-          reader, optimizer,
+          source, optimizer,
           {range, store.LogicalRuns(placed, range), engine.optimizer().View(segment, range)}));
       progress::Note();
     }
   }
-  for (const auto& [layer, bias] : store.expert_biases()) {
-    const at::Tensor values = kernels::Empty(bias.sizes(), at::kFloat);
-    ABSL_RETURN_IF_ERROR(reader.Read(kMasters, layout::ExpertBiasName(layer), 0,
-                                     std::span(values.data_ptr<float>(), values.numel())));
-    bias.copy_(values);
+  engine.StateWasRestored(optimizer ? source.manifest.optimizer_steps() : 0);
+  return RestoreBiases(source, store);
+}
+
+absl::Status RestoreWeights(const Source& source, const model::ParameterStore& store) {
+  const std::span weights(store.weights().data_ptr<float>(), store.weights().numel());
+  for (const layout::PlacedTensor& placed : store.layout().tensors) {
+    for (const model::LogicalRun& run : store.LogicalRuns(placed, placed.range)) {
+      ABSL_RETURN_IF_ERROR(source.read(kMasters, run.name, run.first,
+                                       weights.subspan(run.flat.begin, run.flat.size())));
+    }
   }
-  engine.StateWasRestored(optimizer ? reader.manifest().optimizer_steps() : 0);
-  return absl::OkStatus();
+  return RestoreBiases(source, store);
 }
 
 }  // namespace ballast::checkpoint

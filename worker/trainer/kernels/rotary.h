@@ -6,18 +6,40 @@
 
 namespace ballast::kernels {
 
-// Both [positions, head_size / 2], in fp32.
-struct RotaryTable {
-  at::Tensor cosines;
-  at::Tensor sines;
+struct RotarySpec {
+  enum class Scaling { kNone, kLlama3, kYarn };
+
+  double base = 10000;
+  int64_t channels = 0;  // Of a head, that turn.
+  int64_t first_channel = 0;
+  bool interleaved = false;  // Pairs are adjacent channels, not the two halves'.
+
+  Scaling scaling = Scaling::kNone;
+  double factor = 1;
+  double original_length = 0;
+  // Frequencies that turn less often than `slow` in the original length stretch fully, and those
+  // that turn more often than `fast` not at all.
+  double slow = 1;
+  double fast = 1;
+  double gain = 1;  // On the turned channels.
 };
 
-RotaryTable MakeRotaryTable(int64_t positions, int64_t head_size, double base);
+struct RotaryTable {
+  at::Tensor cosines;  // Both [positions, channels / 2], in fp32.
+  at::Tensor sines;
+  int64_t first_channel = 0;
+  bool interleaved = false;
+};
+
+RotaryTable MakeRotaryTable(int64_t positions, const RotarySpec& spec);
 
 // The backward pass of a rotation is the opposite rotation.
 enum class Turn { kForward, kBack };
 
-// Turns each pair (i, i + head_size / 2) of [batch, sequence, heads, head_size] by its position.
-at::Tensor Rotate(const RotaryTable& table, const at::Tensor& input, Turn turn);
+// Turns each pair of [batch, sequence, heads, head_size] by its position. Pair i always comes out
+// as channels (i, i + channels / 2), an order that no product of a query and a key can see.
+// `positions` is int64 [batch * sequence]; undefined counts from 0 in each sample.
+at::Tensor Rotate(const RotaryTable& table, const at::Tensor& input, Turn turn,
+                  const at::Tensor& positions = {});
 
 }  // namespace ballast::kernels

@@ -2,13 +2,14 @@
 
 #include <optional>
 #include <string>
+#include <variant>
 
 #include "worker/trainer/kernels/rotary.h"
-#include "worker/trainer/model/basic_layers.h"
+#include "worker/trainer/model/projections.h"
 
 namespace ballast::model {
 
-// Causal self-attention with grouped queries. Each rank of the group has a run of the heads.
+// Causal self-attention. Each rank of the group has a run of the heads.
 class Attention {
  public:
   // `rotary` is empty for a model without rotary positions.
@@ -18,17 +19,13 @@ class Attention {
   at::Tensor Forward(const at::Tensor& hidden, const Pass& pass) const;
 
  private:
-  // A query or key, normalized and rotated as the model asks.
-  at::Tensor Prepare(at::Tensor heads, const std::optional<Norm>& norm) const;
+  at::Tensor Rotated(const at::Tensor& heads, const Pass& pass) const;
 
-  layout::Range heads_;
-  int64_t key_value_heads_;
-  int64_t head_size_;
-  Linear qkv_;
+  std::variant<HeadProjections, LatentProjections> projections_;
   Linear output_;
-  std::optional<Norm> query_norm_;
-  std::optional<Norm> key_norm_;
   std::optional<kernels::RotaryTable> rotary_;
+  int64_t first_head_;
+  double gain_;
   DropoutSite dropout_;
 };
 

@@ -83,6 +83,7 @@ Embedding::Embedding(const ParameterStore& store, const ModelConfig& config,
                      parallel::TensorGroup group)
     : group_(group),
       vocabulary_(group.Share(config.shape.vocabulary)),
+      scales_(config.scales),
       words_(store.Get("embedding.weight")),
       positions_(store.Find("positions.weight")),
       dropout_(config, "embedding", config.hidden_dropout) {}
@@ -98,23 +99,31 @@ at::Tensor Embedding::Forward(const at::Tensor& tokens, const Pass& pass) const 
   const auto own_only = [foreign](const at::Tensor& rows) {
     return foreign.defined() ? rows.masked_fill(foreign, 0) : rows;
   };
-  const at::Tensor hidden = group_.Sum(own_only(words_.Use().index_select(0, ids)));
+  const auto scaled = [](const at::Tensor& rows, double scale) {
+    return scale == 1 ? rows : rows * scale;
+  };
+  const at::Tensor hidden =
+      scaled(group_.Sum(own_only(words_.Use().index_select(0, ids))), scales_.words);
   at::Tensor places;
   if (positions_) {
-    places =
-        at::arange(pass.first_row, pass.first_row + hidden.size(0), ids.options()) % pass.sequence;
+    places = (pass.positions.defined() ? pass.positions
+                                       : at::arange(ids.numel(), ids.options()) % pass.sequence)
+                 .narrow(0, pass.first_row, hidden.size(0));
     hidden.add_(positions_.Use().index_select(0, places));
   }
   const kernels::Dropout mask = dropout_.MaskOf(pass, pass.first_row);
-  return AttachSource(kernels::DropoutAdd(mask, hidden, {}), [this, ids, own_only, places,
-                                                              mask](const at::Tensor& output) {
-    const at::Tensor gradient = kernels::DropoutAdd(mask, output, {});
-    kernels::AddRowsAt(own_only(group_.AllRows(gradient)), ids, words_.gradient());
-    words_.GradientDone();
-    if (!positions_) return;
-    kernels::AddRowsAt(gradient, places, positions_.gradient());
-    positions_.GradientDone();
-  });
+  return AttachSource(kernels::DropoutAdd(mask, scaled(hidden, scales_.embedding), {}),
+                      [this, ids, own_only, scaled, places, mask](const at::Tensor& output) {
+                        const at::Tensor gradient =
+                            scaled(kernels::DropoutAdd(mask, output, {}), scales_.embedding);
+                        kernels::AddRowsAt(
+                            own_only(group_.AllRows(scaled(gradient, scales_.words))), ids,
+                            words_.gradient());
+                        words_.GradientDone();
+                        if (!positions_) return;
+                        kernels::AddRowsAt(gradient, places, positions_.gradient());
+                        positions_.GradientDone();
+                      });
 }
 
 }  // namespace ballast::model

@@ -82,6 +82,7 @@ class Embedding {
  private:
   parallel::TensorGroup group_;
   layout::Range vocabulary_;
+  Scales scales_;
   Parameter words_;
   Parameter positions_;
   DropoutSite dropout_;

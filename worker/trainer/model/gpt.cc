@@ -45,7 +45,9 @@ Gpt::Gpt(const ParameterStore& store, const ModelConfig& config,
     : recomputed_groups_(config.recomputed_groups) {
   std::optional<kernels::RotaryTable> rotary;
   if (config.shape.rotary) {
-    rotary = kernels::MakeRotaryTable(config.sequence, config.shape.head_size, config.rotary_base);
+    kernels::RotarySpec spec = config.rotary;
+    if (spec.channels == 0) spec.channels = config.shape.head_size;
+    rotary = kernels::MakeRotaryTable(config.sequence, spec);
   }
   for (const layout::Chunk& chunk : store.layout().chunks) {
     if (chunk.is_first) embedding_.emplace(store, config, tensor_group);

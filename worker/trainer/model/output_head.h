@@ -30,6 +30,7 @@ class OutputHead {
   at::Tensor Elsewhere(const at::Tensor& logits) const;
 
   parallel::TensorGroup group_;
+  Scales scales_;
   int64_t first_id_;
   int64_t chunk_rows_;
   bool embedding_follows_;  // On this rank, and adds to the same gradient.

@@ -42,14 +42,16 @@ ParameterStore::ParameterStore(const ModelConfig& config, const layout::RankGrid
       own_slots_(config.shape.experts / grid.expert_parallel),
       duplicates_whole_tensors_(grid.tensor_index() > 0 && !config.splits_sequence),
       weights_(kernels::Zeros({layout_.elements}, config.bf16 ? at::kBFloat16 : at::kFloat)),
-      gradients_(
-          kernels::Zeros({layout_.elements}, config.bf16_gradients ? at::kBFloat16 : at::kFloat)) {
+      gradients_(config.only_infers
+                     ? at::Tensor()
+                     : kernels::Zeros({layout_.elements},
+                                      config.bf16_gradients ? at::kBFloat16 : at::kFloat)) {
   std::vector<int> experts(own_slots_);
   std::iota(experts.begin(), experts.end(), grid.expert_index() * own_slots_);
   expert_in_slot_.assign(config.shape.layers, experts);
   for (const layout::PlacedTensor& placed : layout_.tensors) {
     index_by_name_.emplace(placed.tensor.name, index_by_name_.size());
-    Initialize(placed, config);
+    if (!config.only_infers) Initialize(placed, config);
     progress::Note();
   }
   for (const int layer : config.shape.ExpertLayers()) {
@@ -92,7 +94,7 @@ Parameter ParameterStore::Find(const std::string& name) const {
   if (found == index_by_name_.end()) return {};
   const layout::PlacedTensor& placed = layout_.tensors[found->second];
   const auto view = [&placed](const at::Tensor& flat) {
-    return Shaped(Slice(flat, placed.range), placed.tensor);
+    return flat.defined() ? Shaped(Slice(flat, placed.range), placed.tensor) : flat;
   };
   const layout::TensorSplit split = placed.tensor.split;
   return {view(weights_), view(gradients_),

@@ -35,6 +35,10 @@ struct Pass {
   int64_t sequence = 0;
   int64_t first_sample = 0;  // Its number in the whole job, on which dropout depends.
   int64_t first_row = 0;     // The first of them in the hidden states that this rank holds.
+  // By token, and undefined unless documents change them.
+  at::Tensor positions;
+  at::Tensor first_visible;
+  at::Tensor in_loss;
   bool training = false;
   bool starts_step = true;
   bool ends_step = true;

@@ -51,6 +51,12 @@ Routing Router::Forward(const at::Tensor& hidden, const Pass& pass) const {
 }
 
 at::Tensor Router::Choose(const at::Tensor& scores, const Pass& pass) const {
+  if (config_.in_turn) {
+    const int64_t first = pass.first_row * top_k_;
+    return (at::arange(first, first + scores.size(0) * top_k_, scores.options().dtype(at::kLong)) %
+            scores.size(1))
+        .view({-1, top_k_});
+  }
   if (pass.is_rerun) return pass.expert_choices->at(layer_);
   at::Tensor steered = bias_.defined() ? scores + bias_ : scores;
   if (config_.groups > 0) steered = WithinBestGroups(steered);
@@ -59,12 +65,13 @@ at::Tensor Router::Choose(const at::Tensor& scores, const Pass& pass) const {
   return choices;
 }
 
-// A group scores the sum of its best top_k / groups_kept.
+// A group scores the sum of its best few.
 at::Tensor Router::WithinBestGroups(const at::Tensor& scores) const {
   const at::Tensor members = scores.view({-1, scores.size(1) / config_.groups});
-  const at::Tensor groups = members.gather(1, kernels::TopK(members, top_k_ / config_.groups_kept))
-                                .sum(1)
-                                .view({-1, config_.groups});
+  const int64_t few =
+      config_.group_score_experts > 0 ? config_.group_score_experts : top_k_ / config_.groups_kept;
+  const at::Tensor groups =
+      members.gather(1, kernels::TopK(members, few)).sum(1).view({-1, config_.groups});
   const at::Tensor barred = groups.new_ones(groups.sizes(), at::kBool)
                                 .scatter_(1, kernels::TopK(groups, config_.groups_kept), false);
   return members.masked_fill(barred.view({-1, 1}), -std::numeric_limits<float>::infinity())
@@ -85,7 +92,7 @@ at::Tensor Router::BalancingLoss(const at::Tensor& scores, const at::Tensor& exp
   at::Tensor probabilities = scores;
   if (config_.scores == Scores::kSoftmax) probabilities = scores.softmax(1);
   if (config_.scores == Scores::kSigmoid) probabilities = Normalized(scores);
-  const bool steered = bias_.defined() || config_.groups > 0;
+  const bool steered = bias_.defined() || config_.groups > 0 || config_.in_turn;
   const at::Tensor plain =
       group_.AllRows(steered ? kernels::TopK(scores.detach(), top_k_) : experts);
   // Other ranks' tokens are zeros here, so the ranks' losses add up to the whole.

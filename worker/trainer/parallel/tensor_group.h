@@ -24,6 +24,11 @@ class TensorGroup {
     return layout::Share(tokens, row_shares_, index() % row_shares_);
   }
 
+  // The same ranks, for tensors of which each holds all rows.
+  TensorGroup WithAllRows() const {
+    return group_ != nullptr ? TensorGroup(*group_, false) : *this;
+  }
+
   // From this rank's rows to all.
   at::Tensor AllRows(const at::Tensor& own) const;
   // This rank's rows of the sum, in rank order, of each member's `term`, which it overwrites.

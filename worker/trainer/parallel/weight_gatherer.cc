@@ -29,7 +29,7 @@ void WeightGatherer::BeginPasses() {
   if (!overlap_) GatherAll();
   // It is the last bucket, if there is one.
   const int tied = static_cast<int>(states_.size()) - 1;
-  if (layout_.buckets[tied].buffer == layout::Buffer::kTied) Start(tied);
+  if (tied >= 0 && layout_.buckets[tied].buffer == layout::Buffer::kTied) Start(tied);
 }
 
 void WeightGatherer::Use(int bucket) {

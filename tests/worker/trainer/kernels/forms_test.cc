@@ -92,9 +92,10 @@ TEST(FormsTest, Norms) {
 
 TEST(FormsTest, Rotary) {
   ExpectFormsAgree([](int64_t width, at::ScalarType type) {
-    const RotaryTable table = MakeRotaryTable(20, 2 * width, 10000);
+    const RotaryTable table = MakeRotaryTable(20, {.channels = 2 * width});
     const at::Tensor x = at::randn({2, 17, 3, 2 * width}, type);
-    return Tensors{Rotate(table, x, Turn::kForward), Rotate(table, x, Turn::kBack)};
+    return Tensors{Rotate(table, x, Turn::kForward), Rotate(table, x, Turn::kBack),
+                   Rotate(table, x, Turn::kForward, at::arange(34, at::kLong) % 7)};
   });
 }
 
@@ -105,11 +106,26 @@ TEST(FormsTest, AttentionWithAndWithoutDropout) {
       const QueryKeyValue inputs{at::randn({2, length, 4, 10}, type),
                                  at::randn({2, length, 2, 10}, type),
                                  at::randn({2, length, 2, 10}, type)};
-      const Dropout dropout{rate, {9}, 1000};
-      const QueryKeyValue gradients = AttendBackward(inputs, dropout, at::randn_like(inputs.query));
-      return Tensors{Attend(inputs, dropout), gradients.query, gradients.key, gradients.value};
+      const AttentionOptions options{{rate, {9}, 1000}};
+      const QueryKeyValue gradients = AttendBackward(inputs, options, at::randn_like(inputs.query));
+      return Tensors{Attend(inputs, options), gradients.query, gradients.key, gradients.value};
     });
   }
+}
+
+TEST(FormsTest, AttentionWithinDocumentsWithNarrowerValues) {
+  ExpectFormsAgree([](int64_t width, at::ScalarType type) {
+    const int64_t length = std::min<int64_t>(width, 200);
+    const QueryKeyValue inputs{at::randn({2, length, 2, 10}, type),
+                               at::randn({2, length, 2, 10}, type),
+                               at::randn({2, length, 2, 7}, type)};
+    // Documents of 9 tokens in one sample, and of 70 in the other.
+    const at::Tensor places = at::arange(length, at::kLong);
+    const AttentionOptions options{
+        {0.3, {9}, 1000}, 0.8, at::cat({places - places % 9, places - places % 70})};
+    const QueryKeyValue gradients = AttendBackward(inputs, options, at::randn_like(inputs.value));
+    return Tensors{Attend(inputs, options), gradients.query, gradients.key, gradients.value};
+  });
 }
 
 TEST(FormsTest, AttentionsBackwardIsTheDerivativeUnderDropout) {
@@ -117,10 +133,10 @@ TEST(FormsTest, AttentionsBackwardIsTheDerivativeUnderDropout) {
   const ScopedPlainForms plain;  // These are ATen calls, which autograd can differentiate.
   const auto leaf = [](int64_t heads) { return at::randn({2, 9, heads, 4}).requires_grad_(); };
   const QueryKeyValue inputs{leaf(4), leaf(2), leaf(2)};
-  const Dropout dropout{0.4, {3}, 0};
+  const AttentionOptions options{{0.4, {3}, 0}, 1.3};
   const at::Tensor gradient = at::randn({2, 9, 4, 4});
-  Attend(inputs, dropout).backward(gradient);
-  const QueryKeyValue by_hand = AttendBackward(inputs, dropout, gradient);
+  Attend(inputs, options).backward(gradient);
+  const QueryKeyValue by_hand = AttendBackward(inputs, options, gradient);
   ExpectNear(by_hand.query, inputs.query.grad());
   ExpectNear(by_hand.key, inputs.key.grad());
   ExpectNear(by_hand.value, inputs.value.grad());

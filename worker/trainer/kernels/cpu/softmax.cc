@@ -39,13 +39,19 @@ HWY_INLINE Exponentials Exponentiate(Array input, float scale, float* output, in
   return {peak, Total(sum)};
 }
 
+HWY_INLINE void ZeroHidden(const ScoreRow& row, float* values) {
+  std::fill(values - row.hidden_before, values, 0.0F);
+  std::fill(values + row.visible, values + row.width, 0.0F);
+}
+
 void AttentionWeights(const ScoreRow& row) {
   const Floats inverse =
       Splat(1 / Exponentiate(row.scores, row.scale, row.scores, row.visible).sum);
   ForEachVector(row.visible, [&](auto at) HWY_ATTR {
-    at.Store(at.Load(row.scores) * inverse * DropoutFactors(row.dropout, at.index), row.scores);
+    at.Store(at.Load(row.scores) * inverse * DropoutFactors(row.dropout, row.first_key + at.index),
+             row.scores);
   });
-  std::fill(row.scores + row.visible, row.scores + row.width, 0.0F);
+  ZeroHidden(row, row.scores);
 }
 
 void AttentionWeightsBackward(const ScoreRow& row, float* gradient) {
@@ -53,18 +59,19 @@ void AttentionWeightsBackward(const ScoreRow& row, float* gradient) {
       Splat(1 / Exponentiate(row.scores, row.scale, row.scores, row.visible).sum);
   Floats products = Splat(0);
   ForEachVector(row.visible, [&](auto at) HWY_ATTR {
-    const Floats weight = at.Load(row.scores) * inverse * DropoutFactors(row.dropout, at.index);
+    const Floats weight =
+        at.Load(row.scores) * inverse * DropoutFactors(row.dropout, row.first_key + at.index);
     products = hn::MulAdd(weight, at.Load(gradient), products);
   });
   const Floats mean_gradient = Splat(Total(products));
   ForEachVector(row.visible, [&](auto at) HWY_ATTR {
     const Floats probability = at.Load(row.scores) * inverse;
-    const Floats kept = DropoutFactors(row.dropout, at.index);
+    const Floats kept = DropoutFactors(row.dropout, row.first_key + at.index);
     at.Store(probability * (at.Load(gradient) * kept - mean_gradient) * Splat(row.scale), gradient);
     at.Store(probability * kept, row.scores);
   });
-  std::fill(row.scores + row.visible, row.scores + row.width, 0.0F);
-  std::fill(gradient + row.visible, gradient + row.width, 0.0F);
+  ZeroHidden(row, row.scores);
+  ZeroHidden(row, gradient);
 }
 
 float CrossEntropy(Array logits, int64_t width, int64_t label, float elsewhere,

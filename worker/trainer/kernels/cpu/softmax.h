@@ -13,6 +13,8 @@ struct ScoreRow {
   int64_t width = 0;
   float scale = 1;
   RowDropout dropout;
+  int64_t first_key = 0;      // The position of the first score, for dropout.
+  int64_t hidden_before = 0;  // Scores before that one, of an earlier document.
 };
 
 // Replaces the scores by dropout(softmax(scale * scores)), and the hidden ones by 0.

@@ -1,0 +1,118 @@
+// Documents, scales and partial rotation, each against what it must be equivalent to.
+
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/randn.h>
+#include <ATen/ops/tensor.h>
+#include <gmock/gmock.h>
+
+#include <cmath>
+
+#include "tests/support/small_moe.h"
+#include "worker/trainer/kernels/rotary.h"
+
+namespace ballast::trainer {
+namespace {
+
+EngineConfig SmallDense() {
+  EngineConfig config = SmallMoe();
+  config.model.shape.experts = 0;
+  config.model.shape.ffn = 31;
+  config.model.shape.position_rows = kSequence;
+  config.model.hidden_dropout = config.model.attention_dropout = 0;
+  return config;
+}
+
+struct Outcome {
+  double loss = 0;
+  LogicalValues gradients;
+};
+
+// One step over these samples, each a micro-batch.
+Outcome OneStep(const EngineConfig& config, const std::vector<std::vector<int64_t>>& samples,
+                const std::function<void(const Engine&)>& prepare = {}) {
+  Outcome outcome;
+  RunRanks(1, 1, [&](parallel::Communicator& communicator) {
+    Engine engine(config, communicator);
+    if (prepare) prepare(engine);
+    engine.ComputeGradients({std::ssize(samples), [&](int64_t index) {
+                               return MicroBatch{at::tensor(samples[index]).unsqueeze(0)};
+                             }});
+    Assembler gradients;
+    gradients.AddGradients(engine);
+    outcome = {engine.Update(0).loss, gradients.values()};
+  });
+  return outcome;
+}
+
+TEST_F(EngineTest, PackedDocumentsTrainAsSeparateSamples) {
+  const std::vector<int64_t> packed = {1, 2, 3, 50, 4, 5, 6, 50, 7};
+  EngineConfig config = SmallDense();
+  const Outcome apart = OneStep(config, {{1, 2, 3, 50, 4}, {4, 5, 6, 50, 7}});
+  EXPECT_GT(std::abs(OneStep(config, {packed}).loss - apart.loss), 1e-3);
+  for (const model::DocumentRules rules :
+       {model::DocumentRules{50, 0, true, true}, {-1, 4, true, true}}) {
+    config.model.documents = rules;
+    const Outcome together = OneStep(config, {packed});
+    EXPECT_NEAR(together.loss, apart.loss, 1e-6);
+    ExpectClose(together.gradients, apart.gradients, 1e-5);
+  }
+
+  // The mask leaves out what is predicted from an end token.
+  config.model.documents = {50, 0, true, true, true};
+  const Outcome masked = OneStep(config, {packed});
+  const Outcome expected = OneStep(SmallDense(), {{1, 2, 3, 50}, {4, 5, 6, 50}});
+  EXPECT_NEAR(masked.loss, expected.loss, 1e-6);
+  ExpectClose(masked.gradients, expected.gradients, 1e-5);
+}
+
+TEST_F(EngineTest, AScaleIsTheSameAsScalingItsMatrix) {
+  EngineConfig config = SmallDense();
+  config.model.shape.tied_output = false;
+  const std::map<std::string, float> factors = {
+      {"embedding.weight", 2 * 3}, {"positions.weight", 3}, {"output.weight", 0.5}};
+  Outcome expected = OneStep(config, {{1, 2, 3, 4, 5}}, [&](const Engine& engine) {
+    for (const auto& [name, factor] : factors) engine.store().Get(name).weight().mul_(factor);
+  });
+  for (const auto& [name, factor] : factors) {
+    for (float& value : expected.gradients.at(name)) value *= factor;
+  }
+  config.model.scales = {.words = 2, .embedding = 3, .logits = 0.5};
+  const Outcome actual = OneStep(config, {{1, 2, 3, 4, 5}});
+  EXPECT_NEAR(actual.loss, expected.loss, 1e-6);
+  ExpectClose(actual.gradients, expected.gradients, 1e-5);
+}
+
+TEST_F(EngineTest, TheSoftCapHasUpstreamsValueAndAutogradsGradient) {
+  model::ModelConfig config = SmallDense().model;
+  config.scales = {.logits = 2, .logit_cap = 30};
+  model::ParameterStore store(config, {}, {});
+  store.set_hooks({[](int) {}, [](int) {}});
+  const model::OutputHead head(store, config, {});
+  const at::Tensor weight = store.Get("embedding.weight").weight();
+  weight[0].fill_(20.0 / 22);
+  EXPECT_NEAR(head.Logits(weight.new_ones({1, 22}))[0][0].item<float>(), 26.1018, 1e-4);
+
+  const at::Tensor hidden = (at::randn({5, 22}) * 8).requires_grad_();
+  const at::Tensor labels = at::tensor(std::vector<int64_t>{0, 1, 2, 3, 4});
+  const at::Tensor logits = (hidden.mm(weight.t()) * 2 / 30).tanh() * 30;
+  const at::Tensor expected = -logits.log_softmax(1).gather(1, labels.unsqueeze(1)).mean();
+  expected.backward();
+  const model::Loss loss = head.Score(hidden, labels, {.training = true, .loss_weight = 1});
+  EXPECT_NEAR(loss.mean, expected.item<double>(), 1e-4);
+  EXPECT_TRUE(loss.hidden_gradient.allclose(hidden.grad(), 1e-4, 1e-6));
+}
+
+TEST(RotaryTest, TurnsAdjacentPairsOfPartOfAHeadAndTurnsThemBack) {
+  const kernels::RotaryTable table = kernels::MakeRotaryTable(
+      2, {.base = 100, .channels = 4, .first_channel = 1, .interleaved = true});
+  const at::Tensor head = at::tensor({7.0F, 1.0F, 0.0F, 0.0F, 1.0F, 8.0F}).repeat({1, 2, 1, 1});
+  const at::Tensor turned = kernels::Rotate(table, head, kernels::Turn::kForward);
+  // At position 1, (1, 0) turns by 1 and (0, 1) by 0.1.
+  const at::Tensor expected =
+      at::tensor({7.0F, std::cos(1.0F), -std::sin(0.1F), std::sin(1.0F), std::cos(0.1F), 8.0F});
+  EXPECT_TRUE(turned[0][1][0].allclose(expected));
+  EXPECT_TRUE(kernels::Rotate(table, turned, kernels::Turn::kBack).allclose(head, 1e-5, 1e-6));
+}
+
+}  // namespace
+}  // namespace ballast::trainer

@@ -1,0 +1,26 @@
+#include "worker/trainer/checkpoint/source.h"
+
+#include <memory>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "formats/checkpoint/reader.h"
+#include "formats/hugging_face/model_folder.h"
+
+namespace ballast::checkpoint {
+
+absl::StatusOr<Source> Source::Open(const std::filesystem::path& path, int rank) {
+  if (hugging_face::IsModelFolder(path)) {
+    ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<hugging_face::Weights> weights,
+                          hugging_face::Weights::Open(path));
+    return Source{
+        .is_imported = true,
+        .read = [weights](std::string_view /*kind*/, const std::string& name, int64_t first,
+                          std::span<float> values) { return weights->Read(name, first, values); }};
+  }
+  ABSL_ASSIGN_OR_RETURN(Reader opened, Reader::Open(path, rank));
+  const auto reader = std::make_shared<Reader>(std::move(opened));
+  return Source{.manifest = reader->manifest(), .read = std::bind_front(&Reader::Read, reader)};
+}
+
+}  // namespace ballast::checkpoint

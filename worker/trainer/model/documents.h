@@ -1,0 +1,12 @@
+#pragma once
+
+#include "worker/trainer/model/config.h"
+#include "worker/trainer/model/pass.h"
+
+namespace ballast::model {
+
+// Fills in the pass's positions, first visible positions and loss mask, as far as the rules ask.
+// A document's end token is its last. `tokens` is [samples, sequence].
+void MarkDocuments(const DocumentRules& rules, const at::Tensor& tokens, Pass& pass);
+
+}  // namespace ballast::model
