@@ -1,4 +1,6 @@
-#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -28,6 +30,49 @@ std::string DefaultOf(const Flag& flag) {
   return flag.options().required() ? "required" : flag.DefaultText();
 }
 
+// "`fp16`, `mtp-num-layers` (unless 0), `spec gemma2_spec`".
+std::string EntriesOf(const features::FlagGroup& group, bool settings) {
+  std::vector<std::string> entries;
+  for (const auto& [key, other] : features::OtherFlags()) {
+    if (other.group != &group || other.is_setting != settings) continue;
+    std::string& entry = entries.emplace_back(
+        absl::StrCat("`", absl::StrReplaceAll(key, {{":true", ""}, {":", " "}}), "`"));
+    if (!other.inert_value.empty()) absl::StrAppend(&entry, " (unless ", other.inert_value, ")");
+    if (other.targets.empty()) continue;
+    absl::StrAppend(&entry, " is `",
+                    absl::StrReplaceAll(other.targets, {{"=", " "}, {",", "` with `"}}), "`");
+  }
+  return absl::StrJoin(entries, ", ");
+}
+
+void PrintGroups(features::Answer answer, std::string_view heading) {
+  PrintLine(heading);
+  for (const features::FlagGroup& group : features::FlagGroups()) {
+    if (group.answer != answer) continue;
+    const std::string flags = EntriesOf(group, false);
+    if (group.subject.empty()) {
+      PrintLine(flags + ".");
+    } else if (answer == features::Answer::kNote) {
+      PrintLine(absl::StrFormat("| %s | %s |", group.subject, flags));
+    } else {
+      PrintLine(absl::StrFormat("| %s | %s | %s | %s |", group.subject, flags,
+                                EntriesOf(group, true), group.advice));
+    }
+  }
+}
+
+void PrintOtherFlags() {
+  using enum features::Answer;
+  constexpr std::string_view kLacks =
+      "\n\n| Ballast lacks | asked for by | idle without those | instead |\n"
+      "| --- | --- | --- | --- |";
+  PrintGroups(kRename, "\n## Other spellings\n");
+  PrintGroups(kDerive, "\nWhat these mean [depends on other flags](migrating.md#other-spellings):");
+  PrintGroups(kNote, "\n## Accepted with a note\n\n| no effect, because | flags |\n| --- | --- |");
+  PrintGroups(kWarn, absl::StrCat("\n## Accepted with a warning", kLacks));
+  PrintGroups(kRefuse, absl::StrCat("\n## Refused", kLacks));
+}
+
 void PrintMarkdown() {
   PrintLine("# Flags\n\nThis page is the output of `ballast flags`.");
   for (const Flag& flag : AllFlags()) {
@@ -40,16 +85,7 @@ void PrintMarkdown() {
                               absl::StrReplaceAll(flag.ValueHint(), {{"|", ", "}}), DefaultOf(flag),
                               flag.options().help()));
   }
-  std::map<std::string_view, std::vector<std::string>> by_reason;
-  for (const auto& [name, other] : features::OtherFlags()) {
-    by_reason[other.reason].push_back(absl::StrCat(
-        "`", name, "`",
-        other.inert_value.empty() ? "" : absl::StrCat(" (accepted at ", other.inert_value, ")")));
-  }
-  PrintLine("\n## Known and not implemented");
-  for (const auto& [reason, names] : by_reason) {
-    PrintLine(absl::StrFormat("\nEach of these %s: %s.", reason, absl::StrJoin(names, ", ")));
-  }
+  PrintOtherFlags();
 }
 
 absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {

@@ -1,26 +1,48 @@
 #pragma once
 
 #include <map>
+#include <span>
 #include <string>
 #include <string_view>
 
-#include "features/job.h"
-
-// Megatron-LM's and MindSpeed's flags that Ballast knows and does not implement.
+// The table of Megatron-LM's and MindSpeed's flags, and values of flags, that job.proto does not
+// implement.
 namespace ballast::features {
 
-struct OtherFlag {
-  bool refused = true;      // Otherwise it cannot change a result here, and gets a note.
-  std::string_view reason;  // Completes "--flag ...".
-  std::string inert_value;  // A refused flag is accepted at this value, if there is one.
+enum class Answer {
+  kRename,  // Another name for declared flags.
+  kDerive,  // What it means depends on other flags; see spellings.h.
+  kNote,    // It cannot change a result, for the reason in `subject`.
+  kWarn,    // Ballast lacks `subject`, and runs the same mathematics as `advice` says.
+  kRefuse,  // Ballast lacks `subject`. `advice` is the fix, if there is more to it than removal.
 };
 
+// Flags that share one answer, and so one diagnostic. Entries are separated by white space:
+//   name         at any value
+//   name=value   at any value but that one, at which it does nothing
+//   name:value   at that value alone; this may be a declared flag
+// Under kRename, ">flag" follows, or ">flag=value,flag=value" for a switch.
+struct FlagGroup {
+  Answer answer = Answer::kRefuse;
+  std::string_view subject;
+  std::string_view advice;
+  std::string_view flags;
+  std::string_view settings;  // These do nothing unless one of `flags` is on.
+};
+
+struct OtherFlag {
+  const FlagGroup* group = nullptr;
+  bool is_setting = false;
+  std::string inert_value;
+  std::string targets;  // What follows ">".
+};
+
+std::span<const FlagGroup> FlagGroups();
+
+// By "name" or "name:value".
 const std::map<std::string, OtherFlag>& OtherFlags();
 
-// Gives the flag its note or error. Returns false if the table does not have it.
-bool AnswerOtherFlag(const std::string& name, const std::string& value, Job& job);
-
-// The same for flags that have a field only so that rules can name them.
-void CheckRefusedFields(Job& job);
+// The entry for that value, or else for the name. Null if there is neither.
+const OtherFlag* FindOtherFlag(const std::string& name, const std::string& value);
 
 }  // namespace ballast::features

@@ -3,11 +3,13 @@
 #include <optional>
 #include <string>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "common/flags.h"
 #include "common/text.h"
-#include "features/flags/other_flags.h"
+#include "features/flags/other_args.h"
+#include "features/flags/spellings.h"
 #include "features/rules.h"
 
 namespace ballast::features {
@@ -44,7 +46,9 @@ void ReportUnknown(const std::string& name, Job& job) {
   for (const Message* holder : FlagHolders(job)) {
     for (const Flag& flag : FlagsOf(holder->GetDescriptor())) known.push_back(flag.name());
   }
-  for (const auto& [other, answer] : OtherFlags()) known.push_back(other);
+  for (const auto& [other, answer] : OtherFlags()) {
+    if (!absl::StrContains(other, ':')) known.push_back(other);
+  }
   const std::optional<std::string> nearest = Nearest(name, known);
   const std::string shown = Printable(Shortened(name, 100));
   job.Error({shown},
@@ -54,7 +58,8 @@ void ReportUnknown(const std::string& name, Job& job) {
                                       shown));
 }
 
-void ReadExtraArgs(const v1::JobSpec& spec, Job& job) {
+void ReadExtraArgs(const v1::JobSpec& spec, OtherArgs& other) {
+  Job& job = other.job();
   if (spec.extra_args().size() > kMaxExtraArgs) {
     job.Error({"extra-args"},
               absl::StrFormat("The job has %d unknown flags, and the limit is %d. Check that it is "
@@ -67,16 +72,25 @@ void ReadExtraArgs(const v1::JobSpec& spec, Job& job) {
                                                   spec.extra_args().end());
   for (const auto& [key, value] : sorted) {
     const std::string name = NormalizeFlagName(key);
-    if (!ReadDeclared(name, value, job) && !AnswerOtherFlag(name, value, job)) {
+    if (ReadDeclared(name, value, job)) continue;
+    if (!other.Add(name, name == "spec" ? ShortSpecName(value) : value)) {
       ReportUnknown(name, job);
     }
   }
 }
 
-void CheckDeclared(const Flag& flag, Message& holder, Job& job) {
-  if (const absl::Status status = flag.Check(holder); !status.ok()) {
-    Reject(flag, status.message(), holder, job);
-  } else if (flag.IsPresent(holder)) {
+void CheckValue(const Flag& flag, Message& holder, OtherArgs& other) {
+  if (!flag.IsPresent(holder)) return;
+  if (other.Add(flag.name(), flag.Text(holder))) {
+    // A switch is declared so that rules can read it.
+    if (!flag.is_switch()) flag.Clear(holder);
+  } else if (const absl::Status status = flag.Check(holder); !status.ok()) {
+    Reject(flag, status.message(), holder, other.job());
+  }
+}
+
+void Complete(const Flag& flag, Message& holder, Job& job) {
+  if (flag.IsPresent(holder)) {
     if (!flag.is_switch() || flag.Text(holder) == "true") job.MarkGiven(flag.name());
   } else if (flag.options().required()) {
     Reject(flag,
@@ -98,11 +112,23 @@ void ReadFlags(const v1::JobSpec& spec, Job& job) {
               "The job sets a field that this version of Ballast does not have. Upgrade the "
               "coordinator, or send the flag in extra_args to learn which it is.");
   }
-  ReadExtraArgs(spec, job);
+  OtherArgs other(job);
+  ReadExtraArgs(spec, other);
   for (Message* holder : FlagHolders(job)) {
-    for (const Flag& flag : FlagsOf(holder->GetDescriptor())) CheckDeclared(flag, *holder, job);
+    for (const Flag& flag : FlagsOf(holder->GetDescriptor())) CheckValue(flag, *holder, other);
   }
-  CheckRefusedFields(job);
+  other.RenameAll();
+  SpellModel(other);
+  SpellRouter(other);
+  ReplaceLayouts(other);
+  SpellTraining(other);
+  other.Report();
+  for (Message* holder : FlagHolders(job)) {
+    for (const Flag& flag : FlagsOf(holder->GetDescriptor())) Complete(flag, *holder, job);
+  }
+  if (job.spec().device() == "cuda") {
+    job.Error({"device"}, "--device cuda is not supported. Choose cpu.");
+  }
 }
 
 }  // namespace ballast::features

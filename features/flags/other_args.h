@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "features/flags/other_flags.h"
+#include "features/job.h"
+
+namespace ballast::features {
+
+// One job's flags that the table answers. Each ends up in exactly one diagnostic, so that none is
+// silently ignored.
+class OtherArgs {
+ public:
+  explicit OtherArgs(Job& job) : job_(job) {}
+
+  Job& job() const { return job_; }
+  v1::Args& args() const { return job_.mutable_args(); }
+
+  // Returns false if the table does not have it.
+  bool Add(const std::string& name, const std::string& value);
+
+  // Whether the flag is given, and neither switched off nor at its inert value.
+  bool Has(const std::string& name) const;
+  // Empty unless `Has`.
+  std::string Value(const std::string& name) const;
+  // "--name value", for a message.
+  std::string Shown(const std::string& name) const;
+
+  // These check the value. A faulty one gets its error, and then counts as absent.
+  bool Switch(const std::string& name);
+  std::optional<int64_t> Count(const std::string& name);
+  std::string Choice(const std::string& name, std::initializer_list<std::string_view> choices);
+
+  // Gives the declared flag `target` the value that `name` means, unless it has another one.
+  void Spell(const std::string& name, const std::string& target, const std::string& value);
+  // The same with `name`'s own value, if it has one.
+  void Rename(const std::string& name, const std::string& target);
+  // Spells all that the table marks kRename.
+  void RenameAll();
+
+  // An error of the caller's own, which `rest` completes after "--name value".
+  void Refuse(const std::string& name, const FlagNames& also, std::string_view rest);
+  // Replaces the advice of the flag's group with what holds for this job.
+  void Advise(const std::string& name, std::string advice);
+
+  // One diagnostic for each group, and one each for the spellings and the flags left idle.
+  void Report();
+
+ private:
+  struct Arg {
+    const OtherFlag* flag = nullptr;
+    std::string value;
+    bool is_on = false;
+    bool is_refused = false;
+    std::string meaning;  // The declared flags that it was spelled as.
+  };
+
+  std::string Listed(const FlagNames& names) const;
+  void ReportGroup(const FlagGroup& group, const FlagNames& names);
+  void ReportSpellings();
+
+  Job& job_;
+  std::map<std::string, Arg> args_;
+  std::map<const FlagGroup*, std::string> advice_;
+};
+
+}  // namespace ballast::features
