@@ -1,6 +1,7 @@
 // Every layout trains the same job, so one that Ballast lacks can become one that it has.
 #include <algorithm>
 #include <cstdint>
+#include <initializer_list>
 #include <numeric>
 #include <string>
 #include <vector>
@@ -17,8 +18,8 @@ namespace {
 
 constexpr const char* kContext = "context-parallel-size";
 
-bool HasAny(const OtherArgs& other, const FlagNames& flags) {
-  return std::ranges::any_of(flags, [&other](const std::string& flag) { return other.Has(flag); });
+bool HasAny(const OtherArgs& other, std::initializer_list<const char*> flags) {
+  return std::ranges::any_of(flags, [&other](const char* flag) { return other.Has(flag); });
 }
 
 void ShareLayersEvenly(v1::Args& args) {

@@ -10,7 +10,6 @@
 #include "absl/strings/str_split.h"
 #include "common/flags.h"
 #include "common/plan_layout.h"
-#include "features/flags/other_flags.h"
 #include "tests/support/job_text.h"
 
 namespace ballast::features {
@@ -133,18 +132,17 @@ TEST(ResolveTest, ACheckpointDiffersOnlyInWhatHasAnEffect) {
 }
 
 TEST(ResolveTest, ReuseHasItsRules) {
-  ExpectDiagnostics(
-      kError,
-      {{kReuse, ""},
-       {kReuse + kOverlap, ""},
-       {kReuse + "use-legacy-models", ""},
-       {"reuse-fp32-param", "reuse-fp32-param+bf16"},
-       {"reuse-fp32-param bf16=false", "reuse-fp32-param+bf16"},
-       {kReuse + "enable-zero3", "enable-zero3 reuse-fp32-param+enable-zero3"},
-       {kReuse + "swap-optimizer", "swap-optimizer reuse-fp32-param+swap-optimizer"},
-       {kReuse + kOverlap + "use-legacy-models",
-        "reuse-fp32-param+use-legacy-models+overlap-param-gather"},
-       {kReuse + "optimizer-selection=fused_ema_adamw", "reuse-fp32-param+optimizer-selection"}});
+  ExpectDiagnostics(kError, {{kReuse, ""},
+                             {kReuse + kOverlap, ""},
+                             {kReuse + "use-legacy-models", ""},
+                             {"reuse-fp32-param", "reuse-fp32-param+bf16"},
+                             {"reuse-fp32-param bf16=false", "reuse-fp32-param+bf16"},
+                             {kReuse + "enable-zero3", "reuse-fp32-param+enable-zero3"},
+                             {kReuse + "swap-optimizer", "reuse-fp32-param+swap-optimizer"},
+                             {kReuse + kOverlap + "use-legacy-models",
+                              "reuse-fp32-param+use-legacy-models+overlap-param-gather"},
+                             {kReuse + "optimizer-selection=fused_ema_adamw",
+                              "reuse-fp32-param+optimizer-selection"}});
 }
 
 TEST(ResolveTest, BucketOrderHasItsRules) {
@@ -158,20 +156,19 @@ TEST(ResolveTest, BucketOrderHasItsRules) {
 
 TEST(ResolveTest, ActivationRecomputeHasItsRules) {
   const std::string count = "recompute-activation-function-num-layers";
-  ExpectDiagnostics(kError, {{kRecompute + count + "=0", ""},
-                             {kRecompute + count + "=4", ""},
-                             {count + "=5", count + "+num-layers"},
-                             {count + "=-1", count},
-                             {count + "=1.5", count},
-                             {kRecompute + "recompute-method=uniform",
-                              "recompute-activation-function+recompute-method"},
-                             {kRecompute + "recompute-granularity=selective",
-                              "recompute-activation-function+recompute-granularity"},
-                             {kRecompute + "compress-dense",
-                              "compress-dense recompute-activation-function+compress-dense"},
-                             {kRecompute + "adaptive-recompute-device-swap",
-                              "adaptive-recompute-device-swap "
-                              "recompute-activation-function+adaptive-recompute-device-swap"}});
+  ExpectDiagnostics(
+      kError,
+      {{kRecompute + count + "=0", ""},
+       {kRecompute + count + "=4", ""},
+       {count + "=5", count + "+num-layers"},
+       {count + "=-1", count},
+       {count + "=1.5", count},
+       {kRecompute + "recompute-method=uniform", "recompute-activation-function+recompute-method"},
+       {kRecompute + "recompute-granularity=selective",
+        "recompute-activation-function+recompute-granularity"},
+       {kRecompute + "compress-dense", "recompute-activation-function+compress-dense"},
+       {kRecompute + "adaptive-recompute-device-swap",
+        "recompute-activation-function+adaptive-recompute-device-swap"}});
   ExpectDiagnostics(kWarning, {{count + "=2", count + "+recompute-activation-function"}});
 }
 
@@ -206,7 +203,7 @@ TEST(ResolveTest, PlacementHasItsRules) {
                {kPlaced + "expert-model-parallel-size=1", name + "+expert-model-parallel-size"},
                {kPlaced + "expert-placement-freq=1", name + "+expert-placement-freq"},
                {kPlaced + "expert-placement-freq=0", name + "+expert-placement-freq"},
-               {kPlaced + "moe-extended-tp", "moe-extended-tp " + name + "+moe-extended-tp"},
+               {kPlaced + "moe-extended-tp", name + "+moe-extended-tp"},
                {kMoe + fine, fine + "+" + name},
                {kPlaced + fine + " fine-grained-expert-placement-thre=0",
                 fine + "+fine-grained-expert-placement-thre"},
@@ -258,9 +255,8 @@ TEST(ResolveTest, AFlagThatDoesNothingIsNeverSilent) {
                                {kPlaced + "train-iters=50", "expert-placement-freq+train-iters"}});
   ExpectDiagnostics(kNote, {{"use-legacy-models", "use-legacy-models"},
                             {"use-flash-attn", "use-flash-attn"},
-                            {"rotary-percent=1.0 fp16=false", "fp16 rotary-percent"}});
-  ExpectDiagnostics(kError, {{"rotary-percent=0.5 fp16 use-checkpoint-args",
-                              "fp16 rotary-percent use-checkpoint-args"}});
+                            {"fp16=false", "fp16"}});
+  ExpectDiagnostics(kError, {{"fp16 squared-relu", "fp16 squared-relu"}});
 }
 
 TEST(ResolveTest, OneMistakeGivesOneErrorWithItsFix) {
@@ -341,13 +337,6 @@ TEST(ResolveTest, AShortSplitIsNamedWithWhatItHasAndNeeds) {
   EXPECT_THAT(
       Resolve(SmallJob(data + "eval-interval=5 split=9998,1,1"), facts).Errors(),
       AllOf(HasSubstr("The validation split of '/d' has 0 tokens"), HasSubstr("test split")));
-}
-
-TEST(ResolveTest, NoFlagIsBothImplementedAndInTheTable) {
-  for (const auto& [name, answer] : OtherFlags()) {
-    EXPECT_FALSE(FindFlag(v1::Args::descriptor(), name)) << name;
-    EXPECT_FALSE(FindFlag(v1::JobSpec::descriptor(), name)) << name;
-  }
 }
 
 TEST(ResolveTest, AnyValuesGetAPlanOrAReason) {

@@ -1,0 +1,297 @@
+#include "features/flags/other_flags.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <array>
+#include <random>
+
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "common/flags.h"
+#include "features/resolve.h"
+#include "tests/support/job_text.h"
+
+namespace ballast::features {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::Contains;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+constexpr auto kError = v1::Diagnostic::ERROR;
+constexpr auto kWarning = v1::Diagnostic::WARNING;
+constexpr auto kNote = v1::Diagnostic::NOTE;
+
+const std::string kSaves = "save=out save-interval=5 ";
+const std::string kMoe = "num-experts=8 ";
+const std::string kType = kMoe + "moe-router-load-balancing-type=";
+const std::string kRope = "position-embedding-type=rope ";
+const std::string kLatent = kRope + "multi-latent-attention ";
+
+Resolution With(const std::string& flags) { return Resolve(SmallJob(kSaves + flags)); }
+
+// Each diagnostic of one severity, as its flags joined by "+".
+std::vector<std::string> Named(const Resolution& resolution, v1::Diagnostic::Severity severity) {
+  std::vector<std::string> named;
+  for (const v1::Diagnostic& diagnostic : resolution.diagnostics) {
+    if (diagnostic.severity() == severity) named.push_back(absl::StrJoin(diagnostic.flags(), "+"));
+  }
+  return named;
+}
+
+struct Pair {
+  std::string given;
+  std::string meant;
+};
+
+void ExpectSamePlans(std::initializer_list<Pair> pairs) {
+  for (const Pair& pair : pairs) {
+    const Resolution given = With(pair.given);
+    EXPECT_EQ(given.Errors(), "") << pair.given;
+    EXPECT_EQ(given.plan.DebugString(), With(pair.meant).plan.DebugString()) << pair.given;
+  }
+}
+
+// `meant` is the flags of the one error.
+void ExpectErrors(std::initializer_list<Pair> pairs) {
+  for (const Pair& pair : pairs) {
+    EXPECT_THAT(Named(With(pair.given), kError), ElementsAre(pair.meant)) << pair.given;
+  }
+}
+
+TEST(OtherFlagsTest, TheTableHasEachFlagOnceAndNamesDeclaredOnesOnlyByValue) {
+  size_t entries = 0;
+  for (const FlagGroup& group : FlagGroups()) {
+    for (const std::string_view text : {group.flags, group.settings}) {
+      const std::vector<std::string_view> words =
+          absl::StrSplit(text, absl::ByAnyChar(" \n"), absl::SkipEmpty());
+      entries += words.size();
+    }
+  }
+  EXPECT_EQ(OtherFlags().size(), entries);
+  for (const auto& [name, answer] : OtherFlags()) {
+    EXPECT_FALSE(FindFlag(v1::Args::descriptor(), name)) << name;
+    EXPECT_FALSE(FindFlag(v1::JobSpec::descriptor(), name)) << name;
+  }
+}
+
+TEST(OtherFlagsTest, NoFlagIsSilentAndOnlyASpellingOrALayoutChangesThePlan) {
+  const std::string plain = With("").plan.DebugString();
+  for (const auto& [key, flag] : OtherFlags()) {
+    const std::pair<std::string, std::string> entry = absl::StrSplit(key, ':');
+    const Resolution resolution = With(entry.first + "=" + entry.second);
+    std::vector<std::string> named;
+    for (const v1::Diagnostic& diagnostic : resolution.diagnostics) {
+      named.insert(named.end(), diagnostic.flags().begin(), diagnostic.flags().end());
+    }
+    EXPECT_THAT(named, Contains(entry.first));
+    if (flag.group->answer == Answer::kRefuse) {
+      EXPECT_EQ(resolution.valid, flag.is_setting) << key;
+    }
+    if (flag.is_setting || (flag.group->answer == Answer::kNote && entry.second.empty())) {
+      EXPECT_EQ(resolution.plan.DebugString(), plain) << key;
+    }
+  }
+}
+
+TEST(OtherFlagsTest, ACapabilityIsRefusedOnceByName) {
+  const Resolution resolution = With(
+      "mtp-num-layers=1 mtp-loss-scaling-factor=0.3 fp8-format=e4m3 fp8-recipe=mxfp8 "
+      "position-embedding-type=alibi rotary-base=5");
+  EXPECT_THAT(Named(resolution, kError),
+              ElementsAre("fp8-format+fp8-recipe", "position-embedding-type",
+                          "mtp-num-layers+mtp-loss-scaling-factor"));
+  EXPECT_THAT(resolution.Errors(),
+              AllOf(HasSubstr("FP8"), HasSubstr("ALiBi"), HasSubstr("multi-token prediction")));
+  EXPECT_THAT(With("dataloader-type=cyclic").Errors(), HasSubstr("or make it single."));
+  EXPECT_THAT(With("mtp-num-layer=1").Errors(), HasSubstr("Did you mean --mtp-num-layers?"));
+  ExpectErrors(
+      {{"attention-mask-type=general", "attention-mask-type+reset-attention-mask"},
+       {"attention-mask-type=full", "attention-mask-type"},
+       {"handler-name=AlpacaStyleInstructionHandler", "handler-name"},
+       {"calculate-per-token-loss eod-mask-loss", "calculate-per-token-loss+eod-mask-loss"},
+       {"spec:local", "spec:local"}});
+}
+
+TEST(OtherFlagsTest, NotesAreFoldedByReason) {
+  const Resolution resolution = With(
+      "use-flash-attn use-fused-swiglu transformer-impl=local log-throughput profile "
+      "mtp-num-layers=0 mtp-loss-scaling-factor=0.3 fp16=false context-parallel-size=1 "
+      "context-parallel-algo=ulysses_cp_algo");
+  EXPECT_TRUE(resolution.valid);
+  EXPECT_THAT(
+      Named(resolution, kNote),
+      ElementsAre("transformer-impl+use-flash-attn+use-fused-swiglu", "log-throughput+profile",
+                  "context-parallel-size+fp16+mtp-num-layers+context-parallel-algo+"
+                  "mtp-loss-scaling-factor"));
+}
+
+TEST(OtherFlagsTest, ASpecIsKnownByItsModule) {
+  const auto errors = [](const std::string& spec, const std::string& flags = "") {
+    v1::JobSpec job = SmallJob(flags);
+    (*job.mutable_extra_args())["spec"] =
+        absl::StrReplaceAll(spec, {{"~", "mindspeed_llm.tasks.models.spec."}});
+    return Resolve(job).Errors();
+  };
+  EXPECT_EQ(errors("~qwen3_spec layer_spec"), "");
+  EXPECT_EQ(errors("~deepseek_spec layer_spec", kLatent), "");
+  EXPECT_THAT(errors("~deepseek_spec layer_spec"), HasSubstr("Add --multi-latent-attention"));
+  EXPECT_THAT(errors("~longcat_spec layer_spec"), HasSubstr("LongCat"));
+  EXPECT_THAT(errors("~grok_spec layer_spec"), HasSubstr("--spec grok_spec"));
+  EXPECT_THAT(errors("mine.qwen3_spec layer_spec"), HasSubstr("another model family"));
+}
+
+TEST(SpellingsTest, OtherNamesGiveTheSamePlan) {
+  ExpectSamePlans({
+      {"bf16 o2-gradient o2-optimizer",
+       "bf16 grad-reduce-in-bf16 exp-avg-dtype=bf16 exp-avg-sq-dtype=bf16"},
+      {"o2-optimizer=no encoder-seq-length=32 recompute-num-layers=0", ""},
+      {"input-embeds-norm", "scale-emb=8"},
+      {"no-position-embedding", "position-embedding-type=none"},
+      {kRope + "no-position-embedding partial-rotary-factor=0.0", kRope},
+      {kRope + "use-glm-rope partial-rotary-factor=0.5 use-rope-scaling",
+       kRope + "rotary-interleaved rotary-percent=0.5 rope-scaling-type=llama3"},
+      {"position-embedding-type=yarn rotary-scaling-factor=4 yarn-beta-fast=16",
+       kRope + "rope-scaling-type=yarn rope-scaling-factor=4 beta-fast=16"},
+      {kLatent + "rotary-scaling-factor=40 mscale-all-dim=1 "
+                 "rope-scaling-original-max-position-embeddings=16",
+       kLatent + "rope-scaling-type=yarn rope-scaling-factor=40 rope-scaling-mscale-all-dim=1 "
+                 "original-max-position-embeddings=16"},
+      {kLatent + "rope-type=rope rotary-scaling-factor=40", kLatent},
+      {kRope + "rotary-scaling-factor=40", kRope},
+      {kMoe + "moe-intermediate-size=24 n-shared-experts=2 shared-expert-gate moe-layer-freq=-1",
+       kMoe + "moe-ffn-hidden-size=24 moe-shared-expert-intermediate-size=48 "
+              "moe-shared-expert-gate"},
+      {"global-batch-size=4 train-samples=400 lr-decay-samples=2e2 lr-warmup-samples=43",
+       "global-batch-size=4 lr-decay-iters=50 lr-warmup-iters=10"},
+      {"pretrained-checkpoint=/first", "load=/first finetune"},
+      {"pretrained-checkpoint=/first load=/own exit-on-missing-checkpoint",
+       "load=/own exit-on-missing-checkpoint"},
+      {"reset-attention-mask attention-mask-type=general", "reset-attention-mask"},
+  });
+  EXPECT_THAT(Named(With("lr-warmup-samples=3"), kWarning), ElementsAre("lr-warmup-samples"));
+}
+
+TEST(SpellingsTest, ASpellingStandsInForARequiredFlag) {
+  v1::JobSpec spec = SmallJob("encoder-seq-length=16 train-samples=60 world-size=3");
+  spec.mutable_extra_args()->erase("seq-length");
+  spec.mutable_extra_args()->erase("train-iters");
+  const Resolution resolution = Resolve(spec);
+  EXPECT_EQ(resolution.Errors(), "");
+  EXPECT_EQ(resolution.plan.args().seq_length(), 16);
+  EXPECT_EQ(resolution.plan.args().train_iters(), 10);
+}
+
+TEST(SpellingsTest, AConflictOrAFaultIsNamed) {
+  ExpectErrors({
+      {"encoder-seq-length=16", "encoder-seq-length+seq-length"},
+      {"train-samples=10", "train-samples+train-iters"},
+      {"o2-optimizer exp-avg-dtype=fp8", "o2-optimizer+exp-avg-dtype"},
+      {kMoe + "ffn-hidden-size=8 n-shared-experts=2 moe-shared-expert-intermediate-size=8",
+       "n-shared-experts+moe-shared-expert-intermediate-size"},
+      {kMoe + "n-shared-experts=1", "n-shared-experts+moe-ffn-hidden-size"},
+      {kMoe + "moe-intermediate-size=wide", "moe-intermediate-size"},
+      {"context-parallel-size=-2", "context-parallel-size"},
+      {"seq-aux=maybe", "seq-aux"},
+      {"pretrained-checkpoint=/a load=/b", "pretrained-checkpoint+load"},
+      {"pretrained-checkpoint=relative", "pretrained-checkpoint"},
+  });
+}
+
+TEST(SpellingsTest, BalancingTypesWeighAsMindSpeedLlmDoes) {
+  const std::string whole = " moe-router-pre-softmax ";
+  const std::string scale = " moe-router-topk-scaling-factor=16 ";
+  const std::string groups = " moe-router-num-groups=4 moe-router-group-topk=2 ";
+  const std::string best = " moe-router-group-score-experts=1 ";
+  const std::string spread = " world-size=4 expert-model-parallel-size=4 ";
+  ExpectSamePlans({
+      {kType + "softmax_topk" + scale + groups, kType + "none" + whole + scale},
+      {kType + "softmax_topk norm-topk-prob" + whole + scale, kType + "none" + scale},
+      {kType + "pai_megatron_aux_loss seq-aux norm-topk-prob" + groups + scale, kMoe + whole},
+      {kType + "group_limited_greedy seq-aux" + groups + scale,
+       kType + "seq_aux_loss" + whole + groups + scale + best},
+      {kType + "group_limited_greedy norm-topk-prob moe-router-group-topk=2" + spread + scale,
+       kMoe + groups + spread + best},
+      {kMoe + "norm-topk-prob seq-aux" + whole + scale, kMoe},
+      {kType + "none norm-topk-prob seq-aux" + scale, kType + "seq_aux_loss" + scale},
+      {kType + "noaux_tc", kType + "none"},
+  });
+  EXPECT_THAT(Named(With(kMoe + "norm-topk-prob" + scale), kWarning),
+              ElementsAre("moe-router-topk-scaling-factor+norm-topk-prob"));
+  ExpectErrors(
+      {{kMoe + "norm-topk-prob moe-expert-capacity-factor=1",
+        "norm-topk-prob+moe-expert-capacity-factor"},
+       {kType + "group_limited_greedy", "moe-router-load-balancing-type+moe-router-group-topk"},
+       {kType + "sinkhorn", "moe-router-load-balancing-type"}});
+}
+
+// The job has 4 heads and micro-batches of 2.
+TEST(LayoutsTest, ContextRanksBecomeDataRanksThenTensorRanksThenNone) {
+  const std::string context = "world-size=8 context-parallel-size=8 ";
+  const auto tensor = [](int ranks) {
+    return " sequence-parallel tensor-model-parallel-size=" + std::to_string(ranks);
+  };
+  const std::string chunks =
+      " pipeline-model-parallel-size=2 num-layers-per-virtual-pipeline-stage=1 global-batch-size=8";
+  ExpectSamePlans({
+      {context + "global-batch-size=16", "world-size=8 global-batch-size=16"},
+      {context + "global-batch-size=8", "world-size=8 global-batch-size=8" + tensor(2)},
+      {context, "world-size=4 global-batch-size=2" + tensor(4)},
+      {"world-size=8 context-parallel-size=2", "world-size=8 global-batch-size=8" + tensor(2)},
+      {context + kMoe + "expert-model-parallel-size=8 group-query-attention num-query-groups=2",
+       kMoe + "world-size=2 expert-model-parallel-size=2 group-query-attention num-query-groups=2" +
+           tensor(2)},
+      {"world-size=8 context-parallel-size=4" + chunks, "world-size=8" + chunks + tensor(2)},
+      {"context-parallel-size=4", ""},
+  });
+  const Resolution resolution = With(context + "context-parallel-algo=megatron_cp_algo");
+  EXPECT_THAT(Named(resolution, kWarning),
+              ElementsAre("context-parallel-size+context-parallel-algo"));
+  EXPECT_THAT(resolution.diagnostics.front().message(),
+              HasSubstr("--world-size 4 --tensor-model-parallel-size 4 --sequence-parallel"));
+}
+
+TEST(LayoutsTest, OtherLayoutsBecomeTheNearest) {
+  const std::string split = kMoe + "world-size=4 tensor-model-parallel-size=2 sequence-parallel ";
+  const std::string stages = "world-size=3 pipeline-model-parallel-size=3 ";
+  const std::string odd = "world-size=2 num-attention-heads=5 kv-channels=8 global-batch-size=4 ";
+  ExpectSamePlans({
+      {"use-torch-fsdp2", "use-distributed-optimizer"},
+      {split + "expert-model-parallel-size=2 moe-tp-extend-ep",
+       split + "expert-model-parallel-size=4"},
+      {stages + "account-for-loss-in-pipeline-split", stages + "num-layer-list=1,1,2"},
+      {odd + "tensor-model-parallel-size=2 unaligned-linear", odd},
+      {"swap-attention recompute-norm schedules-method=dualpipev tp-2d", ""},
+  });
+  EXPECT_THAT(Named(With("swap-optimizer swap-optimizer-times=8 moe-zero-memory=level1"), kWarning),
+              ElementsAre("swap-optimizer+swap-optimizer-times", "moe-zero-memory"));
+}
+
+TEST(OtherFlagsTest, AnyValuesGetAPlanOrAReason) {
+  std::vector<std::string> flags = {"world-size",          "tensor-model-parallel-size",
+                                    "micro-batch-size",    "pipeline-model-parallel-size",
+                                    "num-attention-heads", "global-batch-size",
+                                    "seq-length",          "ffn-hidden-size"};
+  const size_t sizes = flags.size();
+  for (const auto& [key, flag] : OtherFlags()) {
+    if (flag.group->answer == Answer::kNote || flag.group->answer == Answer::kRefuse) continue;
+    if (!flag.is_setting) flags.push_back(absl::StrReplaceAll(key, {{":", "="}}));
+  }
+  const std::array values = {"", "0", "-1", "1", "2", "3", "4", "9223372036854775807", "nan"};
+  std::mt19937 random(3);
+  for (int round = 0; round < 2000; ++round) {
+    std::string text = kMoe + "world-size=8";
+    for (const size_t among : {sizes, flags.size(), flags.size()}) {
+      text += " " + flags[random() % among] + "=" + values[random() % values.size()];
+    }
+    if (round % 2 == 0) text += " context-parallel-size=4";
+    const Resolution resolution = With(text);
+    ASSERT_EQ(resolution.valid, resolution.plan.memory().state_bytes() > 0) << text;
+  }
+}
+
+}  // namespace
+}  // namespace ballast::features
