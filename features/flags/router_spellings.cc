@@ -31,8 +31,8 @@ void Drop(const std::string& cause, const FlagNames& unread, OtherArgs& other) {
   if (dropped.empty()) return;
   const std::string message = absl::StrFormat(
       "Under %s, MindSpeed-LLM's router is not affected by --%s, and so neither is Ballast's. "
-      "Remove the one or the other.",
-      other.Shown(cause), absl::StrJoin(dropped, " or --"));
+      "Remove %s.",
+      other.Shown(cause), absl::StrJoin(dropped, " or --"), dropped.size() > 1 ? "them" : "that");
   dropped.push_back(cause);
   other.job().Warning(dropped, message);
 }

@@ -40,7 +40,7 @@ void SpellSamples(OtherArgs& other) {
       rounded, absl::StrFormat("Ballast counts whole steps of %d samples and rounds --%s down, "
                                "which moves the learning-rate schedule by less than a step. Give "
                                "multiples of %d to avoid that.",
-                               batch, absl::StrJoin(rounded, " and --"), batch));
+                               batch, absl::StrJoin(rounded, ", --"), batch));
 }
 
 // Upstream falls back on it if `load` is empty, which no rule can see.

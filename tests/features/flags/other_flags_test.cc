@@ -6,6 +6,7 @@
 #include <array>
 #include <random>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
@@ -82,7 +83,7 @@ TEST(OtherFlagsTest, NoFlagIsSilentAndOnlyASpellingOrALayoutChangesThePlan) {
   const std::string plain = With("").plan.DebugString();
   for (const auto& [key, flag] : OtherFlags()) {
     const std::pair<std::string, std::string> entry = absl::StrSplit(key, ':');
-    const Resolution resolution = With(entry.first + "=" + entry.second);
+    const Resolution resolution = With(absl::StrCat(entry.first, "=", entry.second));
     std::vector<std::string> named;
     for (const v1::Diagnostic& diagnostic : resolution.diagnostics) {
       named.insert(named.end(), diagnostic.flags().begin(), diagnostic.flags().end());
@@ -285,7 +286,8 @@ TEST(OtherFlagsTest, AnyValuesGetAPlanOrAReason) {
   for (int round = 0; round < 2000; ++round) {
     std::string text = kMoe + "world-size=8";
     for (const size_t among : {sizes, flags.size(), flags.size()}) {
-      text += " " + flags[random() % among] + "=" + values[random() % values.size()];
+      absl::StrAppend(&text, " ", flags[random() % among]);
+      absl::StrAppend(&text, "=", values[random() % values.size()]);
     }
     if (round % 2 == 0) text += " context-parallel-size=4";
     const Resolution resolution = With(text);
