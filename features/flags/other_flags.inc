@@ -103,7 +103,7 @@ FlagGroup{.answer = Answer::kWarn,
           .flags = "tp-2d unaligned-linear",
           .settings = "tp-x tp-y"},
 FlagGroup{.answer = Answer::kWarn,
-          .subject = "sharded weights (FSDP or ZeRO-3)",
+          .subject = "weights sharded by FSDP or ZeRO-3",
           .advice = "Each data rank holds its weights whole and shards the optimizer's state, as "
                     "under --use-distributed-optimizer, with the same results.",
           .flags = "enable-zero3:true use-custom-fsdp use-megatron-fsdp use-torch-fsdp2",
@@ -184,13 +184,13 @@ FlagGroup{.subject = "an FSDP configuration file, whose settings can change the 
           .flags = "fsdp2-config-path"},
 
 // Attention and positions.
-FlagGroup{.subject = "sparse attention (DSA)", .flags = "enable-dsa-indexer", .settings = R"(
+FlagGroup{.subject = "sparse attention", .flags = "enable-dsa-indexer", .settings = R"(
   apply-rope-no-in-complex index-head-dim index-n-heads index-share-for-mtp-iteration
   index-skip-topk-offset index-topk index-topk-freq indexer-loss-coeff no-use-sparse-c8-indexer
 )"},
 FlagGroup{.subject = "sliding-window attention",
           .flags = "interleave-sliding-window sliding-window sliding-window-size window-size"},
-FlagGroup{.subject = "linear attention (gated delta net or Mamba)", .flags = R"(
+FlagGroup{.subject = "gated delta net or Mamba layers", .flags = R"(
   full-attention-interval=0 hybrid-override-pattern no-enable-linear-qkv spec:mamba_spec
   spec:qwen3_next_spec
 )", .settings = R"(
