@@ -1,5 +1,6 @@
 #include "cli/command_line.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <optional>
@@ -7,6 +8,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
@@ -31,6 +33,8 @@ std::optional<Flag> FindIn(std::span<const Descriptor* const> types, std::string
 // Whether the next word, which is not a flag, is one more value of this flag. As in Megatron, a
 // list takes all words up to the next flag, and so does a flag that is not known.
 bool TakesWord(const std::optional<Flag>& flag, const Setting& setting, const std::string& word) {
+  // So that the script may follow its variables.
+  if (setting.name == "env") return setting.words.empty() || absl::StrContains(word, '=');
   if (!flag || flag->is_list()) return true;
   return setting.words.empty() && (!flag->is_switch() || ParseSwitch(word).has_value());
 }
@@ -152,6 +156,11 @@ absl::StatusOr<Invocation> ReadCommandLine(const Command& command,
   for (const Descriptor* type : own) {
     invocation.options[type].reset(
         google::protobuf::MessageFactory::generated_factory()->GetPrototype(type)->New());
+  }
+  if (const auto end = std::ranges::find(words, "--");
+      command.operand == Operand::kJob && end != words.end()) {
+    invocation.script_arguments.assign(end + 1, words.end());
+    words = words.first(end - words.begin());
   }
   std::vector<Setting> settings = FromEnvironment(own);
   for (Setting& setting : SplitWords(words, all, invocation.operands)) {

@@ -65,7 +65,8 @@ std::string CommandHelp(const Command& command) {
   }
   if (command.operand == Operand::kJob) {
     help +=
-        "JOB is a YAML or JSON file. Each of its keys is also a flag, which wins over the file.\n";
+        "JOB is a YAML or JSON file, or a launch script, which is read and never executed.\n"
+        "Flags win over the file. Words after `--` are the script's arguments.\n";
     types.insert(types.end(), {v1::JobSpec::descriptor(), v1::Args::descriptor()});
   }
   for (const google::protobuf::Descriptor* type : types) {

@@ -3,6 +3,8 @@
 #include <pwd.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <cstdlib>
 #include <filesystem>
 
 #include "absl/status/status_macros.h"
@@ -15,33 +17,94 @@
 #include "features/resolve.h"
 #include "formats/facts.h"
 #include "formats/job_spec.h"
+#include "formats/script/launch_script.h"
 #include "formats/settings_file.h"
+#include "formats/text_file.h"
 #include "worker/agent/machine.h"
 
 namespace ballast::cli {
+namespace {
 
 namespace fs = std::filesystem;
+
+absl::StatusOr<formats::ScriptInput> ScriptInputOf(const Invocation& invocation,
+                                                   const fs::path& folder) {
+  formats::ScriptInput input{.arguments = invocation.script_arguments, .folder = folder};
+  // The rest of the environment stays out, so that a script means one job wherever it is read.
+  for (const char* name : {"HOME", "USER"}) {
+    if (const char* value = std::getenv(name)) input.environment[name] = value;
+  }
+  for (const std::string& entry : invocation.Get<v1::JobInputSettings>().env()) {
+    const size_t equals = entry.find('=');
+    if (equals == 0 || equals == std::string::npos) {
+      return absl::InvalidArgumentError(
+          absl::StrFormat("--env cannot be %s. Write --env NAME=VALUE.", Quoted(entry)));
+    }
+    input.environment[entry.substr(0, equals)] = entry.substr(equals + 1);
+  }
+  for (const Setting& setting : invocation.job_flags) input.overridden.insert(setting.name);
+  return input;
+}
+
+absl::Status ApplyScript(const Invocation& invocation, const fs::path& file, const fs::path& folder,
+                         v1::JobSpec& spec) {
+  ABSL_ASSIGN_OR_RETURN(const std::string text,
+                        formats::ReadTextFile(file, formats::kMaxScriptBytes));
+  ABSL_ASSIGN_OR_RETURN(const formats::ScriptInput input, ScriptInputOf(invocation, folder));
+  ABSL_ASSIGN_OR_RETURN(const formats::ScriptJob job, formats::ReadLaunchScript(file, text, input));
+  formats::ApplySettings(job.settings, job.folder, spec);
+  ApplyJobFlags(invocation, spec);
+
+  // The job's own diagnostics wait: most would only be about the flags that are missing.
+  v1::ValidateJobResponse reading;
+  reading.mutable_diagnostics()->Add(job.diagnostics.begin(), job.diagnostics.end());
+  const int64_t errors =
+      std::ranges::count(job.diagnostics, v1::Diagnostic::ERROR, &v1::Diagnostic::severity);
+  reading.set_valid(errors == 0);
+  if (errors > 0) {
+    const v1::Plan draft = features::Resolve(spec).plan;
+    reading.mutable_plan()->set_world_size(draft.world_size());
+    *reading.mutable_plan()->mutable_args() = draft.args();
+  }
+  if (ReportBeforeLaunch(reading, invocation.json())) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("The script is refused: ", Plural(errors, "error"), "."));
+}
+
+bool IsScript(const fs::path& file) {
+  std::error_code ignored;
+  // A pipe can be read only once.
+  const bool can_look = fs::is_regular_file(file, ignored);
+  return formats::IsLaunchScript(
+      file, can_look ? formats::ReadTextFile(file, formats::kMaxScriptBytes).value_or("") : "");
+}
+
+}  // namespace
 
 absl::StatusOr<v1::JobSpec> ReadJob(const Invocation& invocation) {
   std::error_code ignored;
   const fs::path here = fs::current_path(ignored);
-  const fs::path workdir = invocation.Get<v1::JobInputSettings>().workdir();
+  const auto& options = invocation.Get<v1::JobInputSettings>();
+  const fs::path workdir = options.workdir();
   v1::JobSpec spec;
   if (const passwd* account = getpwuid(geteuid())) spec.set_user(Printable(account->pw_name));
 
   if (!invocation.operands.empty()) {
     const fs::path file = invocation.operands.front();
-    if (file.extension() == ".sh") {
-      return absl::InvalidArgumentError(absl::StrFormat(
-          "%s is a launch script, which Ballast does not read. Pass its flags on the command line, "
-          "or put them in a YAML file.",
-          Quoted(file.string())));
+    spec.set_name(Printable(file.stem().string()));
+    if (IsScript(file)) {
+      ABSL_RETURN_IF_ERROR(ApplyScript(invocation, file, workdir.empty() ? here : workdir, spec));
+      return spec;
     }
     ABSL_ASSIGN_OR_RETURN(const std::vector<Setting> settings, formats::ReadSettingsFile(file));
     // A pipe, such as /dev/stdin, has no folder of its own.
     const fs::path folder = fs::is_regular_file(file, ignored) ? (here / file).parent_path() : here;
-    spec.set_name(Printable(file.stem().string()));
     formats::ApplySettings(settings, workdir.empty() ? folder : workdir, spec);
+  }
+  if (!invocation.script_arguments.empty() || !options.env().empty()) {
+    return absl::InvalidArgumentError(
+        "--env and the words after `--` are for a launch script, and JOB is not one. Remove them, "
+        "or name the script before them.");
   }
   ApplyJobFlags(invocation, spec);
   return spec;

@@ -2,6 +2,8 @@
 
 #include <filesystem>
 #include <span>
+#include <string>
+#include <vector>
 
 #include "ballast/v1/job.pb.h"
 #include "common/flags.h"
@@ -14,7 +16,10 @@ namespace ballast::formats {
 void ApplySettings(std::span<const Setting> settings, const std::filesystem::path& base,
                    v1::JobSpec& spec);
 
-// The setting's words, made absolute if its flag holds paths.
+// The YAML from which `ReadSettingsFile` and `ApplySettings` make the same job.
+std::string JobFileText(const v1::JobSpec& spec);
+
+// The setting's words, made absolute if its flag holds paths. A blend's weights stay as they are.
 std::vector<std::string> ResolvePaths(const Flag& flag, const Setting& setting,
                                       const std::filesystem::path& base);
 

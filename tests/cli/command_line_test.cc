@@ -60,6 +60,31 @@ TEST(CommandLineTest, RelativePathsCountFromWhereTheyWereWritten) {
               ElementsAre("/a"));
 }
 
+TEST(CommandLineTest, ABlendsWeightsAreNotPaths) {
+  const auto paths = [](Words words) {
+    words.insert(words.begin(), {"--workdir", "/w", "--valid-data-path"});
+    return JobOf(words).args().valid_data_path();
+  };
+  EXPECT_THAT(paths({"0.7", "a", "3", "2024"}), ElementsAre("0.7", "/w/a", "3", "/w/2024"));
+  EXPECT_THAT(paths({"1", "a", "b", "c"}), ElementsAre("/w/1", "/w/a", "/w/b", "/w/c"));
+  EXPECT_THAT(paths({"2024"}), ElementsAre("/w/2024"));
+}
+
+TEST(CommandLineTest, AScriptGetsItsArgumentsAndVariables) {
+  const ScratchFolder folder;
+  const std::string file =
+      folder.Write("train",
+                   "\xEF\xBB\xBF#!/usr/bin/env bash\r\ntorchrun --nproc_per_node $N \\\r\n"
+                   "  pretrain_gpt.py --seed $S --save $1 --lr $(cat lr) \"${@:2}\"\r\n");
+  const v1::JobSpec spec = JobOf({"--env", "N=4", "--env", "S=7", file, "--lr", "0.5", "--workdir",
+                                  "/w", "--", "out", "--bf16"});
+  EXPECT_EQ(spec.world_size(), 4);
+  EXPECT_EQ(spec.args().seed(), 7);
+  EXPECT_EQ(spec.args().save(), "/w/out");
+  EXPECT_EQ(spec.args().lr(), 0.5);
+  EXPECT_TRUE(spec.args().bf16());
+}
+
 TEST(CommandLineTest, AFlagBeatsAVariableWhichBeatsTheConfigFile) {
   const ScratchFolder folder;
   const std::string file = folder.Write("w.yaml", "slots: 2\ncores: 2\nname: a\ntrainer: t\n");
