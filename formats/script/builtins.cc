@@ -68,6 +68,9 @@ void Shell::Declare(const Words& command, std::span<const Assignment> assignment
   for (const std::string& word : AllBare({command.begin() + 1, command.end()})) {
     const std::string name = word.substr(0, word.find('='));
     if (word.starts_with('-')) options += word;
+    if (IsOpaque(name) && name != word) {
+      Warn("This sets a variable whose name cannot be known, so it was left out. Use --env.");
+    }
     if (!IsName(name)) continue;
     if (declare(name)) state_.variables[name].values.clear();
     if (name != word) Set(name, word.substr(name.size() + 1));

@@ -14,6 +14,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr size_t kMaxLaunches = 1000;
+constexpr size_t kMaxWords = 20'000;
 
 // A script whose set-up fails starts no job, so these are taken to succeed.
 bool IsSetUp(std::string_view name) {
@@ -82,6 +83,10 @@ void Shell::RunProgram(Words command) {
     Warn(absl::StrCat(Quoted(KnownPart(name)),
                       " starts a command of its own, so it does not reach the job. End the line "
                       "before it with a backslash, and nothing after that."));
+  }
+  if (command.size() > kMaxWords) {
+    return Stop(
+        absl::StrCat("This command has more than ", Plural(kMaxWords, "word"), ". Shorten it."));
   }
   const Words outer_tasks = tasks_;
   const std::string unknown = Opaque("how many devices or tasks the machines give it");

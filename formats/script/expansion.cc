@@ -125,8 +125,9 @@ void Shell::AppendFields(const Word& word, Words& fields) {
     const bool kept = part.quoted || are_fields;
     for (size_t i = 0; i < values.size(); ++i) {
       if (i > 0) writer.End();
-      if (!kept) Spend(16 * std::ranges::count_if(values[i], absl::ascii_isspace));
+      const int64_t before = std::ssize(fields);
       kept ? writer.Keep(values[i], /*quoted=*/true) : writer.Split(values[i]);
+      if (!Spend(32 * (std::ssize(fields) - before))) return;
     }
   }
   writer.End();

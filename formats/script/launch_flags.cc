@@ -115,8 +115,9 @@ class FlagReader {
       }
     }
     // "$UNSET_ARGS" is an empty word, which no flag is meant to get.
-    std::erase_if(words,
-                  [](const std::string& word) { return !word.empty() && Bare(word).empty(); });
+    std::erase_if(words, [](const std::string& word) {
+      return HasMark(word, Unknown::kUnset) && Bare(word).empty();
+    });
     for (std::string& word : words) word = KnownPart(word);
     flag.is_placeholder = !flag.unknown && IsPlaceholder(absl::StrJoin(words, " "));
     // Its words are not a list of paths.

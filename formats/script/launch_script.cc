@@ -64,7 +64,7 @@ void KeepCommon(std::vector<LaunchFlag>& flags, const std::vector<LaunchFlag>& o
   for (const auto& [name, other] : by_name) flags.push_back({other->setting, cause});
 }
 
-void ReportUnknown(const std::vector<LaunchFlag>& flags, const Trace& trace, ScriptJob& job) {
+void ReportUnknown(const std::vector<LaunchFlag>& flags, ScriptJob& job) {
   std::map<std::array<std::string, 3>, std::vector<std::string>> by_cause;
   for (const LaunchFlag& flag : flags) {
     if (!flag.unknown) continue;
@@ -81,13 +81,13 @@ void ReportUnknown(const std::vector<LaunchFlag>& flags, const Trace& trace, Scr
   for (const auto& [cause, names] : by_cause) {
     const auto& [origin, what, fix] = cause;
     const bool one = names.size() == 1;
-    const bool blames_file = !trace.missed_file.empty() && absl::StrContains(fix, "--env");
+
     Say(v1::Diagnostic::ERROR, names,
-        absl::StrFormat(
-            "%s: %s %s on %s%s. %s %s on the command line.", origin, FlagList(names),
-            one ? "depends" : "depend", what,
-            blames_file ? absl::StrCat(" (", trace.missed_file, ", which is not here)") : "",
-            fix.empty() ? "Give" : fix + ", or give", one ? FlagList(names) : "these flags"),
+        absl::StrFormat("%s: %s %s on %s. %s %s on the command line.", origin, FlagList(names),
+                        one ? "depends" : "depend", what,
+
+                        fix.empty() ? "Give" : fix + ", or give",
+                        one ? FlagList(names) : "these flags"),
         job);
   }
 }
@@ -111,7 +111,10 @@ void ReportDoubts(const std::vector<LaunchFlag>& flags, const std::filesystem::p
     }
   }
   if (placeholders.empty()) return;
-  const size_t at = text.find(example.substr(0, std::min<size_t>(example.find('/', 1), 100)));
+  // The value may have been joined from several variables, so only a piece of it is looked for.
+  const size_t start = absl::StrContains(example, '<') ? example.find('<') : 0;
+  const size_t size = std::min<size_t>(example.find_first_of("/>", start + 1) - start, 100);
+  const size_t at = text.find(example.substr(start, size));
   const std::string line =
       at == std::string_view::npos
           ? ""
@@ -189,10 +192,14 @@ absl::StatusOr<ScriptJob> ReadLaunchScript(const std::filesystem::path& path, st
                     ": The folder that this runs in cannot be known, so relative paths count from "
                     "the working folder. Name another with --workdir.");
   }
+  if (!trace.missed_file.empty()) {
+    notes.push_back(trace.missed_file +
+                    ", which is not here. If the job needs its variables, set them with --env.");
+  }
   for (const LaunchFlag& flag : flags) {
     if (!flag.unknown) job.settings.push_back(flag.setting);
   }
-  ReportUnknown(flags, trace, job);
+  ReportUnknown(flags, job);
   ReportDoubts(flags, path, text, job);
   for (const std::string& warning : trace.warnings) Say(v1::Diagnostic::WARNING, {}, warning, job);
   for (const std::string& note : notes) Say(v1::Diagnostic::NOTE, {}, note, job);

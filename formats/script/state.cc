@@ -24,18 +24,19 @@ std::string MarkEither(Span a, Span b, Unknown cause, Unknowns& unknowns) {
     if (cause.flags.size() < kMaxFlagsInMark) cause.flags.insert(flag.substr(0, 100));
   };
   for (const Span side : {a, b}) {
-    bool has_flag = false;
     for (const std::string& word : side) {
       const std::string known = KnownPart(word);
-      bool is_value = !known.starts_with("--") && !Bare(word).empty();
       if (known.starts_with("--")) add(NormalizeFlagName(known.substr(0, known.find('='))));
-      for (const Unknown& inner : unknowns.In(Bare(word))) {
-        std::ranges::for_each(inner.flags, add);
-        if (known.empty()) is_value = inner.may_be_value;
-      }
-      cause.may_be_value |= is_value && !has_flag;
-      has_flag |= known.starts_with("--");
     }
+    for (const Unknown& inner : unknowns.In(Bare(absl::StrJoin(side, " ")))) {
+      std::ranges::for_each(inner.flags, add);
+    }
+    const auto first =
+        std::ranges::find_if(side, [](const std::string& word) { return !Bare(word).empty(); });
+    if (first == side.end()) continue;
+    const std::string known = KnownPart(*first);
+    cause.may_be_value |=
+        known.empty() ? unknowns.Cause(*first).may_be_value : !known.starts_with("--");
   }
   return unknowns.Mark(cause);
 }

@@ -112,7 +112,8 @@ def test_nothing_is_executed(tmp_path):
     )
     answer = json.loads(ballast("validate", "train.sh", "--json", status=2, cwd=tmp_path).stdout)
     [error] = answer["diagnostics"]
-    assert error["flags"] == ["seed"] and error["message"].startswith("train.sh:2: ")
+    assert error["flags"] == ["seed"]
+    assert error["message"].startswith("train.sh:2: ")
     assert (answer["plan"]["world_size"], answer["plan"]["args"]["lr"]) == (2, 1)
     assert list(tmp_path.iterdir()) == [script]
 

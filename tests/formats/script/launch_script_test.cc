@@ -93,9 +93,9 @@ TEST(LaunchScriptTest, MissingValuesAreNamedOnce) {
   EXPECT_EQ(Read("C=$1\npython t.py --save $C --load $C/a --lr 1"),
             "world-size=1 lr=1\nERROR t.sh:1: --save, --load depend on $1, which is not given. Put "
             "the script's arguments after `--`, or give these flags on the command line.");
-  EXPECT_THAT(
-      Read("source /no/env.sh\npython t.py --lr $LR"),
-      HasSubstr("t.sh:2: --lr depends on $LR, which is not set (t.sh:1 reads '/no/env.sh'"));
+  EXPECT_THAT(Read("source /no/env.sh\npython t.py --lr $LR"),
+              AllOf(HasSubstr("ERROR t.sh:2: --lr depends on $LR, which is not set."),
+                    HasSubstr("NOTE t.sh:1 reads '/no/env.sh', which is not here.")));
   EXPECT_THAT(Read("python t.py --save $OUT/a"), HasSubstr("save=/a\nWARNING t.sh:1: --save is"));
   EXPECT_THAT(Read("\nD='your data path'\nS=<Specify path>\npython t.py --data-path $D --save $S"),
               HasSubstr("data-path=your data path save=<Specify path>\nWARNING t.sh:2: 'your data "
