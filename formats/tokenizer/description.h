@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "formats/tokenizer/added_tokens.h"
+#include "formats/tokenizer/bpe.h"
+#include "formats/tokenizer/files.h"
+#include "formats/tokenizer/steps.h"
+#include "formats/tokenizer/tokenizer.h"
+
+// What a tokenizer's files say, and the tokenizers that are made from it.
+namespace ballast::formats {
+
+// From the files that transformers keeps beside a tokenizer.
+struct TokenizerConfig {
+  std::string class_name;
+  std::map<std::string, std::string> roles;  // Such as "eos_token", with the token's spelling.
+  std::optional<int32_t> end_id;             // The model's `eos_token_id`.
+  std::vector<AddedToken> added;
+  std::string chat_template;
+
+  // The end of a document, or -1. `id_of` gives -1 for a spelling that is no token.
+  int32_t EndOfDocument(int32_t size, absl::FunctionRef<int32_t(const std::string&)> id_of) const;
+};
+
+absl::StatusOr<TokenizerConfig> ReadTokenizerConfig(const TokenizerFiles& files);
+
+struct BpeDescription {
+  std::vector<AddedToken> added;
+  std::vector<Normalizer> normalizers;
+  std::vector<PreTokenizer> pre_tokenizers;
+  BpeModel model;
+  std::string space_mark;     // What decoding turns into a space, if anything.
+  bool strips_space = false;  // Decoding drops the space that encoding put first.
+};
+
+// The text of a tokenizer.json, which for GPT-2's two files is made here.
+absl::StatusOr<std::string> ReadTokenizerJson(const TokenizerFiles& files,
+                                              const TokenizerConfig& config);
+// That of ByteTokenizer.
+std::string ByteTokenizerJson();
+
+// `path` is for messages. A step or model that is not implemented is refused by name.
+absl::StatusOr<BpeDescription> ParseTokenizerJson(std::string_view text,
+                                                  const std::filesystem::path& path);
+
+// A tokenizer whose tokens have spellings in its files.
+class SpelledTokenizer : public Tokenizer {
+ public:
+  // Empty for an id that it lacks.
+  virtual std::string SpellingOf(int32_t id) const = 0;
+
+  int32_t vocabulary_size() const final { return size_; }
+  int32_t end_of_document() const final { return end_; }
+  void set_end_of_document(int32_t id) { end_ = id; }
+
+ protected:
+  int32_t size_ = 0;
+  int32_t end_ = -1;
+};
+
+absl::StatusOr<std::unique_ptr<SpelledTokenizer>> MakeBpeTokenizer(BpeDescription description,
+                                                                   const TokenizerConfig& config);
+absl::StatusOr<std::unique_ptr<SpelledTokenizer>> OpenSentencePiece(
+    const std::filesystem::path& path, const TokenizerConfig& config);
+absl::StatusOr<std::unique_ptr<SpelledTokenizer>> OpenTokenizerFiles(const TokenizerFiles& files,
+                                                                     const TokenizerConfig& config);
+// ByteTokenizer or NullTokenizer.
+std::unique_ptr<Tokenizer> MakePlainTokenizer(const v1::TokenizerPatch& patch);
+
+}  // namespace ballast::formats

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "ballast/v1/plan.pb.h"
+
+namespace ballast::formats {
+
+// Where a tokenizer that has files is.
+struct TokenizerFiles {
+  enum class Format { kJson, kVocabularyAndMerges, kSentencePiece };
+
+  Format format = Format::kJson;
+  std::filesystem::path path;
+  std::filesystem::path merges;
+
+  std::filesystem::path Beside(const char* name) const { return path.parent_path() / name; }
+};
+
+inline constexpr int64_t kMaxTokenizerFileBytes = 128 << 20;
+inline constexpr int32_t kMaxTokenIds = 1 << 24;
+
+// Whether the type is neither ByteTokenizer nor NullTokenizer.
+bool HasFiles(const v1::TokenizerPatch& patch);
+
+// The files tell the format. The type only says which to prefer in a folder that has several.
+absl::StatusOr<TokenizerFiles> LocateTokenizer(const v1::TokenizerPatch& patch);
+
+// Every file that may be read for a tokenizer at this file or folder, whether or not it exists.
+std::vector<std::filesystem::path> PossibleTokenizerFiles(const std::filesystem::path& path);
+
+}  // namespace ballast::formats
