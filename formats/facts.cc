@@ -1,14 +1,18 @@
 #include "formats/facts.h"
 
+#include <algorithm>
 #include <new>
+#include <optional>
 
-#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "common/text.h"
+#include "common/plan_layout.h"
+#include "formats/data_sources.h"
 #include "formats/dataset.h"
 #include "formats/load_facts.h"
 #include "formats/load_trace_writer.h"
 #include "formats/output_file.h"
+#include "formats/tokenizer/files.h"
+#include "formats/tokenizer/tokenizer.h"
 
 namespace ballast::formats {
 namespace {
@@ -19,8 +23,7 @@ absl::StatusOr<Dataset> TryToOpen(const v1::Args& args, const v1::TokenizerPatch
     return Dataset::Open(args, tokenizer);
   } catch (const std::bad_alloc&) {
     return absl::ResourceExhaustedError(
-        Quoted(args.data_path(0)) +
-        " does not fit in memory. Preprocess it into a .bin/.idx pair.");
+        "The data does not fit in memory. Preprocess it into a .bin/.idx pair.");
   }
 }
 
@@ -36,30 +39,76 @@ void CheckOutputs(const v1::Args& args, v1::Facts& facts) {
   check("save", args.save(), CheckFolderIsWritable);
 }
 
-}  // namespace
+const char* TokenizerFlag(const v1::Args& args) {
+  if (args.tokenizer_type() == "GPT2BPETokenizer") return "vocab-file";
+  return args.has_tokenizer_name_or_path() ? "tokenizer-name-or-path" : "tokenizer-model";
+}
 
-v1::Facts ReadFacts(const v1::Args& flags, MissingFiles missing) {
-  v1::Facts facts;
-  if (missing == MissingFiles::kError) CheckOutputs(flags, facts);
-  AddLoadFacts(flags, missing, facts);
-  const v1::Args args = WithModelFlags(flags, facts);
-  if (args.mock_data() || args.data_path().size() != 1 || !args.has_vocab_size() ||
-      !layout::ParseSplit(args.split()).ok()) {
-    return facts;
+// Returns the tokenizer to check the data with, unless it is at fault.
+std::optional<v1::TokenizerPatch> AddTokenizerFacts(const v1::Args& args, MissingFiles missing,
+                                                    v1::Facts& facts) {
+  v1::TokenizerPatch patch = TokenizerOf(args);
+  if (args.tokenizer_type() == "NullTokenizer" && !args.has_vocab_size()) return std::nullopt;
+  const bool lacks_merges =
+      args.tokenizer_type() == "GPT2BPETokenizer" && args.merge_file().empty();
+  if (HasFiles(patch) && (patch.path().empty() || lacks_merges)) return std::nullopt;
+  // The facts are the files' own, and the rules put --eod-id over them.
+  v1::TokenizerPatch own = patch;
+  own.clear_end_of_document();
+  const auto tokenizer = OpenTokenizer(own);
+  if (absl::IsNotFound(tokenizer.status()) && missing == MissingFiles::kUnknown) {
+    Report(v1::Diagnostic::NOTE, {TokenizerFlag(args)},
+           absl::StrCat("The tokenizer is not checked, and the workers must have it: ",
+                        tokenizer.status().message()),
+           facts);
+    patch.set_vocab_size(kMaxTokenIds);
+    return patch;
   }
-  v1::TokenizerPatch tokenizer;
-  tokenizer.set_type(args.tokenizer_type());
-  tokenizer.set_vocab_size(args.vocab_size());
+  if (!tokenizer.ok()) {
+    Report(v1::Diagnostic::ERROR, {TokenizerFlag(args)}, tokenizer.status().message(), facts);
+    return std::nullopt;
+  }
+  const int32_t size = (*tokenizer)->vocabulary_size();
+  own.set_vocab_size(size);
+  if (const int32_t end = (*tokenizer)->end_of_document(); end >= 0) own.set_end_of_document(end);
+  if (HasFiles(patch)) *facts.mutable_tokenizer() = own;
+  const int32_t rows = args.has_padded_vocab_size() ? args.padded_vocab_size() : kMaxTokenIds;
+  patch.set_vocab_size(std::max(size, std::min(args.vocab_size(), rows)));
+  return patch;
+}
+
+void AddDataFacts(const v1::Args& args, const v1::TokenizerPatch& tokenizer, MissingFiles missing,
+                  v1::Facts& facts) {
+  const auto sources = DataSourcesOf(args);
+  if (args.mock_data() || !sources.ok() || sources->empty() ||
+      !layout::ParseSplit(args.split()).ok()) {
+    return;
+  }
   const absl::StatusOr<Dataset> dataset = TryToOpen(args, tokenizer);
   if (dataset.ok()) {
     facts.set_data_bytes(dataset->ResidentBytes());
-    for (const layout::Split split : {layout::kTrain, layout::kValidation, layout::kTest}) {
-      facts.add_split_tokens(dataset->TokensIn(split));
-    }
+    for (const int64_t tokens : dataset->SplitTokensBySource()) facts.add_split_tokens(tokens);
   } else if (absl::IsNotFound(dataset.status()) && missing == MissingFiles::kUnknown) {
     facts.set_data_unknown(dataset.status().message());
   } else {
     facts.set_data_error(dataset.status().message());
+  }
+}
+
+}  // namespace
+
+v1::Facts ReadFacts(const v1::Args& flags, MissingFiles missing, const Roots& roots) {
+  v1::Facts facts;
+  if (missing == MissingFiles::kError) CheckOutputs(flags, facts);
+  AddLoadFacts(flags, missing, facts);
+  const v1::Args args = WithModelFlags(flags, facts);
+  // The tokenizer is that of a model which is not here.
+  if (!args.has_tokenizer_type() && !args.load().empty() && !facts.load_is_known()) return facts;
+  const auto outside = roots.Check(SuppliedFlags(facts.model(), flags.has_tokenizer_type()));
+  facts.mutable_diagnostics()->Add(outside.begin(), outside.end());
+  if (!outside.empty()) return facts;
+  if (const auto tokenizer = AddTokenizerFacts(args, missing, facts)) {
+    AddDataFacts(args, *tokenizer, missing, facts);
   }
   return facts;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ballast/v1/plan.pb.h"
+#include "formats/roots.h"
 
 namespace ballast::formats {
 
@@ -8,7 +9,8 @@ namespace ballast::formats {
 enum class MissingFiles { kError, kUnknown };
 
 // Looks at the files that resolved `args` name. The job may be invalid: what its flags leave
-// unclear stays unknown.
-v1::Facts ReadFacts(const v1::Args& args, MissingFiles missing);
+// unclear stays unknown. The caller checks `args` against `roots`; the paths that `load` supplies
+// are checked here.
+v1::Facts ReadFacts(const v1::Args& args, MissingFiles missing, const Roots& roots = {});
 
 }  // namespace ballast::formats

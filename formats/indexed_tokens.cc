@@ -12,14 +12,13 @@
 #include "absl/strings/str_format.h"
 #include "common/file_descriptor.h"
 #include "common/text.h"
+#include "formats/indexed_format.h"
 #include "formats/text_file.h"
 #include "formats/tokens.h"
 
 namespace ballast::formats {
 namespace {
 
-constexpr std::string_view kMagic("MMIDIDX\0\0", 9);
-constexpr int64_t kHeaderBytes = 34;
 constexpr int64_t kSequencesBetweenReleases = 1 << 19;
 
 class MappedFile {
@@ -77,7 +76,7 @@ class IndexedTokens final : public Tokens {
   std::string Inconsistency() const {
     int64_t end = 0;
     for (int64_t i = 0; i < sequences_; ++i) {
-      const auto length = index_.At<int32_t>(kHeaderBytes + 4 * i);
+      const auto length = index_.At<int32_t>(kIndexHeaderBytes + 4 * i);
       if (length < 0 || ByteOffset(i) != end) {
         return absl::StrFormat("has a wrong length or offset for sequence %d", i);
       }
@@ -87,6 +86,22 @@ class IndexedTokens final : public Tokens {
     index_.Release();
     if (end == data_.size()) return "";
     return absl::StrFormat("describes %d bytes, but the .bin file has %d", end, data_.size());
+  }
+
+  // The same if each document starts where the one before it ends, and together they hold all.
+  std::string DocumentInconsistency(int64_t entries) const {
+    int64_t last = 0;
+    for (int64_t i = 0; i < entries; ++i) {
+      const auto start = index_.At<int64_t>(kIndexHeaderBytes + 12 * sequences_ + 8 * i);
+      if (start < last || start > (i == 0 ? 0 : sequences_)) {
+        return absl::StrFormat("has a wrong start for document %d", i);
+      }
+      last = start;
+      if (i % kSequencesBetweenReleases == 0) index_.Release();
+    }
+    index_.Release();
+    if (last == sequences_) return "";
+    return absl::StrFormat("has %d sequences, but its documents hold %d", sequences_, last);
   }
 
   std::array<layout::Range, 3> Split(const layout::SplitShares& shares) const override {
@@ -102,7 +117,7 @@ class IndexedTokens final : public Tokens {
 
  private:
   int64_t ByteOffset(int64_t sequence) const {
-    return index_.At<int64_t>(kHeaderBytes + 4 * sequences_ + 8 * sequence);
+    return index_.At<int64_t>(kIndexHeaderBytes + 4 * sequences_ + 8 * sequence);
   }
 
   int64_t FirstToken(int64_t sequence) const {
@@ -124,7 +139,8 @@ absl::StatusOr<std::unique_ptr<Tokens>> OpenIndexedTokens(const std::string& pre
   };
   ABSL_ASSIGN_OR_RETURN(const MappedFile index, MappedFile::Open(prefix + ".idx"));
   ABSL_ASSIGN_OR_RETURN(const MappedFile data, MappedFile::Open(prefix + ".bin"));
-  if (index.size() < kHeaderBytes || std::string_view(index.data(), kMagic.size()) != kMagic) {
+  if (index.size() < kIndexHeaderBytes ||
+      std::string_view(index.data(), kIndexMagic.size()) != kIndexMagic) {
     return damaged("is not a Megatron index");
   }
   if (const auto version = index.At<uint64_t>(9); version != 1) {
@@ -138,12 +154,15 @@ absl::StatusOr<std::unique_ptr<Tokens>> OpenIndexedTokens(const std::string& pre
 
   const auto sequences = index.At<uint64_t>(18);
   const auto document_entries = index.At<uint64_t>(26);
-  const auto room = static_cast<uint64_t>(index.size() - kHeaderBytes);
+  const auto room = static_cast<uint64_t>(index.size() - kIndexHeaderBytes);
   if (sequences > room / 12 || document_entries > (room - 12 * sequences) / 8) {
     return damaged("is cut short");
   }
   auto tokens = std::make_unique<IndexedTokens>(index, data, type->second, sequences);
   if (const std::string what = tokens->Inconsistency(); !what.empty()) return damaged(what);
+  if (const std::string what = tokens->DocumentInconsistency(document_entries); !what.empty()) {
+    return damaged(what);
+  }
   return tokens;
 }
 

@@ -9,6 +9,8 @@
 #include "absl/strings/str_replace.h"
 #include "common/flags.h"
 #include "common/text.h"
+#include "formats/data_sources.h"
+#include "formats/tokenizer/files.h"
 
 namespace ballast::formats {
 namespace {
@@ -51,7 +53,11 @@ std::vector<std::string> ValuesOf(const Flag& flag, const v1::Args& args) {
   const auto words = v1::Args::GetReflection()->GetRepeatedFieldRef<std::string>(
       args,
       v1::Args::descriptor()->FindFieldByName(absl::StrReplaceAll(flag.name(), {{"-", "_"}})));
-  return {words.begin(), words.end()};
+  const std::vector<std::string> list(words.begin(), words.end());
+  std::vector<std::string> paths;
+  const size_t stride = flag.name().ends_with("data-path") && HasWeights(list) ? 2 : 1;
+  for (size_t i = stride - 1; i < list.size(); i += stride) paths.push_back(list[i]);
+  return paths;
 }
 
 }  // namespace
@@ -90,7 +96,7 @@ bool Roots::AllowCheckpoints(const fs::path& folder) const {
     const std::string name = entry->path().filename().string();
     const bool is_ours = name.starts_with("iter_") || name.starts_with(".attempt-");
     const bool is_read = entry.depth() > 0 || is_ours || name.ends_with(".safetensors") ||
-                         name == "manifest.json" || name.starts_with("latest_");
+                         name.ends_with(".json") || name.starts_with("latest_");
     std::error_code ignored;
     if (is_read && entry->is_symlink(ignored) && !Allow(entry->path())) return false;
     if (!is_ours || entry.depth() >= kDeepest) entry.disable_recursion_pending();
@@ -100,10 +106,21 @@ bool Roots::AllowCheckpoints(const fs::path& folder) const {
          error == std::errc::not_a_directory;
 }
 
+bool Roots::AllowTokenizer(const fs::path& path) const {
+  return std::ranges::all_of(PossibleTokenizerFiles(path),
+                             [this](const fs::path& file) { return Allow(file); });
+}
+
 bool Roots::AllowFor(const std::string& flag, const std::string& path) const {
   if (!Allow(path)) return false;
-  if (flag == "save" || flag == "load") return AllowCheckpoints(path);
-  if (flag != "data-path") return true;
+  if (flag == "save") return AllowCheckpoints(path);
+  if (flag == "load") {
+    std::error_code ignored;
+    // A Hugging Face folder brings its tokenizer.
+    return AllowCheckpoints(path) && (!fs::is_directory(path, ignored) || AllowTokenizer(path));
+  }
+  if (flag.starts_with("tokenizer-") || flag == "vocab-file") return AllowTokenizer(path);
+  if (!flag.ends_with("data-path")) return true;
   const bool names_one = path.ends_with(".bin") || path.ends_with(".idx");
   return std::ranges::all_of(std::array{path, names_one ? path.substr(0, path.size() - 4) : path},
                              [this](const std::string& prefix) {

@@ -22,13 +22,15 @@ class Roots {
   // Where the path leads through all its links, whether or not anything is there yet.
   bool Allow(const std::filesystem::path& path) const;
 
-  // An error for each flag that leads outside: by itself, by the files of an indexed data set, or
-  // by a link among checkpoints. It reads no file, and says nothing of what is outside.
+  // An error for each flag that leads outside: by itself, by the files of an indexed data set or
+  // of a tokenizer, or by a link among checkpoints. It reads no file, and says nothing of what is
+  // outside.
   std::vector<v1::Diagnostic> Check(const v1::Args& args) const;
 
  private:
   bool AllowFor(const std::string& flag, const std::string& path) const;
   bool AllowCheckpoints(const std::filesystem::path& folder) const;
+  bool AllowTokenizer(const std::filesystem::path& path) const;
 
   std::vector<std::filesystem::path> folders_;
   std::vector<std::filesystem::path> secrets_;

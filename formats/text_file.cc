@@ -5,12 +5,12 @@
 
 #include <array>
 #include <cerrno>
-#include <optional>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
 #include "common/file_descriptor.h"
 #include "common/text.h"
+#include "formats/text_encoding.h"
 
 namespace ballast::formats {
 namespace {
@@ -36,43 +36,6 @@ absl::StatusOr<std::string> ReadBytes(const std::filesystem::path& path, int64_t
                                                Quoted(path.string()), FormatBytes(max_bytes)));
 }
 
-void AppendUtf8(uint32_t code, std::string& out) {
-  constexpr std::array<uint32_t, 4> kLeadBits = {0x00, 0xC0, 0xE0, 0xF0};
-  const int trailing = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  out += static_cast<char>(kLeadBits[trailing] | code >> (6 * trailing));
-  for (int i = trailing - 1; i >= 0; --i) out += static_cast<char>(0x80 | (code >> (6 * i) & 0x3F));
-}
-
-// The input starts with a byte-order mark.
-std::optional<std::string> FromUtf16(std::string_view input) {
-  const size_t high = input.starts_with('\xFE') ? 0 : 1;
-  const auto unit = [&](size_t at) -> uint32_t {
-    return static_cast<uint8_t>(input[at + high]) << 8 | static_cast<uint8_t>(input[at + 1 - high]);
-  };
-  if (input.size() % 2 != 0) return std::nullopt;
-  std::string output;
-  for (size_t at = 2; at < input.size(); at += 2) {
-    uint32_t code = unit(at);
-    if (code >> 10 == 0x36 && at + 2 < input.size() && unit(at + 2) >> 10 == 0x37) {
-      at += 2;
-      code = 0x10000 + ((code & 0x3FF) << 10 | (unit(at) & 0x3FF));
-    }
-    AppendUtf8(code, output);
-  }
-  // A surrogate without its partner has left bytes that are not UTF-8.
-  return IsUtf8(output) ? std::optional(std::move(output)) : std::nullopt;
-}
-
-void NormalizeLineEnds(std::string& text) {
-  size_t kept = text.find('\r');
-  if (kept == std::string::npos) return;
-  for (size_t i = kept; i < text.size(); ++i) {
-    if (text[i] == '\r' && text[i + 1] == '\n') continue;
-    text[kept++] = text[i] == '\r' ? '\n' : text[i];
-  }
-  text.resize(kept);
-}
-
 }  // namespace
 
 absl::Status FileError(const std::filesystem::path& path, int error) {
@@ -83,15 +46,10 @@ absl::Status FileError(const std::filesystem::path& path, int error) {
 
 absl::StatusOr<std::string> ReadTextFile(const std::filesystem::path& path, int64_t max_bytes) {
   ABSL_ASSIGN_OR_RETURN(std::string text, ReadBytes(path, max_bytes));
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
-    std::optional<std::string> converted = FromUtf16(text);
-    if (!converted) {
-      return absl::InvalidArgumentError(absl::StrFormat(
-          "%s starts like UTF-16 but is not. Save it as UTF-8.", Quoted(path.string())));
-    }
-    text = *std::move(converted);
+  if (StartsAsUtf16(text)) {
+    ABSL_ASSIGN_OR_RETURN(text, FromUtf16(text, text.starts_with('\xFE'), path));
   }
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
   NormalizeLineEnds(text);
   return text;
 }

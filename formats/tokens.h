@@ -5,9 +5,12 @@
 #include <filesystem>
 #include <memory>
 #include <span>
+#include <string>
+#include <utility>
 
 #include "absl/status/statusor.h"
 #include "ballast/v1/plan.pb.h"
+#include "formats/tokenizer/tokenizer.h"
 #include "layout/data_split.h"
 
 namespace ballast::formats {
@@ -26,15 +29,32 @@ class Tokens {
   virtual int64_t ResidentBytes() const { return 0; }
 };
 
+// Opens a tokenizer once, and only for text: indexed data needs none of its files.
+class LazyTokenizer {
+ public:
+  explicit LazyTokenizer(v1::TokenizerPatch patch) : patch_(std::move(patch)) {}
+
+  const v1::TokenizerPatch& patch() const { return patch_; }
+  absl::StatusOr<const Tokenizer*> Get();
+  // The most memory that opening it took.
+  int64_t ResidentBytes() const;
+
+ private:
+  v1::TokenizerPatch patch_;
+  std::unique_ptr<Tokenizer> tokenizer_;
+};
+
 // Opens a text file, a JSON Lines file, or a .bin/.idx pair by its prefix or by either name.
 // NotFound if there is none of them.
 absl::StatusOr<std::unique_ptr<Tokens>> OpenTokens(const std::filesystem::path& path,
-                                                   const v1::TokenizerPatch& tokenizer);
+                                                   LazyTokenizer& tokenizer);
 
 // Megatron's indexed format, memory-mapped, after a check of the whole index.
 absl::StatusOr<std::unique_ptr<Tokens>> OpenIndexedTokens(const std::string& prefix);
 
 // Tokenized into memory. In JSON Lines, each line's "text" is a document.
+absl::StatusOr<std::unique_ptr<Tokens>> OpenTextTokens(const std::filesystem::path& path,
+                                                       LazyTokenizer& tokenizer);
 absl::StatusOr<std::unique_ptr<Tokens>> OpenTextTokens(const std::filesystem::path& path,
                                                        const v1::TokenizerPatch& tokenizer);
 
