@@ -60,6 +60,14 @@ std::vector<std::string> ValuesOf(const Flag& flag, const v1::Args& args) {
   return paths;
 }
 
+// A Hugging Face folder under `load` brings its tokenizer.
+std::vector<fs::path> TokenizerFilesAt(const std::string& flag, const std::string& path) {
+  std::error_code ignored;
+  const bool may_hold_one = flag.starts_with("tokenizer-") || flag == "vocab-file" ||
+                            (flag == "load" && fs::is_directory(path, ignored));
+  return may_hold_one ? PossibleTokenizerFiles(path) : std::vector<fs::path>();
+}
+
 }  // namespace
 
 absl::StatusOr<Roots> Roots::Open(const std::vector<std::string>& folders) {
@@ -106,20 +114,10 @@ bool Roots::AllowCheckpoints(const fs::path& folder) const {
          error == std::errc::not_a_directory;
 }
 
-bool Roots::AllowTokenizer(const fs::path& path) const {
-  return std::ranges::all_of(PossibleTokenizerFiles(path),
-                             [this](const fs::path& file) { return Allow(file); });
-}
-
 bool Roots::AllowFor(const std::string& flag, const std::string& path) const {
-  if (!Allow(path)) return false;
-  if (flag == "save") return AllowCheckpoints(path);
-  if (flag == "load") {
-    std::error_code ignored;
-    // A Hugging Face folder brings its tokenizer.
-    return AllowCheckpoints(path) && (!fs::is_directory(path, ignored) || AllowTokenizer(path));
-  }
-  if (flag.starts_with("tokenizer-") || flag == "vocab-file") return AllowTokenizer(path);
+  const auto allow = [this](const fs::path& file) { return Allow(file); };
+  if (!Allow(path) || !std::ranges::all_of(TokenizerFilesAt(flag, path), allow)) return false;
+  if (flag == "save" || flag == "load") return AllowCheckpoints(path);
   if (!flag.ends_with("data-path")) return true;
   const bool names_one = path.ends_with(".bin") || path.ends_with(".idx");
   return std::ranges::all_of(std::array{path, names_one ? path.substr(0, path.size() - 4) : path},
@@ -141,11 +139,13 @@ std::vector<v1::Diagnostic> Roots::Check(const v1::Args& args) const {
                     [](std::string* out, const fs::path& root) { *out += Quoted(root.string()); });
   for (const Flag& flag : FlagsOf(v1::Args::descriptor())) {
     for (const std::string& path : ValuesOf(flag, args)) {
-      const auto is_it = [&path](const fs::path& secret) {
+      std::vector<fs::path> files = TokenizerFilesAt(flag.name(), path);
+      files.emplace_back(path);
+      const auto same = [](const fs::path& file, const fs::path& secret) {
         std::error_code ignored;
-        return fs::equivalent(path, secret, ignored);
+        return fs::equivalent(file, secret, ignored);
       };
-      if (std::ranges::any_of(secrets_, is_it)) {
+      if (std::ranges::find_first_of(files, secrets_, same) != files.end()) {
         refuse(flag, path, "is one of the worker's own files. Name another");
       } else if (!folders_.empty() && !path.empty() && !AllowFor(flag.name(), path)) {
         refuse(flag, path,

@@ -30,7 +30,6 @@ class Roots {
  private:
   bool AllowFor(const std::string& flag, const std::string& path) const;
   bool AllowCheckpoints(const std::filesystem::path& folder) const;
-  bool AllowTokenizer(const std::filesystem::path& path) const;
 
   std::vector<std::filesystem::path> folders_;
   std::vector<std::filesystem::path> secrets_;

@@ -29,7 +29,8 @@ Bpe::Bpe(const BpeModel& model)
       ignore_merges_(model.ignore_merges),
       unknown_(model.unknown),
       fuse_unknown_(model.fuse_unknown),
-      cuts_at_marks_(!model.byte_level && !model.ignore_merges && model.ids.contains(kSpaceMark)) {
+      cuts_at_marks_(!model.byte_level && !model.ignore_merges && model.ids.contains(kSpaceMark) &&
+                     (model.unknown >= 0 || model.byte_fallback)) {
   int32_t size = 0;
   ids_.reserve(model.ids.size());
   for (const auto& [spelling, id] : model.ids) {

@@ -20,6 +20,7 @@ using StepReader = absl::Status (*)(const Json& step, BpeDescription& descriptio
 // Each normalizer may multiply a text's length, and each pre-tokenizer takes a level of the stack.
 constexpr int kMaxNormalizers = 6;
 constexpr int kMaxSteps = 32;
+constexpr size_t kMaxPrefixBytes = 64;
 constexpr size_t kMaxAddedTokens = 1 << 16;
 
 // How GPT-2 cuts words, which ByteLevel does unless `use_regex` is false.
@@ -61,7 +62,9 @@ absl::Status ReadNormalizer(const Json& step, BpeDescription& description) {
   if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") {
     steps.push_back(UnicodeForm(type.ends_with('C'), type.size() == 4));
   } else if (type == "Prepend") {
-    steps.push_back(Prepend(TextAt(step, "prepend")));
+    std::string prefix = TextAt(step, "prepend");
+    if (prefix.size() > kMaxPrefixBytes) return Unsupported("long prefix", prefix);
+    steps.push_back(Prepend(std::move(prefix)));
   } else if (type == "Replace") {
     ABSL_ASSIGN_OR_RETURN(Pattern pattern, Pattern::Compile(ExpressionOf(step)));
     steps.push_back(Replace(std::move(pattern), TextAt(step, "content")));

@@ -46,6 +46,9 @@ def test_no_path_leads_out_by_dots_or_links(cluster, places):
     shutil.copytree(outside / "saved", root / "mixed")
     (root / "mixed/iter_0000006/manifest.json").unlink()
     (root / "mixed/iter_0000006/manifest.json").symlink_to(outside / "corpus.txt")
+    for name in ("tokenizer.json", "tokenizer_config.json", "merges.txt"):
+        (root / f"has-{name}").mkdir()
+        (root / f"has-{name}" / name).symlink_to(outside / "corpus.txt")
     hop = root  # Short links lead to a folder whose real path is longer than PATH_MAX.
     for index in range(3):
         deep = hop.joinpath(*["d" * 200] * 8)
@@ -64,6 +67,12 @@ def test_no_path_leads_out_by_dots_or_links(cluster, places):
         ("data-path", hop / "far.txt"),
         ("data-path", root / "pair"),
         ("data-path", root / "pair.bin"),
+        ("valid-data-path", root / "pair"),
+        ("tokenizer-model", root / "has-tokenizer.json"),
+        ("tokenizer-name-or-path", root / "has-tokenizer_config.json/tokenizer.json"),
+        ("vocab-file", root / "has-merges.txt/vocab.json"),
+        ("merge-file", root / "has-merges.txt/merges.txt"),
+        ("load", root / "has-tokenizer.json"),
         ("save", root / "folder/new"),
         ("save", f"{root}/new/../../root-outside/made/../../root/save"),
         ("load", root / "borrowed"),
@@ -72,6 +81,10 @@ def test_no_path_leads_out_by_dots_or_links(cluster, places):
         ("expert-load-trace", root / "dangling.csv"),
     ]:
         job = DENSE | {"num-experts": 2, "data-path": root / "corpus.txt", flag: path}
+        if flag == "valid-data-path":
+            job["train-data-path"] = job.pop("data-path")
+        if flag in ("vocab-file", "merge-file"):
+            job = {"vocab-file": root / "corpus.txt", "merge-file": root / "corpus.txt"} | job
         events = cluster.watch(cluster.submit(job), status=1)
         assert events.states == ["QUEUED", "FAILED"]
         assert events.reason.startswith(f"--{flag} '{path}' leads outside the worker's --root.")

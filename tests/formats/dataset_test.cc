@@ -3,8 +3,11 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <map>
 #include <set>
 
+#include "formats/blend.h"
+#include "formats/roots.h"
 #include "formats/sample_order.h"
 #include "tests/support/scratch_folder.h"
 
@@ -94,7 +97,7 @@ TEST_F(DatasetTest, NamesEveryTruncationOfEitherFile) {
   }
   EXPECT_THAT(ErrorOf(WritePair({index, data.substr(2)})),
               HasSubstr("describes 10 bytes, but the .bin file has 8"));
-  for (size_t at = 0; at < 58; ++at) {
+  for (size_t at = 0; at < index.size(); ++at) {
     std::string flipped = index;
     flipped[at] = static_cast<char>(flipped[at] ^ 0x80);
     EXPECT_THAT(ErrorOf(WritePair({flipped, data})), HasSubstr("d.idx")) << at;
@@ -138,6 +141,100 @@ TEST_F(DatasetTest, RefusesWhatIsNotTextByName) {
   EXPECT_TRUE(absl::IsNotFound(Open(folder.path() / "nothing").status()));
   tokenizer.set_type("NullTokenizer");
   EXPECT_THAT(ErrorOf(folder.Write("d.txt", "1 two")), HasSubstr("'two' is not a token id"));
+}
+
+TEST_F(DatasetTest, BlendsByWeightOrElseByLength) {
+  const std::string a = folder.Write("a", std::string(31, 'a'));
+  const std::string b = folder.Write("b", std::string(11, 'b'));
+  args.set_seq_length(1);
+  const auto order = [this](const std::vector<std::string>& words) {
+    args.mutable_data_path()->Assign(words.begin(), words.end());
+    const absl::StatusOr<Dataset> dataset = Dataset::Open(args, tokenizer);
+    if (!dataset.ok()) return std::string(dataset.status().message());
+    std::string letters;
+    Ids ids(2);
+    for (int n = 0; n < 8 && dataset->ReadSample(layout::kTrain, n, ids).ok(); ++n) {
+      letters += static_cast<char>(ids[0]);
+    }
+    return letters;
+  };
+  EXPECT_EQ(order({a, b}), "abaaabaa");
+  EXPECT_EQ(order({"0.25", a, "7.5e-1", b}), "babbabbb");
+  EXPECT_THAT(order({"1", a, b}), HasSubstr("the number '1' out of place"));
+  EXPECT_THAT(order({"1", a, "0", b}), HasSubstr("the weight '0'"));
+}
+
+TEST_F(DatasetTest, OneSourceGivesTheSameSamplesHoweverItIsNamed) {
+  const std::string text = "abcdefghijklmnopqrstuvwxyz";
+  const std::string path = folder.Write("t", text);
+  args.set_seq_length(1);
+  v1::Args weighted = args;
+  weighted.add_data_path("3");
+  weighted.add_data_path(path);
+  v1::Args apart = args;
+  apart.add_train_data_path(path);
+  apart.add_valid_data_path(folder.Write("v", "12"));
+  args.add_data_path(path);
+  const auto key = layout::RandomKey{1234}.With("data").With("training");
+  Ids ids(2);
+  for (const v1::Args& job : {args, weighted, apart}) {
+    const absl::StatusOr<Dataset> dataset = Dataset::Open(job, tokenizer);
+    for (int n = 0; n < 60; ++n) {
+      ASSERT_TRUE(dataset->ReadSample(layout::kTrain, n, ids).ok());
+      ASSERT_EQ(ids[0], text[SampleStart(key, 26, 1, n)]);
+    }
+    EXPECT_FALSE(dataset->HasSamples(layout::kTest));
+  }
+  ASSERT_TRUE(Dataset::Open(apart, tokenizer)->ReadSample(layout::kValidation, 9, ids).ok());
+  EXPECT_THAT(ids, ElementsAre('1', '2'));
+  EXPECT_THAT(Roots::Open({folder.path()})->Check(weighted), ::testing::IsEmpty());
+}
+
+TEST_F(DatasetTest, RootsCoverTheFilesThatAFlagOnlyImplies) {
+  const ScratchFolder outside;
+  const std::string secret = outside.Write("secret", "");
+  for (const char* name : {"tokenizer_config.json", "pair.idx"}) {
+    std::filesystem::create_symlink(secret, folder.path() / name);
+  }
+  args.set_tokenizer_model(folder.Write("tokenizer.json", ""));
+  args.set_load(folder.path().string());
+  args.add_test_data_path("2");
+  args.add_test_data_path((folder.path() / "pair").string());
+  EXPECT_EQ(Roots::Open({folder.path()})->Check(args).size(), 3);
+  Roots anywhere;
+  EXPECT_EQ(anywhere.Check(args).size(), 0);
+  anywhere.AddSecret(secret);
+  EXPECT_EQ(anywhere.Check(args).size(), 2);
+}
+
+TEST(BlendTest, FollowsMegatronsRuleForEver) {
+  const Blend published(std::vector<double>{2, 1, 1});
+  Ids sources;
+  for (int n = 0; n < 8; ++n) sources.push_back(published.At(n).source);
+  EXPECT_THAT(sources, ElementsAre(0, 1, 2, 0, 0, 1, 2, 0));
+
+  // Sixteenths, so that the rule is exact in floating point.
+  const std::vector<double> weights = {1. / 16, 7. / 16, 3. / 16, 5. / 16};
+  const Blend blend(weights);
+  std::vector<double> taken(weights.size());
+  for (int n = 0; n < 200; ++n) {
+    const auto owed = [&](int i) { return weights[i] * std::max(n, 1) - taken[i]; };
+    const int source = std::ranges::max({0, 1, 2, 3}, {}, owed);
+    ASSERT_EQ(blend.At(n).source, source) << n;
+    ASSERT_EQ(blend.At(n).sample, taken[source]++) << n;
+  }
+  EXPECT_EQ(blend.At(int64_t{16} << 40).sample, int64_t{1} << 40);
+}
+
+TEST(BlendTest, RoundsAwkwardWeightsButStarvesNoSource) {
+  const Blend blend(std::vector<double>{0.31415926, 0.68584074, 1e-12});
+  std::map<int, int64_t> taken;
+  for (int64_t n = 0; n < 1'000'000; ++n) {
+    const Blend::Draw draw = blend.At(n);
+    ASSERT_EQ(draw.sample, taken[draw.source]++) << n;
+  }
+  EXPECT_NEAR(taken[0], 314'159, 10);
+  EXPECT_GT(taken[2], 0);
 }
 
 TEST(SampleOrderTest, EachEpochTilesTheTokensInAnOrderOfItsOwn) {

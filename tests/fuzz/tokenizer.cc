@@ -1,5 +1,41 @@
+#include <string>
+#include <vector>
+
+#include "absl/log/absl_check.h"
+#include "formats/tokenizer/tokenizer.h"
 #include "tests/fuzz/targets.h"
 
 namespace ballast::fuzz {
-void TokenizerFiles(std::string_view) {}
+namespace {
+
+void Use(const std::string& path, std::string_view text) {
+  const auto patch = formats::FindTokenizer(path);
+  if (!Taken(patch.status())) return;
+  const auto tokenizer = formats::OpenTokenizer(*patch);
+  if (!Taken(tokenizer.status())) return;
+  const int32_t size = (*tokenizer)->vocabulary_size();
+  ABSL_CHECK((*tokenizer)->end_of_document() < size);
+  std::vector<int32_t> ids;
+  if (!Taken((*tokenizer)->Encode(text, ids))) return;
+  for (const int32_t id : ids) ABSL_CHECK(id >= 0 && id < size);
+  ids.insert(ids.end(), {-1, size});
+  (*tokenizer)->Decode(ids);
+}
+
+}  // namespace
+
+// A tokenizer.json or vocab.json, its merges or a text, and a tokenizer_config.json.
+void TokenizerFiles(std::string_view input) {
+  const auto [first, rest] = TwoFiles(input);
+  const auto [second, config] = TwoFiles(rest);
+  Scratch().Write("tokenizer_config.json", config.empty() ? "{}" : config);
+  Scratch().Write("merges.txt", second);
+  Use(Scratch().Write("tokenizer.json", first), second);
+  Use(Scratch().Write("vocab.json", first), second);
+  // Other targets share the folder when the seeds are replayed.
+  for (const char* name : {"tokenizer_config.json", "merges.txt", "tokenizer.json", "vocab.json"}) {
+    std::filesystem::remove(Scratch().path() / name);
+  }
+}
+
 }  // namespace ballast::fuzz
