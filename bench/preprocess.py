@@ -47,7 +47,7 @@ def peer(tokenizer_path: Path, corpus: Path, output: Path) -> None:
     """The library's fastest way: batches on all cores, without offsets. It writes no index."""
     tokenizer = Tokenizer.from_file(str(tokenizer_path))
     with corpus.open() as lines, output.open("wb") as data:
-        for batch in itertools.batched(lines, BATCH_DOCUMENTS):
+        while batch := list(itertools.islice(lines, BATCH_DOCUMENTS)):
             texts = [json.loads(line)["text"] for line in batch]
             for encoding in tokenizer.encode_batch_fast(texts, add_special_tokens=False):
                 array("i", encoding.ids).tofile(data)
