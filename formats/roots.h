@@ -22,8 +22,9 @@ class Roots {
   // Where the path leads through all its links, whether or not anything is there yet.
   bool Allow(const std::filesystem::path& path) const;
 
-  // An error for each flag that leads outside: by itself, by the files of an indexed data set, or
-  // by a link among checkpoints. It reads no file, and says nothing of what is outside.
+  // An error for each flag that leads outside: by itself, by the files of an indexed data set or
+  // of a tokenizer, or by a link among checkpoints. It reads no file, and says nothing of what is
+  // outside.
   std::vector<v1::Diagnostic> Check(const v1::Args& args) const;
 
  private:
