@@ -1,0 +1,135 @@
+#include "formats/hugging_face/config.h"
+
+#include <limits>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "common/text.h"
+#include "formats/hugging_face/json_file.h"
+#include "nlohmann/json.hpp"
+
+namespace ballast::hugging_face {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr size_t kMaxShownBytes = 80;
+
+// Small enough that the product of two fits in 64 bits.
+bool IsSmallInteger(const Json& value) {
+  return value.is_number_integer() &&
+         std::abs(value.get<double>()) <= std::numeric_limits<int32_t>::max();
+}
+
+}  // namespace
+
+Config::Config() : json_(std::make_unique<Json>(Json::value_t::object)) {}
+Config::Config(Config&&) noexcept = default;
+Config& Config::operator=(Config&&) noexcept = default;
+Config::~Config() = default;
+
+absl::StatusOr<Config> Config::Read(const std::filesystem::path& folder) {
+  Config config;
+  config.path_ = folder / kConfigName;
+  ABSL_ASSIGN_OR_RETURN(*config.json_, ReadObject(config.path_));
+  return config;
+}
+
+Config Config::Copy() const {
+  Config copy;
+  copy.path_ = path_;
+  *copy.json_ = *json_;
+  return copy;
+}
+
+std::string Config::FileText() const { return json_->dump(2) + "\n"; }
+
+const Json& Config::At(std::string_view key) const {
+  static const Json null;
+  const Json* value = json_.get();
+  for (const std::string_view name : absl::StrSplit(key, '.')) {
+    const auto member = value->find(name);
+    if (member == value->end()) return null;
+    value = &*member;
+  }
+  return *value;
+}
+
+bool Config::Has(std::string_view key) const { return !At(key).is_null(); }
+
+std::string Config::Shown(std::string_view key) const { return At(key).dump(); }
+
+int64_t Config::Integer(std::string_view key) {
+  if (IsSmallInteger(At(key))) return At(key).get<int64_t>();
+  Refuse(key, "which is not a 32-bit integer. Make it one.");
+  return 0;
+}
+
+double Config::Number(std::string_view key) {
+  if (At(key).is_number()) return At(key).get<double>();
+  Refuse(key, "which is not a number. Make it one.");
+  return 0;
+}
+
+bool Config::Switch(std::string_view key) {
+  if (At(key).is_boolean()) return At(key).get<bool>();
+  if (Has(key)) Refuse(key, "which is not a switch. Make it true or false.");
+  return false;
+}
+
+std::string Config::Text(std::string_view key) {
+  if (At(key).is_string()) return At(key).get<std::string>();
+  Refuse(key, "which is not a string. Make it one.");
+  return "";
+}
+
+std::vector<int64_t> Config::Integers(std::string_view key) {
+  std::vector<int64_t> numbers;
+  for (const Json& number : At(key)) {
+    if (!IsSmallInteger(number)) {
+      Refuse(key, "which is not a list of integers. Make it one.");
+      return {};
+    }
+    numbers.push_back(number.get<int64_t>());
+  }
+  return numbers;
+}
+
+void Config::Set(std::string_view key, const Value& value) {
+  Json* place = json_.get();
+  for (const std::string_view name : absl::StrSplit(key, '.')) {
+    if (!place->is_object()) *place = Json::object();
+    place = &(*place)[std::string(name)];
+  }
+  std::visit([&](const auto& held) { *place = held; }, value);
+}
+
+void Config::Erase(std::string_view key) { json_->erase(std::string(key)); }
+
+void Config::Rename(std::string_view from, std::string_view to) {
+  if (!Has(from)) return;
+  (*json_)[std::string(to)] = At(from);
+  Erase(from);
+}
+
+void Config::AddMissing(std::string_view object) {
+  const Json defaults = ParseObject(object).value();
+  for (const auto& [key, value] : defaults.items()) json_->emplace(key, value);
+}
+
+void Config::Require(std::string_view object) {
+  const Json required = ParseObject(object).value();
+  for (const auto& [key, value] : required.items()) {
+    if (!Has(key) || At(key) == value) continue;
+    Refuse(key, absl::StrCat("and Ballast computes this family only with ", value.dump(),
+                             ". Use a model that has that."));
+  }
+}
+
+void Config::Refuse(std::string_view key, std::string_view why) {
+  const std::string value = Printable(Shortened(Shown(key), kMaxShownBytes));
+  status_.Update(Refusal(path_, absl::StrCat("has ", key, ": ", value, ", ", why)));
+}
+
+}  // namespace ballast::hugging_face

@@ -1,0 +1,96 @@
+#include "formats/hugging_face/description.h"
+
+#include <algorithm>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+
+namespace ballast::hugging_face {
+namespace {
+
+const Family* FamilyOf(Config& config) {
+  const std::string type = config.Text("model_type");
+  std::vector<std::string_view> types;
+  for (const Family& family : Families()) {
+    if (family.model_type == type) return &family;
+    types.push_back(family.model_type);
+  }
+  config.Refuse("model_type",
+                absl::StrCat("which Ballast lacks. Use one of ", absl::StrJoin(types, ", "), "."));
+  return nullptr;
+}
+
+Config NearestConfig(const Family& family, const Architecture& model) {
+  Config config;
+  config.Set("model_type", std::string(family.model_type));
+  config.AddMissing(absl::StrCat(R"({"architectures": [")", family.model_class, R"("]})"));
+  config.AddMissing(family.fixed);
+  WriteKeys(family.keys, model.flags, config);
+  for (const Rule* rule : family.rules) {
+    if (rule->write != nullptr) rule->write(model, config);
+  }
+  return config;
+}
+
+// `model` with the biases of `offered`. As zeros, they change nothing.
+Architecture WithBiasesOf(const Architecture& offered, Architecture model) {
+  if (!offered.flags.disable_bias_linear()) model.flags.clear_disable_bias_linear();
+  if (offered.flags.moe_router_enable_expert_bias()) {
+    model.flags.set_moe_router_enable_expert_bias(true);
+  }
+  Normalize(model);
+  return model;
+}
+
+}  // namespace
+
+absl::StatusOr<Description> Describe(Config config) {
+  Config read = config.Copy();
+  const Family* family = FamilyOf(read);
+  if (read.Has("quantization_config")) {
+    read.Refuse("quantization_config",
+                "and Ballast reads no quantized weights. Use the model in bf16, fp16 or fp32.");
+  }
+  if (family == nullptr) return read.status();
+  for (const auto& [other, name] : family->aliases) read.Rename(other, name);
+  read.AddMissing(family->defaults);
+  read.Require(family->fixed);
+
+  Architecture model;
+  for (const Setting& flag : family->flags) {
+    ABSL_RETURN_IF_ERROR(JobFlag(flag.name).Set(flag.words, model.flags));
+  }
+  ReadKeys(family->keys, read, model.flags);
+  for (const Rule* rule : family->rules) {
+    if (read.status().ok()) rule->read(read, model);
+  }
+  std::vector<int64_t> end_tokens = read.Integers("eos_token_id");
+  ABSL_RETURN_IF_ERROR(read.status());
+  Normalize(model);
+  return Description{std::move(config), family, std::move(model), std::move(end_tokens)};
+}
+
+absl::StatusOr<Description> FindFamily(const Architecture& model) {
+  std::string_view nearest;
+  std::vector<std::string> fewest;
+  for (const Family& family : Families()) {
+    // Reading a config back shows what it left out, also of flags that no rule knows.
+    absl::StatusOr<Description> offer = Describe(NearestConfig(family, model));
+    if (!offer.ok()) continue;
+    std::vector<std::string> differences =
+        Differences(WithBiasesOf(offer->model, model), offer->model);
+    if (differences.empty()) return offer;
+    if (nearest.empty() || differences.size() < fewest.size()) {
+      nearest = family.name;
+      fewest = std::move(differences);
+    }
+  }
+  return absl::InvalidArgumentError(
+      absl::StrCat("No Hugging Face family computes this model. The nearest is ", nearest,
+                   ", which ", absl::StrJoin(fewest, " and "),
+                   ". Train with a family's flags; `ballast score` and `generate` take the "
+                   "checkpoint as it is."));
+}
+
+}  // namespace ballast::hugging_face

@@ -1,0 +1,267 @@
+#include "formats/hugging_face/families.h"
+
+namespace ballast::hugging_face {
+namespace {
+
+constexpr Key kHeadSize = {"head_dim", "kv-channels", Key::kIntegerOrNull};
+constexpr Key kUntied = {"tie_word_embeddings", "untie-embeddings-and-output-weights",
+                         Key::kNegatedSwitch};
+constexpr Key kVocabulary = {"vocab_size", "padded-vocab-size"};
+constexpr Key kDenseWidth = {"intermediate_size", "ffn-hidden-size"};
+constexpr Key kExperts = {"num_experts", "num-experts"};
+constexpr Key kExpertWidth = {"moe_intermediate_size", "moe-ffn-hidden-size"};
+constexpr Key kOnlyExpertWidth = {"intermediate_size", "moe-ffn-hidden-size"};
+constexpr Key kTopK = {"num_experts_per_tok", "moe-router-topk"};
+constexpr Key kNormalizedTopK = {"norm_topk_prob", "moe-router-pre-softmax", Key::kNegatedSwitch};
+
+constexpr std::string_view kSilu = R"({"hidden_act": "silu"})";
+constexpr std::string_view kSiluWithoutBias = R"({"hidden_act": "silu", "attention_bias": false})";
+
+template <typename Item>
+void Prepend(std::vector<Item>& items, std::initializer_list<Item> first) {
+  items.insert(items.begin(), first);
+}
+
+// What all but GPT-2 share.
+Family LikeLlama(Family family) {
+  Prepend<Setting>(family.flags, {{"swiglu"},
+                                  {"disable-bias-linear"},
+                                  {"normalization", {"RMSNorm"}},
+                                  {"position-embedding-type", {"rope"}}});
+  Prepend<Key>(family.keys, {{"num_hidden_layers", "num-layers"},
+                             {"hidden_size", "hidden-size"},
+                             {"num_attention_heads", "num-attention-heads"},
+                             {"max_position_embeddings", "max-position-embeddings"},
+                             {"rms_norm_eps", "norm-epsilon", Key::kReal},
+                             kVocabulary,
+                             kUntied});
+  Prepend(family.rules, {&kGroupedHeads, &kRotary});
+  return family;
+}
+
+Family LikeDeepSeek(Family family) {
+  Prepend<Setting>(family.flags, {{"multi-latent-attention"}, {"qk-layernorm"}});
+  Prepend<Key>(family.keys,
+               {{"q_lora_rank", "q-lora-rank", Key::kIntegerOrNull},
+                {"kv_lora_rank", "kv-lora-rank"},
+                {"qk_nope_head_dim", "qk-head-dim"},
+                {"qk_rope_head_dim", "qk-pos-emb-head-dim"},
+                {"v_head_dim", "v-head-dim"},
+                {"n_routed_experts", "num-experts"},
+                {"routed_scaling_factor", "moe-router-topk-scaling-factor", Key::kReal},
+                kDenseWidth,
+                kExpertWidth,
+                kTopK});
+  Prepend(family.rules, {&kLatentAttention, &kLeadingDenseLayers, &kCountedSharedExperts});
+  family.names.shared_expert = "shared_experts";
+  return LikeLlama(std::move(family));
+}
+
+Family Gpt2() {
+  return {.name = "GPT-2",
+          .model_type = "gpt2",
+          .model_class = "GPT2LMHeadModel",
+          .flags = {{"normalization", {"LayerNorm"}},
+                    {"position-embedding-type", {"learned_absolute"}}},
+          .keys = {{"n_layer", "num-layers"},
+                   {"n_embd", "hidden-size"},
+                   {"n_head", "num-attention-heads"},
+                   {"n_inner", "ffn-hidden-size", Key::kIntegerOrNull},
+                   {"n_positions", "max-position-embeddings"},
+                   {"layer_norm_epsilon", "norm-epsilon", Key::kReal},
+                   kVocabulary,
+                   kUntied},
+          .rules = {&kHeadsDivideWidth, &kGeluMlp},
+          .defaults = R"({"vocab_size": 50257, "n_positions": 1024, "n_embd": 768, "n_layer": 12,
+              "n_head": 12, "activation_function": "gelu_new", "layer_norm_epsilon": 1e-5,
+              "tie_word_embeddings": true, "eos_token_id": 50256})",
+          .fixed = R"({"scale_attn_weights": true, "scale_attn_by_inverse_layer_idx": false,
+              "add_cross_attention": false})",
+          .aliases = {{"hidden_size", "n_embd"},
+                      {"max_position_embeddings", "n_positions"},
+                      {"num_attention_heads", "n_head"},
+                      {"num_hidden_layers", "n_layer"}},
+          .names = {.prefix = "transformer.",
+                    .embedding = "wte",
+                    .positions = "wpe",
+                    .final_norm = "ln_f",
+                    .layers = "h",
+                    .attention_norm = "ln_1",
+                    .query = "attn.c_attn",
+                    .key = "attn.c_attn",
+                    .value = "attn.c_attn",
+                    .attention_output = "attn.c_proj",
+                    .mlp_norm = "ln_2",
+                    .mlp = {.up = "c_fc", .down = "c_proj"},
+                    .is_transposed = true}};
+}
+
+Family Llama() {
+  return LikeLlama({.name = "Llama",
+                    .model_type = "llama",
+                    .model_class = "LlamaForCausalLM",
+                    .keys = {kHeadSize, kDenseWidth},
+                    .rules = {&kHeadsDivideWidth, &kLlamaBiases},
+                    .defaults = R"({"vocab_size": 32000, "hidden_size": 4096,
+          "intermediate_size": 11008, "num_hidden_layers": 32, "num_attention_heads": 32,
+          "max_position_embeddings": 2048, "rms_norm_eps": 1e-6, "rope_theta": 1e4,
+          "eos_token_id": 2})",
+                    .fixed = kSilu});
+}
+
+Family Mistral() {
+  return LikeLlama({.name = "Mistral",
+                    .model_type = "mistral",
+                    .model_class = "MistralForCausalLM",
+                    .keys = {kHeadSize, kDenseWidth},
+                    .rules = {&kWindow},
+                    .defaults = R"({"vocab_size": 32000, "hidden_size": 4096,
+          "intermediate_size": 14336, "num_hidden_layers": 32, "num_attention_heads": 32,
+          "num_key_value_heads": 8, "max_position_embeddings": 131072, "rms_norm_eps": 1e-6,
+          "rope_theta": 1e4, "sliding_window": 4096, "eos_token_id": 2})",
+                    .fixed = kSilu});
+}
+
+Family Qwen2() {
+  return LikeLlama({.name = "Qwen2",
+                    .model_type = "qwen2",
+                    .model_class = "Qwen2ForCausalLM",
+                    .flags = {{"add-qkv-bias"}},
+                    .keys = {kHeadSize, kDenseWidth},
+                    .rules = {&kSwitchedWindow},
+                    .defaults = R"({"vocab_size": 151936, "hidden_size": 4096,
+          "intermediate_size": 22016, "num_hidden_layers": 32, "num_attention_heads": 32,
+          "num_key_value_heads": 32, "max_position_embeddings": 32768, "rms_norm_eps": 1e-6,
+          "rope_theta": 1e4, "sliding_window": 4096, "max_window_layers": 28})",
+                    .fixed = kSilu});
+}
+
+Family Qwen3() {
+  return LikeLlama({.name = "Qwen3",
+                    .model_type = "qwen3",
+                    .model_class = "Qwen3ForCausalLM",
+                    .flags = {{"qk-layernorm"}},
+                    .keys = {kHeadSize, kDenseWidth},
+                    .rules = {&kSwitchedWindow},
+                    .defaults = R"({"vocab_size": 151936, "hidden_size": 4096,
+          "intermediate_size": 22016, "num_hidden_layers": 32, "num_attention_heads": 32,
+          "num_key_value_heads": 32, "head_dim": 128, "max_position_embeddings": 32768,
+          "rms_norm_eps": 1e-6, "rope_theta": 1e4, "sliding_window": 4096,
+          "max_window_layers": 28})",
+                    .fixed = kSiluWithoutBias});
+}
+
+Family Mixtral() {
+  return LikeLlama(
+      {.name = "Mixtral",
+       .model_type = "mixtral",
+       .model_class = "MixtralForCausalLM",
+       .keys = {kHeadSize, {"num_local_experts", "num-experts"}, kOnlyExpertWidth, kTopK},
+       .rules = {&kWindow},
+       .defaults = R"({"vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 14336,
+          "num_hidden_layers": 32, "num_attention_heads": 32, "num_key_value_heads": 8,
+          "max_position_embeddings": 131072, "rms_norm_eps": 1e-5, "rope_theta": 1e6,
+          "num_experts_per_tok": 2, "num_local_experts": 8, "eos_token_id": 2})",
+       .fixed = kSilu,
+       .aliases = {{"num_experts", "num_local_experts"}},
+       .names = {.mixture = "block_sparse_moe", .expert = {"w1", "w3", "w2"}}});
+}
+
+Family Qwen2Moe() {
+  return LikeLlama(
+      {.name = "Qwen2-MoE",
+       .model_type = "qwen2_moe",
+       .model_class = "Qwen2MoeForCausalLM",
+       .keys = {kHeadSize, kDenseWidth, kExperts, kExpertWidth, kTopK, kNormalizedTopK,
+                Key{"qkv_bias", "add-qkv-bias", Key::kSwitch}},
+       .rules = {&kSwitchedWindow, &kListedDenseLayers, &kGatedSharedExpert},
+       .defaults = R"({"vocab_size": 151936, "hidden_size": 2048, "intermediate_size": 5632,
+          "num_hidden_layers": 24, "num_attention_heads": 16, "num_key_value_heads": 16,
+          "max_position_embeddings": 32768, "rms_norm_eps": 1e-6, "rope_theta": 1e4,
+          "sliding_window": 4096, "decoder_sparse_step": 1, "moe_intermediate_size": 1408,
+          "shared_expert_intermediate_size": 5632, "num_experts_per_tok": 4, "num_experts": 60,
+          "qkv_bias": true})",
+       .fixed = kSilu,
+       .names = {.shared_expert = "shared_expert", .shared_expert_gate = "shared_expert_gate"}});
+}
+
+Family Qwen3Moe() {
+  return LikeLlama(
+      {.name = "Qwen3-MoE",
+       .model_type = "qwen3_moe",
+       .model_class = "Qwen3MoeForCausalLM",
+       .flags = {{"qk-layernorm"}},
+       .keys = {kHeadSize, kDenseWidth, kExperts, kExpertWidth, kTopK, kNormalizedTopK},
+       .rules = {&kSwitchedWindow, &kListedDenseLayers},
+       .defaults = R"({"vocab_size": 151936, "hidden_size": 2048, "intermediate_size": 6144,
+          "num_hidden_layers": 24, "num_attention_heads": 32, "num_key_value_heads": 4,
+          "max_position_embeddings": 32768, "rms_norm_eps": 1e-6, "rope_theta": 1e4,
+          "sliding_window": 4096, "decoder_sparse_step": 1, "moe_intermediate_size": 768,
+          "num_experts_per_tok": 8, "num_experts": 128})",
+       .fixed = kSiluWithoutBias,
+       .aliases = {{"num_local_experts", "num_experts"}}});
+}
+
+Family Olmoe() {
+  return LikeLlama({.name = "OLMoE",
+                    .model_type = "olmoe",
+                    .model_class = "OlmoeForCausalLM",
+                    .flags = {{"qk-layernorm"}, {"qk-layernorm-across-heads"}},
+                    .keys = {kExperts, kOnlyExpertWidth, kTopK, kNormalizedTopK},
+                    .rules = {&kHeadsDivideWidth},
+                    .defaults = R"({"vocab_size": 50304, "hidden_size": 2048,
+          "intermediate_size": 2048, "num_hidden_layers": 16, "num_attention_heads": 16,
+          "max_position_embeddings": 4096, "rms_norm_eps": 1e-5, "rope_theta": 1e4,
+          "num_experts_per_tok": 8, "num_experts": 64, "eos_token_id": 50279})",
+                    .fixed = R"({"hidden_act": "silu", "attention_bias": false, "clip_qkv": null})",
+                    .aliases = {{"num_local_experts", "num_experts"}}});
+}
+
+Family DeepSeekV2() {
+  return LikeDeepSeek({.name = "DeepSeek-V2",
+                       .model_type = "deepseek_v2",
+                       .model_class = "DeepseekV2ForCausalLM",
+                       .flags = {{"moe-router-pre-softmax"}},
+                       .rules = {&kHeadsDivideWidth, &kGreedyRouter},
+                       .defaults = R"({"vocab_size": 32000, "hidden_size": 4096,
+          "intermediate_size": 11008, "num_hidden_layers": 32, "num_attention_heads": 32,
+          "max_position_embeddings": 2048, "rms_norm_eps": 1e-6, "rope_theta": 1e4,
+          "first_k_dense_replace": 0, "kv_lora_rank": 512, "q_lora_rank": 1536,
+          "n_routed_experts": 64, "n_shared_experts": 2, "qk_nope_head_dim": 128,
+          "qk_rope_head_dim": 64, "v_head_dim": 128, "routed_scaling_factor": 1.0,
+          "topk_method": "greedy", "moe_intermediate_size": 1407, "eos_token_id": 2})",
+                       .fixed = R"({"hidden_act": "silu", "attention_bias": false,
+          "mlp_bias": false, "norm_topk_prob": false, "scoring_func": "softmax",
+          "moe_layer_freq": 1})"});
+}
+
+Family DeepSeekV3() {
+  return LikeDeepSeek(
+      {.name = "DeepSeek-V3",
+       .model_type = "deepseek_v3",
+       .model_class = "DeepseekV3ForCausalLM",
+       .flags = {{"moe-router-score-function", {"sigmoid"}}, {"moe-router-enable-expert-bias"}},
+       .rules = {&kSteeredRouter},
+       .defaults = R"({"vocab_size": 129280, "hidden_size": 7168, "intermediate_size": 18432,
+          "moe_intermediate_size": 2048, "num_hidden_layers": 61, "num_attention_heads": 128,
+          "num_key_value_heads": 128, "n_shared_experts": 1, "n_routed_experts": 256,
+          "routed_scaling_factor": 2.5, "kv_lora_rank": 512, "q_lora_rank": 1536,
+          "qk_rope_head_dim": 64, "v_head_dim": 128, "qk_nope_head_dim": 128, "n_group": 8,
+          "topk_group": 4, "num_experts_per_tok": 8, "first_k_dense_replace": 3,
+          "norm_topk_prob": true, "max_position_embeddings": 4096, "rms_norm_eps": 1e-6,
+          "rope_theta": 1e4, "eos_token_id": 1})",
+       .fixed = R"({"hidden_act": "silu", "attention_bias": false, "rope_interleave": true,
+          "scoring_func": "sigmoid", "topk_method": "noaux_tc", "moe_layer_freq": 1})",
+       .aliases = {{"num_local_experts", "n_routed_experts"}}});
+}
+
+}  // namespace
+
+std::span<const Family> Families() {
+  static const std::vector<Family> families = {Gpt2(),  Llama(),      Mistral(),   Qwen2(),
+                                               Qwen3(), Mixtral(),    Qwen2Moe(),  Qwen3Moe(),
+                                               Olmoe(), DeepSeekV2(), DeepSeekV3()};
+  return families;
+}
+
+}  // namespace ballast::hugging_face

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "formats/hugging_face/description.h"
+#include "formats/hugging_face/model_folder.h"
+#include "formats/hugging_face/safetensors.h"
+#include "formats/hugging_face/tensor_table.h"
+
+namespace ballast::hugging_face {
+
+// A folder whose files have every tensor of its config, in its shape. Other tensors are ignored.
+class FolderWeights final : public Weights {
+ public:
+  static absl::StatusOr<std::unique_ptr<FolderWeights>> Check(const std::filesystem::path& folder);
+
+  FolderWeights(std::filesystem::path folder, Description description, Safetensors files);
+
+  const Description& description() const { return description_; }
+  // Whether bf16 holds all its weights exactly.
+  bool is_bf16() const { return is_bf16_; }
+
+  absl::Status Read(const std::string& name, int64_t first, std::span<float> values) override;
+
+ private:
+  // Of a logical tensor within a stored one.
+  struct Place {
+    const Safetensors::Entry* entry = nullptr;
+    int64_t first_row = 0;
+    int64_t rows = 0;
+    int64_t columns = 0;
+    bool is_transposed = false;
+  };
+
+  const Safetensors::Entry* Find(const std::string& name) const;
+  absl::Status Locate(const StoredTensor& tensor);
+  absl::Status ReadBand(const Place& place, int64_t first_row);
+
+  std::filesystem::path folder_;
+  Description description_;
+  Safetensors files_;
+  std::map<std::string, Place> places_;
+  bool is_bf16_ = true;
+  // Adjacent logical rows of a transposed tensor, from its element `band_first_` on.
+  const Place* band_place_ = nullptr;
+  int64_t band_first_ = 0;
+  std::vector<float> band_;
+};
+
+}  // namespace ballast::hugging_face

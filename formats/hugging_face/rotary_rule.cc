@@ -1,0 +1,114 @@
+// transformers 4 has rope_theta and rope_scaling, and 5 has both in rope_parameters. It reads the
+// older spelling too, so that is written.
+#include <array>
+#include <cmath>
+
+#include "formats/hugging_face/rules.h"
+
+namespace ballast::hugging_face {
+namespace {
+
+constexpr std::array<Key, 1> kBase = {{{"rope_theta", "rotary-base", Key::kReal}}};
+constexpr std::array<Key, 2> kStretch = {{
+    {"rope_scaling.factor", "rope-scaling-factor", Key::kReal},
+    {"rope_scaling.original_max_position_embeddings", "original-max-position-embeddings"},
+}};
+constexpr std::array<Key, 2> kLlama3 = {{
+    {"rope_scaling.low_freq_factor", "low-freq-factor", Key::kReal},
+    {"rope_scaling.high_freq_factor", "high-freq-factor", Key::kReal},
+}};
+constexpr std::array<Key, 4> kYarn = {{
+    {"rope_scaling.beta_fast", "beta-fast", Key::kReal},
+    {"rope_scaling.beta_slow", "beta-slow", Key::kReal},
+    {"rope_scaling.mscale", "rope-scaling-mscale", Key::kReal},
+    {"rope_scaling.mscale_all_dim", "rope-scaling-mscale-all-dim", Key::kReal},
+}};
+constexpr std::string_view kGain = "rope_scaling.attention_factor";
+
+double Slope(const v1::Args& args) { return 0.1 * std::log(args.rope_scaling_factor()); }
+
+// On the sines and cosines.
+double Gain(const v1::Args& args) {
+  return (1 + Slope(args) * args.rope_scaling_mscale()) /
+         (1 + Slope(args) * args.rope_scaling_mscale_all_dim());
+}
+
+void ReadYarn(Config& config, v1::Args& args) {
+  config.Require(R"({"rope_scaling.truncate": true})");
+  for (const Key& key : kYarn) {
+    if (config.Has(key.name)) ReadKeys({&key, 1}, config, args);
+  }
+  // transformers heeds the two coefficients only if it has both.
+  const bool has_both = args.has_rope_scaling_mscale() && args.rope_scaling_mscale() != 0 &&
+                        args.rope_scaling_mscale_all_dim() != 0;
+  double gain = has_both ? Gain(args) : 1 + Slope(args);
+  if (config.Has(kGain)) gain = config.Number(kGain);
+  if (!config.status().ok() || std::abs(gain - Gain(args)) < 1e-12) return;
+  const double scaled = gain * (1 + Slope(args) * args.rope_scaling_mscale_all_dim());
+  args.set_rope_scaling_mscale(Slope(args) > 0 ? (scaled - 1) / Slope(args) : -1);
+  if (!JobFlag("rope-scaling-mscale").Check(args).ok()) {
+    config.Refuse(kGain, "a gain that no --rope-scaling-mscale gives. Use another model.");
+  }
+}
+
+void ReadStretch(Config& config, v1::Args& args) {
+  const std::string_view original = kStretch[1].name;
+  if (config.Has("original_max_position_embeddings")) {
+    config.Set(original, config.Integer("original_max_position_embeddings"));
+  } else if (!config.Has(original)) {
+    config.Set(original, args.max_position_embeddings());
+  }
+  ReadKeys(kStretch, config, args);
+}
+
+void Read(Config& config, Architecture& model) {
+  v1::Args& args = model.flags;
+  if (!config.Has("rope_scaling")) config.Rename("rope_parameters", "rope_scaling");
+  if (config.Has("rope_scaling") && config.Shown("rope_scaling").rfind('{') != 0) {
+    config.Refuse("rope_scaling", "which is not one object for all layers. Use another model.");
+  }
+  config.Require(R"({"partial_rotary_factor": 1, "rope_scaling.partial_rotary_factor": 1})");
+  if (config.Has("rope_scaling.rope_theta")) {
+    config.Set("rope_theta", config.Number("rope_scaling.rope_theta"));
+  }
+  ReadKeys(kBase, config, args);
+
+  const char* key =
+      config.Has("rope_scaling.rope_type") ? "rope_scaling.rope_type" : "rope_scaling.type";
+  const std::string type = config.Has(key) ? config.Text(key) : "default";
+  if (type == "default") return;
+  if (type != "llama3" && type != "yarn") {
+    config.Refuse(key, "which Ballast lacks. Use a model with llama3, yarn or no scaling.");
+    return;
+  }
+  args.set_rope_scaling_type(type);
+  ReadStretch(config, args);
+  if (type == "llama3") {
+    ReadKeys(kLlama3, config, args);
+  } else {
+    ReadYarn(config, args);
+  }
+}
+
+void Write(const Architecture& model, Config& config) {
+  const v1::Args& args = model.flags;
+  WriteKeys(kBase, args, config);
+  if (!args.has_rope_scaling_type()) return;
+  config.Set("rope_scaling.rope_type", args.rope_scaling_type());
+  WriteKeys(kStretch, args, config);
+  if (args.rope_scaling_type() == "llama3") {
+    WriteKeys(kLlama3, args, config);
+    return;
+  }
+  const bool is_plain = args.rope_scaling_mscale() == 1 && args.rope_scaling_mscale_all_dim() == 0;
+  WriteKeys(std::span(kYarn).first(is_plain ? 2 : 4), args, config);
+  if (!is_plain && args.rope_scaling_mscale() * args.rope_scaling_mscale_all_dim() == 0) {
+    config.Set(kGain, Gain(args));
+  }
+}
+
+}  // namespace
+
+const Rule kRotary = {Read, Write};
+
+}  // namespace ballast::hugging_face

@@ -1,0 +1,202 @@
+#include "formats/hugging_face/tensor_table.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+
+namespace ballast::hugging_face {
+namespace {
+
+using absl::StrCat;
+
+std::string LayerPrefix(const Names& names, int layer) {
+  return StrCat(names.prefix, names.layers, ".", layer, ".");
+}
+
+class TensorList {
+ public:
+  TensorList(const Names& names, const Architecture& model)
+      : names_(names), model_(model), args_(model.flags), hidden_(args_.hidden_size()) {}
+
+  std::vector<StoredTensor> Outer() && {
+    stored_ = names_.prefix;
+    Linear(names_.embedding, "embedding", args_.padded_vocab_size(), hidden_);
+    if (args_.position_embedding_type() == "learned_absolute") {
+      Linear(names_.positions, "positions", args_.max_position_embeddings(), hidden_);
+    }
+    Norm(names_.final_norm, "final_norm", hidden_);
+    stored_.clear();
+    if (args_.untie_embeddings_and_output_weights()) {
+      Add(kOutputName, "output.weight", {args_.padded_vocab_size(), hidden_});
+    }
+    return std::move(tensors_);
+  }
+
+  std::vector<StoredTensor> Layer(int layer, Experts experts) && {
+    stored_ = LayerPrefix(names_, layer);
+    logical_ = StrCat("layers.", layer, ".");
+    transposes_ = names_.is_transposed;
+    Norm(names_.attention_norm, "attention_norm", hidden_);
+    args_.multi_latent_attention() ? LatentAttention() : Attention();
+    Norm(names_.mlp_norm, "mlp_norm", hidden_);
+    if (model_.HasExperts(layer)) {
+      Mixture(experts);
+    } else {
+      Mlp("mlp.", names_.mlp, "mlp.", args_.ffn_hidden_size());
+    }
+    return std::move(tensors_);
+  }
+
+ private:
+  void Attention() {
+    const int64_t head = args_.kv_channels();
+    const int64_t query = args_.num_attention_heads() * head;
+    const int64_t key = model_.key_value_heads() * head;
+    const bool biased = !args_.disable_bias_linear();
+    Linear(names_.query, "attention.query", query, hidden_);
+    Linear(names_.key, "attention.key", key, hidden_);
+    Linear(names_.value, "attention.value", key, hidden_);
+    if (biased || args_.add_qkv_bias()) {
+      Bias(names_.query, "attention.query", query);
+      Bias(names_.key, "attention.key", key);
+      Bias(names_.value, "attention.value", key);
+    }
+    Linear(names_.attention_output, "attention.output", hidden_, query, biased);
+    if (!args_.qk_layernorm()) return;
+    const bool across = args_.qk_layernorm_across_heads();
+    Norm("self_attn.q_norm", "attention.query_norm", across ? query : head);
+    Norm("self_attn.k_norm", "attention.key_norm", across ? key : head);
+  }
+
+  void LatentAttention() {
+    const int64_t heads = args_.num_attention_heads();
+    const int64_t query = heads * (args_.qk_head_dim() + args_.qk_pos_emb_head_dim());
+    const int64_t latent = args_.kv_lora_rank();
+    if (const int64_t rank = args_.q_lora_rank(); rank > 0) {
+      Linear("self_attn.q_a_proj", "attention.query_down", rank, hidden_);
+      Norm("self_attn.q_a_layernorm", "attention.query_norm", rank);
+      Linear("self_attn.q_b_proj", "attention.query", query, rank);
+    } else {
+      Linear(names_.query, "attention.query", query, hidden_);
+    }
+    Linear("self_attn.kv_a_proj_with_mqa", "attention.key_value_down",
+           latent + args_.qk_pos_emb_head_dim(), hidden_);
+    Norm("self_attn.kv_a_layernorm", "attention.key_norm", latent);
+    Linear("self_attn.kv_b_proj", "attention.key_value",
+           heads * (args_.qk_head_dim() + args_.v_head_dim()), latent);
+    Linear(names_.attention_output, "attention.output", hidden_, heads * args_.v_head_dim());
+  }
+
+  void Mixture(Experts experts) {
+    const std::string block = StrCat(experts == Experts::kFused ? "mlp" : names_.mixture, ".");
+    Linear(block + "gate", "router", args_.num_experts(), hidden_);
+    if (args_.moe_router_enable_expert_bias()) {
+      Add(block + "gate.e_score_correction_bias", "router.expert_bias", {args_.num_experts()});
+      tensors_.back().stays_fp32 = true;  // Its steps are too small for bf16.
+    }
+    if (experts == Experts::kFused) {
+      FusedExperts("gate_up_proj", {"gate", "up"}, args_.moe_ffn_hidden_size(), hidden_);
+      FusedExperts("down_proj", {"down"}, hidden_, args_.moe_ffn_hidden_size());
+    } else {
+      for (int expert = 0; expert < args_.num_experts(); ++expert) {
+        const std::string name = StrCat("experts.", expert, ".");
+        Mlp(block + name, names_.expert, name, args_.moe_ffn_hidden_size());
+      }
+    }
+    if (!names_.shared_expert.empty()) SharedExpert(block);
+  }
+
+  void FusedExperts(std::string_view name, std::initializer_list<std::string_view> matrices,
+                    int64_t rows, int64_t columns) {
+    for (int expert = 0; expert < args_.num_experts(); ++expert) {
+      for (const std::string_view matrix : matrices) {
+        Add(StrCat("mlp.experts.", name), StrCat("experts.", expert, ".", matrix, ".weight"),
+            {rows, columns});
+      }
+    }
+    tensors_.back().shape = {args_.num_experts(), std::ssize(matrices) * rows, columns};
+  }
+
+  // The family has its tensors even where it has no width.
+  void SharedExpert(const std::string& block) {
+    const size_t first = tensors_.size();
+    const int64_t width = args_.moe_shared_expert_intermediate_size();
+    Mlp(StrCat(block, names_.shared_expert, "."), names_.mlp, "shared_expert.", width);
+    if (!names_.shared_expert_gate.empty()) {
+      Linear(StrCat(block, names_.shared_expert_gate), "shared_expert_gate", 1, hidden_);
+    }
+    if (width > 0) return;
+    for (StoredTensor& tensor : std::span(tensors_).subspan(first)) tensor.parts[0].name.clear();
+  }
+
+  void Mlp(const std::string& stored, const Names::Mlp& names, const std::string& logical,
+           int64_t width) {
+    const bool biased = !args_.disable_bias_linear();
+    if (args_.swiglu())
+      Linear(StrCat(stored, names.gate), logical + "gate", width, hidden_, biased);
+    Linear(StrCat(stored, names.up), logical + "up", width, hidden_, biased);
+    Linear(StrCat(stored, names.down), logical + "down", hidden_, width, biased);
+  }
+
+  void Norm(std::string_view stored, std::string_view logical, int64_t width) {
+    Add(StrCat(stored, ".weight"), StrCat(logical, ".weight"), {width});
+    if (args_.normalization() == "LayerNorm") Bias(stored, logical, width);
+  }
+
+  void Linear(std::string_view stored, std::string_view logical, int64_t outputs, int64_t inputs,
+              bool biased = false) {
+    Add(StrCat(stored, ".weight"), StrCat(logical, ".weight"), {outputs, inputs});
+    if (biased) Bias(stored, logical, outputs);
+  }
+
+  void Bias(std::string_view stored, std::string_view logical, int64_t width) {
+    Add(StrCat(stored, ".bias"), StrCat(logical, ".bias"), {width});
+  }
+
+  void Add(std::string_view stored, std::string_view logical, const std::vector<int64_t>& shape) {
+    const std::string name = StrCat(stored_, stored);
+    const bool is_matrix = shape.size() == 2;
+    if (tensors_.empty() || tensors_.back().name != name) {
+      tensors_.push_back({.name = name,
+                          .shape = shape,
+                          .columns = is_matrix ? shape[1] : 1,
+                          .is_transposed = is_matrix && transposes_});
+      if (tensors_.back().is_transposed) tensors_.back().shape = {shape[1], shape[0]};
+    } else {
+      tensors_.back().shape[tensors_.back().is_transposed ? 1 : 0] += shape[0];
+    }
+    tensors_.back().parts.push_back({StrCat(logical_, logical), shape[0]});
+  }
+
+  const Names& names_;
+  const Architecture& model_;
+  const v1::Args& args_;
+  int64_t hidden_;
+  std::string stored_;  // These two go before each name.
+  std::string logical_;
+  bool transposes_ = false;
+  std::vector<StoredTensor> tensors_;
+};
+
+}  // namespace
+
+int64_t StoredTensor::rows() const {
+  int64_t total = 0;
+  for (const Part& part : parts) total += part.rows;
+  return total;
+}
+
+std::vector<StoredTensor> OuterTensors(const Names& names, const Architecture& model) {
+  return TensorList(names, model).Outer();
+}
+
+std::vector<StoredTensor> LayerTensors(const Names& names, const Architecture& model, int layer,
+                                       Experts experts) {
+  return TensorList(names, model).Layer(layer, experts);
+}
+
+std::string FusedExpertsName(const Names& names, int layer) {
+  return LayerPrefix(names, layer) + "mlp.experts.gate_up_proj";
+}
+
+}  // namespace ballast::hugging_face

@@ -1,0 +1,168 @@
+#include "formats/hugging_face/weights_writer.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "formats/hugging_face/safetensors.h"
+#include "formats/output_file.h"
+#include "layout/range.h"
+
+namespace ballast::hugging_face {
+namespace {
+
+constexpr int64_t kRunElements = 1 << 18;
+// Each band of a transposed tensor is one pass over its source, so bands are large.
+constexpr int64_t kBandElements = 1 << 24;
+
+using Shard = std::vector<const StoredTensor*>;
+
+uint16_t Narrow(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value);
+  return static_cast<uint16_t>(std::isnan(value) ? bits >> 16 | 0x40 : (bits + 0x8000) >> 16);
+}
+
+template <typename Number>
+std::string_view BytesOf(std::span<Number> numbers) {
+  return {reinterpret_cast<const char*>(numbers.data()), numbers.size_bytes()};
+}
+
+int64_t ElementBytes(const StoredTensor& tensor, const WeightsFormat& format) {
+  return format.bf16 && !tensor.stays_fp32 ? 2 : 4;
+}
+
+// With its length in front. The names are the table's, which need no escapes.
+std::string HeaderOf(const Shard& shard, const WeightsFormat& format) {
+  std::string text = R"({"__metadata__":{"format":"pt"})";
+  for (int64_t offset = 0; const StoredTensor* tensor : shard) {
+    const int64_t width = ElementBytes(*tensor, format);
+    absl::StrAppendFormat(&text, R"(,"%s":{"dtype":"%s","shape":[%s],"data_offsets":[%d,%d]})",
+                          tensor->name, width == 2 ? "BF16" : "F32",
+                          absl::StrJoin(tensor->shape, ","), offset,
+                          offset + tensor->size() * width);
+    offset += tensor->size() * width;
+  }
+  text += '}';
+  text.resize(layout::RoundUp(std::ssize(text), sizeof(uint64_t)), ' ');
+  const uint64_t length = text.size();
+  return std::string(BytesOf(std::span(&length, 1))) + text;
+}
+
+class TensorWriter {
+ public:
+  TensorWriter(const StoredTensor& tensor, const Source& source, bool narrows,
+               formats::OutputFile& file)
+      : tensor_(tensor), source_(source), narrows_(narrows), file_(file) {}
+
+  absl::Status Write() { return tensor_.is_transposed ? WriteTransposed() : WriteParts(); }
+
+ private:
+  absl::Status WriteParts() {
+    for (const StoredTensor::Part& part : tensor_.parts) {
+      const int64_t size = part.rows * tensor_.columns;
+      for (int64_t first = 0; first < size; first += kRunElements) {
+        values_.assign(std::min(kRunElements, size - first), 0);
+        if (!part.name.empty()) {
+          ABSL_RETURN_IF_ERROR(source_(part.name, first, values_));
+        }
+        ABSL_RETURN_IF_ERROR(Flush());
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status WriteTransposed() {
+    const int64_t rows = tensor_.rows();
+    const int64_t step = std::max<int64_t>(1, kBandElements / rows);
+    for (int64_t column = 0; column < tensor_.columns; column += step) {
+      std::vector<float> line(std::min(step, tensor_.columns - column));
+      values_.resize(line.size() * rows);
+      for (int64_t at = 0; const StoredTensor::Part& part : tensor_.parts) {
+        for (int64_t row = 0; row < part.rows; ++row, ++at) {
+          ABSL_RETURN_IF_ERROR(source_(part.name, row * tensor_.columns + column, line));
+          for (int64_t i = 0; i < std::ssize(line); ++i) values_[i * rows + at] = line[i];
+        }
+      }
+      ABSL_RETURN_IF_ERROR(Flush());
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Flush() {
+    if (!narrows_) return file_.Write(BytesOf(std::span(values_)));
+    halves_.resize(values_.size());
+    std::ranges::transform(values_, halves_.begin(), [](float value) { return Narrow(value); });
+    return file_.Write(BytesOf(std::span(halves_)));
+  }
+
+  const StoredTensor& tensor_;
+  const Source& source_;
+  bool narrows_;
+  formats::OutputFile& file_;
+  std::vector<float> values_;
+  std::vector<uint16_t> halves_;
+};
+
+absl::Status WriteShard(Shard shard, const Source& source, const WeightsFormat& format,
+                        const std::filesystem::path& path) {
+  // Wide types first, so that each tensor is aligned.
+  std::ranges::stable_partition(
+      shard, [&](const StoredTensor* tensor) { return ElementBytes(*tensor, format) == 4; });
+  ABSL_ASSIGN_OR_RETURN(formats::OutputFile file, formats::OutputFile::Create(path));
+  ABSL_RETURN_IF_ERROR(file.Write(HeaderOf(shard, format)));
+  for (const StoredTensor* tensor : shard) {
+    ABSL_RETURN_IF_ERROR(
+        TensorWriter(*tensor, source, ElementBytes(*tensor, format) == 2, file).Write());
+  }
+  return file.Sync();
+}
+
+}  // namespace
+
+absl::StatusOr<WrittenWeights> WriteWeights(std::span<const StoredTensor> tensors,
+                                            const Source& source, const WeightsFormat& format,
+                                            const std::filesystem::path& folder) {
+  WrittenWeights written;
+  std::vector<Shard> shards;
+  for (int64_t room = -1; const StoredTensor& tensor : tensors) {
+    const int64_t bytes = tensor.size() * ElementBytes(tensor, format);
+    if (bytes > room) {
+      shards.emplace_back();
+      room = format.max_shard_bytes;
+    }
+    shards.back().push_back(&tensor);
+    room -= bytes;
+    written.bytes += bytes;
+  }
+  written.files = std::ssize(shards);
+  if (written.files == 1) {
+    ABSL_RETURN_IF_ERROR(WriteShard(shards.front(), source, format, folder / kWeightsName));
+    return written;
+  }
+  std::vector<std::string> lines;
+  for (int number = 0; const Shard& shard : shards) {
+    const std::string name =
+        absl::StrFormat("model-%05d-of-%05d.safetensors", ++number, written.files);
+    ABSL_RETURN_IF_ERROR(WriteShard(shard, source, format, folder / name));
+    for (const StoredTensor* tensor : shard) {
+      lines.push_back(absl::StrFormat(R"(    "%s": "%s")", tensor->name, name));
+    }
+  }
+  ABSL_RETURN_IF_ERROR(WriteFile(
+      folder / kIndexName,
+      absl::StrFormat("{\n  \"metadata\": {\"total_size\": %d},\n  \"weight_map\": {\n%s\n  }\n}\n",
+                      written.bytes, absl::StrJoin(lines, ",\n"))));
+  return written;
+}
+
+absl::Status WriteFile(const std::filesystem::path& path, std::string_view text) {
+  ABSL_ASSIGN_OR_RETURN(formats::OutputFile file, formats::OutputFile::Create(path));
+  ABSL_RETURN_IF_ERROR(file.Write(text));
+  return file.Sync();
+}
+
+}  // namespace ballast::hugging_face
