@@ -1,5 +1,67 @@
+#include <filesystem>
+#include <vector>
+
+#include "absl/log/absl_check.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "formats/hugging_face/folder_weights.h"
 #include "tests/fuzz/targets.h"
 
 namespace ballast::fuzz {
-void ModelFolder(std::string_view) {}
+namespace {
+
+namespace hf = hugging_face;
+
+constexpr size_t kMaxDataBytes = 1 << 16;
+
+// What a config says, some family can say again.
+void CheckConfig(const std::filesystem::path& folder) {
+  auto config = hf::Config::Read(folder);
+  if (!Taken(config.status())) return;
+  const auto description = hf::Describe(*std::move(config));
+  if (!Taken(description.status())) return;
+  v1::JobSpec spec;
+  *spec.mutable_args() = hf::JobFlagsOf(description->model);
+  CheckJob(spec);
+  Taken(hf::FindFamily(description->model).status());
+}
+
+// A folder that passes the check can be read to the end of each tensor.
+void CheckWeights(const std::filesystem::path& folder) {
+  const auto weights = hf::FolderWeights::Check(folder);
+  if (!Taken(weights.status())) return;
+  const hf::Names& names = (*weights)->description().family->names;
+  for (const hf::StoredTensor& tensor :
+       hf::LayerTensors(names, (*weights)->description().model, 0, hf::Experts::kApart)) {
+    for (const auto& [name, rows] : tensor.parts) {
+      if (name.empty()) continue;
+      std::vector<float> values(rows * tensor.columns);
+      ABSL_CHECK_OK((*weights)->Read(name, 0, values));
+      ABSL_CHECK(!Taken((*weights)->Read(name, 1, values)));
+    }
+  }
+}
+
+}  // namespace
+
+// config.json, a safetensors header, the number of bytes after that, and perhaps an index.
+void ModelFolder(std::string_view input) {
+  const auto [config, after_config] = TwoFiles(input);
+  const auto [header, after_header] = TwoFiles(after_config);
+  const auto [count, index] = TwoFiles(after_header);
+  size_t bytes = 0;
+  if (!absl::SimpleAtoi(count, &bytes) || bytes > kMaxDataBytes) bytes = 0;
+  const uint64_t length = header.size();
+
+  const ScratchFolder folder;
+  folder.Write("config.json", config);
+  folder.Write(
+      index.empty() ? "model.safetensors" : "a.safetensors",
+      absl::StrCat(std::string_view(reinterpret_cast<const char*>(&length), sizeof(length)), header,
+                   std::string(bytes, 'x')));
+  if (!index.empty()) folder.Write("model.safetensors.index.json", index);
+  CheckConfig(folder.path());
+  CheckWeights(folder.path());
+}
+
 }  // namespace ballast::fuzz

@@ -1,1 +1,1 @@
-# target_sources(ballast_tests PRIVATE ...)
+target_sources(ballast_tests PRIVATE model_folder_test.cc)
