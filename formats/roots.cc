@@ -9,6 +9,8 @@
 #include "absl/strings/str_replace.h"
 #include "common/flags.h"
 #include "common/text.h"
+#include "formats/data_sources.h"
+#include "formats/tokenizer/files.h"
 
 namespace ballast::formats {
 namespace {
@@ -51,7 +53,19 @@ std::vector<std::string> ValuesOf(const Flag& flag, const v1::Args& args) {
   const auto words = v1::Args::GetReflection()->GetRepeatedFieldRef<std::string>(
       args,
       v1::Args::descriptor()->FindFieldByName(absl::StrReplaceAll(flag.name(), {{"-", "_"}})));
-  return {words.begin(), words.end()};
+  const std::vector<std::string> list(words.begin(), words.end());
+  std::vector<std::string> paths;
+  const size_t stride = flag.name().ends_with("data-path") && HasWeights(list) ? 2 : 1;
+  for (size_t i = stride - 1; i < list.size(); i += stride) paths.push_back(list[i]);
+  return paths;
+}
+
+// A Hugging Face folder under `load` brings its tokenizer.
+std::vector<fs::path> TokenizerFilesAt(const std::string& flag, const std::string& path) {
+  std::error_code ignored;
+  const bool may_hold_one = flag.starts_with("tokenizer-") || flag == "vocab-file" ||
+                            (flag == "load" && fs::is_directory(path, ignored));
+  return may_hold_one ? PossibleTokenizerFiles(path) : std::vector<fs::path>();
 }
 
 }  // namespace
@@ -90,7 +104,7 @@ bool Roots::AllowCheckpoints(const fs::path& folder) const {
     const std::string name = entry->path().filename().string();
     const bool is_ours = name.starts_with("iter_") || name.starts_with(".attempt-");
     const bool is_read = entry.depth() > 0 || is_ours || name.ends_with(".safetensors") ||
-                         name == "manifest.json" || name.starts_with("latest_");
+                         name.ends_with(".json") || name.starts_with("latest_");
     std::error_code ignored;
     if (is_read && entry->is_symlink(ignored) && !Allow(entry->path())) return false;
     if (!is_ours || entry.depth() >= kDeepest) entry.disable_recursion_pending();
@@ -101,9 +115,10 @@ bool Roots::AllowCheckpoints(const fs::path& folder) const {
 }
 
 bool Roots::AllowFor(const std::string& flag, const std::string& path) const {
-  if (!Allow(path)) return false;
+  const auto allow = [this](const fs::path& file) { return Allow(file); };
+  if (!Allow(path) || !std::ranges::all_of(TokenizerFilesAt(flag, path), allow)) return false;
   if (flag == "save" || flag == "load") return AllowCheckpoints(path);
-  if (flag != "data-path") return true;
+  if (!flag.ends_with("data-path")) return true;
   const bool names_one = path.ends_with(".bin") || path.ends_with(".idx");
   return std::ranges::all_of(std::array{path, names_one ? path.substr(0, path.size() - 4) : path},
                              [this](const std::string& prefix) {
@@ -124,11 +139,13 @@ std::vector<v1::Diagnostic> Roots::Check(const v1::Args& args) const {
                     [](std::string* out, const fs::path& root) { *out += Quoted(root.string()); });
   for (const Flag& flag : FlagsOf(v1::Args::descriptor())) {
     for (const std::string& path : ValuesOf(flag, args)) {
-      const auto is_it = [&path](const fs::path& secret) {
+      std::vector<fs::path> files = TokenizerFilesAt(flag.name(), path);
+      files.emplace_back(path);
+      const auto same = [](const fs::path& file, const fs::path& secret) {
         std::error_code ignored;
-        return fs::equivalent(path, secret, ignored);
+        return fs::equivalent(file, secret, ignored);
       };
-      if (std::ranges::any_of(secrets_, is_it)) {
+      if (std::ranges::find_first_of(files, secrets_, same) != files.end()) {
         refuse(flag, path, "is one of the worker's own files. Name another");
       } else if (!folders_.empty() && !path.empty() && !AllowFor(flag.name(), path)) {
         refuse(flag, path,
