@@ -48,7 +48,7 @@ absl::StatusOr<ExitStatus> Dispatch(std::span<const std::string> words) {
   }
   const auto command = std::ranges::find(commands, words.front(), &Command::name);
   if (command == commands.end()) return UnknownCommand(words.front(), commands);
-  if (std::ranges::any_of(words, IsHelp)) {
+  if (std::any_of(words.begin(), std::ranges::find(words, "--"), IsHelp)) {
     PrintHelp(CommandHelp(*command));
     return kDone;
   }

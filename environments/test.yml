@@ -6,7 +6,6 @@ channels:
 dependencies:
   - python>=3.12
   - pytest=9
-  - tensorboard
   - websocket-client # to drive Chromium
   - pyyaml
   - safetensors
@@ -16,5 +15,6 @@ dependencies:
   - transformers=5
   - tokenizers
   - pip
-  - pip:
-      - sentencepiece # conda-forge's needs another protobuf than PyTorch does.
+  - pip: # conda-forge's builds of these need another Abseil than PyTorch does.
+      - sentencepiece
+      - tensorboard

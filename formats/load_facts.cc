@@ -60,7 +60,12 @@ void Report(v1::Diagnostic::Severity severity, std::initializer_list<const char*
 }
 
 void AddLoadFacts(const v1::Args& args, MissingFiles missing, v1::Facts& facts) {
-  const absl::Status status = FindCheckpoint(args, facts);
+  absl::Status status = FindCheckpoint(args, facts);
+  // A `load` that is also `save` says that it is empty, where the folder is not on this machine.
+  if (std::error_code ignored; absl::IsFailedPrecondition(status) && !args.load().empty() &&
+                               !std::filesystem::exists(args.load(), ignored)) {
+    status = absl::NotFoundError(status.message());
+  }
   facts.set_load_is_known(status.ok());
   if (absl::IsNotFound(status) && missing == MissingFiles::kUnknown) {
     Report(v1::Diagnostic::NOTE, {"load"},

@@ -44,6 +44,13 @@ std::string RestartPoint(const v1::JobRecord& record) {
 
 }  // namespace
 
+void TakeDemand(const v1::Plan& plan, v1::JobRecord& record) {
+  record.mutable_job()->set_world_size(plan.world_size());
+  record.set_tensor_ranks(plan.args().tensor_model_parallel_size());
+  record.set_expert_ranks(plan.args().expert_model_parallel_size());
+  record.set_peak_bytes(plan.memory().peak_bytes());
+}
+
 bool AllRanksEnded(const v1::AttemptRecord& attempt) {
   return std::ranges::all_of(attempt.ranks(), &Rank::has_exit);
 }

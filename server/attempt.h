@@ -8,6 +8,9 @@
 // How an attempt's ranks decide what becomes of their job.
 namespace ballast::server {
 
+// Records what an attempt will need. A job's files may change that after its submission.
+void TakeDemand(const v1::Plan& plan, v1::JobRecord& record);
+
 bool AllRanksEnded(const v1::AttemptRecord& attempt);
 
 // Whether a rank has ended without finishing, so that the others must be stopped.

@@ -28,9 +28,7 @@ constexpr absl::Duration kCancelPatience = absl::Seconds(5);
 v1::JobRecord NewRecord(const features::Resolution& resolution) {
   const v1::JobSpec& spec = resolution.spec;
   v1::JobRecord record;
-  record.set_peak_bytes(resolution.plan.memory().peak_bytes());
-  record.set_tensor_ranks(spec.args().tensor_model_parallel_size());
-  record.set_expert_ranks(spec.args().expert_model_parallel_size());
+  TakeDemand(resolution.plan, record);
   record.set_max_restarts(spec.max_restarts());
   record.set_threads(spec.threads_per_rank());
   record.set_progress_timeout(spec.progress_timeout());
@@ -43,7 +41,6 @@ v1::JobRecord NewRecord(const features::Resolution& resolution) {
   job.set_name(spec.name());
   job.set_user(spec.user());
   job.set_state(v1::JOB_STATE_QUEUED);
-  job.set_world_size(spec.world_size());
   job.set_priority(spec.priority());
   job.set_train_iters(spec.args().train_iters());
   *job.mutable_submit_time() = google::protobuf::util::TimeUtil::GetCurrentTime();

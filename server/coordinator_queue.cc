@@ -81,7 +81,7 @@ void Coordinator::Replan(LiveJob& live) {
     return;
   }
   if (now.plan.SerializeAsString() == OrExit(store_.Plan(live.stored)).SerializeAsString()) return;
-  live.stored.record.set_peak_bytes(now.plan.memory().peak_bytes());
+  TakeDemand(now.plan, live.stored.record);
   OrExit(store_.SavePlan(live.stored, now.plan));
   Enqueue(live);
 }
@@ -201,7 +201,7 @@ void Coordinator::ApplyFacts(const std::string& worker_id, const v1::FactsReply&
   asked_.erase(live.place());
   live.checking_worker.clear();
   live.stored.record.set_files_checked(true);
-  live.stored.record.set_peak_bytes(resolution.plan.memory().peak_bytes());
+  TakeDemand(resolution.plan, live.stored.record);
   *live.stored.record.mutable_facts() = facts;
   OrExit(store_.SavePlan(live.stored, resolution.plan));
   Enqueue(live);
