@@ -3,15 +3,13 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "common/data_sources.h"
 #include "common/text.h"
 #include "features/rules.h"
-#include "formats/data_sources.h"
 #include "layout/data_split.h"
 
 namespace ballast::features {
 namespace {
-
-using formats::DataSource;
 
 bool Evaluates(const v1::Args& args) {
   return (args.has_eval_interval() || args.skip_train()) && args.eval_iters() > 0;
@@ -19,7 +17,7 @@ bool Evaluates(const v1::Args& args) {
 
 // The flag that diagnostics about the data as a whole name.
 std::string DataFlag(const Job& job) {
-  for (const char* flag : formats::kSplitPathFlags) {
+  for (const char* flag : kSplitPathFlags) {
     if (job.args().data_path().empty() && job.Given(flag)) return flag;
   }
   return "data-path";
@@ -28,7 +26,7 @@ std::string DataFlag(const Job& job) {
 void CheckSource(Job& job) {
   const v1::Args& args = job.args();
   job.Excludes("mock-data", "data-path", "both say what to train on");
-  for (const char* flag : formats::kSplitPathFlags) {
+  for (const char* flag : kSplitPathFlags) {
     job.Excludes("mock-data", flag, "both say where the data is");
     job.Excludes("data-path", flag, "--split takes all three parts from --data-path");
   }
@@ -118,7 +116,7 @@ void CheckData(Job& job) {
   CheckSource(job);
   const v1::Args& args = job.args();
   job.WarnIfIdle({"eval-iters"}, Evaluates(args) || args.eval_iters() == 0, "eval-interval");
-  const auto sources = formats::DataSourcesOf(args);
+  const auto sources = DataSourcesOf(args);
   if (!sources.ok()) {
     // The message starts with the flag.
     const std::string_view message = sources.status().message();

@@ -5,8 +5,8 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
+#include "common/data_sources.h"
 #include "common/text.h"
-#include "formats/data_sources.h"
 #include "formats/sample_order.h"
 
 namespace ballast::formats {

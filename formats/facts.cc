@@ -5,8 +5,8 @@
 #include <optional>
 
 #include "absl/strings/str_cat.h"
+#include "common/data_sources.h"
 #include "common/plan_layout.h"
-#include "formats/data_sources.h"
 #include "formats/dataset.h"
 #include "formats/load_facts.h"
 #include "formats/load_trace_writer.h"

@@ -9,6 +9,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "common/data_sources.h"
 #include "common/text.h"
 #include "yaml-cpp/yaml.h"
 
@@ -21,16 +22,6 @@ bool ApplyDeclared(const Setting& setting, const std::filesystem::path& base,
   if (!flag) return false;
   flag->Clear(holder);
   return flag->Set(ResolvePaths(*flag, setting, base), holder).ok();
-}
-
-// "0.7 books 0.3 code"
-bool IsBlend(const Flag& flag, const std::vector<std::string>& words) {
-  if (!flag.name().ends_with("data-path") || words.size() % 2 != 0) return false;
-  for (size_t i = 0; i < words.size(); i += 2) {
-    double weight = 0;
-    if (!absl::SimpleAtod(absl::StrReplaceAll(words[i], {{"_", ""}}), &weight)) return false;
-  }
-  return true;
 }
 
 // `Flag::Text` rounds. Python's YAML takes 1e-05 for a string, and 1.0e-05 for a number.
@@ -89,7 +80,7 @@ std::vector<std::string> ResolvePaths(const Flag& flag, const Setting& setting,
                                       const std::filesystem::path& base) {
   std::vector<std::string> words = setting.words;
   if (!flag.options().path()) return words;
-  const size_t step = IsBlend(flag, words) ? 2 : 1;
+  const size_t step = HasWeights(flag, words) ? 2 : 1;
   for (size_t i = step - 1; i < words.size(); i += step) {
     if (!words[i].empty()) words[i] = (base / words[i]).string();
   }

@@ -7,9 +7,9 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "common/data_sources.h"
 #include "common/flags.h"
 #include "common/text.h"
-#include "formats/data_sources.h"
 #include "formats/tokenizer/files.h"
 
 namespace ballast::formats {

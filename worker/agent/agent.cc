@@ -63,7 +63,7 @@ v1::Facts Agent::FactsOf(const v1::Args& args) const {
   v1::Facts facts = machine_;
   for (v1::Diagnostic& error : roots_.Check(args)) *facts.add_diagnostics() = std::move(error);
   if (facts.diagnostics().empty())
-    facts.MergeFrom(formats::ReadFacts(args, formats::MissingFiles::kError));
+    facts.MergeFrom(formats::ReadFacts(args, formats::MissingFiles::kError, roots_));
   return facts;
 }
 

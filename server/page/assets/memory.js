@@ -26,6 +26,7 @@ const SAVING_COLUMNS = [
 
 export function memoryCard({ job, loads, summary }) {
   const estimate = job.plan.memory;
+  if (!estimate) return card("Memory", "It is estimated once a worker has read the job's files");
   const ranks = (summary ?? loads).ranks;
   const most = (field) => ranks.reduce((high, rank) => Math.max(high, rank[field]), 0) || undefined;
   const row = (name, estimated, measured, style) => ({ name, estimated, measured, style });

@@ -11,12 +11,13 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
 #include "ballast/v1/job.pb.h"
 #include "common/text.h"
 #include "layout/data_split.h"
 
-// The words of the data flags. It reads no file and has no library, so the rules can use it too.
-namespace ballast::formats {
+// The words of the data flags. It reads no file.
+namespace ballast {
 
 inline constexpr size_t kMaxDataSources = 1024;  // Of one flag.
 inline constexpr std::array<const char*, 3> kSplitPathFlags = {"train-data-path", "valid-data-path",
@@ -31,7 +32,8 @@ struct DataSource {
 
 inline std::optional<double> WeightOf(const std::string& word) {
   double weight = 0;
-  if (!absl::SimpleAtod(word, &weight) || !std::isfinite(weight)) return std::nullopt;
+  if (!absl::SimpleAtod(absl::StrReplaceAll(word, {{"_", ""}}), &weight) || !std::isfinite(weight))
+    return std::nullopt;
   return weight;
 }
 
@@ -86,4 +88,4 @@ inline absl::StatusOr<std::vector<DataSource>> DataSourcesOf(const v1::Args& arg
   return sources;
 }
 
-}  // namespace ballast::formats
+}  // namespace ballast
