@@ -80,7 +80,7 @@ std::vector<std::string> ResolvePaths(const Flag& flag, const Setting& setting,
                                       const std::filesystem::path& base) {
   std::vector<std::string> words = setting.words;
   if (!flag.options().path()) return words;
-  const size_t step = HasWeights(flag, words) ? 2 : 1;
+  const size_t step = flag.name().ends_with("data-path") && HasWeights(words) ? 2 : 1;
   for (size_t i = step - 1; i < words.size(); i += step) {
     if (!words[i].empty()) words[i] = (base / words[i]).string();
   }

@@ -1,6 +1,7 @@
 #include "formats/settings_file.h"
 
 #include <map>
+#include <sstream>
 #include <string>
 #include <utility>
 
@@ -9,6 +10,7 @@
 #include "absl/strings/str_format.h"
 #include "common/text.h"
 #include "formats/text_file.h"
+#include "yaml-cpp/eventhandler.h"
 #include "yaml-cpp/yaml.h"
 
 namespace ballast::formats {
@@ -16,12 +18,45 @@ namespace {
 
 constexpr int64_t kMaxFileBytes = 1 << 20;
 
+// At a token that can start no document, such as a stray comma, yaml-cpp reads empty documents
+// for ever. This throws there instead.
+class StandstillCheck final : public YAML::EventHandler {
+ public:
+  void Run(const std::string& text) {
+    std::istringstream input(text);
+    YAML::Parser parser(input);
+    while (parser.HandleNextDocument(*this)) {
+    }
+  }
+
+ private:
+  using Mark = const YAML::Mark&;
+  using Text = const std::string&;
+  using Style = YAML::EmitterStyle::value;
+
+  void OnDocumentStart(Mark mark) override {
+    if (std::exchange(position_, mark.pos) != mark.pos) return;
+    throw YAML::ParserException(mark, "a character is out of place");
+  }
+  void OnDocumentEnd() override {}
+  void OnNull(Mark, YAML::anchor_t) override {}
+  void OnAlias(Mark, YAML::anchor_t) override {}
+  void OnScalar(Mark, Text, YAML::anchor_t, Text) override {}
+  void OnSequenceStart(Mark, Text, YAML::anchor_t, Style) override {}
+  void OnSequenceEnd() override {}
+  void OnMapStart(Mark, Text, YAML::anchor_t, Style) override {}
+  void OnMapEnd() override {}
+
+  int position_ = -1;
+};
+
 class SettingsReader {
  public:
   explicit SettingsReader(std::string file) : file_(std::move(file)) {}
 
   absl::StatusOr<std::vector<Setting>> Read(const std::string& text) && {
     try {
+      StandstillCheck().Run(text);
       bool seen = false;
       for (const YAML::Node& document : YAML::LoadAll(text)) {
         if (document.IsNull()) continue;
