@@ -42,6 +42,7 @@ TEST(SettingsFileTest, NamesTheLineOfEachFault) {
   EXPECT_THAT(Read("a: 1\nbf16:\n"), HasSubstr("job.yaml:2: 'bf16' has no value"));
   EXPECT_THAT(Read("model:\n  a: 1"), HasSubstr("job.yaml:1: 'model' must be a value"));
   EXPECT_THAT(Read("a: 1\n---\nb: 2"), HasSubstr("job.yaml:3: A second document"));
+  EXPECT_THAT(Read("# a\n, b: 1"), HasSubstr("job.yaml:2: This is not valid YAML"));
   EXPECT_THAT(Read("just words"), HasSubstr("job.yaml:1: Expected lines"));
 }
 
