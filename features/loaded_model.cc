@@ -52,8 +52,9 @@ v1::JobSpec WithLoadedModel(const v1::JobSpec& spec, Job& job) {
 }
 
 void LeaveOpenWhatLoadDecides(Job& job) {
-  if (job.args().load().empty() || job.facts().load_is_known()) return;
-  if (!job.Given("tokenizer-type")) job.mutable_args().clear_tokenizer_type();
+  const bool awaits_model = !job.args().load().empty() &&
+                            !job.Usable({"num-layers", "hidden-size", "num-attention-heads"});
+  if (awaits_model && !job.Given("tokenizer-type")) job.mutable_args().clear_tokenizer_type();
 }
 
 }  // namespace ballast::features

@@ -79,8 +79,14 @@ void AddLoadFacts(const v1::Args& args, MissingFiles missing, v1::Facts& facts) 
 }
 
 v1::Args WithModelFlags(const v1::Args& args, const v1::Facts& facts) {
-  v1::Args merged = SuppliedFlags(facts.model(), args.has_tokenizer_type());
-  merged.MergeFrom(args);
+  v1::Args own = args;
+  // Resolved flags do not tell the default from a choice, and the default yields to the model's.
+  if (facts.has_model() && args.tokenizer_type() == "ByteTokenizer") {
+    own = SuppliedFlags(args, /*job_names_tokenizer=*/true);
+    own.clear_padded_vocab_size();
+  }
+  v1::Args merged = SuppliedFlags(facts.model(), own.has_tokenizer_type());
+  merged.MergeFrom(own);
   return merged;
 }
 

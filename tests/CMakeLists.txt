@@ -7,7 +7,9 @@ function(ballast_test name)
   target_compile_options(${name} PRIVATE -O1)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1
     WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}")
-  set_tests_properties(${name} PROPERTIES TIMEOUT 900)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900
+    # As a worker sets it: ranks that share cores must not spin.
+    ENVIRONMENT KMP_BLOCKTIME=1)
 endfunction()
 
 ballast_library(ballast_fuzz_targets 

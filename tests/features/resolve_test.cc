@@ -365,7 +365,9 @@ TEST(ResolveTest, AnyValuesGetAPlanOrAReason) {
     }
     const Resolution resolution = Resolve(spec);
     ASSERT_EQ(resolution.valid, resolution.Errors().empty()) << spec.DebugString();
-    ASSERT_EQ(resolution.valid, resolution.plan.memory().state_bytes() > 0) << spec.DebugString();
+    // Without its tokenizer's files, a valid job has no vocabulary yet.
+    const bool sized = resolution.valid && resolution.plan.args().has_padded_vocab_size();
+    ASSERT_EQ(sized, resolution.plan.memory().state_bytes() > 0) << spec.DebugString();
     valid += resolution.valid ? 1 : 0;
   }
   EXPECT_GT(valid, 100);
