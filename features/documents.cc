@@ -16,8 +16,8 @@ void Check(Job& job) {
   const bool needs_end = args.eod_mask_loss() || (Resets(args) && !fixed);
   if (needs_end && job.facts().has_tokenizer() && !args.has_eod_id()) {
     job.Error({"eod-id"},
-              "The job treats the ends of documents apart, and its tokenizer names no "
-              "token for them. Add --eod-id.");
+              "The job treats the ends of documents apart, and its tokenizer names no token for "
+              "them. Name one with --eod-id.");
   }
 }
 

@@ -57,17 +57,8 @@ void TakeFromFiles(const v1::TokenizerPatch& tokenizer, Job& job) {
   v1::Args& args = job.mutable_args();
   const int32_t rows = args.has_padded_vocab_size() ? args.padded_vocab_size() : INT32_MAX;
   args.set_vocab_size(std::max(tokenizer.vocab_size(), std::min(args.vocab_size(), rows)));
-  if (args.has_eod_id()) return;
-  if (tokenizer.has_end_of_document()) {
+  if (!args.has_eod_id() && tokenizer.has_end_of_document()) {
     args.set_eod_id(tokenizer.end_of_document());
-    return;
-  }
-  for (const char* flag : {"reset-attention-mask", "reset-position-ids", "eod-mask-loss"}) {
-    if (!job.Given(flag)) continue;
-    job.Error({flag, "eod-id"},
-              absl::StrFormat("--%s needs the token that ends a document, and the tokenizer has "
-                              "none. Name one with --eod-id.",
-                              flag));
   }
 }
 

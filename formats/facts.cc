@@ -104,9 +104,11 @@ v1::Facts ReadFacts(const v1::Args& flags, MissingFiles missing, const Roots& ro
   const v1::Args args = WithModelFlags(flags, facts);
   // The tokenizer is that of a model which is not here.
   if (!args.has_tokenizer_type() && !args.load().empty() && !facts.load_is_known()) return facts;
-  const auto outside = roots.Check(SuppliedFlags(facts.model(), flags.has_tokenizer_type()));
-  facts.mutable_diagnostics()->Add(outside.begin(), outside.end());
-  if (!outside.empty()) return facts;
+  if (facts.has_model()) {
+    const auto outside = roots.Check(args);
+    facts.mutable_diagnostics()->Add(outside.begin(), outside.end());
+    if (!outside.empty()) return facts;
+  }
   if (const auto tokenizer = AddTokenizerFacts(args, missing, facts)) {
     AddDataFacts(args, *tokenizer, missing, facts);
   }
