@@ -121,15 +121,19 @@ def test_gradients_match_and_the_export_is_the_import(family, tmp_path):
     torch.testing.assert_close(peer_logits(open_model(tmp_path / "alone")), peer_logits(model))
 
 
-@pytest.mark.downloads
-@pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
-def test_a_published_model_gives_the_same_log_probabilities(name, tmp_path):
+def download(name, folder):
     files = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
     try:
         for file in files:
-            (tmp_path / file).symlink_to(huggingface_hub.hf_hub_download(name, file))
+            (folder / file).symlink_to(huggingface_hub.hf_hub_download(name, file))
     except (OSError, huggingface_hub.errors.HfHubHTTPError) as error:
         pytest.skip(f"cannot download {name}: {error}")
+
+
+@pytest.mark.downloads
+@pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+def test_a_published_model_gives_the_same_log_probabilities(name, tmp_path):
+    download(name, tmp_path)
     text = CORPUS.read_text()[:400] + " naïve 世界 🙂"
     (tmp_path / "text.txt").write_text(text)
     scores = ballast("score", tmp_path, "--text", tmp_path / "text.txt", "--json")
@@ -139,6 +143,25 @@ def test_a_published_model_gives_the_same_log_probabilities(name, tmp_path):
     want = peer_logits(model, ids).log_softmax(1)[range(len(ids) - 1), ids[1:]]
     got = torch.tensor(json.loads(scores.stdout)["logprobs"])
     torch.testing.assert_close(got, want, rtol=0, atol=1e-3)
+
+
+@pytest.mark.downloads
+def test_gpt2_is_fine_tuned_with_reuse_and_transformers_sees_a_lower_loss(tmp_path):
+    base, save, tuned = (tmp_path / name for name in ("base", "save", "tuned"))
+    base.mkdir()
+    download("openai-community/gpt2", base)
+    job = {"load": base, "save": save, "no-save-optim": True, "data-path": CORPUS, "split": 1}
+    job |= {"bf16": True, "reuse-fp32-param": True, "hidden-dropout": 0, "attention-dropout": 0}
+    run(job | {"seq-length": 64, "micro-batch-size": 2, "train-iters": 4, "lr": 1e-4})
+    ballast("export", save, "--out", tuned)
+
+    def loss(folder):
+        ids = transformers.AutoTokenizer.from_pretrained(folder)(CORPUS.read_text()).input_ids
+        model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+        with torch.no_grad():
+            return model(batch := torch.tensor([ids[:256]]), labels=batch).loss
+
+    assert loss(tuned) < 0.9 * loss(base)
 
 
 MODERN = {
