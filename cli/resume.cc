@@ -27,6 +27,8 @@ absl::StatusOr<std::vector<Setting>> Continuation(const v1::Job& job) {
   // Whatever is in the folder then is not this job's.
   if (job.checkpoint_iteration() == 0) return std::vector<Setting>();
   std::vector<Setting> settings = {{"load", {args.save()}}, {"exit-on-missing-checkpoint"}};
+  // The model may have come from a Hugging Face folder, which the job no longer names.
+  if (args.finetune()) settings.push_back({"use-checkpoint-args"});
   for (const char* first_load_only :
        {"finetune", "no-load-optim", "override-opt-param-scheduler"}) {
     settings.push_back({first_load_only, {"false"}});

@@ -91,6 +91,11 @@ void CheckHeads(Job& job) {
 void CheckLatents(Job& job) {
   const v1::Args& args = job.args();
   job.Excludes(kLatent, "qk-layernorm-across-heads", "its norms are those of the latents");
+  if (args.group_query_attention()) {
+    job.Note({"group-query-attention", kLatent},
+             "--group-query-attention has no effect: under latent attention, all heads share the "
+             "latent.");
+  }
   job.Excludes(kLatent, "add-qkv-bias", "its projections have no bias");
   if (args.rotary_percent() != 1) {
     job.Excludes(kLatent, "rotary-percent", "--qk-pos-emb-head-dim says how many channels turn");

@@ -1,5 +1,7 @@
 #include "features/loaded_model.h"
 
+#include <algorithm>
+#include <array>
 #include <set>
 #include <string>
 
@@ -8,6 +10,10 @@
 
 namespace ballast::features {
 namespace {
+
+// Any of these chooses the tokenizer.
+constexpr std::array kTokenizerFlags = {"tokenizer-type", "tokenizer-model",
+                                        "tokenizer-name-or-path", "vocab-file"};
 
 // Whether typed or as text.
 std::set<std::string> NamedFlags(const v1::JobSpec& spec) {
@@ -38,7 +44,10 @@ v1::JobSpec WithLoadedModel(const v1::JobSpec& spec, Job& job) {
   const std::set<std::string> named = NamedFlags(spec);
   v1::JobSpec merged = spec;
   v1::Args& args = *merged.mutable_args();
-  args = SuppliedFlags(job.facts().model(), named.contains("tokenizer-type"));
+  args = SuppliedFlags(job.facts().model(),
+                       std::ranges::any_of(kTokenizerFlags, [&named](const char* flag) {
+                         return named.contains(flag);
+                       }));
   if (spec.args().skip_train()) {
     args.set_lr(0);
     args.set_train_iters(1);
@@ -51,10 +60,10 @@ v1::JobSpec WithLoadedModel(const v1::JobSpec& spec, Job& job) {
   return merged;
 }
 
-void LeaveOpenWhatLoadDecides(Job& job) {
-  const bool awaits_model = !job.args().load().empty() &&
-                            !job.Usable({"num-layers", "hidden-size", "num-attention-heads"});
-  if (awaits_model && !job.Given("tokenizer-type")) job.mutable_args().clear_tokenizer_type();
+void LeaveTokenizerOpen(const Job& job, v1::Args& args) {
+  if (args.load().empty() || job.facts().load_is_known() || job.facts().has_checkpoint()) return;
+  const auto given = [&job](const char* flag) { return job.Given(flag); };
+  if (std::ranges::none_of(kTokenizerFlags, given)) args.clear_tokenizer_type();
 }
 
 }  // namespace ballast::features

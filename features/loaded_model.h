@@ -9,7 +9,8 @@ namespace ballast::features {
 // marked unusable, so that no rule holds their defaults against it.
 v1::JobSpec WithLoadedModel(const v1::JobSpec& spec, Job& job);
 
-// After the flags are read. Takes back the defaults that the loaded model may yet replace.
-void LeaveOpenWhatLoadDecides(Job& job);
+// Takes the default tokenizer out of effective flags, for as long as a loaded model may replace it.
+// That is how whoever reads the job's files tells it from a choice.
+void LeaveTokenizerOpen(const Job& job, v1::Args& args);
 
 }  // namespace ballast::features

@@ -60,7 +60,7 @@ class Fit {
 
   void CheckModel() {
     Divides(kTensor, sizes_.tensor, "num-attention-heads", args_.num_attention_heads());
-    if (args_.group_query_attention()) {
+    if (args_.group_query_attention() && !args_.multi_latent_attention()) {
       Divides(kTensor, sizes_.tensor, "num-query-groups", args_.num_query_groups());
     }
     // Either may supply the factor.

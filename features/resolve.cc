@@ -63,7 +63,9 @@ Resolution Resolve(const v1::JobSpec& spec, const v1::Facts& facts,
                    std::span<const Feature> features) {
   Job job(facts);
   ReadFlags(WithLoadedModel(spec, job), job);
-  LeaveOpenWhatLoadDecides(job);
+  // Until a worker has read the model's or the tokenizer's files, these may be unknown.
+  const bool has_model = job.Usable({"num-layers", "hidden-size", "num-attention-heads"});
+  if (!has_model) LeaveTokenizerOpen(job, job.mutable_args());
   CheckRanks(job);
   CheckBatches(job);
   CheckSchedule(job);
@@ -79,8 +81,6 @@ Resolution Resolve(const v1::JobSpec& spec, const v1::Facts& facts,
   v1::Plan plan;
   plan.set_world_size(job.spec().world_size());
   *plan.mutable_args() = job.args();
-  // Until a worker has read the model's or the tokenizer's files, these may be unknown.
-  const bool has_model = job.Usable({"num-layers", "hidden-size", "num-attention-heads"});
   for (const Feature& feature : features) {
     if (job.valid() && has_model && IsActive(feature, job)) AddPatches(feature, job, plan);
   }
@@ -93,6 +93,7 @@ Resolution Resolve(const v1::JobSpec& spec, const v1::Facts& facts,
     *plan.mutable_memory() = EstimateMemory(plan, effective);
   }
 
+  LeaveTokenizerOpen(job, *plan.mutable_args());
   Resolution resolution{job.valid(), job.diagnostics(), job.spec(), std::move(plan)};
   std::ranges::stable_sort(resolution.diagnostics, {}, &v1::Diagnostic::severity);
   return resolution;

@@ -38,6 +38,12 @@ std::string CheckFiles(bool has_files, Job& job) {
     need("merge-file", args.merge_file());
     return need("vocab-file", args.vocab_file());
   }
+  if (args.has_tokenizer_model() && args.has_tokenizer_name_or_path() &&
+      args.tokenizer_model() != args.tokenizer_name_or_path()) {
+    job.Warning({"tokenizer-model", "tokenizer-name-or-path"},
+                "--tokenizer-model is not read, because --tokenizer-name-or-path names another "
+                "tokenizer. Give the path to that flag.");
+  }
   return args.has_tokenizer_name_or_path()
              ? need("tokenizer-name-or-path", args.tokenizer_name_or_path())
              : need("tokenizer-model", args.tokenizer_model());

@@ -37,7 +37,8 @@ absl::Status VisitLine(std::string_view line, const std::string& key,
                        absl::FunctionRef<absl::Status(std::string_view)> visit) {
   const auto object = nlohmann::json::parse(line, nullptr, /*allow_exceptions=*/false);
   if (object.is_discarded()) {
-    return absl::InvalidArgumentError("This is not JSON in UTF-8. Mend or remove the line.");
+    return absl::InvalidArgumentError(
+        "This is not JSON in UTF-8. Write one whole object on each line.");
   }
   const auto text = object.find(key);
   if (text != object.end() && text->is_string()) return visit(text->get_ref<const std::string&>());

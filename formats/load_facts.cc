@@ -80,10 +80,11 @@ void AddLoadFacts(const v1::Args& args, MissingFiles missing, v1::Facts& facts) 
 
 v1::Args WithModelFlags(const v1::Args& args, const v1::Facts& facts) {
   v1::Args own = args;
-  // Resolved flags do not tell the default from a choice, and the default yields to the model's.
-  if (facts.has_model() && args.tokenizer_type() == "ByteTokenizer") {
-    own = SuppliedFlags(args, /*job_names_tokenizer=*/true);
+  // These follow from the default tokenizer, which yields to the model's.
+  if (facts.has_model() && !args.has_tokenizer_type()) {
+    own.clear_vocab_size();
     own.clear_padded_vocab_size();
+    own.clear_eod_id();
   }
   v1::Args merged = SuppliedFlags(facts.model(), own.has_tokenizer_type());
   merged.MergeFrom(own);

@@ -188,8 +188,11 @@ void Coordinator::ApplyFacts(const std::string& worker_id, const v1::FactsReply&
   facts.set_threads(std::max(facts.threads(), pool_.supply().most_threads));
   const features::Resolution resolution =
       features::Resolve(OrExit(store_.Spec(live.stored)), facts);
-  if (!resolution.valid) {
-    Conclude(live, {v1::JOB_STATE_FAILED, resolution.Errors()});
+  if (!resolution.valid || !resolution.plan.has_memory()) {
+    Conclude(live,
+             {v1::JOB_STATE_FAILED,
+              resolution.valid ? "Its files do not say how large the model is. Give its flags."
+                               : resolution.Errors()});
     return;
   }
   for (const v1::Diagnostic& diagnostic : resolution.diagnostics) {

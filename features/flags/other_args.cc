@@ -150,7 +150,7 @@ void OtherArgs::ReportGroup(const FlagGroup& group, const FlagNames& names) {
   }
   if (advice.empty()) {
     const std::string& inert = args_.at(names.front()).flag->inert_value;
-    advice = names.size() > 1 ? "Remove them." : "Remove it.";
+    advice = names.size() > 1 ? "Remove them, or make each false." : "Remove it, or make it false.";
     if (names.size() == 1 && !inert.empty()) advice = "Remove it, or make it " + inert + ".";
   }
   job_.Error(names, absl::StrFormat("Ballast does not support %s (%s). %s", group.subject,

@@ -52,7 +52,7 @@ FlagGroup{.answer = Answer::kNote, .subject = "Ballast always works that way", .
   accumulate-allreduce-grads-in-fp32 attention-softmax-in-fp32 deterministic-mode
   exit-signal-handler handler-name:GeneralPretrainHandler log-validation-ppl-to-tensorboard
   moe-revert-type-after-topk npu-deterministic rmsnorm-weight-in-fp32 router-gating-in-fp32
-  topk-softmax-in-fp32 use-cpu-initialization
+  apply-query-key-layer-scaling topk-softmax-in-fp32 use-cpu-initialization
 )"},
 FlagGroup{.answer = Answer::kNote, .subject = "Ballast needs no such tuning", .flags = R"(
   data-cache-path ddp-average-in-collective ddp-pad-buckets-for-high-nccl-busbw
@@ -62,7 +62,7 @@ FlagGroup{.answer = Answer::kNote, .subject = "Ballast needs no such tuning", .f
   moe-permutation-async-comm moe-shared-expert-overlap moe-token-dispatcher-type moe-zerc
   no-async-tensor-model-parallel-allreduce no-create-attention-mask-in-dataloader no-mmap-bin-files
   no-overlap-p2p-communication no-scatter-gather-tensors-in-pipeline no-shared-storage
-  num-dataset-builder-threads num-workers output-prefix short-seq-prob tiktoken-pattern
+  data-impl num-dataset-builder-threads num-workers output-prefix short-seq-prob tiktoken-pattern
   tp-comm-overlap use-precision-aware-optimizer variable-seq-lengths workers
 )"},
 FlagGroup{.answer = Answer::kNote, .subject = "Ballast does not write such reports", .flags = R"(
@@ -171,8 +171,8 @@ FlagGroup{.answer = Answer::kWarn,
           .flags = "no-check-for-nan-in-loss-and-grad"},
 
 // Number formats.
-FlagGroup{.subject = "fp16 training", .advice = "Use --bf16 instead.",
-          .flags = "apply-query-key-layer-scaling fp16 fp16-lm-cross-entropy",
+FlagGroup{.subject = "fp16 training", .advice = "Use --fp16 false --bf16 instead.",
+          .flags = "fp16 fp16-lm-cross-entropy",
           .settings = "hysteresis initial-loss-scale loss-scale loss-scale-window min-loss-scale"},
 FlagGroup{.subject = "FP8 training", .flags = "fp8-format fp8-param-gather",
           .settings = "fp8-amax-compute-algo fp8-amax-history-len fp8-margin fp8-recipe"},

@@ -103,10 +103,11 @@ absl::StatusOr<Start> ContinueInPlace(const StartRequest& request, Paths saved) 
   if (saved.empty()) {
     // A tracker alone shows that there were checkpoints once.
     if (request.must_load || Exists(request.save / kTrackerName)) {
-      return absl::FailedPreconditionError(absl::StrFormat(
-          "%s should hold a checkpoint, and has none. Restore it, or give --load and --save a new "
-          "folder to start again.",
-          folder));
+      return absl::FailedPreconditionError(
+          absl::StrFormat("%s should hold a checkpoint, and has none. Restore it, or to start "
+                          "again give --load and "
+                          "--save a new folder, without --exit-on-missing-checkpoint.",
+                          folder));
     }
     return Start{.note = absl::StrCat(folder, " has no checkpoint yet, so the job starts fresh.")};
   }

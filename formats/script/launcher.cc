@@ -29,10 +29,10 @@ bool IsLauncher(std::string_view name) {
 }
 
 bool IsWrapper(std::string_view name) {
-  return IsOneOf(
-      name, {"srun",    "mpirun", "mpiexec",     "sbatch",    "nohup", "exec",   "env",  "time",
-             "timeout", "stdbuf", "numactl",     "taskset",   "nice",  "setsid", "sudo", "uv",
-             "conda",   "docker", "singularity", "apptainer", "nsys",  "msprof"});
+  return IsOneOf(name, {"srun",   "mpirun", "mpiexec",     "sbatch",    "nohup",   "exec",
+                        "env",    "time",   "timeout",     "stdbuf",    "numactl", "taskset",
+                        "nice",   "setsid", "sudo",        "uv",        "conda",   "docker",
+                        "podman", "enroot", "singularity", "apptainer", "nsys",    "msprof"});
 }
 
 bool IsProgram(const std::string& word) {

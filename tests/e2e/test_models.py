@@ -90,3 +90,25 @@ def test_empty_layers_are_no_part_of_the_model_even_if_they_fill_a_stage():
 def test_fix_router_gives_every_rank_the_same_load():
     job = MOE | {"world-size": 2, "expert-model-parallel-size": 2, "fix-router": True}
     assert run(job).column("expert_imbalance") == [1] * 6
+
+
+def test_an_imported_model_keeps_the_jobs_tokenizer_and_resumes(learnt, cluster, tmp_path):
+    llama = {"swiglu": True, "normalization": "RMSNorm", "disable-bias-linear": True}
+    run(learnt[1] | llama | {"train-iters": 1, "save": tmp_path / "base"})
+    ballast("export", tmp_path / "base", "--out", tmp_path / "model")
+    for file in (tmp_path / "model").glob("*token*"):
+        file.unlink()
+    # The folder supplies the rest of the model, and by itself would ask for ids.
+    job = learnt[1] | {"load": tmp_path / "model", "tokenizer-type": "ByteTokenizer"}
+    cluster.start_worker()
+    first = cluster.submit(job | {"train-iters": 4, "exit-interval": 2, "save": tmp_path / "tuned"})
+    cluster.watch(first)
+    (second,) = cluster.call("resume", first)
+    assert cluster.watch(second["job_id"]).column("iteration") == ["3", "4"]
+
+
+def test_a_job_that_loads_keeps_its_figures_and_the_tokenizer_that_it_names(tmp_path):
+    job = DENSE | {"load": tmp_path / "elsewhere"}
+    assert validate(job)["plan"]["memory"] == validate(DENSE)["plan"]["memory"]
+    plan = validate(job | {"tokenizer-model": tmp_path / "tokenizer.json"})["plan"]
+    assert plan["args"]["tokenizer_type"] == "HuggingFaceTokenizer"
