@@ -97,20 +97,21 @@ void AddDataFacts(const v1::Args& args, const v1::TokenizerPatch& tokenizer, Mis
 
 }  // namespace
 
-v1::Facts ReadFacts(const v1::Args& flags, MissingFiles missing, const Roots& roots) {
+v1::Facts ReadFacts(const v1::Args& args, MissingFiles missing, const Roots& roots) {
   v1::Facts facts;
-  if (missing == MissingFiles::kError) CheckOutputs(flags, facts);
-  AddLoadFacts(flags, missing, facts);
-  const v1::Args args = WithModelFlags(flags, facts);
+  if (missing == MissingFiles::kError) CheckOutputs(args, facts);
+  AddLoadFacts(args, missing, facts);
+  const v1::Args merged = WithModelFlags(args, facts);
   // The tokenizer is that of a model which is not here.
-  if (!args.has_tokenizer_type() && !args.load().empty() && !facts.load_is_known()) return facts;
+  if (!merged.has_tokenizer_type() && !merged.load().empty() && !facts.load_is_known())
+    return facts;
   if (facts.has_model()) {
-    const auto outside = roots.Check(args);
+    const auto outside = roots.Check(merged);
     facts.mutable_diagnostics()->Add(outside.begin(), outside.end());
     if (!outside.empty()) return facts;
   }
-  if (const auto tokenizer = AddTokenizerFacts(args, missing, facts)) {
-    AddDataFacts(args, *tokenizer, missing, facts);
+  if (const auto tokenizer = AddTokenizerFacts(merged, missing, facts)) {
+    AddDataFacts(merged, *tokenizer, missing, facts);
   }
   return facts;
 }
