@@ -20,7 +20,7 @@ SHELLS = {
     ("typed", "completed"),
     [
         ("vali", "validate"),
-        ("run --num-lay", "run --num-layers"),
+        ("run --num-att", "run --num-attention-heads"),
         ("worker --slo", "worker --slots"),
         ("jobs --slo", "jobs --slo"),
         ("run --normalization R", "run --normalization RMSNorm"),
