@@ -103,7 +103,8 @@ v1::Facts ReadFacts(const v1::Args& args, MissingFiles missing, const Roots& roo
   AddLoadFacts(args, missing, facts);
   const v1::Args merged = WithModelFlags(args, facts);
   // The tokenizer is that of a model which is not here.
-  if (!merged.has_tokenizer_type() && !merged.load().empty() && !facts.load_is_known())
+  if (!merged.has_tokenizer_type() && !merged.has_vocab_size() && !merged.load().empty() &&
+      !facts.load_is_known())
     return facts;
   if (facts.has_model()) {
     const auto outside = roots.Check(merged);

@@ -18,6 +18,7 @@ from prometheus import Prometheus, promtool
 
 DOCS = (ROOT / "docs/metrics.md").read_text()
 PLACED = {"enable-expert-placement": True, "expert-placement-freq": 3}
+STAGED = {"world-size": 4, "pipeline-model-parallel-size": 2}
 EVALUATED = {"eval-interval": 4, "eval-iters": 1, "split": "9,1"}
 
 
@@ -183,9 +184,9 @@ def test_dead_experts_replicas_and_dropped_tokens(cluster, tmp_path):
 
 
 def test_promtool_and_the_docs_accept_every_metric_and_a_name_stays_a_label(cluster):
-    worker = cluster.start_worker("--slots", 2)
+    worker = cluster.start_worker("--slots", 4)
     name = 'a "b" \\n c\\\n"} 1\nballast_forged 1'
-    job_id = cluster.submit(SPREAD | ENDLESS | EVALUATED | {"name": name, "user": "ops"})
+    job_id = cluster.submit(SPREAD | STAGED | ENDLESS | EVALUATED | {"name": name, "user": "ops"})
     wait_for(lambda: Scrape(worker).values("ballast_validation_loss"), "a validation")
     scrape = Scrape(cluster.coordinator, worker)
     assert [promtool("check", "metrics", text=page) for page in scrape.pages] == ["", ""]
