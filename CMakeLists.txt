@@ -40,6 +40,7 @@ if(NOT BALLAST_SANITIZE)
   find_package(OpenMP REQUIRED COMPONENTS CXX)
   find_package(Torch CONFIG REQUIRED)
   add_subdirectory(worker/trainer)
+  add_subdirectory(bench/engine)
   include(cmake/Install.cmake)
 endif()
 

@@ -1,4 +1,4 @@
-# The job on which speed is measured: a Qwen3-MoE of 61.9 M parameters. torch_step.py reads it too.
+# The job on which speed is measured: a Qwen3-MoE of 61.9 M parameters.
 name: reference
 threads-per-rank: 2
 args:

@@ -1,62 +1,100 @@
-"""Times a training step of the reference job in Ballast and in PyTorch, in alternation."""
+"""Times training steps in Ballast and in the fastest PyTorch setting, in alternation."""
 
 import argparse
-import json
-import os
+import re
 import statistics
-import subprocess
-import sys
+import tempfile
+from pathlib import Path
 
-from harness import BENCH, REFERENCE_JOB, Json, ballast, cpu_has, describe_cpu, run_job
+from harness import REFERENCE_JOB, WARM_UP_STEPS, ballast, cpu_has, describe_cpu, run_job
+from limits import gemm_flops
+from peer import fastest_peer
+from qwen3 import Qwen3
 
-# Without these, PyTorch spends much of a step faulting in pages that malloc has just returned.
-MALLOC_KEEPS_PAGES = {
-    "MALLOC_TRIM_THRESHOLD_": str(8 << 30),
-    "MALLOC_MMAP_THRESHOLD_": "2000000000",
-    "MALLOC_TOP_PAD_": str(256 << 20),
+# Each is the reference job with these flags.
+SHAPES = {
+    "reference": "",
+    "dense": "--ffn-hidden-size 1536",
+    "small-experts": "--num-experts 64 --moe-ffn-hidden-size 128 --moe-router-topk 8",
+    "long-sequence": "--seq-length 4096 --max-position-embeddings 4096"
+    " --micro-batch-size 1 --global-batch-size 1",
+    "large-vocabulary": "--vocab-size 150000 --micro-batch-size 2 --global-batch-size 2",
 }
+LOSSY = ("--quant-states", "fp8", "--grad-reduce-in-bf16")
+HAS_BF16 = cpu_has("avx512_bf16")
 
 
-def time_pytorch(plan: Json, options: argparse.Namespace) -> Json:
-    # Without bf16 instructions, PyTorch is many times faster in fp32.
-    switches = {"--bf16": cpu_has("avx512_bf16"), "--compile": options.compile}
-    command = [sys.executable, str(BENCH / "torch_step.py"), f"--threads={options.threads}"]
-    output = subprocess.check_output(
-        command + [switch for switch, wanted in switches.items() if wanted],
-        input=json.dumps(plan["args"]),
-        env=os.environ | MALLOC_KEEPS_PAGES,
-        text=True,
+def job_of(shape: str, options: argparse.Namespace, folder: Path) -> list[object]:
+    text = REFERENCE_JOB.read_text()
+    if shape == "dense":
+        text = re.sub(r"^  (num-experts|moe-).*\n", "", text, flags=re.MULTILINE)
+    (folder / "job.yaml").write_text(text)
+    flags = f"--train-iters {WARM_UP_STEPS + options.steps} --threads-per-rank {options.threads}"
+    return [folder / "job.yaml", "--device", "cpu", *f"{flags} {SHAPES[shape]}".split()]
+
+
+def settings_of(options: argparse.Namespace) -> list[list[str]]:
+    # Without bf16 instructions, a step in bf16 takes PyTorch minutes.
+    precisions = [["--bf16"], []] if HAS_BF16 else [[]]
+    modes = [[], ["--compile"]] if options.compile else [[]]
+    return [[f"--threads={options.threads}", *p, *m] for p in precisions for m in modes]
+
+
+def compare(shape: str, job: list[object], options: argparse.Namespace) -> None:
+    plan = ballast("validate", *job)[0]["plan"]
+    model = Qwen3.of_plan(plan["args"])
+    peer, _ = fastest_peer(model, settings_of(options))
+    try:
+        if peer.last["parameters"] != int(plan["parameters"]):
+            raise SystemExit(f"The models differ: {peer.last['parameters']}, {plan['parameters']}.")
+        runs, theirs, rates = [], [], []
+        for _ in range(options.rounds):
+            runs.append(run_job(*job))
+            theirs.append(peer.seconds(options.steps))
+            rates.append(gemm_flops(options.threads, HAS_BF16))
+    finally:
+        peer.close()
+    ours = [run.median("seconds") for run in runs]
+    ratios = [their / our for our, their in zip(ours, theirs, strict=True)]
+    peaks = runs[-1].memory("peak_rss_bytes"), peer.last["peak_rss_bytes"]
+
+    print(f"{shape}: the GEMM rate is {max(rates) / 1e9:.0f} GFLOP/s")
+    names = "Ballast", f"PyTorch, {peer.setting}"
+    for name, times, peak in zip(names, (ours, theirs), peaks, strict=True):
+        seconds = statistics.median(times)
+        print(
+            f"  {name:24}{model.tokens / seconds:8,.0f} tokens/s"
+            f"{model.flops / seconds / max(rates):6.0%} of that rate{peak / 1e6:8,.0f} MB"
+        )
+    speed_goal = 1 if shape != "reference" else 2 if HAS_BF16 else 1.25
+    print(
+        f"  speed {statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f},"
+        f" goal {speed_goal}), memory {peaks[0] / peaks[1]:.0%}",
+        flush=True,
     )
-    result: Json = json.loads(output)
-    if result["parameters"] != int(plan["parameters"]):
-        raise SystemExit(f"The models differ: {result['parameters']}, {plan['parameters']}.")
-    return result
+    if shape == "reference":
+        lossy = run_job(*job, *LOSSY).memory("peak_rss_bytes")
+        print(f"  memory with {' '.join(LOSSY)} {lossy / peaks[1]:.0%} (goals 70% and 50%)")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--steps", type=int, default=8)
+    parser.add_argument("--steps", type=int, default=3, help="in a round, after the warm-up")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--compile", action="store_true", help="give the peer torch.compile")
+    parser.add_argument(
+        "--compile",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="also try torch.compile, which takes minutes to start",
+    )
     options = parser.parse_args()
 
-    job = [REFERENCE_JOB, "--train-iters", options.steps, "--threads-per-rank", options.threads]
-    plan = ballast("validate", *job)[0]["plan"]
-    tokens = plan["args"]["global_batch_size"] * plan["args"]["seq_length"]
-    print(f"{describe_cpu()}, {options.threads} threads")
-    print("round  Ballast tokens/s  PyTorch tokens/s  speed ratio  peak memory ratio")
-    ratios = []
-    for number in range(1, options.rounds + 1):
-        ours, theirs = run_job(*job), time_pytorch(plan, options)
-        ratios.append(theirs["seconds"] / ours.median("seconds"))
-        print(
-            f"{number:5}  {tokens / ours.median('seconds'):16,.0f}"
-            f"  {tokens / theirs['seconds']:16,.0f}  {ratios[-1]:11.2f}"
-            f"  {ours.memory('peak_rss_bytes') / theirs['peak_rss_bytes']:17.2f}",
-            flush=True,
-        )
-    print(f"Ballast is {statistics.median(ratios):.2f} times as fast. The goal is at least 1.")
+    print(f"{describe_cpu()}, {options.threads} threads", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        for shape in options.shapes:
+            compare(shape, job_of(shape, options, Path(folder)), options)
 
 
 if __name__ == "__main__":

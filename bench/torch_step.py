@@ -1,76 +1,90 @@
-"""Trains a Ballast plan's model with transformers and PyTorch, and prints its speed and memory.
-
-The plan's effective flags come as JSON on standard input.
-"""
+"""Trains a model with transformers and PyTorch. `peer.py` starts it, and asks for steps."""
 
 import argparse
 import json
 import resource
-import statistics
 import sys
 import time
 
 import torch
-from harness import WARM_UP_STEPS, Json
-from transformers import Qwen3MoeConfig, Qwen3MoeForCausalLM
+import transformers
+from qwen3 import Qwen3
 
 
-def model_of(args: Json) -> torch.nn.Module:
-    config = Qwen3MoeConfig(
-        num_hidden_layers=args["num_layers"],
-        hidden_size=args["hidden_size"],
-        vocab_size=args["padded_vocab_size"],
-        tie_word_embeddings=not args["untie_embeddings_and_output_weights"],
-        num_attention_heads=args["num_attention_heads"],
-        num_key_value_heads=args["num_query_groups"],
-        head_dim=args["kv_channels"],
-        num_experts=args["num_experts"],
-        num_experts_per_tok=args["moe_router_topk"],
-        moe_intermediate_size=args["moe_ffn_hidden_size"],
-        norm_topk_prob=not args["moe_router_pre_softmax"],
-        use_cache=False,
+def build(model: Qwen3) -> torch.nn.Module:
+    common = {
+        "num_hidden_layers": model.layers,
+        "hidden_size": model.hidden,
+        "vocab_size": model.vocabulary,
+        "num_attention_heads": model.heads,
+        "num_key_value_heads": model.key_value_heads,
+        "head_dim": model.head_size,
+        "tie_word_embeddings": False,
+        "use_cache": False,
+    }
+    if not model.experts:
+        dense = transformers.Qwen3Config(**common, intermediate_size=model.ffn)
+        return transformers.Qwen3ForCausalLM(dense)
+    config = transformers.Qwen3MoeConfig(
+        **common,
+        num_experts=model.experts,
+        num_experts_per_tok=model.top_k,
+        moe_intermediate_size=model.ffn,
+        norm_topk_prob=True,
     )
-    return Qwen3MoeForCausalLM(config)
+    return transformers.Qwen3MoeForCausalLM(config)
+
+
+class Trainer:
+    def __init__(self, model: Qwen3, bf16: bool, compiled: bool) -> None:
+        self.shape = model
+        self.model = build(model)
+        self.masters = list(self.model.parameters())
+        if bf16:
+            self.masters = [weight.detach().clone() for weight in self.masters]
+            self.model.bfloat16()
+        self.weights = list(self.model.parameters()) if bf16 else []
+        self.optimizer = torch.optim.AdamW(self.masters, lr=1e-4, fused=True)
+        self.forward = torch.compile(self.model) if compiled else self.model
+
+    def step(self) -> float:
+        """Returns its seconds."""
+        ids = torch.randint(self.shape.vocabulary, (self.shape.samples, self.shape.sequence))
+        start = time.perf_counter()
+        self.forward(input_ids=ids, labels=ids).loss.backward()
+        for weight, master in zip(self.weights, self.masters, strict=False):
+            master.grad = None if weight.grad is None else weight.grad.float()
+        torch.nn.utils.clip_grad_norm_(self.masters, 1.0)
+        self.optimizer.step()
+        if self.weights:
+            with torch.no_grad():
+                torch._foreach_copy_(self.weights, self.masters)
+        self.model.zero_grad()
+        if ids.is_cuda:
+            torch.cuda.synchronize()
+        return time.perf_counter() - start
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", help="a Qwen3's fields, as JSON")
     parser.add_argument("--threads", type=int, required=True)
+    parser.add_argument("--device", default="cpu")
     parser.add_argument("--bf16", action="store_true", help="compute in bf16, on fp32 masters")
     parser.add_argument("--compile", action="store_true")
     options = parser.parse_args()
-    args = json.load(sys.stdin)
 
     torch.set_num_threads(options.threads)
-    model = model_of(args)
-    masters = list(model.parameters())
-    if options.bf16:
-        masters = [weight.detach().clone() for weight in masters]
-        model.bfloat16()
-    pairs = list(zip(model.parameters(), masters, strict=True)) if options.bf16 else []
-    optimizer = torch.optim.AdamW(masters, lr=args["lr"], fused=True)
-    forward = torch.compile(model) if options.compile else model
-
-    clock = [time.perf_counter()]
-    for _ in range(int(args["train_iters"])):
-        ids = torch.randint(args["vocab_size"], (args["global_batch_size"], args["seq_length"]))
-        forward(input_ids=ids, labels=ids).loss.backward()
-        for weight, master in pairs:
-            master.grad = weight.grad.float()
-        torch.nn.utils.clip_grad_norm_(masters, args["clip_grad"])
-        optimizer.step()
-        for weight, master in pairs:
-            weight.detach().copy_(master)
-        model.zero_grad()
-        clock.append(time.perf_counter())
-
-    seconds = [clock[i + 1] - clock[i] for i in range(WARM_UP_STEPS, len(clock) - 1)]
-    result = {
-        "parameters": sum(master.numel() for master in masters),
-        "seconds": statistics.median(seconds),
-        "peak_rss_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
-    }
-    print(json.dumps(result))
+    if options.device != "cpu":  # The mode that this sets costs a little in every call.
+        torch.set_default_device(options.device)
+    trainer = Trainer(Qwen3(**json.loads(options.model)), options.bf16, options.compile)
+    for line in sys.stdin:
+        result = {
+            "seconds": [trainer.step() for _ in range(int(line))],
+            "parameters": sum(master.numel() for master in trainer.masters),
+            "peak_rss_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
+        }
+        print(json.dumps(result), flush=True)
 
 
 if __name__ == "__main__":

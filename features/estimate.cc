@@ -19,7 +19,7 @@ constexpr int64_t kProcessBytes = 200 * kMebibyte;
 constexpr int64_t kBytesPerThread = 6 * kMebibyte;
 constexpr int64_t kBytesPerTensor = 4096;
 constexpr int64_t kBytesPerPeer = 65536;
-// With bf16 instructions, oneDNN keeps a kernel for each of the experts' row counts.
+// With AMX, oneDNN keeps a kernel for each of the experts' row counts.
 constexpr int64_t kShapeCacheBytes = 128 * kMebibyte;
 // Holes that the allocator cannot fill, as a share of what a step allocates.
 constexpr double kFragmentation = 0.05;

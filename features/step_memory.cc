@@ -104,7 +104,7 @@ class Sizes {
   double AttentionTransient() const {
     const double busy = std::min(threads_, samples_ * Real(shape_.key_value_heads));
     const double per_thread =
-        sequence_ * Real(7 * shape_.head_size + 2 * layout::kQueriesPerBlock) * 4;
+        sequence_ * Real(5 * shape_.head_size + 2 * layout::kQueriesPerBlock) * 4;
     // Latent attention also joins and splits the parts of each head.
     return (query_ + 2 * key_) * (shape_.latent || shape_.qk_norm_across_heads ? 2 : 1) +
            busy * per_thread;
@@ -130,13 +130,7 @@ class Sizes {
            (shape_.shared_ffn > 0 ? 2 * hidden_ : 0);
   }
 
-  // Each thread may hold a tile of the output and of both operands.
-  double ProductScratch() const {
-    const double longest = std::max({received_, tokens_, Real(shape_.hidden),
-                                     2 * Real(std::max(dense_width_, shape_.expert_ffn))});
-    const double tile = std::min(Real(layout::kProductTile), longest);
-    return element_ == 4 ? 0 : threads_ * tile * (tile + 2 * layout::kProductDepth) * 4;
-  }
+  double ProductScratch() const { return threads_ * layout::kProductScratchBytes; }
 
   double RotaryTable() const { return shape_.rotary ? sequence_ * Real(shape_.head_size) * 4 : 0; }
 

@@ -25,11 +25,16 @@ inline constexpr int kFp8DroppedBits = 20;
 inline constexpr uint32_t kFp8SignBit = 0x80;
 constexpr int32_t Fp8TopCode(bool is_signed) { return is_signed ? 0x7F : 0xFF; }
 
-constexpr float WidenFp8(uint8_t byte, int16_t base, bool is_signed) {
+// Of the moment as an fp32.
+constexpr uint32_t Fp8Bits(uint8_t byte, int16_t base, bool is_signed) {
   const int32_t code = byte & Fp8TopCode(is_signed);
   const auto level = static_cast<uint32_t>(is_signed && code == 0 ? 0 : code + base);
   const uint32_t sign = is_signed ? (byte & kFp8SignBit) << 24 : 0;
-  return std::bit_cast<float>(sign | level << kFp8DroppedBits);
+  return sign | level << kFp8DroppedBits;
+}
+
+constexpr float WidenFp8(uint8_t byte, int16_t base, bool is_signed) {
+  return std::bit_cast<float>(Fp8Bits(byte, base, is_signed));
 }
 
 // `elements` is whole blocks.

@@ -6,10 +6,10 @@
 // The bounds on the trainer's temporary memory.
 namespace ballast::layout {
 
-// A thread makes at most this many rows and columns of a matrix product at once, and widens this
-// much of their inner dimension at a time.
-inline constexpr int64_t kProductTile = 1024;
-inline constexpr int64_t kProductDepth = 512;
+// A thread makes at most this many rows and columns of a matrix product at once, in this memory.
+inline constexpr int64_t kProductRows = 516;
+inline constexpr int64_t kProductColumns = 1024;
+inline constexpr int64_t kProductScratchBytes = 4 << 20;
 
 // Attention holds the scores of this many queries on each thread.
 inline constexpr int64_t kQueriesPerBlock = 64;
@@ -19,7 +19,7 @@ inline constexpr int64_t kExchangeBytes = 16 << 20;
 
 // Tokens whose logits exist at once: about 4 M logits, but enough rows for a fast product.
 constexpr int64_t LossChunkRows(int64_t vocabulary) {
-  return std::max<int64_t>(128, (int64_t{4} << 20) / vocabulary / 32 * 32);
+  return std::max<int64_t>(256, (int64_t{4} << 20) / vocabulary / 32 * 32);
 }
 
 }  // namespace ballast::layout

@@ -53,13 +53,18 @@ endif()
 
 ballast_test(trainer_tests
   support/ranks.cc
+  support/simulated_device.cc
   support/small_moe.cc
+  worker/trainer/checkpoint/snapshot_test.cc
+  worker/trainer/device_test.cc
   worker/trainer/engine_test.cc
   worker/trainer/from_plan_test.cc
+  worker/trainer/gpu_setup_test.cc
   worker/trainer/kernels/adamw_test.cc
   worker/trainer/kernels/arena_test.cc
   worker/trainer/kernels/forms_test.cc
   worker/trainer/kernels/moment_test.cc
+  worker/trainer/kernels/product_test.cc
   worker/trainer/log_lines_test.cc
   worker/trainer/model/mixture_test.cc
   worker/trainer/model/options_test.cc

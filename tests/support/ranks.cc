@@ -8,24 +8,38 @@
 #include <latch>
 #include <thread>
 
+#include "tests/support/simulated_device.h"
+#include "worker/trainer/kernels/cuda/kernels.h"
+
 namespace ballast {
 
+at::Device TestDevice() {
+  static const at::Device device =
+      kernels::cuda::FindGpus().usable.empty() ? simulated::Device() : at::Device(at::kCUDA, 0);
+  return device;
+}
+
 void RunRanks(const layout::RankGrid& grid,
-              const std::function<void(parallel::Communicator&)>& body) {
+              const std::function<void(parallel::Communicator&)>& body, bool on_device) {
   const int world = grid.world;
   std::promise<parallel::Endpoint> announced;
   const std::shared_future<parallel::Endpoint> endpoint = announced.get_future().share();
+  const bool shares = on_device && std::ssize(kernels::cuda::FindGpus().usable) < world;
   const parallel::Meeting meeting{
       .host = "127.0.0.1",
       .timeout = std::chrono::seconds(60),
       .announce = [&](const parallel::Endpoint& where) { announced.set_value(where); },
-      .await = [endpoint] { return endpoint.get(); }};
+      .await = [endpoint] { return endpoint.get(); },
+      .device = on_device ? TestDevice() : at::kCPU,
+      .shares_device = shares};
   std::latch finished(world);
   std::vector<std::jthread> threads;
   threads.reserve(world);
   for (int rank = 0; rank < world; ++rank) {
     threads.emplace_back([&, rank] {
-      parallel::Communicator communicator(grid.At(rank), meeting);
+      parallel::Meeting own = meeting;
+      if (own.UsesNccl()) own.device.set_index(static_cast<at::DeviceIndex>(rank));
+      parallel::Communicator communicator(grid.At(rank), own);
       try {
         body(communicator);
       } catch (const std::exception& error) {
@@ -42,7 +56,8 @@ void Assembler::Add(const trainer::Engine& engine, const Pick& pick) {
   for (const layout::PlacedTensor& placed : layout.tensors) {
     const layout::Segment& segment = layout.segments[placed.segment];
     for (const model::LogicalRun& run : engine.store().LogicalRuns(placed, segment.shard)) {
-      const at::Tensor part = pick(engine.optimizer().View(segment, run.flat)).to(at::kFloat);
+      const at::Tensor part =
+          pick(engine.optimizer().View(segment, run.flat)).to(at::kCPU, at::kFloat);
       std::vector<float>& whole = values_[run.name];
       whole.resize(std::max<size_t>(whole.size(), run.first + run.flat.size()));
       std::copy_n(part.data_ptr<float>(), part.numel(), whole.begin() + run.first);

@@ -10,9 +10,13 @@
 
 namespace ballast {
 
+// The first GPU, or without one the simulated device.
+at::Device TestDevice();
+
 // Runs `body` on one thread for each rank. The ranks talk over real Gloo sockets on loopback.
+// `on_device` gives each a GPU and NCCL if there are enough, and otherwise all the test device.
 void RunRanks(const layout::RankGrid& grid,
-              const std::function<void(parallel::Communicator&)>& body);
+              const std::function<void(parallel::Communicator&)>& body, bool on_device = false);
 
 inline void RunRanks(int world, int expert_parallel,
                      const std::function<void(parallel::Communicator&)>& body) {

@@ -91,21 +91,23 @@ std::vector<std::vector<double>> ExpertTokens(const StepResult& step) {
 std::unique_ptr<Record> Train(const EngineConfig& config, Ranks ranks, int64_t steps,
                               const BeforeStep& before_step) {
   auto record = std::make_unique<Record>();
-  RunRanks({ranks.world, ranks.expert_parallel, 0, ranks.tensor_parallel, ranks.stages},
-           [&](Communicator& communicator) {
-             Engine engine(config, communicator);
-             const bool first_rank = communicator.grid().rank == 0;
-             for (int64_t step = 0; step < steps; ++step) {
-               if (before_step) before_step(step, engine, communicator);
-               engine.ComputeGradients(GlobalBatch(step, communicator));
-               if (step == 0) record->first_gradients.AddGradients(engine);
-               const StepResult result = engine.Update(kLearningRate);
-               if (first_rank) record->steps.push_back(result);
-             }
-             record->masters.AddMasters(engine);
-             const uint64_t digest = engine.WeightsDigest();
-             if (first_rank) record->digest = digest;
-           });
+  RunRanks(
+      {ranks.world, ranks.expert_parallel, 0, ranks.tensor_parallel, ranks.stages},
+      [&](Communicator& communicator) {
+        Engine engine(config, communicator);
+        const bool first_rank = communicator.grid().rank == 0;
+        for (int64_t step = 0; step < steps; ++step) {
+          if (before_step) before_step(step, engine, communicator);
+          engine.ComputeGradients(GlobalBatch(step, communicator));
+          if (step == 0) record->first_gradients.AddGradients(engine);
+          const StepResult result = engine.Update(kLearningRate);
+          if (first_rank) record->steps.push_back(result);
+        }
+        record->masters.AddMasters(engine);
+        const uint64_t digest = engine.WeightsDigest();
+        if (first_rank) record->digest = digest;
+      },
+      ranks.on_device);
   return record;
 }
 

@@ -23,6 +23,7 @@ struct Ranks {
   int expert_parallel = 1;
   int tensor_parallel = 1;
   int stages = 1;
+  bool on_device = false;
 };
 
 // Odd widths, biases, dropout, a balancing loss, and a clip that is always active.

@@ -6,9 +6,13 @@
 #include <unistd.h>
 
 #include <cstdint>
+#include <cstdlib>
 #include <filesystem>
 #include <set>
+#include <string>
+#include <string_view>
 
+#include "absl/strings/str_split.h"
 #include "common/file_descriptor.h"
 
 namespace ballast::trainer {
@@ -23,6 +27,7 @@ constexpr long kRestrictSelf = 446;
 constexpr unsigned kAskForVersion = 1;
 constexpr int kPathBeneath = 1;
 constexpr uint64_t kExecute = 1;
+constexpr uint64_t kWriteFile = 1 << 1;
 constexpr uint64_t kReadFile = 1 << 2;
 constexpr uint64_t kReadFolder = 1 << 3;
 constexpr uint64_t kAllOfVersion2 = (1 << 14) - 1;
@@ -46,9 +51,31 @@ std::set<fs::path> LibraryFolders() {
   return folders;
 }
 
+template <typename Allow>
+void AllowGpus(const Allow& allow, uint64_t everything) {
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator("/dev", ignored)) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with("nvidia") || name == "infiniband" || name == "gdrdrv" || name == "dxg") {
+      allow(entry.path(), kReadFile | kWriteFile | (entry.is_directory(ignored) ? kReadFolder : 0));
+    }
+  }
+  allow("/dev/shm", everything);    // NCCL's links within a machine.
+  allow("/proc/self", kWriteFile);  // The driver names its threads there.
+  allow("/etc/libibverbs.d", kReadFile | kReadFolder);
+  allow("/etc/nccl.conf", kReadFile);
+  // NCCL's plug-ins and its picture of the machine. The environment is the operator's.
+  for (const char* name : {"LD_LIBRARY_PATH", "NCCL_TOPO_FILE"}) {
+    const char* const value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+    for (const std::string_view path : absl::StrSplit(value != nullptr ? value : "", ':')) {
+      if (path.starts_with('/')) allow(path, kReadFile);
+    }
+  }
+}
+
 }  // namespace
 
-bool Confine(const formats::Roots& roots) {
+bool Confine(const formats::Roots& roots, bool uses_gpu) {
   // Version 1 would forbid the renames between folders by which checkpoints are published.
   const long version = syscall(kCreateRuleset, nullptr, 0, kAskForVersion);
   if (roots.folders().empty() || version < 2) return roots.folders().empty();
@@ -69,6 +96,7 @@ bool Confine(const formats::Roots& roots) {
         "/etc/localtime", "/etc/nsswitch.conf", "/etc/resolv.conf"}) {
     allow(file, kReadFile);
   }
+  if (uses_gpu) AllowGpus(allow, handled & ~kExecute);
   prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
   return syscall(kRestrictSelf, rules.get(), 0) == 0;
 }

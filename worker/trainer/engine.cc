@@ -11,13 +11,20 @@
 #include <utility>
 
 #include "worker/trainer/kernels/allocator.h"
+#include "worker/trainer/kernels/device.h"
+#include "worker/trainer/kernels/forms.h"
 #include "worker/trainer/optim/migration.h"
 
 namespace ballast::trainer {
 namespace {
 
-model::RoutingTally EmptyTally(const layout::ModelShape& shape) {
-  model::RoutingTally tally;
+at::Tensor ZeroLosses(at::IntArrayRef sizes, at::Device device) {
+  return kernels::Zeros(sizes, at::dtype(at::kDouble).device(device));
+}
+
+model::RoutingTally EmptyTally(const layout::ModelShape& shape, const at::Tensor& aux_loss,
+                               const at::Tensor& z_loss) {
+  model::RoutingTally tally{aux_loss, z_loss};
   for (const int layer : shape.ExpertLayers()) tally.layers[layer].sent.resize(shape.experts);
   return tally;
 }
@@ -28,10 +35,10 @@ Engine::Engine(const EngineConfig& config, parallel::Communicator& communicator)
     : shape_(config.model.shape),
       bias_update_rate_(config.model.router.bias_update_rate),
       communicator_(communicator),
-      bytes_before_state_(kernels::LiveTensorBytes()),
-      store_(config.model, communicator.grid(), config.layout),
+      bytes_before_state_(kernels::LiveTensorBytes(communicator_.device())),
+      store_(config.model, communicator.grid(), config.layout, communicator.device()),
       optimizer_(store_, config.optimizer),
-      state_bytes_(kernels::LiveTensorBytes() - bytes_before_state_),
+      state_bytes_(kernels::LiveTensorBytes(communicator_.device()) - bytes_before_state_),
       gatherer_(store_.layout(), store_.weights(), communicator, config.gather),
       reducer_(store_.layout(), store_.gradients(), communicator, config.overlap_reduce,
                config.model.spare_slots > 0),
@@ -55,14 +62,15 @@ Engine::Engine(const EngineConfig& config, parallel::Communicator& communicator)
 void Engine::ComputeGradients(const Batches& batches) {
   const layout::RankGrid& grid = communicator_.grid();
   const double weight = 1 / static_cast<double>(batches.count * grid.data_parallel());
-  store_.gradients().zero_();
-  tally_ = EmptyTally(shape_);
-  loss_ = 0;
-  model::Pass pass{.training = true, .loss_weight = weight, .tally = &tally_};
-  pass.on_graph_built = [this, bytes_before = kernels::LiveTensorBytes()] {
-    activation_bytes_ = std::max(activation_bytes_, kernels::LiveTensorBytes() - bytes_before);
-  };
   phases_.Enter(Phase::kForward);
+  store_.gradients().zero_();
+  losses_ = ZeroLosses({3}, store_.device());
+  tally_ = EmptyTally(shape_, losses_[1], losses_[2]);
+  model::Pass pass{.training = true, .loss_weight = weight, .tally = &tally_};
+  pass.on_graph_built = [this, bytes_before = kernels::LiveTensorBytes(communicator_.device())] {
+    activation_bytes_ = std::max(activation_bytes_,
+                                 kernels::LiveTensorBytes(communicator_.device()) - bytes_before);
+  };
   gatherer_.BeginPasses();
   const PassTimes start = TimesSoFar();
   const layout::PipelineSchedule schedule = stage_.Schedule(batches.count);
@@ -75,7 +83,7 @@ void Engine::ComputeGradients(const Batches& batches) {
       phases_.Enter(Phase::kData);
       const MicroBatch batch = batches.get(operation.micro_batch);
       phases_.Enter(Phase::kForward);
-      loss_ += weight * stage_.Forward(operation, batch, pass);
+      stage_.Forward(operation, batch, pass, losses_[0]);
     } else {
       phases_.Enter(Phase::kBackward);
       stage_.Backward(operation);
@@ -85,18 +93,21 @@ void Engine::ComputeGradients(const Batches& batches) {
   const PassTimes end = TimesSoFar();
   times_ = {end.seconds - start.seconds, end.piped_seconds - start.piped_seconds,
             end.busy_seconds - start.busy_seconds};
-  for (double* total : {&tally_.aux_loss, &tally_.z_loss}) {
-    *total *= weight / static_cast<double>(std::max<size_t>(1, tally_.layers.size()));
-  }
+  losses_.mul_(weight);
+  losses_.slice(0, 1).div_(std::max<int64_t>(1, std::ssize(tally_.layers)));
   phases_.Enter(Phase::kReduce);
   reducer_.Finish();
   gatherer_.Finish();
 }
 
 StepResult Engine::Update(double learning_rate) {
+  // The host waits for the device here: every rank must know whether the step is finite.
+  const kernels::ExactSum squares = optimizer_.SumSquaredGradients();
+  const at::Tensor on_host = losses_.cpu();
+  const auto losses = on_host.accessor<double, 1>();
   StepResult result =
-      SumOverRanks({loss_, tally_.aux_loss, tally_.z_loss, gatherer_.TakeStats(), Memory(), times_},
-                   optimizer_.SumSquaredGradients(), tally_.layers, communicator_);
+      SumOverRanks({losses[0], losses[1], losses[2], gatherer_.TakeStats(), Memory(), times_},
+                   squares, tally_.layers, communicator_);
   phases_.Enter(Phase::kOptimizer);
   result.skipped = !std::isfinite(result.gradient_norm) || !std::isfinite(result.loss);
   if (!result.skipped) {
@@ -112,15 +123,15 @@ void Engine::UpdateExpertBias(const LayerLoad& load) const {
   const at::Tensor bias = store_.ExpertBias(load.layer);
   if (!bias.defined()) return;
   const at::Tensor tokens = at::tensor(load.expert_tokens, at::kDouble);
-  bias.add_(
-      ((tokens.sum() - tokens * shape_.experts).sign() * bias_update_rate_).to(bias.options()));
+  const at::Tensor change = (tokens.sum() - tokens * shape_.experts).sign() * bias_update_rate_;
+  bias.add_(kernels::ToDevice(change.to(at::kFloat), bias.device()));
 }
 
 std::optional<double> Engine::Evaluate(const Batches& batches,
                                        const std::function<bool()>& interrupted) {
   phases_.Enter(Phase::kEvaluation);
   const c10::NoGradGuard no_graph;
-  double own = 0;
+  const at::Tensor own = ZeroLosses({}, store_.device());
   // Asking empties the pipeline, so a round is long enough to fill it.
   const int stages = communicator_.grid().stages;
   const int64_t round = stages == 1 ? 1 : 4 * stages;
@@ -131,12 +142,12 @@ std::optional<double> Engine::Evaluate(const Batches& batches,
         stage_.Schedule(std::min(round, batches.count - first));
     for (int64_t index = 0; index < schedule.passes(); ++index) {
       const layout::Operation operation = schedule.Forward(index);
-      own += stage_.Forward(operation, batches.get(first + operation.micro_batch), {});
+      stage_.Forward(operation, batches.get(first + operation.micro_batch), {}, own);
       stage_.Drain(stages);
     }
     stage_.Drain();
   }
-  const std::vector<double> all = communicator_.world().Collect<double>({own});
+  const std::vector<double> all = communicator_.world().Collect<double>({own.item<double>()});
   return std::accumulate(all.begin(), all.end(), 0.0) /
          static_cast<double>(batches.count * communicator_.grid().data_parallel());
 }
@@ -145,7 +156,7 @@ at::Tensor Engine::Logits(const at::Tensor& tokens) {
   const c10::NoGradGuard no_graph;
   gatherer_.BeginPasses();
   const model::Gpt& gpt = stage_.gpt();
-  return gpt.head().Logits(gpt.Forward(store_.layout().chunks.front(), tokens,
+  return gpt.head().Logits(gpt.Forward(store_.layout().chunks.front(), tokens.to(store_.device()),
                                        {.samples = tokens.size(0), .sequence = tokens.size(1)}));
 }
 
@@ -187,7 +198,8 @@ PassTimes Engine::TimesSoFar() const {
 }
 
 MemoryUse Engine::Memory() const {
-  return {state_bytes_, activation_bytes_, kernels::PeakResidentBytes()};
+  return {state_bytes_, activation_bytes_, kernels::PeakResidentBytes(),
+          kernels::PeakGpuBytes(store_.device())};
 }
 
 }  // namespace ballast::trainer

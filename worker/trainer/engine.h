@@ -17,6 +17,7 @@
 #include "worker/trainer/phase_clock.h"
 #include "worker/trainer/stage.h"
 #include "worker/trainer/step_result.h"
+#include "worker/trainer/stopwatch.h"
 
 namespace ballast::trainer {
 
@@ -90,7 +91,7 @@ class Engine {
   int64_t activation_bytes_ = 0;
 
   // This rank's share of the step under way.
-  double loss_ = 0;
+  at::Tensor losses_;  // On the device: the model's, the balancing loss and the z-loss.
   PassTimes times_;
   model::RoutingTally tally_;
 };

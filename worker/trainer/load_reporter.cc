@@ -51,6 +51,7 @@ v1::RankMemory ToProto(const MemoryUse& memory) {
   proto.set_state_bytes(memory.state_bytes);
   proto.set_activation_bytes(memory.activation_bytes);
   proto.set_peak_rss_bytes(memory.peak_resident_bytes);
+  proto.set_peak_gpu_bytes(memory.peak_gpu_bytes);
   return proto;
 }
 

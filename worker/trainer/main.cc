@@ -17,6 +17,7 @@
 #include "common/signals.h"
 #include "worker/trainer/confinement.h"
 #include "worker/trainer/from_plan.h"
+#include "worker/trainer/gpu_setup.h"
 #include "worker/trainer/kernels/allocator.h"
 #include "worker/trainer/progress.h"
 #include "worker/trainer/query.h"
@@ -25,6 +26,11 @@
 
 namespace ballast::trainer {
 namespace {
+
+at::Device DeviceOf(const v1::Assignment& assignment) {
+  if (assignment.device() != "cuda") return at::kCPU;
+  return {at::kCUDA, static_cast<at::DeviceIndex>(assignment.gpu())};
+}
 
 parallel::Meeting MeetingOf(const v1::Assignment& assignment, WorkerLink& link) {
   return {
@@ -42,6 +48,7 @@ parallel::Meeting MeetingOf(const v1::Assignment& assignment, WorkerLink& link) 
             const v1::Rendezvous rendezvous = link.AwaitRendezvous();
             return parallel::Endpoint{rendezvous.host(), rendezvous.port()};
           },
+      .device = DeviceOf(assignment),
   };
 }
 
@@ -80,8 +87,19 @@ void ShareStatus() {
   }
 }
 
-[[noreturn]] void RunRank(const v1::Assignment& assignment,
-                          const absl::StatusOr<formats::Roots>& roots, WorkerLink& link) {
+// A timeline is not worth refusing a job for.
+void DropTimelineOutside(const formats::Roots& roots, v1::Assignment& assignment,
+                         WorkerLink& link) {
+  const auto is_outside = [&roots](const v1::Patch& patch) {
+    return patch.has_timeline() && !roots.Allow(patch.timeline().folder());
+  };
+  if (google::protobuf::erase_if(*assignment.mutable_plan()->mutable_patches(), is_outside) == 0)
+    return;
+  link.Log("No timeline is written, since its folder is outside the worker's --root.");
+}
+
+[[noreturn]] void RunRank(v1::Assignment assignment, const absl::StatusOr<formats::Roots>& roots,
+                          WorkerLink& link) {
   const v1::Plan& plan = assignment.plan();
   if (const absl::Status status = CheckPatchesAreKnown(plan); !status.ok()) {
     link.Exit(v1::RankExit::CAUSE_FATAL, status.message());
@@ -92,6 +110,7 @@ void ShareStatus() {
   if (const std::vector<v1::Diagnostic> errors = roots->Check(plan.args()); !errors.empty()) {
     link.Exit(v1::RankExit::CAUSE_FATAL, errors.front().message());
   }
+  DropTimelineOutside(*roots, assignment, link);
   StopRequest stop([&link] { link.Exit(v1::RankExit::CAUSE_DRAINED, "It got SIGTERM."); });
   // Outside the work, so that the cause is reported before the peers see their sockets close.
   std::optional<parallel::Communicator> communicator;
@@ -101,6 +120,13 @@ void ShareStatus() {
     const v1::RankExit exit = Train(assignment, *communicator, stop, link);
     link.Exit(exit.cause(), exit.message());
   });
+}
+
+[[noreturn]] void ReportGpus(WorkerLink& link) {
+  v1::TrainerReport report;
+  *report.mutable_gpus() = ListGpus();
+  link.Send(report);
+  link.Exit(v1::RankExit::CAUSE_FINISHED, "");
 }
 
 [[noreturn]] void RunQuery(const v1::Query& query, WorkerLink& link) {
@@ -115,13 +141,20 @@ int main(int argc, char** argv) {
   // Past a limit on file size, a write should fail with its cause rather than kill the rank.
   std::signal(SIGXFSZ, SIG_IGN);
   ballast::trainer::StartOpenMp();
+  ballast::trainer::WorkerLink link;
+  const ballast::v1::TrainerCommand task = link.ReceiveTask();
+  if (task.has_list_gpus()) ballast::trainer::ReportGpus(link);
+  const bool uses_gpu = ballast::trainer::DeviceOf(task.assignment()).is_cuda();
+  if (const absl::Status ready =
+          uses_gpu ? ballast::trainer::PrepareGpu(task.assignment()) : absl::OkStatus();
+      !ready.ok()) {
+    link.Exit(ballast::v1::RankExit::CAUSE_CRASHED, ready.message());
+  }
   const auto roots = ballast::formats::Roots::Open({argv + 1, argv + argc});
-  if (roots.ok() && !ballast::trainer::Confine(*roots)) {
+  if (roots.ok() && !ballast::trainer::Confine(*roots, uses_gpu)) {
     std::fputs("This kernel has no Landlock, so only the job's paths are checked against --root.\n",
                stderr);
   }
-  ballast::trainer::WorkerLink link;
-  const ballast::v1::TrainerCommand task = link.ReceiveTask();
   if (task.has_assignment()) ballast::trainer::RunRank(task.assignment(), roots, link);
   if (task.has_query()) ballast::trainer::RunQuery(task.query(), link);
   std::fputs("ballast-trainer is started by a worker. To train a job, use `ballast run`.\n",

@@ -1,10 +1,11 @@
 #pragma once
 
 #include <array>
+#include <chrono>
 #include <utility>
 
 #include "worker/trainer/progress.h"
-#include "worker/trainer/stopwatch.h"
+#include "worker/trainer/timeline.h"
 
 namespace ballast::trainer {
 
@@ -14,20 +15,28 @@ class PhaseClock {
   using Seconds = std::array<double, kPhaseNames.size()>;
 
   void Enter(Phase phase) {
-    seconds_[static_cast<size_t>(current_)] += std::exchange(since_, {}).Seconds();
+    if (phase != current_) Split();
     current_ = phase;
     progress::NotePhase(phase);
   }
 
+  // Ends the current stretch, and goes on in the same phase.
+  void Split() {
+    const auto index = static_cast<size_t>(current_);
+    const timeline::Clock::time_point begin = std::exchange(since_, timeline::Clock::now());
+    seconds_[index] += std::chrono::duration<double>(since_ - begin).count();
+    if (timeline::IsOn()) timeline::Add({kPhaseNames[index], begin, since_, {}, "phases"});
+  }
+
   // By phase, since the last call.
   Seconds Take() {
-    Enter(current_);
+    Split();
     return std::exchange(seconds_, {});
   }
 
  private:
   Phase current_ = Phase::kStartUp;
-  Stopwatch since_;
+  timeline::Clock::time_point since_ = timeline::Clock::now();
   Seconds seconds_{};
 };
 

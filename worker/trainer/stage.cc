@@ -1,5 +1,6 @@
 #include "worker/trainer/stage.h"
 
+#include "worker/trainer/kernels/device.h"
 #include "worker/trainer/kernels/forms.h"
 #include "worker/trainer/model/documents.h"
 #include "worker/trainer/model/graph.h"
@@ -21,19 +22,20 @@ layout::PipelineSchedule Stage::Schedule(int64_t micro_batches) const {
           micro_batches};
 }
 
-double Stage::Forward(const layout::Operation& operation, const MicroBatch& batch,
-                      model::Pass pass) {
+void Stage::Forward(const layout::Operation& operation, const MicroBatch& batch, model::Pass pass,
+                    const at::Tensor& losses) {
   const layout::Chunk& chunk = store_.layout().chunks[operation.chunk];
   pass.samples = batch.tokens.size(0);
   pass.sequence = batch.tokens.size(1) - 1;
   pass.first_sample = batch.first_sample;
   const layout::Range rows = tensor_group_.OwnRows(pass.tokens());
   pass.first_row = rows.begin;
-  model::MarkDocuments(documents_, batch.tokens.slice(1, 0, -1), pass);
+  model::MarkDocuments(documents_, batch.tokens.slice(1, 0, -1), store_.device(), pass);
+  const at::Tensor tokens = kernels::ToDevice(batch.tokens, store_.device());
 
   const at::Tensor output = gpt_.Forward(
       chunk,
-      chunk.is_first ? batch.tokens.slice(1, 0, -1)
+      chunk.is_first ? tokens.slice(1, 0, -1)
                      : model::AttachSource(Receive(communicator_.activations(), rows.size()),
                                            [this](const at::Tensor& gradient) {
                                              communicator_.gradients().Send(gradient);
@@ -42,7 +44,8 @@ double Stage::Forward(const layout::Operation& operation, const MicroBatch& batc
   if (pass.training) pass.on_graph_built();
   model::Loss loss;
   if (chunk.is_last) {
-    loss = gpt_.head().Score(output, batch.tokens.slice(1, 1), pass);
+    loss = gpt_.head().Score(output, tokens.slice(1, 1), pass);
+    losses.add_(loss.mean);
   } else {
     communicator_.activations().Send(output.detach());
   }
@@ -53,7 +56,6 @@ double Stage::Forward(const layout::Operation& operation, const MicroBatch& batc
           sink(own.defined() ? std::move(own) : Receive(communicator_.gradients(), rows.size()));
         };
   }
-  return loss.mean;
 }
 
 void Stage::Backward(const layout::Operation& operation) {

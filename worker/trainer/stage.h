@@ -10,6 +10,7 @@
 
 namespace ballast::trainer {
 
+// On the host.
 struct MicroBatch {
   at::Tensor tokens;  // [samples, sequence + 1]: each token is the label of the one before.
   int64_t first_sample = 0;
@@ -24,8 +25,10 @@ class Stage {
 
   layout::PipelineSchedule Schedule(int64_t micro_batches) const;
 
-  // Returns this rank's term of the micro-batch's mean loss. `pass` lacks what the batch tells.
-  double Forward(const layout::Operation& operation, const MicroBatch& batch, model::Pass pass);
+  // Adds this rank's term of the micro-batch's mean loss to `losses`, an fp64 scalar on the device.
+  // `pass` lacks what the batch tells.
+  void Forward(const layout::Operation& operation, const MicroBatch& batch, model::Pass pass,
+               const at::Tensor& losses);
   void Backward(const layout::Operation& operation);
   // Returns once the neighbours have taken all but so many of the tensors that were sent to each.
   void Drain(int keep = 0);

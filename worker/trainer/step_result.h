@@ -28,6 +28,7 @@ struct MemoryUse {
   int64_t state_bytes = 0;
   int64_t activation_bytes = 0;
   int64_t peak_resident_bytes = 0;
+  int64_t peak_gpu_bytes = 0;
 };
 
 // One rank's forward and backward passes of a step.

@@ -42,6 +42,7 @@ Steps::Steps(const v1::Plan& plan, parallel::Communicator& communicator, WorkerL
       engine_(EngineConfigOf(plan), communicator),
       balancer_(plan, communicator, engine_),
       reporter_(engine_, balancer_, communicator.grid(), link),
+      profiler_(plan, communicator.grid().rank, engine_.phases(), link),
       interval_(args_) {}
 
 void Steps::ContinueFrom(const v1::CheckpointManifest& manifest) {
@@ -91,6 +92,7 @@ void Steps::Step() {
   const int64_t iteration = progress_.iteration() + 1;
   const int64_t batch = args_.global_batch_size();
   const double learning_rate = schedule_.LearningRate(progress_.scheduled_samples());
+  profiler_.BeforeStep(iteration);
   engine_.ComputeGradients(BatchesOf(layout::kTrain, progress_.consumed_samples(), 1));
   const StepResult result = engine_.Update(learning_rate);
   balancer_.Observe(result);
@@ -115,6 +117,7 @@ void Steps::Step() {
   if (files_) files_->AddLoads(iteration, result);
   step.set_seconds(stopwatch.Seconds());
   Publish(event);
+  profiler_.AfterStep(iteration);
 
   interval_.Add(step);
   if (iteration % args_.log_interval() == 0 || iteration == args_.train_iters()) {

@@ -11,6 +11,7 @@
 #include "worker/trainer/log_lines.h"
 #include "worker/trainer/optim/schedule.h"
 #include "worker/trainer/pace.h"
+#include "worker/trainer/profiler.h"
 #include "worker/trainer/report_files.h"
 #include "worker/trainer/worker_link.h"
 
@@ -36,6 +37,8 @@ class Steps {
   // Returns false if `interrupted`, which all ranks must answer alike, cut it short.
   bool Evaluate(layout::Split split, const std::function<bool()>& interrupted);
   void Summarize();
+  // Call it once, last, however the job ends.
+  void Close() { profiler_.Finish(); }
 
   // On rank 0 alone.
   void Log(std::string_view line);
@@ -56,6 +59,7 @@ class Steps {
   Balancer balancer_;
   LoadReporter reporter_;
   Pace pace_;
+  Profiler profiler_;
   std::optional<ReportFiles> files_;  // On the first rank.
   IntervalLog interval_;
   v1::TrainingProgress progress_;

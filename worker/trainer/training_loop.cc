@@ -146,6 +146,7 @@ class TrainingLoop {
 
   v1::RankExit Close(v1::RankExit::Cause cause, const std::string& message) {
     if (saver_) saver_->Close();
+    steps_.Close();
     if (cause == v1::RankExit::CAUSE_FINISHED) steps_.Summarize();
     v1::RankExit exit;
     exit.set_cause(cause);

@@ -17,6 +17,7 @@
 #include "formats/output_file.h"
 #include "worker/trainer/checkpoint/agreement.h"
 #include "worker/trainer/progress.h"
+#include "worker/trainer/timeline.h"
 
 namespace ballast::checkpoint {
 namespace {
@@ -80,6 +81,8 @@ void Saver::Close() {
 }
 
 void Saver::Run(Task& task) {
+  timeline::NameThread("checkpoints");
+  const timeline::Span span("save");
   const int64_t iteration = task.manifest.progress().iteration();
   const absl::StatusOr<Receipt> own = WriteOwnFiles(task);
   absl::Status status = Agree(group_, own.status(), /*name_rank=*/true);

@@ -5,14 +5,14 @@
 #include <span>
 
 #include "absl/strings/str_cat.h"
-#include "worker/trainer/kernels/forms.h"
+#include "worker/trainer/kernels/device.h"
 
 namespace ballast::checkpoint {
 namespace {
 
 using kernels::AdamWTensors;
 
-std::array<at::Tensor*, 8> ArraysOf(AdamWTensors& tensors) {
+std::array<at::Tensor*, 8> MembersOf(AdamWTensors& tensors) {
   return {&tensors.weight,
           &tensors.master,
           &tensors.residual,
@@ -49,7 +49,7 @@ SliceSource Joined(const Slice& slice, const AdamWTensors& held, int64_t offset)
             scratch.resize(count * sizeof(uint32_t));
             char* const out = scratch.data();
             for (int64_t i = 0; i < count; ++i) {
-              const uint32_t bits = (uint32_t{high[i]} << 16 | low[i]) - 0x8000;
+              const uint32_t bits = (uint32_t{high[i]} << 16 | low[i]) - kernels::kHalfStep;
               std::memcpy(out + i * sizeof bits, &bits, sizeof bits);
             }
             return scratch;
@@ -106,10 +106,9 @@ Snapshot::Snapshot(const trainer::Engine& engine, bool holds_biases, bool copies
     AdamWTensors live = engine.optimizer().View(segment, segment.shard);
     if (live.master.defined()) live.weight.reset();
     Shard& shard = shards_.emplace_back(&segment, live, live);
-    for (at::Tensor* array : ArraysOf(shard.held)) {
-      // Zeros, so that no save has to wait for the pages.
-      if (copies && array->defined())
-        *array = kernels::Zeros(array->sizes(), array->options().device(at::kCPU));
+    for (at::Tensor* array : MembersOf(shard.held)) {
+      if (!array->defined() || (array->is_cpu() && !copies)) continue;
+      *array = kernels::HostBuffer(*array, array->device());
     }
   }
 }
@@ -119,10 +118,10 @@ Snapshot::Slices Snapshot::Take() {
   Slices slices;
   const model::ParameterStore& store = engine_.store();
   for (Shard& shard : shards_) {
-    const auto live = ArraysOf(shard.live);
-    const auto held = ArraysOf(shard.held);
+    const auto live = MembersOf(shard.live);
+    const auto held = MembersOf(shard.held);
     for (size_t i = 0; i < live.size(); ++i) {
-      if (!held[i]->is_same(*live[i])) held[i]->copy_(*live[i]);
+      if (!held[i]->is_same(*live[i])) held[i]->copy_(*live[i], /*non_blocking=*/true);
     }
     const layout::Range range = shard.segment->shard;
     for (const int tensor : shard.segment->tensors) {
@@ -133,6 +132,7 @@ Snapshot::Slices Snapshot::Take() {
       }
     }
   }
+  kernels::WaitFor(store.device());
   if (!holds_biases_) return slices;
   for (const auto& [layer, bias] : store.expert_biases()) {
     const Slice slice{std::string(kMasters), layout::ExpertBiasName(layer), 0, bias.numel()};

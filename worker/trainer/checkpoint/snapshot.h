@@ -21,8 +21,8 @@ class Snapshot {
     uint64_t averages = 0;
   };
 
-  // With `copies` it has arrays of its own, so training may go on while it is written. Otherwise it
-  // reads the engine's.
+  // With `copies`, or for a GPU, it has arrays of its own on the host, so training may go on while
+  // it is written. Otherwise it reads the engine's.
   Snapshot(const trainer::Engine& engine, bool holds_biases, bool copies);
 
   // The last call's slices must have been written.

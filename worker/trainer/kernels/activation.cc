@@ -9,6 +9,7 @@
 
 #include "worker/trainer/kernels/cpu/elementwise.h"
 #include "worker/trainer/kernels/forms.h"
+#include "worker/trainer/timeline.h"
 
 namespace ballast::kernels {
 namespace {
@@ -38,6 +39,7 @@ at::Tensor PlainBackward(Activation activation, const at::Tensor& input,
 }  // namespace
 
 at::Tensor Activate(Activation activation, const at::Tensor& input) {
+  const timeline::Span span("activation");
   if (!UseTunedForm(input)) return PlainForward(activation, input.to(at::kFloat)).type_as(input);
   const int64_t inputs = input.size(1);
   const int64_t width = inputs / layout::InputsPerOutput(activation);
@@ -52,6 +54,7 @@ at::Tensor Activate(Activation activation, const at::Tensor& input) {
 
 at::Tensor ActivateBackward(Activation activation, const at::Tensor& input,
                             const at::Tensor& output_gradient) {
+  const timeline::Span span("activation backward");
   if (!UseTunedForm(input)) {
     return PlainBackward(activation, input.to(at::kFloat), output_gradient.to(at::kFloat))
         .type_as(input);

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "worker/trainer/kernels/cpu/adamw.h"
+#include "worker/trainer/kernels/cuda/kernels.h"
 #include "worker/trainer/kernels/forms.h"
 #include "worker/trainer/kernels/random.h"
 
@@ -14,30 +15,7 @@ namespace {
 
 using layout::kBlock;
 
-constexpr int64_t kHalfStep = 0x8000;
-
-cpu::AdamWConstants ConstantsOf(const AdamWStep& step) {
-  const auto number = static_cast<double>(step.number);
-  const double average_kept = std::min(step.average_decay, (1 + number) / (10 + number));
-  const auto narrow = [](double value) { return static_cast<float>(value); };
-  return {
-      .gradient_scale = narrow(step.gradient_scale),
-      .beta1 = narrow(step.beta1),
-      .one_minus_beta1 = narrow(1 - step.beta1),
-      .beta2 = narrow(step.beta2),
-      .one_minus_beta2 = narrow(1 - step.beta2),
-      .inverse_root_correction2 = narrow(1 / std::sqrt(1 - std::pow(step.beta2, number))),
-      .epsilon = narrow(step.epsilon),
-      .step_size = narrow(step.learning_rate / (1 - std::pow(step.beta1, number))),
-      .weight_kept = narrow(1 - step.learning_rate * step.weight_decay),
-      .average_kept = narrow(average_kept),
-      .average_gain = narrow(1 - average_kept),
-      .rounding_key = step.rounding_key,
-      .first_index = step.first_index,
-  };
-}
-
-void PlainAdamW(const AdamWTensors& tensors, const cpu::AdamWConstants& c) {
+void PlainAdamW(const AdamWTensors& tensors, const AdamWConstants& c) {
   const at::Tensor gradient = tensors.gradient.to(at::kFloat) * c.gradient_scale;
   const at::Tensor first = tensors.first_moment.Read() * c.beta1 + gradient * c.one_minus_beta1;
   const at::Tensor second =
@@ -65,19 +43,48 @@ Element* DataOrNull(const at::Tensor& tensor) {
 
 }  // namespace
 
+AdamWConstants ConstantsOf(const AdamWStep& step) {
+  const auto number = static_cast<double>(step.number);
+  const double average_kept = std::min(step.average_decay, (1 + number) / (10 + number));
+  const auto narrow = [](double value) { return static_cast<float>(value); };
+  return {
+      .gradient_scale = narrow(step.gradient_scale),
+      .beta1 = narrow(step.beta1),
+      .one_minus_beta1 = narrow(1 - step.beta1),
+      .beta2 = narrow(step.beta2),
+      .one_minus_beta2 = narrow(1 - step.beta2),
+      .inverse_root_correction2 = narrow(1 / std::sqrt(1 - std::pow(step.beta2, number))),
+      .epsilon = narrow(step.epsilon),
+      .step_size = narrow(step.learning_rate / (1 - std::pow(step.beta1, number))),
+      .weight_kept = narrow(1 - step.learning_rate * step.weight_decay),
+      .average_kept = narrow(average_kept),
+      .average_gain = narrow(1 - average_kept),
+      .rounding_key = step.rounding_key,
+      .first_index = step.first_index,
+  };
+}
+
+AdamWArrays ArraysOf(const AdamWTensors& tensors) {
+  return {.weight = ArrayOf(tensors.weight),
+          .gradient = ArrayOf(tensors.gradient),
+          .master = DataOrNull<float>(tensors.master),
+          .residual = DataOrNull<uint16_t>(tensors.residual),
+          .first_moment = tensors.first_moment.Arrays(),
+          .second_moment = tensors.second_moment.Arrays(),
+          .average = DataOrNull<float>(tensors.average)};
+}
+
 void AdamW(const AdamWTensors& tensors, const AdamWStep& step) {
-  const cpu::AdamWConstants constants = ConstantsOf(step);
+  const AdamWConstants constants = ConstantsOf(step);
+  if (UseDeviceForm(tensors.weight) && tensors.weight.is_cuda()) {
+    cuda::AdamW(ArraysOf(tensors), constants, tensors.weight.numel());
+    return;
+  }
   if (!UseTunedForm(tensors.weight)) {
     PlainAdamW(tensors, constants);
     return;
   }
-  const cpu::AdamWArrays arrays{.weight = ArrayOf(tensors.weight),
-                                .gradient = ArrayOf(tensors.gradient),
-                                .master = DataOrNull<float>(tensors.master),
-                                .residual = DataOrNull<uint16_t>(tensors.residual),
-                                .first_moment = tensors.first_moment.Arrays(),
-                                .second_moment = tensors.second_moment.Arrays(),
-                                .average = DataOrNull<float>(tensors.average)};
+  const AdamWArrays arrays = ArraysOf(tensors);
   const int64_t count = tensors.weight.numel();
   ParallelRanges(layout::CeilDiv(count, kBlock), kBlock, [&](int64_t begin, int64_t end) {
     cpu::AdamW(arrays, constants, begin * kBlock, std::min(end * kBlock, count));
@@ -86,13 +93,15 @@ void AdamW(const AdamWTensors& tensors, const AdamWStep& step) {
 
 // Narrowing an integer tensor keeps the low bits, which gives these their wrap-around.
 std::pair<at::Tensor, at::Tensor> SplitMaster(const at::Tensor& master) {
-  const at::Tensor bits = master.view(at::kInt).to(at::kLong) + kHalfStep;
+  const at::Tensor bits = master.view(at::kInt).to(at::kLong) + int64_t{kHalfStep};
   return {bits.bitwise_right_shift(16).to(at::kShort).view(at::kBFloat16), bits.to(at::kShort)};
 }
 
 at::Tensor JoinMaster(const at::Tensor& weight, const at::Tensor& residual) {
   const at::Tensor high = weight.view(at::kShort).to(at::kLong) * 0x10000;
-  return (high + (residual.to(at::kLong) & 0xFFFF) - kHalfStep).to(at::kInt).view(at::kFloat);
+  return (high + (residual.to(at::kLong) & 0xFFFF) - int64_t{kHalfStep})
+      .to(at::kInt)
+      .view(at::kFloat);
 }
 
 at::Tensor MastersOf(const AdamWTensors& tensors) {

@@ -38,6 +38,10 @@ struct AdamWStep {
 // One step of torch.optim.AdamW. The masters come out the same, bit for bit, however they are held.
 void AdamW(const AdamWTensors& tensors, const AdamWStep& step);
 
+// The same arguments, as the kernels take them.
+AdamWArrays ArraysOf(const AdamWTensors& tensors);
+AdamWConstants ConstantsOf(const AdamWStep& step);
+
 // An fp32 value is its nearest bf16, with ties away from zero, and 16 more bits. The round trip is
 // exact for every bit pattern, but a NaN's bf16 half need not be a NaN.
 std::pair<at::Tensor, at::Tensor> SplitMaster(const at::Tensor& master);

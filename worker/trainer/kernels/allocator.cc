@@ -20,7 +20,7 @@ class ArenaAllocator final : public c10::Allocator {
   c10::DataPtr allocate(size_t bytes) override {
     void* block = bytes > 0 ? TensorArena().Allocate(bytes) : nullptr;
     TORCH_CHECK_WITH(OutOfMemoryError, bytes == 0 || block != nullptr, "Out of memory: ", bytes,
-                     " more bytes were needed, with ", LiveTensorBytes(), " in use.");
+                     " more bytes were needed, with ", LiveHostTensorBytes(), " in use.");
     return {block, block, &Free, c10::Device(c10::DeviceType::CPU)};
   }
 
@@ -43,7 +43,7 @@ void InstallTensorAllocator() {
   c10::SetCPUAllocator(allocator, /*priority=*/1);
 }
 
-int64_t LiveTensorBytes() { return static_cast<int64_t>(TensorArena().live_bytes()); }
+int64_t LiveHostTensorBytes() { return static_cast<int64_t>(TensorArena().live_bytes()); }
 
 // Not getrusage, whose figure includes the parent's memory at the fork.
 int64_t PeakResidentBytes() {

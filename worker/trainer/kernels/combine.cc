@@ -7,6 +7,7 @@
 #include "worker/trainer/kernels/cpu/elementwise.h"
 #include "worker/trainer/kernels/cpu/rows.h"
 #include "worker/trainer/kernels/forms.h"
+#include "worker/trainer/timeline.h"
 
 namespace ballast::kernels {
 namespace {
@@ -19,6 +20,7 @@ at::Tensor PlainChosen(const at::Tensor& rows, const at::Tensor& row_of) {
 }  // namespace
 
 at::Tensor Combine(const at::Tensor& rows, const at::Tensor& row_of, const at::Tensor& weights) {
+  const timeline::Span span("combine");
   if (!UseTunedForm(rows)) {
     const at::Tensor chosen = PlainChosen(rows, row_of);
     return (weights.defined() ? chosen * weights.unsqueeze(2) : chosen).sum(1).type_as(rows);
@@ -43,6 +45,7 @@ at::Tensor Combine(const at::Tensor& rows, const at::Tensor& row_of, const at::T
 
 CombineGradients CombineBackward(const at::Tensor& rows, const at::Tensor& row_of,
                                  const at::Tensor& weights, const at::Tensor& output_gradient) {
+  const timeline::Span span("combine backward");
   CombineGradients gradients{Empty(rows.sizes(), rows.options()),
                              Empty(weights.sizes(), weights.options())};
   if (!UseTunedForm(rows)) {

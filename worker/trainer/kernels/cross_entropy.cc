@@ -6,6 +6,7 @@
 
 #include "worker/trainer/kernels/cpu/softmax.h"
 #include "worker/trainer/kernels/forms.h"
+#include "worker/trainer/timeline.h"
 
 namespace ballast::kernels {
 
@@ -31,6 +32,7 @@ at::Tensor MapRows(const at::Tensor& logits, const Body& body) {
 
 at::Tensor CrossEntropyInPlace(const at::Tensor& logits, const at::Tensor& labels,
                                double gradient_scale, const at::Tensor& elsewhere) {
+  const timeline::Span span("cross-entropy");
   const int64_t width = logits.size(1);
   if (!UseTunedForm(logits)) {
     const at::Tensor own = LogSumExp(logits);

@@ -8,7 +8,6 @@
 namespace ballast::kernels {
 namespace {
 
-constexpr int kFractionBits = 23;
 constexpr int kExponentBias = 127;
 constexpr int kNotFinite = 255;
 

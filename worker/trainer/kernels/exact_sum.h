@@ -11,6 +11,7 @@ namespace ballast::kernels {
 class ExactSum {
  public:
   static constexpr int kWords = 256;
+  static constexpr int kFractionBits = 23;
 
   void Add(float term);
 

@@ -20,6 +20,7 @@ std::atomic<int> plain_scopes = 0;
 }  // namespace
 
 bool UseTunedForm(const at::Tensor& tensor) { return tensor.is_cpu() && plain_scopes == 0; }
+bool UseDeviceForm(const at::Tensor& tensor) { return !tensor.is_cpu() && plain_scopes == 0; }
 
 ScopedPlainForms::ScopedPlainForms() { ++plain_scopes; }
 ScopedPlainForms::~ScopedPlainForms() { --plain_scopes; }
@@ -30,6 +31,27 @@ cpu::Array ArrayOf(const at::Tensor& tensor) {
   TORCH_CHECK(bf16 || tensor.scalar_type() == at::kFloat, "A kernel got ", tensor.scalar_type());
   TORCH_CHECK(tensor.is_contiguous(), "A kernel got strides ", tensor.strides());
   return {tensor.data_ptr(), bf16};
+}
+
+cpu::Matrix MatrixOf(const at::Tensor& matrix) {
+  const bool bf16 = matrix.scalar_type() == at::kBFloat16;
+  TORCH_CHECK(bf16 || matrix.scalar_type() == at::kFloat, "A kernel got ", matrix.scalar_type());
+  // The stride of a dimension of one element can be anything.
+  const bool by_rows = matrix.size(1) == 1 || matrix.stride(1) == 1;
+  TORCH_CHECK(by_rows || matrix.size(0) == 1 || matrix.stride(0) == 1, "A kernel got strides ",
+              matrix.strides());
+  return {{matrix.data_ptr(), bf16},
+          matrix.size(0),
+          matrix.size(1),
+          by_rows ? matrix.stride(0) : 1,
+          by_rows ? 1 : matrix.stride(1)};
+}
+
+void ForEachTask(int64_t count, int64_t threads, const std::function<void(int64_t)>& body) {
+  std::atomic<int64_t> next = 0;
+  at::parallel_for(0, std::min(count, threads), 1, [&](int64_t /*begin*/, int64_t /*end*/) {
+    for (int64_t task = next++; task < count; task = next++) body(task);
+  });
 }
 
 void ParallelRanges(int64_t count, int64_t elements_each,

@@ -5,15 +5,17 @@
 #include <cstdint>
 #include <functional>
 
-#include "worker/trainer/kernels/cpu/array.h"
+#include "worker/trainer/kernels/cpu/matrix.h"
 
 // Every fused operation has two forms behind one function: a plain one in ATen, which runs on any
-// device and is the tests' oracle, and a tuned one for the CPU.
+// device and is the tests' oracle, and a tuned one for the CPU. Where the plain one would waste a
+// GPU's time or memory, there is a third for that.
 //
 // The functions in `kernels/` record no graph: pass them detached, contiguous fp32 or bf16 tensors.
 namespace ballast::kernels {
 
 bool UseTunedForm(const at::Tensor& tensor);
+bool UseDeviceForm(const at::Tensor& tensor);
 
 // While one lives, all threads use the plain forms.
 class ScopedPlainForms {
@@ -26,10 +28,16 @@ class ScopedPlainForms {
 
 // An undefined tensor gives an absent array.
 cpu::Array ArrayOf(const at::Tensor& tensor);
+// One of the two strides must be 1.
+cpu::Matrix MatrixOf(const at::Tensor& matrix);
 
 // Calls `body(begin, end)` on parts of [0, count), on several threads if the work repays that.
 void ParallelRanges(int64_t count, int64_t elements_each,
                     const std::function<void(int64_t, int64_t)>& body);
+
+// Calls `body(task)` for each of [0, count) on up to `threads`. Each thread takes the next task
+// when it is free, so a core that is shared holds up no other.
+void ForEachTask(int64_t count, int64_t threads, const std::function<void(int64_t)>& body);
 
 template <typename Body>
 void ForEachRow(int64_t rows, int64_t width, const Body& body) {

@@ -50,17 +50,18 @@ Moment Moment::Narrow(int64_t first, int64_t count) const {
           bases.narrow(0, first / kBlock, layout::CeilDiv(count, kBlock)), is_signed};
 }
 
-cpu::MomentArrays Moment::Arrays() const {
+MomentArrays Moment::Arrays() const {
   return {format(), values.data_ptr(), bases.defined() ? bases.data_ptr<int16_t>() : nullptr};
 }
 
 at::Tensor Moment::Read() const {
   if (format() != MomentFormat::kFp8) return values.to(at::kFloat);
-  const at::Tensor codes = values.to(at::kLong) & cpu::Fp8TopCode(is_signed);
+  const at::Tensor codes = values.to(at::kLong) & layout::Fp8TopCode(is_signed);
   at::Tensor magnitude =
-      FloatOf(codes + ForEachElement(bases, codes.numel()), cpu::kFp8DroppedBits);
+      FloatOf(codes + ForEachElement(bases, codes.numel()), layout::kFp8DroppedBits);
   if (!is_signed) return magnitude;
-  return (magnitude * (codes > 0)).copysign(int64_t{cpu::kFp8SignBit} - 1 - values.to(at::kLong));
+  return (magnitude * (codes > 0))
+      .copysign(int64_t{layout::kFp8SignBit} - 1 - values.to(at::kLong));
 }
 
 void Moment::Write(const at::Tensor& exact, const at::Tensor& noise) const {
@@ -70,17 +71,17 @@ void Moment::Write(const at::Tensor& exact, const at::Tensor& noise) const {
     values.copy_(FloatOf(RoundedMagnitude(exact, noise, 16), 16).copysign(exact));
   } else {
     const int64_t count = exact.numel();
-    const at::Tensor levels = RoundedMagnitude(exact, noise, cpu::kFp8DroppedBits);
+    const at::Tensor levels = RoundedMagnitude(exact, noise, layout::kFp8DroppedBits);
     const at::Tensor highest =
         at::constant_pad_nd(levels, {0, bases.numel() * kBlock - count}).view({-1, kBlock}).amax(1);
-    bases.copy_((highest - cpu::Fp8TopCode(is_signed)).clamp_min(0));
+    bases.copy_((highest - layout::Fp8TopCode(is_signed)).clamp_min(0));
     const at::Tensor codes = (levels - ForEachElement(bases, count)).clamp_min(0);
-    values.copy_(codes + exact.signbit() * int64_t{cpu::kFp8SignBit});
+    values.copy_(codes + exact.signbit() * int64_t{layout::kFp8SignBit});
   }
 }
 
 void Moment::WriteNearest(const at::Tensor& exact) const {
-  const int dropped_bits = format() == MomentFormat::kFp8 ? cpu::kFp8DroppedBits : 16;
+  const int dropped_bits = format() == MomentFormat::kFp8 ? layout::kFp8DroppedBits : 16;
   Write(exact, exact.new_full({}, 1 << (dropped_bits - 1), at::kLong));
 }
 

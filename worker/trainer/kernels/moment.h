@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "layout/moment_format.h"
-#include "worker/trainer/kernels/cpu/adamw.h"
+#include "worker/trainer/kernels/adamw_arrays.h"
 
 namespace ballast::kernels {
 
@@ -21,7 +21,7 @@ struct Moment {
   layout::MomentFormat format() const;
   // `first` is on a block.
   Moment Narrow(int64_t first, int64_t count) const;
-  cpu::MomentArrays Arrays() const;
+  MomentArrays Arrays() const;
 
   // The plain forms. `noise` has a random word for each element, by which it is rounded.
   at::Tensor Read() const;

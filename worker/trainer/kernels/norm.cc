@@ -8,6 +8,7 @@
 #include "layout/range.h"
 #include "worker/trainer/kernels/cpu/rows.h"
 #include "worker/trainer/kernels/forms.h"
+#include "worker/trainer/timeline.h"
 
 namespace ballast::kernels {
 namespace {
@@ -40,6 +41,7 @@ cpu::NormRow RowAt(cpu::NormRow first, int64_t row) {
 
 at::Tensor Normalize(const NormSpec& spec, const at::Tensor& input, const at::Tensor& weight,
                      const at::Tensor& bias) {
+  const timeline::Span span("norm");
   const int64_t width = weight.numel();
   if (!UseTunedForm(input)) {
     const at::Tensor scaled = PlainUnitRows(spec, input, width).first * weight;
@@ -57,6 +59,7 @@ at::Tensor Normalize(const NormSpec& spec, const at::Tensor& input, const at::Te
 at::Tensor NormalizeBackward(const NormSpec& spec, const at::Tensor& input,
                              const at::Tensor& weight, const at::Tensor& output_gradient,
                              const at::Tensor& weight_gradient, const at::Tensor& bias_gradient) {
+  const timeline::Span span("norm backward");
   const int64_t width = weight.numel();
   if (!UseTunedForm(input)) {
     const auto [unit, factor] = PlainUnitRows(spec, input, width);

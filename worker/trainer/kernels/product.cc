@@ -1,96 +1,52 @@
 #include "worker/trainer/kernels/product.h"
 
 #include <ATen/Parallel.h>
-#include <ATen/ops/addmm_cpu_dispatch.h>
+#include <ATen/ops/addmm.h>
 #include <ATen/ops/mm.h>
 
+#include <algorithm>
 #include <atomic>
 
 #include "layout/range.h"
 #include "layout/scratch.h"
+#include "worker/trainer/kernels/cpu/product.h"
 #include "worker/trainer/kernels/forms.h"
+#include "worker/trainer/timeline.h"
 
 namespace ballast::kernels {
 namespace {
 
-using layout::kProductDepth;
-using layout::kProductTile;
-
-// oneDNN compiles and keeps a bf16 kernel for every shape, and experts see ever new row counts.
-constexpr int64_t kShapeMultiple = 32;
-
-// In multiplications.
-constexpr int64_t kLeastThreadedWork = 1 << 18;
+Bf16Products FastestMethod() {
+  if (__builtin_cpu_supports("amx-bf16")) return Bf16Products::kLibrary;
+  return cpu::MultipliesPairs() ? Bf16Products::kPaired : Bf16Products::kWidened;
+}
 
 std::atomic<Bf16Products>& Method() {
-  static std::atomic method =
-      __builtin_cpu_supports("avx512bf16") ? Bf16Products::kNative : Bf16Products::kWidened;
+  static std::atomic method = FastestMethod();
   return method;
 }
 
 bool IsFloat(const at::Tensor& matrix) { return matrix.scalar_type() == at::kFloat; }
 bool IsTransposed(const at::Tensor& matrix) { return matrix.size(1) > 1 && matrix.stride(1) != 1; }
 
-// The matrix as `type`, padded with zeros to [rows, columns]. It keeps its order in memory.
-at::Tensor Prepared(const at::Tensor& matrix, at::ScalarType type, int64_t rows, int64_t columns) {
-  const bool same_size = matrix.size(0) == rows && matrix.size(1) == columns;
-  if (same_size && matrix.scalar_type() == type) return matrix;
-  if (IsTransposed(matrix)) return Prepared(matrix.t(), type, columns, rows).t();
-  at::Tensor copy = same_size ? Empty({rows, columns}, type) : Zeros({rows, columns}, type);
-  ConvertRows(matrix, copy);
-  return copy;
-}
-
-at::Tensor Widened(const at::Tensor& matrix) {
-  return Prepared(matrix, at::kFloat, matrix.size(0), matrix.size(1));
-}
-
-void MultiplyWidened(const at::Tensor& left, const at::Tensor& right, const at::Tensor& out,
-                     Into into) {
-  at::Tensor sum = IsFloat(out) ? out : Empty(out.sizes(), at::kFloat);
-  const bool keep_sum = IsFloat(out) && into == Into::kAdd;
-  for (int64_t inner = 0; inner < left.size(1); inner += kProductDepth) {
-    const int64_t end = inner + kProductDepth;
-    at::cpu::addmm_(sum, Widened(left.slice(1, inner, end)), Widened(right.slice(0, inner, end)),
-                    /*beta=*/keep_sum || inner > 0 ? 1 : 0, /*alpha=*/1);
-  }
-  if (!IsFloat(out)) ConvertRows(sum, out, into == Into::kAdd);
-}
-
-void MultiplyNative(const at::Tensor& left, const at::Tensor& right, const at::Tensor& out,
-                    Into into) {
-  const int64_t rows = layout::RoundUp(left.size(0), kShapeMultiple);
-  const int64_t inner = layout::RoundUp(left.size(1), kShapeMultiple);
-  const at::Tensor a = Prepared(left, at::kBFloat16, rows, inner);
-  const at::Tensor b = Prepared(right, at::kBFloat16, inner, right.size(1));
-  if (into == Into::kReplace && !IsFloat(out) && out.is_contiguous() && rows == out.size(0)) {
-    at::Tensor result = out;
-    at::mm_out(result, a, b);
-  } else {
-    ConvertRows(at::mm(a, b).narrow(0, 0, out.size(0)), out, into == Into::kAdd);
-  }
-}
-
 // How the output is cut: into tiles of bounded size, as many for each of `threads`.
 class Tiling {
  public:
-  Tiling(const at::Tensor& out, int64_t threads)
-      : down_(layout::CeilDiv(out.size(0), kProductTile)),
-        across_(layout::CeilDiv(out.size(1), kProductTile)) {
+  Tiling(int64_t rows, int64_t columns, int64_t threads)
+      : down_(layout::CeilDiv(rows, layout::kProductRows)),
+        across_(layout::CeilDiv(columns, layout::kProductColumns)) {
     while (count() % threads != 0 && count() < kTilesThatEvenOut * threads) {
-      ++(out.size(0) * across_ > out.size(1) * down_ ? down_ : across_);
+      ++(rows * across_ > columns * down_ ? down_ : across_);
     }
-    rows_ = layout::RoundUp(layout::CeilDiv(out.size(0), down_), kShapeMultiple);
-    columns_ = layout::RoundUp(layout::CeilDiv(out.size(1), across_), kShapeMultiple);
+    rows_ = layout::RoundUp(layout::CeilDiv(rows, down_), cpu::kRowsAtOnce);
+    columns_ = layout::RoundUp(layout::CeilDiv(columns, across_), cpu::kColumnsAtOnce);
   }
 
   int64_t count() const { return down_ * across_; }
-  at::Tensor Rows(const at::Tensor& matrix, int64_t tile) const {
-    return matrix.slice(0, tile / across_ * rows_, (tile / across_ + 1) * rows_);
-  }
-  at::Tensor Columns(const at::Tensor& matrix, int64_t tile) const {
-    return matrix.slice(1, tile % across_ * columns_, (tile % across_ + 1) * columns_);
-  }
+  int64_t rows() const { return rows_; }
+  int64_t columns() const { return columns_; }
+  int64_t FirstRow(int64_t tile) const { return tile / across_ * rows_; }
+  int64_t FirstColumn(int64_t tile) const { return tile % across_ * columns_; }
 
  private:
   static constexpr int64_t kTilesThatEvenOut = 8;
@@ -100,6 +56,65 @@ class Tiling {
   int64_t rows_;
   int64_t columns_;
 };
+
+// Each thread copies its own operands into its own cache, and waits for no other.
+void MultiplyTuned(const cpu::Product& whole, bool in_pairs) {
+  constexpr int64_t kLeastWorkPerThread = 1 << 18;  // In multiplications.
+  const cpu::Matrix& out = whole.out;
+  const int64_t threads = std::clamp<int64_t>(
+      out.rows * out.columns * whole.left.columns / kLeastWorkPerThread, 1, at::get_num_threads());
+  const Tiling tiling(out.rows, out.columns, threads);
+  ForEachTask(tiling.count(), threads, [&](int64_t tile) {
+    const int64_t row = tiling.FirstRow(tile);
+    const int64_t column = tiling.FirstColumn(tile);
+    if (row >= out.rows || column >= out.columns) return;
+    cpu::Multiply(
+        {whole.left.Rows(row, tiling.rows()), whole.right.Columns(column, tiling.columns()),
+         out.Rows(row, tiling.rows()).Columns(column, tiling.columns()), whole.accumulate},
+        in_pairs);
+  });
+}
+
+// The matrix with zeros around it. It keeps its order in memory.
+at::Tensor Padded(const at::Tensor& matrix, int64_t rows, int64_t columns) {
+  if (matrix.size(0) == rows && matrix.size(1) == columns) return matrix;
+  if (IsTransposed(matrix)) return Padded(matrix.t(), columns, rows).t();
+  at::Tensor copy = Zeros({rows, columns}, matrix.options());
+  ConvertRows(matrix, copy);
+  return copy;
+}
+
+void MultiplyByLibrary(const at::Tensor& left, const at::Tensor& right, const at::Tensor& out,
+                       Into into) {
+  // oneDNN compiles and keeps a kernel for every shape, and experts see ever new row counts.
+  constexpr int64_t kShapeMultiple = 32;
+  constexpr int64_t kTile = 1024;  // Bounds the temporary result.
+  const int64_t inner = layout::RoundUp(left.size(1), kShapeMultiple);
+  for (int64_t row = 0; row < out.size(0); row += kTile) {
+    const at::Tensor rows = left.slice(0, row, row + kTile);
+    const at::Tensor a = Padded(rows, layout::RoundUp(rows.size(0), kShapeMultiple), inner);
+    for (int64_t column = 0; column < out.size(1); column += kTile) {
+      at::Tensor part = out.slice(0, row, row + kTile).slice(1, column, column + kTile);
+      const at::Tensor b = Padded(right.slice(1, column, column + kTile), inner, part.size(1));
+      if (into == Into::kReplace && !IsFloat(part) && part.is_contiguous() &&
+          a.size(0) == part.size(0)) {
+        at::mm_out(part, a, b);
+      } else {
+        ConvertRows(at::mm(a, b).narrow(0, 0, part.size(0)), part, into == Into::kAdd);
+      }
+    }
+  }
+}
+
+// cuBLAS sums in fp32, and adds to an fp32 output without rounding in between.
+void MultiplyOnDevice(const at::Tensor& left, const at::Tensor& right, at::Tensor out, Into into) {
+  const int beta = into == Into::kAdd ? 1 : 0;
+  if (left.scalar_type() == out.scalar_type()) {
+    out.addmm_(left, right, beta, /*alpha=*/1);
+  } else {
+    at::addmm_out(out, out, left, right, at::kFloat, beta, /*alpha=*/1);
+  }
+}
 
 }  // namespace
 
@@ -116,25 +131,21 @@ void Multiply(const at::Tensor& left, const at::Tensor& right, const at::Tensor&
     if (into == Into::kReplace) out.zero_();
     return;
   }
-  if (!UseTunedForm(out)) {
+  const timeline::Span span("product", {"rows", out.size(0)}, {"inner", left.size(1)},
+                            {"columns", out.size(1)});
+  const bool both_bf16 = !IsFloat(left) && !IsFloat(right);
+  if (UseDeviceForm(out) && (both_bf16 || (IsFloat(left) && IsFloat(right) && IsFloat(out)))) {
+    MultiplyOnDevice(left, right, out, into);
+  } else if (!UseTunedForm(out)) {
     const at::Tensor product = left.to(at::kFloat).mm(right.to(at::kFloat));
     into == Into::kAdd ? out.add_(product) : out.copy_(product);
-    return;
+  } else if (both_bf16 && Method() == Bf16Products::kLibrary) {
+    MultiplyByLibrary(left, right, out, into);
+  } else {
+    TORCH_CHECK(!IsTransposed(out), "A product's output got strides ", out.strides());
+    MultiplyTuned({MatrixOf(left), MatrixOf(right), MatrixOf(out), into == Into::kAdd},
+                  both_bf16 && Method() == Bf16Products::kPaired);
   }
-  // oneDNN threads a bf16 product well. An fp32 one is faster with a tile on each thread, which
-  // then widens its own operands into its own cache and waits for no other.
-  const bool native = Method() == Bf16Products::kNative && !IsFloat(left) && !IsFloat(right);
-  const bool threaded = !native && out.numel() * left.size(1) >= kLeastThreadedWork;
-  const Tiling tiling(out, threaded ? at::get_num_threads() : 1);
-  at::parallel_for(0, tiling.count(), threaded ? 1 : tiling.count(),
-                   [&](int64_t begin, int64_t end) {
-                     for (int64_t tile = begin; tile < end; ++tile) {
-                       const at::Tensor part = tiling.Rows(tiling.Columns(out, tile), tile);
-                       if (part.numel() == 0) continue;
-                       (native ? MultiplyNative : MultiplyWidened)(
-                           tiling.Rows(left, tile), tiling.Columns(right, tile), part, into);
-                     }
-                   });
 }
 
 at::Tensor Multiply(const at::Tensor& left, const at::Tensor& right, at::ScalarType type) {

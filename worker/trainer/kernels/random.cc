@@ -6,7 +6,9 @@
 #include <numbers>
 
 #include "worker/trainer/kernels/cpu/elementwise.h"
+#include "worker/trainer/kernels/device.h"
 #include "worker/trainer/kernels/forms.h"
+#include "worker/trainer/timeline.h"
 
 namespace ballast::kernels {
 namespace {
@@ -46,6 +48,8 @@ cpu::RowDropout Dropout::Row(int64_t row) const {
 
 at::Tensor DropoutFactors(const Dropout& dropout, int64_t rows, int64_t columns,
                           at::Device device) {
+  if (dropout.rate == 0)
+    return Zeros({rows, columns}, at::dtype(at::kFloat).device(device)).fill_(1);
   at::Tensor keys = Empty({rows, 2}, at::kLong);
   auto words = keys.accessor<int64_t, 2>();
   for (int64_t row = 0; row < rows; ++row) {
@@ -53,7 +57,7 @@ at::Tensor DropoutFactors(const Dropout& dropout, int64_t rows, int64_t columns,
     words[row][0] = key.low();
     words[row][1] = key.high();
   }
-  keys = keys.to(device);
+  keys = ToDevice(keys, device);
   const at::Tensor bits =
       PlainBits(keys.narrow(1, 0, 1), keys.narrow(1, 1, 1), at::arange(columns, keys.options()));
   const cpu::RowDropout any_row = dropout.Row(0);
@@ -61,6 +65,7 @@ at::Tensor DropoutFactors(const Dropout& dropout, int64_t rows, int64_t columns,
 }
 
 at::Tensor DropoutAdd(const Dropout& dropout, const at::Tensor& input, const at::Tensor& residual) {
+  const timeline::Span span("dropout and residual");
   if (dropout.rate == 0 && !residual.defined()) return input.alias();
   const int64_t width = input.size(1);
   if (!UseTunedForm(input)) {

@@ -11,6 +11,7 @@
 
 #include "worker/trainer/kernels/cpu/rows.h"
 #include "worker/trainer/kernels/forms.h"
+#include "worker/trainer/timeline.h"
 
 namespace ballast::kernels {
 
@@ -74,7 +75,7 @@ at::Tensor RotateHalves(const RotaryTable& table, const at::Tensor& input, Turn 
 
 }  // namespace
 
-RotaryTable MakeRotaryTable(int64_t positions, const RotarySpec& spec) {
+RotaryTable MakeRotaryTable(int64_t positions, const RotarySpec& spec, at::Device device) {
   // In fp32, as Megatron and transformers make them: their models have learnt this rounding.
   at::Tensor frequencies =
       at::pow(spec.base, at::arange(0, spec.channels, 2, at::kFloat) / spec.channels).reciprocal();
@@ -83,11 +84,13 @@ RotaryTable MakeRotaryTable(int64_t positions, const RotarySpec& spec) {
     frequencies = frequencies / spec.factor * stretch + frequencies * (1 - stretch);
   }
   const at::Tensor angles = at::arange(positions, at::kFloat).outer(frequencies);
-  return {angles.cos() * spec.gain, angles.sin() * spec.gain, spec.first_channel, spec.interleaved};
+  return {(angles.cos() * spec.gain).to(device), (angles.sin() * spec.gain).to(device),
+          spec.first_channel, spec.interleaved};
 }
 
 at::Tensor Rotate(const RotaryTable& table, const at::Tensor& input, Turn turn,
                   const at::Tensor& positions) {
+  const timeline::Span span("rotary");
   const int64_t channels = 2 * table.cosines.size(1);
   at::Tensor turned = input.narrow(3, table.first_channel, channels);
   if (table.interleaved && turn == Turn::kForward)

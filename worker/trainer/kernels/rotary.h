@@ -31,7 +31,8 @@ struct RotaryTable {
   bool interleaved = false;
 };
 
-RotaryTable MakeRotaryTable(int64_t positions, const RotarySpec& spec);
+RotaryTable MakeRotaryTable(int64_t positions, const RotarySpec& spec,
+                            at::Device device = at::kCPU);
 
 // The backward pass of a rotation is the opposite rotation.
 enum class Turn { kForward, kBack };

@@ -1,8 +1,11 @@
 #include "worker/trainer/kernels/sums.h"
 
-#include <ATen/ops/_unique.h>
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/linalg_vector_norm.h>
+#include <ATen/ops/searchsorted.h>
 
 #include <algorithm>
+#include <array>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -13,8 +16,29 @@
 #include "worker/trainer/kernels/forms.h"
 
 namespace ballast::kernels {
+namespace {
 
 using layout::kBlock;
+
+// `ExactSum::Add` in tensors, so that only the words leave the device.
+ExactSum PlainSumOfSquares(std::span<const at::Tensor> vectors) {
+  constexpr int64_t kLeadingOne = int64_t{1} << ExactSum::kFractionBits;
+  const at::Tensor words = Zeros({ExactSum::kWords}, vectors.front().options().dtype(at::kLong));
+  for (const at::Tensor& values : vectors) {
+    const at::Tensor norms =
+        at::linalg_vector_norm(values.view({-1, kBlock}), 2, 1, /*keepdim=*/false, at::kFloat);
+    const at::Tensor bits = norms.square().view(at::kInt).to(at::kLong);
+    const at::Tensor exponents = bits.bitwise_right_shift(ExactSum::kFractionBits) & 0xFF;
+    words.index_add_(0, exponents.clamp_min(1),
+                     (bits & (kLeadingOne - 1)) + (exponents > 0) * kLeadingOne);
+  }
+  const at::Tensor on_host = words.cpu();
+  ExactSum sum;
+  sum.AddWords({on_host.const_data_ptr<int64_t>(), ExactSum::kWords});
+  return sum;
+}
+
+}  // namespace
 
 void SumInOrder(std::span<const at::Tensor> parts, const at::Tensor& out) {
   if (!UseTunedForm(out)) {
@@ -50,9 +74,13 @@ void AddColumnSums(const at::Tensor& matrix, const at::Tensor& total) {
 
 void AddRowsAt(const at::Tensor& rows, const at::Tensor& indices, const at::Tensor& table) {
   if (!UseTunedForm(rows)) {
-    const auto [distinct, place] = at::_unique(indices, /*sorted=*/true, /*return_inverse=*/true);
-    const at::Tensor sums = table.index_select(0, distinct).to(at::kFloat);
-    table.index_copy_(0, distinct, sums.index_add_(0, place, rows.to(at::kFloat)).type_as(table));
+    // An index's rows meet at its first place in sorted order, and all then write the same sum.
+    // Listing the distinct indices would wait for the device.
+    const at::Tensor place = at::searchsorted(std::get<0>(indices.sort()), indices);
+    const at::Tensor sums = Zeros(rows.sizes(), rows.options().dtype(at::kFloat));
+    sums.index_put_({place}, rows.to(at::kFloat), /*accumulate=*/true);
+    table.index_copy_(
+        0, indices, (sums.index_select(0, place) + table.index_select(0, indices)).type_as(table));
     return;
   }
   const int64_t width = rows.size(1);
@@ -72,22 +100,27 @@ void AddRowsAt(const at::Tensor& rows, const at::Tensor& indices, const at::Tens
   }
 }
 
-void AddSquares(const at::Tensor& values, ExactSum& sum) {
-  if (!UseTunedForm(values)) {
-    const at::Tensor blocks = values.view({-1, kBlock}).to(at::kFloat).square().sum(1).cpu();
-    for (const float block : std::span(blocks.data_ptr<float>(), blocks.numel())) sum.Add(block);
-    return;
-  }
-  const cpu::Array all = ArrayOf(values);
+ExactSum SumOfSquares(std::span<const at::Tensor> vectors) {
+  if (vectors.empty()) return {};
+  if (!UseTunedForm(vectors.front())) return PlainSumOfSquares(vectors);
+  ExactSum sum;
   std::mutex mutex;
-  ParallelRanges(values.numel() / kBlock, kBlock, [&](int64_t begin, int64_t end) {
-    ExactSum part;
-    for (int64_t block = begin; block < end; ++block) {
-      part.Add(cpu::Dot(all + block * kBlock, all + block * kBlock, kBlock));
-    }
-    const std::scoped_lock lock(mutex);
-    sum.AddWords(part.words());
-  });
+  for (const at::Tensor& values : vectors) {
+    const cpu::Array all = ArrayOf(values);
+    ParallelRanges(values.numel() / kBlock, kBlock, [&](int64_t begin, int64_t end) {
+      constexpr int64_t kBlocksAtOnce = 256;
+      std::array<float, kBlocksAtOnce> squares{};
+      ExactSum part;
+      for (int64_t first = begin; first < end; first += kBlocksAtOnce) {
+        const std::span some = std::span(squares).first(std::min(kBlocksAtOnce, end - first));
+        cpu::SumSquaresByBlock(all + first * kBlock, some);
+        for (const float square : some) part.Add(square);
+      }
+      const std::scoped_lock lock(mutex);
+      sum.AddWords(part.words());
+    });
+  }
+  return sum;
 }
 
 }  // namespace ballast::kernels

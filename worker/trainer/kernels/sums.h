@@ -18,7 +18,7 @@ void AddColumnSums(const at::Tensor& matrix, const at::Tensor& total);
 // table[indices[i]] += rows[i]. One index's rows are summed in fp32 and in order, then added once.
 void AddRowsAt(const at::Tensor& rows, const at::Tensor& indices, const at::Tensor& table);
 
-// Adds the sum of squares of each `layout::kBlock` values to `sum`. The length is whole blocks.
-void AddSquares(const at::Tensor& values, ExactSum& sum);
+// The exact sum of each `layout::kBlock` values' fp32 sum of squares. The lengths are whole blocks.
+ExactSum SumOfSquares(std::span<const at::Tensor> vectors);
 
 }  // namespace ballast::kernels

@@ -4,6 +4,8 @@
 #include <span>
 #include <vector>
 
+#include "worker/trainer/kernels/device.h"
+
 namespace ballast::model {
 
 at::Tensor DropOverCapacity(const at::Tensor& choices, const at::Tensor& weights, int64_t experts,
@@ -25,7 +27,7 @@ at::Tensor DropOverCapacity(const at::Tensor& choices, const at::Tensor& weights
       admit(chosen[index]);
     }
   }
-  return kept.to(choices.device());
+  return kernels::ToDevice(kept, choices.device());
 }
 
 }  // namespace ballast::model

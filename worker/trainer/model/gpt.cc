@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "worker/trainer/model/recompute.h"
+#include "worker/trainer/timeline.h"
 
 namespace ballast::model {
 namespace {
@@ -47,7 +48,7 @@ Gpt::Gpt(const ParameterStore& store, const ModelConfig& config,
   if (config.shape.rotary) {
     kernels::RotarySpec spec = config.rotary;
     if (spec.channels == 0) spec.channels = config.shape.head_size;
-    rotary = kernels::MakeRotaryTable(config.sequence, spec);
+    rotary = kernels::MakeRotaryTable(config.sequence, spec, store.device());
   }
   for (const layout::Chunk& chunk : store.layout().chunks) {
     if (chunk.is_first) embedding_.emplace(store, config, tensor_group);
@@ -78,6 +79,7 @@ at::Tensor Gpt::Forward(const layout::Chunk& chunk, const at::Tensor& input,
 
 at::Tensor Gpt::RunLayers(layout::Range layers, at::Tensor hidden, const Pass& pass) const {
   for (int64_t index = layers.begin; index < layers.end; ++index) {
+    const timeline::Span span("layer", {"index", index});
     hidden = layers_.at(index).Forward(hidden, pass);
   }
   return hidden;

@@ -4,6 +4,7 @@
 
 #include "worker/trainer/kernels/activation.h"
 #include "worker/trainer/model/graph.h"
+#include "worker/trainer/timeline.h"
 
 namespace ballast::model {
 
@@ -15,6 +16,7 @@ Mlp::Mlp(const ParameterStore& store, const std::string& name, const ModelConfig
       recompute_activation_(config.layers_recomputing_activation.contains(layer)) {}
 
 at::Tensor Mlp::Forward(const at::Tensor& input) const {
+  const timeline::Span span("mlp", {"rows", input.size(0)});
   const at::Tensor x = input.detach();
   at::Tensor inner = fc1_.Apply(x, x.scalar_type());
   at::Tensor activated = kernels::Activate(activation_, inner);
@@ -24,6 +26,7 @@ at::Tensor Mlp::Forward(const at::Tensor& input) const {
   return Attach(input, std::move(output),
                 [this, x, inner = std::move(inner),
                  activated = std::move(activated)](const at::Tensor& output_gradient) mutable {
+                  const timeline::Span backward("mlp backward", {"rows", x.size(0)});
                   if (!activated.defined()) activated = kernels::Activate(activation_, inner);
                   at::Tensor gradient = fc2_.Backward(activated, output_gradient);
                   activated.reset();

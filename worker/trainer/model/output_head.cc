@@ -7,6 +7,7 @@
 #include "worker/trainer/kernels/cross_entropy.h"
 #include "worker/trainer/kernels/forms.h"
 #include "worker/trainer/kernels/product.h"
+#include "worker/trainer/timeline.h"
 
 namespace ballast::model {
 
@@ -36,11 +37,11 @@ at::Tensor OutputHead::Elsewhere(const at::Tensor& logits) const {
 
 Loss OutputHead::Score(const at::Tensor& own_rows, const at::Tensor& labels,
                        const Pass& pass) const {
+  const timeline::Span span("output and loss");
   const at::Tensor hidden = group_.AllRows(own_rows.detach());
   const at::Tensor columns = labels.flatten().sub(first_id_);
   const int64_t tokens = hidden.size(0);
-  const auto counted = static_cast<double>(
-      pass.in_loss.defined() ? std::max<int64_t>(1, pass.in_loss.sum().item<int64_t>()) : tokens);
+  const auto counted = static_cast<double>(std::max<int64_t>(1, tokens - pass.masked_tokens));
   const double token_weight = pass.loss_weight / counted * scales_.logits;
   const at::Tensor total = kernels::Zeros({}, hidden.options().dtype(at::kDouble));
   Loss loss;
@@ -72,7 +73,7 @@ Loss OutputHead::Score(const at::Tensor& own_rows, const at::Tensor& labels,
     if (!embedding_follows_) weight_.GradientDone();
     loss.hidden_gradient = group_.Sum(loss.hidden_gradient);
   }
-  loss.mean = total.item<double>() / counted;
+  loss.mean = total.div(counted);
   return loss;
 }
 

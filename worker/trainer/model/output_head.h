@@ -8,7 +8,7 @@
 namespace ballast::model {
 
 struct Loss {
-  double mean = 0;             // Cross-entropy per token; the group's means add up to it.
+  at::Tensor mean;             // fp64 cross-entropy per token; the group's means add up to it.
   at::Tensor hidden_gradient;  // In training: that of `pass.loss_weight * mean`.
 };
 

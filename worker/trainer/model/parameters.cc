@@ -37,15 +37,18 @@ void Parameter::GradientDone() const {
 }
 
 ParameterStore::ParameterStore(const ModelConfig& config, const layout::RankGrid& grid,
-                               const layout::LayoutOptions& options)
+                               const layout::LayoutOptions& options, at::Device device)
     : layout_(layout::LayOutState(config.shape, grid, options)),
       own_slots_(config.shape.experts / grid.expert_parallel),
       duplicates_whole_tensors_(grid.tensor_index() > 0 && !config.splits_sequence),
-      weights_(kernels::Zeros({layout_.elements}, config.bf16 ? at::kBFloat16 : at::kFloat)),
-      gradients_(config.only_infers
-                     ? at::Tensor()
-                     : kernels::Zeros({layout_.elements},
-                                      config.bf16_gradients ? at::kBFloat16 : at::kFloat)) {
+      weights_(kernels::Zeros({layout_.elements},
+                              at::dtype(config.bf16 ? at::kBFloat16 : at::kFloat).device(device))),
+      gradients_(
+          config.only_infers
+              ? at::Tensor()
+              : kernels::Zeros(
+                    {layout_.elements},
+                    at::dtype(config.bf16_gradients ? at::kBFloat16 : at::kFloat).device(device))) {
   std::vector<int> experts(own_slots_);
   std::iota(experts.begin(), experts.end(), grid.expert_index() * own_slots_);
   expert_in_slot_.assign(config.shape.layers, experts);
@@ -59,7 +62,8 @@ ParameterStore::ParameterStore(const ModelConfig& config, const layout::RankGrid
     for (int spare = 0; spare < config.spare_slots; ++spare)
       AddSpareSlot(layer, own_slots_ + spare);
     if (config.shape.expert_bias) {
-      expert_biases_[layer] = kernels::Zeros({config.shape.experts}, at::kFloat);
+      expert_biases_[layer] =
+          kernels::Zeros({config.shape.experts}, at::dtype(at::kFloat).device(device));
     }
   }
 }
@@ -149,10 +153,15 @@ void ParameterStore::Initialize(const layout::PlacedTensor& placed,
     case layout::Init::kNormal:
       break;
   }
+  // On the host, so that a job starts from the same bits on every device.
+  const at::Tensor weights = Slice(weights_, placed.range);
+  const at::Tensor drawn =
+      weights.is_cpu() ? weights : kernels::Empty(weights.sizes(), weights.scalar_type());
   for (const LogicalRun& run : LogicalRuns(placed, placed.range)) {
     kernels::FillNormal(config.Key("weights").With(run.name), run.first, deviation,
-                        Slice(weights_, run.flat));
+                        drawn.narrow(0, run.flat.begin - placed.range.begin, run.flat.size()));
   }
+  weights.copy_(drawn);
 }
 
 }  // namespace ballast::model

@@ -62,11 +62,12 @@ class ParameterStore {
  public:
   // Draws the initial weights. The rank starts with the experts that are its own in logical order.
   ParameterStore(const ModelConfig& config, const layout::RankGrid& grid,
-                 const layout::LayoutOptions& options);
+                 const layout::LayoutOptions& options, at::Device device = at::kCPU);
   ParameterStore(const ParameterStore&) = delete;
   ParameterStore& operator=(const ParameterStore&) = delete;
 
   const layout::StateLayout& layout() const { return layout_; }
+  at::Device device() const { return weights_.device(); }
   const at::Tensor& weights() const { return weights_; }
   const at::Tensor& gradients() const { return gradients_; }
   void set_hooks(BucketHooks hooks) { hooks_ = std::move(hooks); }

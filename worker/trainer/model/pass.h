@@ -20,9 +20,9 @@ struct LayerTally {
 
 // What the MoE layers saw on one rank in one step.
 struct RoutingTally {
-  // Summed over layers and micro-batches, without their weights.
-  double aux_loss = 0;
-  double z_loss = 0;
+  // fp64 scalars on the device: summed over layers and micro-batches, without their weights.
+  at::Tensor aux_loss;
+  at::Tensor z_loss;
   std::map<int, LayerTally> layers;
 };
 
@@ -39,6 +39,7 @@ struct Pass {
   at::Tensor positions;
   at::Tensor first_visible;
   at::Tensor in_loss;
+  int64_t masked_tokens = 0;  // Those that are not in the loss.
   bool training = false;
   bool starts_step = true;
   bool ends_step = true;

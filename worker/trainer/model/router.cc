@@ -9,6 +9,7 @@
 #include "worker/trainer/kernels/top_k.h"
 #include "worker/trainer/model/capacity.h"
 #include "worker/trainer/model/graph.h"
+#include "worker/trainer/timeline.h"
 
 namespace ballast::model {
 namespace {
@@ -31,6 +32,7 @@ Router::Router(const ParameterStore& store, const ModelConfig& config, int layer
       config_(config.router) {}
 
 Routing Router::Forward(const at::Tensor& hidden, const Pass& pass) const {
+  const timeline::Span span("router");
   const at::Tensor logits = projection_.ForwardInFp32(hidden);  // [tokens, experts]
   at::Tensor scores = logits;
   if (config_.scores == Scores::kPreSoftmax) scores = logits.softmax(1);
@@ -103,9 +105,12 @@ at::Tensor Router::BalancingLoss(const at::Tensor& scores, const at::Tensor& exp
 
   const int64_t parts = config_.aux_loss_per_sequence ? pass.samples : 1;
   const int64_t width = scores.size(1);
-  const at::Tensor offsets = at::arange(0, parts * width, width, plain.options()).unsqueeze(1);
-  const at::Tensor counts =
-      (plain.view({parts, -1}) + offsets).flatten().bincount({}, parts * width).to(at::kFloat);
+  // Not by `bincount`, which waits for the device.
+  const at::Tensor chosen = plain.view({parts, -1});
+  const at::Tensor counts = plain.new_zeros({parts, width})
+                                .scatter_add_(1, chosen, chosen.new_ones(chosen.sizes()))
+                                .flatten()
+                                .to(at::kFloat);
   const double tokens = static_cast<double>(plain.size(0)) / static_cast<double>(parts);
   const double scale =
       static_cast<double>(width) / static_cast<double>(top_k_ * parts) / tokens / tokens;
@@ -116,8 +121,8 @@ at::Tensor Router::WithLosses(const Routing& routing, const at::Tensor& logits,
                               const at::Tensor& scores, const Pass& pass) const {
   Tensors inputs = {routing.weights};
   std::vector<double> loss_gradients;
-  const auto add = [&](const at::Tensor& loss, double weight, double RoutingTally::* total) {
-    if (pass.counts()) pass.tally->*total += loss.item<double>();
+  const auto add = [&](const at::Tensor& loss, double weight, at::Tensor RoutingTally::* total) {
+    if (pass.counts()) (pass.tally->*total).add_(loss.detach());
     inputs.push_back(loss);
     loss_gradients.push_back(weight * pass.loss_weight);
   };

@@ -5,6 +5,7 @@
 #include "worker/trainer/kernels/forms.h"
 #include "worker/trainer/kernels/sums.h"
 #include "worker/trainer/progress.h"
+#include "worker/trainer/timeline.h"
 
 namespace ballast::optim {
 
@@ -30,6 +31,9 @@ Optimizer::Optimizer(const model::ParameterStore& store, const OptimizerConfig& 
     }
   }
   for (const layout::PlacedTensor& placed : layout.tensors) AddParts(placed);
+  for (const layout::Segment& segment : layout.segments) {
+    gradient_shards_.push_back(Slice(store.gradients(), segment.shard));
+  }
 }
 
 // A block belongs to the piece in which it begins, so no cut into shards changes its random
@@ -56,14 +60,12 @@ void Optimizer::AddParts(const layout::PlacedTensor& placed) {
 }
 
 kernels::ExactSum Optimizer::SumSquaredGradients() const {
-  kernels::ExactSum sum;
-  for (const layout::Segment& segment : store_.layout().segments) {
-    kernels::AddSquares(Slice(store_.gradients(), segment.shard), sum);
-  }
-  return sum;
+  const timeline::Span span("gradient norm");
+  return kernels::SumOfSquares(gradient_shards_);
 }
 
 void Optimizer::Step(double learning_rate, double gradient_norm) {
+  const timeline::Span span("update");
   const double clip = config_.clip_norm;
   kernels::AdamWStep step{
       .number = ++steps_,

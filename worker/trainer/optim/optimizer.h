@@ -69,6 +69,7 @@ class Optimizer {
   kernels::Moment second_moments_;
   at::Tensor averages_;
   std::vector<Part> parts_;  // Made once, so that a step allocates nothing.
+  std::vector<at::Tensor> gradient_shards_;
   int64_t steps_ = 0;
 };
 

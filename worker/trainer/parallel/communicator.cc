@@ -5,22 +5,25 @@
 #include <vector>
 
 #include "layout/random_key.h"
+#include "worker/trainer/kernels/device.h"
 
 namespace ballast::parallel {
 
 Communicator::Communicator(const layout::RankGrid& grid, const Meeting& meeting, bool saves)
-    : grid_(grid) {
+    : grid_(grid), device_(meeting.device), background_(meeting, "gathers and reductions") {
+  kernels::UseDevice(device_);
   const TransportFactory open = grid.world > 1 ? MeetOverGloo(meeting, grid.rank) : nullptr;
-  const auto form = [&](const std::string& kind, const std::vector<int>& members) -> Group {
+  const auto form = [&](const std::string& kind, const std::vector<int>& members,
+                        Carries carries = Carries::kTensors) -> Group {
     const auto size = static_cast<int>(members.size());
     if (size == 1) return {};
     const auto index = static_cast<int>(std::ranges::find(members, grid.rank) - members.begin());
-    return {index, size, open(kind + "/" + std::to_string(members.front()), index, size)};
+    return {index, size, open(kind + "/" + std::to_string(members.front()), index, size, carries)};
   };
-  world_ = form("world", grid.WorldGroup());
+  world_ = form("world", grid.WorldGroup(), Carries::kNumbers);
   experts_ = form("experts", grid.ExpertGroup());
-  if (saves) checkpoints_ = form("checkpoints", grid.WorldGroup());
-  if (grid.stages > 1) stage_ = form("stage", grid.StageGroup());
+  if (saves) checkpoints_ = form("checkpoints", grid.WorldGroup(), Carries::kNumbers);
+  if (grid.stages > 1) stage_ = form("stage", grid.StageGroup(), Carries::kNumbers);
   tensor_ = form("tensor", grid.TensorGroup());
   for (const layout::Buffer buffer : layout::kBuffers) {
     const bool unused = buffer == layout::Buffer::kWholeStage && grid.tensor_parallel == 1;
@@ -42,8 +45,10 @@ Communicator::Communicator(const layout::RankGrid& grid, const Meeting& meeting,
   };
   std::map<int, Group> onward = links("activations");
   std::map<int, Group> back = links("gradients");
-  activations_.emplace(std::move(onward[before]), std::move(onward[grid.stage()]));
-  gradients_.emplace(std::move(back[grid.stage()]), std::move(back[before]));
+  activations_.emplace(std::move(onward[before]), std::move(onward[grid.stage()]), meeting,
+                       "activations out");
+  gradients_.emplace(std::move(back[grid.stage()]), std::move(back[before]), meeting,
+                     "gradients out");
 }
 
 std::vector<int> Communicator::ExpertHosts(int stage) const {

@@ -4,7 +4,6 @@
 #include <optional>
 #include <vector>
 
-#include "common/task_queue.h"
 #include "layout/rank_grid.h"
 #include "layout/state_layout.h"
 #include "worker/trainer/parallel/gloo_backend.h"
@@ -18,10 +17,12 @@ namespace ballast::parallel {
 // calls on one group.
 class Communicator {
  public:
-  // Returns once all of this rank's groups have formed.
+  // Returns once all of this rank's groups have formed. The calling thread then computes on the
+  // meeting's device.
   Communicator(const layout::RankGrid& grid, const Meeting& meeting, bool saves = false);
 
   const layout::RankGrid& grid() const { return grid_; }
+  at::Device device() const { return device_; }
   const Group& world() const { return world_; }
   const Group& stage() const { return grid_.stages > 1 ? stage_ : world_; }
   const Group& tensor() const { return tensor_; }
@@ -40,10 +41,11 @@ class Communicator {
 
   // By member of a stage's first expert group: equal numbers mark ranks on one host.
   std::vector<int> ExpertHosts(int stage) const;
-  TaskQueue& background() { return background_; }
+  SideWork& background() { return background_; }
 
  private:
   layout::RankGrid grid_;
+  at::Device device_;
   Group world_;
   Group experts_;
   Group checkpoints_;
@@ -53,7 +55,7 @@ class Communicator {
   std::optional<Pipe> activations_;
   std::optional<Pipe> gradients_;
   std::vector<uint64_t> hosts_;  // By rank: a hash of its host.
-  TaskQueue background_;
+  SideWork background_;
 };
 
 }  // namespace ballast::parallel

@@ -4,7 +4,9 @@
 #include <numeric>
 #include <span>
 
+#include "worker/trainer/kernels/device.h"
 #include "worker/trainer/kernels/forms.h"
+#include "worker/trainer/timeline.h"
 
 namespace ballast::parallel {
 namespace {
@@ -34,6 +36,8 @@ std::vector<Transfer> ExpertSide(const std::vector<at::Tensor>& by_slot, const R
 }  // namespace
 
 SortedRows Dispatcher::Sort(const at::Tensor& choices) const {
+  const timeline::Span span("sort by expert");
+  // The one wait for the device: the experts' row counts decide what the host asks of it next.
   const at::Tensor on_host = choices.cpu().contiguous();
   const std::span chosen(on_host.const_data_ptr<int64_t>(), on_host.numel());
   const size_t experts = placement_.slots();
@@ -53,9 +57,9 @@ SortedRows Dispatcher::Sort(const at::Tensor& choices) const {
     rows[i] = next_row[chosen[i]]++;
     tokens[rows[i]] = i / top_k;
   }
-  SortedRows sorted{row_of.to(choices.device()), token_of.to(choices.device()),
-                    std::move(first_row), group_.Collect(own_counts),
-                    std::vector<int64_t>(experts)};
+  SortedRows sorted{kernels::ToDevice(row_of, choices.device()),
+                    kernels::ToDevice(token_of, choices.device()), std::move(first_row),
+                    group_.Collect(own_counts), std::vector<int64_t>(experts)};
   for (size_t i = 0; i < sorted.counts.size(); ++i) sorted.totals[i % experts] += sorted.counts[i];
   return sorted;
 }
@@ -88,6 +92,7 @@ Route Dispatcher::PlanRoute(SortedRows sorted, const placement::Copies& copies) 
 }
 
 std::vector<at::Tensor> Dispatcher::ToExperts(const at::Tensor& rows, const Route& route) const {
+  const timeline::Span span("to experts");
   std::vector<at::Tensor> by_slot;
   for (const std::vector<int64_t>& by_source : route.arrivals) {
     const int64_t count = std::accumulate(by_source.begin(), by_source.end(), int64_t{0});
@@ -99,6 +104,7 @@ std::vector<at::Tensor> Dispatcher::ToExperts(const at::Tensor& rows, const Rout
 
 at::Tensor Dispatcher::FromExperts(const std::vector<at::Tensor>& by_slot,
                                    const Route& route) const {
+  const timeline::Span span("from experts");
   const at::Tensor& any = by_slot.front();
   at::Tensor rows = kernels::Empty({route.sorted.token_of.numel(), any.size(1)}, any.options());
   rows.slice(0, route.sorted.first_row.back()).zero_();

@@ -4,33 +4,22 @@
 #include <netinet/in.h>
 #include <pthread.h>
 #include <sys/socket.h>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+#include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
+#include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
 #include <cerrno>
 #include <future>
 #include <system_error>
-#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
-#include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
-#include <torch/csrc/distributed/c10d/TCPStore.hpp>
 #include <utility>
 #include <vector>
 
 #include "common/file_descriptor.h"
-#include "worker/trainer/progress.h"
+#include "worker/trainer/parallel/nccl_backend.h"
+#include "worker/trainer/parallel/peer_errors.h"
 
 namespace ballast::parallel {
 namespace {
-
-template <typename Call>
-auto TalkingToPeers(const Call& call) {
-  const progress::WaitingForPeers waiting;
-  try {
-    return call();
-  } catch (const c10::Error& error) {
-    throw PeerError(error.what_without_backtrace());
-  } catch (const std::exception& error) {
-    throw PeerError(error.what());
-  }
-}
 
 class GlooTransport final : public Transport {
  public:
@@ -123,14 +112,20 @@ std::shared_ptr<gloo::transport::Device> CreateDevice(const std::string& host) {
 TransportFactory MeetOverGloo(const Meeting& meeting, int rank) {
   const c10::intrusive_ptr<c10d::Store> store = OpenStore(meeting, rank);
   const auto device = CreateDevice(meeting.host);
-  return [store, device, timeout = meeting.timeout](const std::string& name, int index, int size) {
-    auto options = c10d::ProcessGroupGloo::Options::create(timeout);
+  return [store, device, meeting](const std::string& name, int index, int size, Carries carries) {
+    auto options = c10d::ProcessGroupGloo::Options::create(meeting.timeout);
     options->devices = {device};
     options->threads = 1;
-    return TalkingToPeers([&] {
+    Transports transports;
+    transports.host = TalkingToPeers([&] {
       return std::make_unique<GlooTransport>(c10::make_intrusive<c10d::ProcessGroupGloo>(
           c10::make_intrusive<c10d::PrefixStore>(name, store), index, size, options));
     });
+    if (carries == Carries::kTensors && meeting.UsesNccl()) {
+      transports.device = OpenNccl(c10::make_intrusive<c10d::PrefixStore>("nccl/" + name, store),
+                                   index, size, meeting.device, meeting.timeout);
+    }
+    return transports;
   };
 }
 

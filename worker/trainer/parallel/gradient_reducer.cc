@@ -5,6 +5,7 @@
 
 #include "layout/scratch.h"
 #include "worker/trainer/kernels/forms.h"
+#include "worker/trainer/timeline.h"
 
 namespace ballast::parallel {
 
@@ -46,10 +47,10 @@ void GradientReducer::Finish() {
   last_micro_batch_ = false;
   CountTensors();
   for (int bucket = 0; std::cmp_less(bucket, reductions_.size()); ++bucket) {
-    if (!reductions_[bucket].valid()) Start(bucket);
+    if (!reductions_[bucket]) Start(bucket);
   }
-  for (std::future<void>& reduction : reductions_) {
-    if (reduction.valid()) reduction.get();
+  for (Pending& reduction : reductions_) {
+    if (reduction) reduction.Wait();
   }
 }
 
@@ -57,6 +58,7 @@ void GradientReducer::Start(int bucket) {
   const Group& replicas = communicator_.replicas(layout_.buckets[bucket].buffer);
   if (replicas.size() == 1) return;
   reductions_[bucket] = communicator_.background().Push([this, bucket, &replicas] {
+    const timeline::Span span("reduce", {"bucket", bucket});
     for (const int index : layout_.buckets[bucket].segments) {
       const layout::Segment& segment = layout_.segments[index];
       const at::Tensor values = gradients_.slice(0, segment.range.begin, segment.range.end);

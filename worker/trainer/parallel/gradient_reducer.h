@@ -2,7 +2,6 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <future>
 #include <vector>
 
 #include "layout/state_layout.h"
@@ -40,7 +39,7 @@ class GradientReducer {
   bool last_micro_batch_ = false;
   at::Tensor scratch_;
   std::vector<int> tensors_left_;  // By bucket.
-  std::vector<std::future<void>> reductions_;
+  std::vector<Pending> reductions_;
 };
 
 }  // namespace ballast::parallel

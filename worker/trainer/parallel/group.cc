@@ -7,11 +7,12 @@
 
 #include "worker/trainer/kernels/sums.h"
 #include "worker/trainer/stopwatch.h"
+#include "worker/trainer/timeline.h"
 
 namespace ballast::parallel {
 
-Group::Group(int index, int size, std::unique_ptr<Transport> transport)
-    : index_(index), size_(size), transport_(std::move(transport)) {}
+Group::Group(int index, int size, Transports transports)
+    : index_(index), size_(size), transports_(std::move(transports)) {}
 
 void Group::Exchange(const std::vector<Transfer>& sends,
                      const std::vector<Transfer>& receives) const {
@@ -30,14 +31,40 @@ void Group::Exchange(const std::vector<Transfer>& sends,
   for (size_t i = 0; i < local_sends.size(); ++i) {
     local_receives[i].tensor.copy_(local_sends[i].tensor);
   }
-  if (size_ == 1) return;
+  if (remote_sends.empty() && remote_receives.empty()) return;
+  const timeline::Span span("exchange", {"sends", std::ssize(remote_sends)},
+                            {"receives", std::ssize(remote_receives)});
   const Stopwatch waiting;
-  transport_->Exchange(remote_sends, remote_receives);
+  const Transfer& any = (remote_sends.empty() ? remote_receives : remote_sends).front();
+  if (DeviceTransport* const device = DeviceTransportFor(any.tensor)) {
+    device->Exchange(remote_sends, remote_receives);
+  } else {
+    ExchangeOverHost(remote_sends, remote_receives);
+  }
   waited_seconds_ += waiting.Seconds();
+}
+
+DeviceTransport* Group::DeviceTransportFor(const at::Tensor& tensor) const {
+  return tensor.is_cpu() ? nullptr : transports_.device.get();
+}
+
+void Group::ExchangeOverHost(std::vector<Transfer> sends,
+                             const std::vector<Transfer>& receives) const {
+  std::vector<Transfer> staged = receives;
+  for (Transfer& send : sends) send.tensor = send.tensor.cpu();
+  for (Transfer& receive : staged) receive.tensor = receive.tensor.cpu();
+  transports_.host->Exchange(sends, staged);
+  for (size_t i = 0; i < staged.size(); ++i) {
+    if (!receives[i].tensor.is_cpu()) receives[i].tensor.copy_(staged[i].tensor);
+  }
 }
 
 void Group::AllGather(const at::Tensor& values) const {
   const at::Tensor shards = values.view({size_, values.numel() / size_});
+  if (DeviceTransport* const device = DeviceTransportFor(values)) {
+    device->AllGather(values, shards[index_]);
+    return;
+  }
   std::vector<Transfer> sends;
   std::vector<Transfer> receives;
   for (int peer = 0; peer < size_; ++peer) {
@@ -51,6 +78,10 @@ void Group::AllGather(const at::Tensor& values) const {
 void Group::ReduceScatter(const at::Tensor& values, const at::Tensor& scratch) const {
   if (size_ == 1) return;
   const at::Tensor shards = values.view({size_, -1});
+  if (DeviceTransport* const device = DeviceTransportFor(values)) {
+    device->ReduceScatter(values, shards[index_]);
+    return;
+  }
   const int64_t step = scratch.numel() / (size_ - 1);
   for (int64_t begin = 0; begin < shards.size(1); begin += step) {
     const at::Tensor chunks = shards.slice(1, begin, begin + step);
@@ -86,8 +117,9 @@ std::string Group::Broadcast(int root, std::string text) const {
 
 void Group::Sum(std::vector<int64_t>& values) const {
   if (size_ == 1) return;
+  const timeline::Span span("sum over ranks");
   const Stopwatch waiting;
-  transport_->SumIntegers(at::from_blob(values.data(), {std::ssize(values)}, at::kLong));
+  transports_.host->SumIntegers(at::from_blob(values.data(), {std::ssize(values)}, at::kLong));
   waited_seconds_ += waiting.Seconds();
 }
 

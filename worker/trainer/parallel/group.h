@@ -12,11 +12,12 @@
 namespace ballast::parallel {
 
 // Ranks that communicate. All members make the same calls in the same order, from one thread at a
-// time. A group of one is the ordinary case and touches no socket.
+// time. A group of one is the ordinary case and touches no socket. Over NCCL, a call returns once
+// it is queued on the current stream.
 class Group {
  public:
   Group() = default;
-  Group(int index, int size, std::unique_ptr<Transport> transport);
+  Group(int index, int size, Transports transports);
 
   int index() const { return index_; }
   int size() const { return size_; }
@@ -30,8 +31,8 @@ class Group {
   // `values` is one equal shard for each member. Fills in the other members' shards.
   void AllGather(const at::Tensor& values) const;
 
-  // Replaces this member's shard of `values` by that shard's sum over the members, in their order.
-  // It receives no more at once than `scratch`, of the same type, holds.
+  // Replaces this member's shard of `values` by that shard's sum over the members, in their order
+  // or NCCL's. It receives no more at once than `scratch`, of the same type, holds.
   void ReduceScatter(const at::Tensor& values, const at::Tensor& scratch) const;
 
   // Every member's numbers, one member after another. All pass equally many.
@@ -49,11 +50,14 @@ class Group {
   void Sum(std::vector<int64_t>& values) const;
 
  private:
+  // Null if the tensor goes over the host's transport.
+  DeviceTransport* DeviceTransportFor(const at::Tensor& tensor) const;
+  void ExchangeOverHost(std::vector<Transfer> sends, const std::vector<Transfer>& receives) const;
   void AllGatherBytes(void* data, int64_t bytes) const;
 
   int index_ = 0;
   int size_ = 1;
-  std::unique_ptr<Transport> transport_;
+  Transports transports_;
   mutable double waited_seconds_ = 0;
 };
 

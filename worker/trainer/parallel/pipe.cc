@@ -16,7 +16,7 @@ void Pipe::Send(at::Tensor tensor) {
 
 void Pipe::Drain(size_t keep) {
   const Stopwatch waiting;
-  for (; sends_.size() > keep; sends_.pop_front()) sends_.front().get();
+  for (; sends_.size() > keep; sends_.pop_front()) sends_.front().Wait();
   drain_seconds_ += waiting.Seconds();
 }
 

@@ -1,10 +1,9 @@
 #pragma once
 
 #include <deque>
-#include <future>
 
-#include "common/task_queue.h"
 #include "worker/trainer/parallel/group.h"
+#include "worker/trainer/parallel/side_work.h"
 
 namespace ballast::parallel {
 
@@ -14,7 +13,8 @@ namespace ballast::parallel {
 class Pipe {
  public:
   // Each is a group of this rank and that neighbour.
-  Pipe(Group from, Group to) : from_(std::move(from)), to_(std::move(to)) {}
+  Pipe(Group from, Group to, const Meeting& meeting, std::string_view track)
+      : from_(std::move(from)), to_(std::move(to)), sender_(meeting, track) {}
 
   void Receive(const at::Tensor& tensor);
   // Holds the tensor until the neighbour has it.
@@ -29,8 +29,8 @@ class Pipe {
   Group from_;
   Group to_;
   double drain_seconds_ = 0;
-  std::deque<std::future<void>> sends_;
-  TaskQueue sender_;
+  std::deque<Pending> sends_;
+  SideWork sender_;
 };
 
 }  // namespace ballast::parallel

@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <memory>
 #include <span>
 #include <stdexcept>
 
@@ -19,7 +20,8 @@ struct Transfer {
   at::Tensor tensor;
 };
 
-// What a group needs of a c10d back end. Both calls block, and throw PeerError.
+// What a group needs of a c10d back end for the host's tensors. Both calls block, and throw
+// PeerError.
 class Transport {
  public:
   virtual ~Transport() = default;
@@ -29,6 +31,24 @@ class Transport {
 
   // In an order of the back end's choosing, which is exact for integers alone.
   virtual void SumIntegers(const at::Tensor& values) = 0;
+};
+
+// The same for tensors on GPUs. Its calls do not block: they take their place in the current
+// stream.
+class DeviceTransport {
+ public:
+  virtual ~DeviceTransport() = default;
+
+  virtual void Exchange(std::span<const Transfer> sends, std::span<const Transfer> receives) = 0;
+
+  // `own` is this member's shard of `values`, and shares its memory.
+  virtual void AllGather(const at::Tensor& values, const at::Tensor& own) = 0;
+  virtual void ReduceScatter(const at::Tensor& values, const at::Tensor& own) = 0;
+};
+
+struct Transports {
+  std::unique_ptr<Transport> host;
+  std::unique_ptr<DeviceTransport> device;  // Null if a device's tensors pass through the host.
 };
 
 }  // namespace ballast::parallel

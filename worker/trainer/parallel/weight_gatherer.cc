@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "worker/trainer/stopwatch.h"
+#include "worker/trainer/timeline.h"
 
 namespace ballast::parallel {
 
@@ -54,6 +55,7 @@ void WeightGatherer::Start(int bucket) {
   if (states_[bucket] != State::kStale) return;
   states_[bucket] = State::kInFlight;
   gathers_[bucket] = communicator_.background().Push([this, bucket] {
+    const timeline::Span span("gather", {"bucket", bucket});
     const Group& replicas = communicator_.replicas(layout_.buckets[bucket].buffer);
     for (const int segment : layout_.buckets[bucket].segments) {
       const layout::Range range = layout_.segments[segment].range;
@@ -64,8 +66,9 @@ void WeightGatherer::Start(int bucket) {
 
 void WeightGatherer::Wait(int bucket) {
   if (states_[bucket] != State::kInFlight) return;
+  const timeline::Span span("wait for weights", {"bucket", bucket});
   const Stopwatch waiting;
-  gathers_[bucket].get();
+  gathers_[bucket].Wait();
   stats_.wait_seconds += waiting.Seconds();
   states_[bucket] = State::kWhole;
 }

@@ -2,7 +2,6 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <future>
 #include <utility>
 #include <vector>
 
@@ -61,7 +60,7 @@ class WeightGatherer {
   GatherOrder order_;
   std::vector<int> used_;  // While learning: buckets by first use.
   std::vector<State> states_;
-  std::vector<std::future<void>> gathers_;
+  std::vector<Pending> gathers_;
   GatherStats stats_;
 };
 

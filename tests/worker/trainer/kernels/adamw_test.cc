@@ -7,6 +7,8 @@
 #include <bit>
 
 #include "tests/support/kernel_forms.h"
+#include "tests/support/ranks.h"
+#include "worker/trainer/kernels/cuda/adamw_element.h"
 #include "worker/trainer/kernels/forms.h"
 
 namespace ballast::kernels {
@@ -119,6 +121,74 @@ TEST(AdamWTest, EachTargetAgreesWithThePlainFormAndHoldsMastersAlike) {
       EXPECT_TRUE(separate.weight.equal(reused.weight));
       EXPECT_TRUE(AfterSteps(length, Masters::kInWeight).weight.equal(separate.master));
     });
+  }
+}
+
+// The GPU's kernel, with a loop in place of each warp.
+void UpdateAsAGpuDoes(const AdamWTensors& tensors, const AdamWStep& step) {
+  const AdamWArrays arrays = ArraysOf(tensors);
+  for (int64_t first = 0; first < tensors.weight.numel(); first += layout::kBlock) {
+    std::vector<cuda::Fp8Level> firsts;
+    std::vector<cuda::Fp8Level> seconds;
+    for (int64_t i = first; i < std::min(first + layout::kBlock, tensors.weight.numel()); ++i) {
+      const cuda::Fp8Levels levels = cuda::UpdateElement(arrays, ConstantsOf(step), i);
+      firsts.push_back(levels.first);
+      seconds.push_back(levels.second);
+    }
+    for (const bool is_first : {true, false}) {
+      const MomentArrays& moment = is_first ? arrays.first_moment : arrays.second_moment;
+      const std::vector<cuda::Fp8Level>& levels = is_first ? firsts : seconds;
+      if (moment.format != layout::MomentFormat::kFp8) continue;
+      const int32_t highest = std::ranges::max(levels, {}, &cuda::Fp8Level::level).level;
+      for (int64_t i = first; const cuda::Fp8Level own : levels)
+        cuda::StoreFp8(own, highest, moment, is_first, i++);
+    }
+  }
+}
+
+// All of the state after three steps, as bytes.
+at::Tensor StateAfter(void (*update)(const AdamWTensors&, const AdamWStep&), Masters kind,
+                      layout::MomentFormat format, at::ScalarType gradient_type,
+                      at::Device device) {
+  constexpr int64_t kLength = 1100;
+  at::manual_seed(3);
+  AdamWTensors tensors = StateOf(at::randn({kLength}).to(device), kind);
+  tensors.first_moment = Moment::Zeros(format, kLength, true, device);
+  tensors.second_moment = Moment::Zeros(format, kLength, false, device);
+  for (int64_t step = 1; step <= 3; ++step) {
+    tensors.gradient =
+        (at::randn({kLength}) * (at::randn({kLength}) * 4).exp()).to(device, gradient_type);
+    update(tensors, {.number = step,
+                     .learning_rate = 0.01,
+                     .weight_decay = 0.1,
+                     .gradient_scale = 0.5,
+                     .average_decay = 0.3,
+                     .rounding_key = layout::RandomKey{}.With(step),
+                     .first_index = (int64_t{1} << 32) - 512});
+  }
+  std::vector<at::Tensor> bytes;
+  for (const at::Tensor& array :
+       {tensors.weight, MastersOf(tensors), tensors.average, tensors.first_moment.values,
+        tensors.second_moment.values, tensors.first_moment.Read(), tensors.second_moment.Read()}) {
+    bytes.push_back(array.cpu().view(at::kByte));
+  }
+  return at::cat(bytes);
+}
+
+TEST(AdamWTest, TheGpusKernelGivesTheCpusBits) {
+  if (!__builtin_cpu_supports("avx2")) GTEST_SKIP() << "SSE2 cannot fuse a product and a sum.";
+  using Format = layout::MomentFormat;
+  for (const Masters kind : {Masters::kInWeight, Masters::kSeparate, Masters::kResidual}) {
+    for (const Format format : {Format::kFp32, Format::kBf16, Format::kFp8}) {
+      for (const at::ScalarType type : {at::kFloat, at::kBFloat16}) {
+        SCOPED_TRACE(testing::Message()
+                     << static_cast<int>(kind) << static_cast<int>(format) << type);
+        const at::Tensor expected = StateAfter(AdamW, kind, format, type, at::kCPU);
+        EXPECT_TRUE(StateAfter(UpdateAsAGpuDoes, kind, format, type, at::kCPU).equal(expected));
+        if (!TestDevice().is_cuda()) continue;
+        EXPECT_TRUE(StateAfter(AdamW, kind, format, type, TestDevice()).equal(expected));
+      }
+    }
   }
 }
 

@@ -8,12 +8,13 @@
 #include <limits>
 
 #include "tests/support/kernel_forms.h"
+#include "tests/support/ranks.h"
 #include "worker/trainer/kernels/activation.h"
 #include "worker/trainer/kernels/attention.h"
 #include "worker/trainer/kernels/combine.h"
 #include "worker/trainer/kernels/cross_entropy.h"
+#include "worker/trainer/kernels/device.h"
 #include "worker/trainer/kernels/norm.h"
-#include "worker/trainer/kernels/product.h"
 #include "worker/trainer/kernels/random.h"
 #include "worker/trainer/kernels/rotary.h"
 #include "worker/trainer/kernels/sums.h"
@@ -26,15 +27,6 @@ using Tensors = std::vector<at::Tensor>;
 using layout::Activation;
 
 constexpr std::array<int64_t, 6> kWidths = {1, 7, 31, 32, 33, 515};
-
-// Relative to the largest magnitude. One bf16 step is up to 2^-7 of a value.
-void ExpectNear(const at::Tensor& actual, const at::Tensor& expected, double tolerance = 0) {
-  ASSERT_EQ(actual.sizes(), expected.sizes());
-  if (expected.numel() == 0) return;
-  if (tolerance == 0) tolerance = actual.scalar_type() == at::kBFloat16 ? 0x1p-7 : 1e-5;
-  const double scale = std::max(1e-1, expected.abs().max().item<double>());
-  EXPECT_LE((actual.to(at::kDouble) - expected).abs().max().item<double>(), tolerance * scale);
-}
 
 // `run` draws its inputs, which are the same each time.
 void ExpectFormsAgree(const std::function<Tensors(int64_t width, at::ScalarType type)>& run) {
@@ -142,6 +134,30 @@ TEST(FormsTest, AttentionsBackwardIsTheDerivativeUnderDropout) {
   ExpectNear(by_hand.value, inputs.value.grad());
 }
 
+TEST(FormsTest, AttentionOnADevice) {
+  const at::Device device = TestDevice();
+  UseDevice(device);
+  const at::Tensor places = at::arange(2 * 70, at::kLong) % 70;
+  for (const at::ScalarType type : {at::kFloat, at::kBFloat16}) {
+    for (const at::Tensor& first : {at::Tensor(), places - places % 9}) {
+      const auto heads = [type](int64_t count) { return at::randn({2, 70, count, 64}, type); };
+      const Tensors given = {heads(4), heads(2), heads(2), heads(4)};
+      const auto run = [&](at::Device where) {
+        const QueryKeyValue inputs{given[0].to(where), given[1].to(where), given[2].to(where)};
+        const AttentionOptions options{{}, 0.8, first.defined() ? first.to(where) : first};
+        const auto [query, key, value] = AttendBackward(inputs, options, given[3].to(where));
+        return Tensors{Attend(inputs, options), query, key, value};
+      };
+      const Tensors actual = run(device);
+      const ScopedPlainForms plain;
+      for (int i = 0; const at::Tensor& expected : run(at::kCPU)) {
+        EXPECT_TRUE(actual[i].is_contiguous());
+        ExpectNear(actual[i++], expected, type == at::kFloat ? 1e-4 : 0x1p-5);
+      }
+    }
+  }
+}
+
 TEST(FormsTest, DropoutAndNormalValues) {
   ExpectFormsAgree([](int64_t width, at::ScalarType type) {
     const at::Tensor x = at::randn({70, width}, type);
@@ -200,41 +216,10 @@ TEST(FormsTest, Sums) {
     AddColumnSums(matrix, columns);
     const at::Tensor table = at::ones({9, width}, type);
     AddRowsAt(matrix, at::randint(8, {128}, at::kLong), table);
-    ExactSum squares;
-    AddSquares(matrix.flatten(), squares);
+    const ExactSum squares = SumOfSquares(Tensors{matrix.flatten(), at::ones({256}, type)});
     SumInOrder(matrix.narrow(0, 0, 5).unbind(), matrix[2]);
     return Tensors{columns, table, at::tensor(squares.Value()), matrix};
   });
-}
-
-TEST(FormsTest, ProductsByEitherMethodMatchDoublePrecision) {
-  const Bf16Products original = CurrentBf16Products();
-  at::manual_seed(0);
-  const std::array<std::array<int64_t, 3>, 7> sizes = {
-      {{0, 5, 7}, {5, 0, 7}, {1, 1, 1}, {32, 64, 9}, {1030, 33, 3}, {3, 1030, 1}, {2, 31, 1025}}};
-  for (const Bf16Products method : {Bf16Products::kWidened, Bf16Products::kNative}) {
-    SetBf16Products(method);
-    for (const auto [m, k, n] : sizes) {
-      for (int variant = 0; variant < 32; ++variant) {
-        SCOPED_TRACE(testing::Message() << m << "x" << k << "x" << n << " variant " << variant);
-        const auto type = [variant](int bit) {
-          return (variant & bit) != 0 ? at::kFloat : at::kBFloat16;
-        };
-        const at::Tensor a =
-            (variant & 1) != 0 ? at::randn({k, m}, type(4)).t() : at::randn({m, k}, type(4));
-        const at::Tensor b = (variant & 2) != 0 ? at::randn({n, k}, at::kBFloat16).t()
-                                                : at::randn({k, n}, at::kBFloat16);
-        const bool add = (variant & 16) != 0;
-        const at::Tensor out =
-            at::full({m, n}, add ? 1 : std::numeric_limits<float>::quiet_NaN(), type(8));
-        Multiply(a, b, out, add ? Into::kAdd : Into::kReplace);
-        const bool rounded = method == Bf16Products::kNative && type(4) == at::kBFloat16;
-        ExpectNear(out, a.to(at::kDouble).mm(b.to(at::kDouble)) + (add ? 1 : 0),
-                   rounded ? 0x1p-6 : 0);
-      }
-    }
-  }
-  SetBf16Products(original);
 }
 
 TEST(ExactSumTest, LosesNothingInAnyOrder) {

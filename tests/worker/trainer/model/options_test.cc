@@ -98,7 +98,7 @@ TEST_F(EngineTest, TheSoftCapHasUpstreamsValueAndAutogradsGradient) {
   const at::Tensor expected = -logits.log_softmax(1).gather(1, labels.unsqueeze(1)).mean();
   expected.backward();
   const model::Loss loss = head.Score(hidden, labels, {.training = true, .loss_weight = 1});
-  EXPECT_NEAR(loss.mean, expected.item<double>(), 1e-4);
+  EXPECT_NEAR(loss.mean.item<double>(), expected.item<double>(), 1e-4);
   EXPECT_TRUE(loss.hidden_gradient.allclose(hidden.grad(), 1e-4, 1e-6));
 }
 

@@ -27,7 +27,7 @@ layout::StateLayout OneTensorBuckets(int count, int rank) {
 
 // Returns once the tasks pushed so far have run.
 void Drain(Communicator& communicator) {
-  communicator.background().Push([] {}).get();
+  communicator.background().Push([] {}).Wait();
 }
 
 TEST(GroupTest, CollectivesHaveTheirClosedForms) {

@@ -14,13 +14,20 @@ HWY_BEFORE_NAMESPACE();
 namespace ballast::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
+using layout::Fp8TopCode;
 using layout::kBlock;
+using layout::kFp8DroppedBits;
+using layout::kFp8SignBit;
 using layout::MomentFormat;
 
 constexpr hn::Rebind<uint8_t, FloatTag> kByte;
 
-// Adding half a bf16 step makes the high half the nearest bf16, with ties away from zero.
-constexpr uint32_t kHalfStep = 0x8000;
+using hn::MulAdd;
+using hn::NegMulAdd;
+using hn::Sqrt;
+#define BALLAST_LANE_INLINE HWY_INLINE
+#include "worker/trainer/kernels/adamw_arithmetic.inc"
+#undef BALLAST_LANE_INLINE
 
 template <class At>
 HWY_INLINE Floats LoadMaster(const AdamWArrays& arrays, At at) {
@@ -114,25 +121,15 @@ HWY_INLINE void UpdateBlock(const AdamWArrays& arrays, const AdamWConstants& c, 
   MomentBlock<false> seconds(arrays.second_moment, begin);
   ForEachVector(count, [&](auto at) HWY_ATTR {
     at.index += begin;
-    const Floats gradient = at.Load(arrays.gradient) * Splat(c.gradient_scale);
-    const Floats first =
-        hn::MulAdd(firsts.Load(at), Splat(c.beta1), gradient * Splat(c.one_minus_beta1));
-    const Floats second = hn::MulAdd(seconds.Load(at), Splat(c.beta2),
-                                     gradient * gradient * Splat(c.one_minus_beta2));
+    const Stepped now = Step(c, at.Load(arrays.gradient),
+                             {firsts.Load(at), seconds.Load(at), LoadMaster(arrays, at)});
     const Words noise =
         rounds ? RandomBits(c.rounding_key, c.first_index + at.index) : hn::Zero(kWord);
-    firsts.Store(first, noise, at);
-    seconds.Store(second, rounds ? Mix32(noise) : noise, at);
-
-    const Floats denominator =
-        hn::MulAdd(hn::Sqrt(second), Splat(c.inverse_root_correction2), Splat(c.epsilon));
-    const Floats master = hn::NegMulAdd(first / denominator, Splat(c.step_size),
-                                        LoadMaster(arrays, at) * Splat(c.weight_kept));
-    StoreMaster(master, arrays, at);
-    if (arrays.average == nullptr) return;
-    at.Store(
-        hn::MulAdd(at.Load(arrays.average), Splat(c.average_kept), master * Splat(c.average_gain)),
-        arrays.average);
+    firsts.Store(now.first, noise, at);
+    seconds.Store(now.second, rounds ? Mix32(noise) : noise, at);
+    StoreMaster(now.master, arrays, at);
+    if (arrays.average != nullptr)
+      at.Store(Averaged(c, at.Load(arrays.average), now.master), arrays.average);
   });
   firsts.Finish(count);
   seconds.Finish(count);

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "layout/state_layout.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "worker/trainer/kernels/cpu/rows.cc"
 #include "hwy/foreach_target.h"
@@ -77,11 +79,18 @@ void Rotate(Array input, Array cosines, Array sines, float direction, Array outp
   });
 }
 
-float Dot(Array left, Array right, int64_t count) {
+HWY_INLINE float Dot(Array left, Array right, int64_t count) {
   Floats sum = Splat(0);
   ForEachVector(count,
                 [&](auto at) HWY_ATTR { sum = hn::MulAdd(at.Load(left), at.Load(right), sum); });
   return Total(sum);
+}
+
+void SumSquaresByBlock(Array values, std::span<float> sums) {
+  for (float& sum : sums) {
+    sum = HWY_NAMESPACE::Dot(values, values, layout::kBlock);
+    values = values + layout::kBlock;
+  }
 }
 
 }  // namespace
@@ -95,6 +104,7 @@ HWY_EXPORT(Normalize);
 HWY_EXPORT(NormalizeBackward);
 HWY_EXPORT(Rotate);
 HWY_EXPORT(Dot);
+HWY_EXPORT(SumSquaresByBlock);
 
 void Normalize(const NormRow& row, Array bias, Array output) {
   HWY_DYNAMIC_DISPATCH(Normalize)(row, bias, output);
@@ -112,6 +122,10 @@ void Rotate(Array input, Array cosines, Array sines, float direction, Array outp
 
 float Dot(Array left, Array right, int64_t count) {
   return HWY_DYNAMIC_DISPATCH(Dot)(left, right, count);
+}
+
+void SumSquaresByBlock(Array values, std::span<float> sums) {
+  HWY_DYNAMIC_DISPATCH(SumSquaresByBlock)(values, sums);
 }
 
 }  // namespace ballast::kernels::cpu

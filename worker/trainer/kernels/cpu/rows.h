@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "worker/trainer/kernels/cpu/array.h"
 
@@ -26,5 +27,8 @@ void NormalizeBackward(const NormRow& row, Array output_gradient, Array input_gr
 void Rotate(Array input, Array cosines, Array sines, float direction, Array output, int64_t half);
 
 float Dot(Array left, Array right, int64_t count);
+
+// One sum for each `layout::kBlock` values.
+void SumSquaresByBlock(Array values, std::span<float> sums);
 
 }  // namespace ballast::kernels::cpu

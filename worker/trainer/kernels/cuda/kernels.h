@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "worker/trainer/kernels/adamw_arrays.h"
+
+// All that calls CUDA's runtime directly. A build without CUDA has `absent.cc` in its place.
+namespace ballast::kernels::cuda {
+
+struct Gpu {
+  std::string name;
+  int64_t memory_bytes = 0;
+};
+
+struct Gpus {
+  std::vector<Gpu> usable;  // By CUDA's index.
+  std::string why_none;     // With the fix.
+};
+
+Gpus FindGpus();
+
+// Queues the update of `count` elements on the current GPU's default stream, which is where the
+// trainer computes.
+void AdamW(const AdamWArrays& arrays, const AdamWConstants& constants, int64_t count);
+
+}  // namespace ballast::kernels::cuda

@@ -1,0 +1,36 @@
+#include "worker/trainer/timeline.h"
+
+#include <mutex>
+#include <utility>
+
+namespace ballast::timeline {
+namespace {
+
+std::mutex mutex;
+Recording recorded;  // Guarded by `mutex`.
+thread_local std::string_view own_track = "compute";
+
+}  // namespace
+
+void Start() { internal::recording = true; }
+
+Recording Stop() {
+  const std::scoped_lock lock(mutex);
+  internal::recording = false;
+  return std::exchange(recorded, {});
+}
+
+void Add(Entry entry) {
+  const std::scoped_lock lock(mutex);
+  if (!IsOn()) return;
+  if (recorded.entries.size() >= kMostEntries) {
+    ++recorded.dropped;
+    return;
+  }
+  if (entry.track.empty()) entry.track = own_track;
+  recorded.entries.push_back(entry);
+}
+
+void NameThread(std::string_view track) { own_track = track; }
+
+}  // namespace ballast::timeline
