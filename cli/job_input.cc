@@ -13,9 +13,7 @@
 #include "absl/strings/str_format.h"
 #include "cli/output.h"
 #include "common/text.h"
-#include "features/memory_advice.h"
 #include "features/resolve.h"
-#include "formats/facts.h"
 #include "formats/job_spec.h"
 #include "formats/script/launch_script.h"
 #include "formats/settings_file.h"
@@ -117,18 +115,16 @@ void ApplyJobFlags(const Invocation& invocation, v1::JobSpec& spec) {
                          workdir.empty() ? fs::current_path(ignored) : workdir, spec);
 }
 
-v1::ValidateJobResponse ValidateHere(const v1::JobSpec& spec, const Invocation& invocation,
-                                     Destination destination) {
-  const bool here = destination == Destination::kThisMachine;
+v1::Facts FactsHere(const v1::JobSpec& spec, formats::MissingFiles missing) {
   const v1::Plan draft = features::Resolve(spec).plan;
-  v1::Facts facts = formats::ReadFacts(
-      draft.args(), here ? formats::MissingFiles::kError : formats::MissingFiles::kUnknown);
+  v1::Facts facts = formats::ReadFacts(draft.args(), missing);
   facts.MergeFrom(agent::MachineFacts(agent::UsableCores(), draft.world_size()));
+  return facts;
+}
 
+std::optional<int64_t> MemoryPerRank(const Invocation& invocation) {
   const auto& memory = invocation.Get<v1::MemorySettings>();
-  int64_t limit = here ? agent::UsableMemoryBytes() / draft.world_size() : INT64_MAX;
-  if (memory.has_memory_per_rank()) limit = memory.memory_per_rank();
-  return features::ResolveWithin(spec, facts, limit).ToResponse();
+  return memory.has_memory_per_rank() ? std::optional(memory.memory_per_rank()) : std::nullopt;
 }
 
 std::string DiagnosticLine(const v1::Diagnostic& diagnostic) {

@@ -1,9 +1,13 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
+
 #include "absl/status/statusor.h"
 #include "ballast/v1/coordinator.pb.h"
 #include "cli/client.h"
 #include "cli/command.h"
+#include "formats/facts.h"
 
 // What `validate`, `run` and `submit` share.
 namespace ballast::cli {
@@ -14,12 +18,11 @@ absl::StatusOr<v1::JobSpec> ReadJob(const Invocation& invocation);
 // The command line's job flags alone, over those of `spec`.
 void ApplyJobFlags(const Invocation& invocation, v1::JobSpec& spec);
 
-// Whether the job is about to run on this machine, whose files and memory must then do.
-enum class Destination { kAnywhere, kThisMachine };
+// What this machine can tell of the job.
+v1::Facts FactsHere(const v1::JobSpec& spec, formats::MissingFiles missing);
 
-// Resolves the job with what this machine can tell, under the --memory-per-rank option.
-v1::ValidateJobResponse ValidateHere(const v1::JobSpec& spec, const Invocation& invocation,
-                                     Destination destination);
+// The --memory-per-rank option, if it is given.
+std::optional<int64_t> MemoryPerRank(const Invocation& invocation);
 
 std::string DiagnosticLine(const v1::Diagnostic& diagnostic);
 

@@ -12,12 +12,13 @@ void PrintJobs(std::span<const v1::Job> jobs, bool json) {
     for (const v1::Job& job : jobs) PrintJson(job);
     return;
   }
-  std::vector<std::vector<std::string>> rows = {
-      {"ID", "NAME", "USER", "STATE", "RANKS", "PRIORITY", "ATTEMPT", "STEP", "SAVED", "REASON"}};
+  std::vector<std::vector<std::string>> rows = {{"ID", "NAME", "USER", "STATE", "RANKS", "DEVICE",
+                                                 "PRIORITY", "ATTEMPT", "STEP", "SAVED", "REASON"}};
   for (const v1::Job& job : jobs) {
     rows.push_back({job.job_id(), Shortened(job.name(), 40), Shortened(job.user(), 20),
                     absl::AsciiStrToUpper(StateWord(job.state())), absl::StrCat(job.world_size()),
-                    absl::StrCat(job.priority()), absl::StrCat(job.attempt()),
+                    job.device().empty() ? "-" : job.device(), absl::StrCat(job.priority()),
+                    absl::StrCat(job.attempt()),
                     absl::StrCat(job.iteration(), "/", job.train_iters()),
                     job.checkpoint_iteration() > 0 ? absl::StrCat(job.checkpoint_iteration()) : "-",
                     job.reason()});

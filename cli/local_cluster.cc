@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
+#include "common/device.h"
 #include "common/signals.h"
 #include "common/text.h"
 #include "google/protobuf/json/json.h"
@@ -54,13 +55,14 @@ LocalCluster::~LocalCluster() {
   if (!state_dir_.empty()) std::filesystem::remove_all(state_dir_, ignored);
 }
 
-absl::Status LocalCluster::Start(int slots, int64_t bytes_per_slot) {
+absl::Status LocalCluster::Start(int slots, int64_t bytes_per_slot, bool on_gpus) {
   ABSL_ASSIGN_OR_RETURN(state_dir_, MakeTemporaryFolder());
   ABSL_ASSIGN_OR_RETURN(
       coordinator_,
       StartDaemon({"coordinator", "--state-dir", state_dir_.string(), "--listen", "127.0.0.1:0"}));
   ABSL_ASSIGN_OR_RETURN(client_, Client::Dial(coordinator_.grpc()));
-  const int workers = std::min(slots, kMaxWorkers);
+  // Each worker counts its GPUs from the first, so two would give out the same one.
+  const int workers = on_gpus ? 1 : std::min(slots, kMaxWorkers);
   const int cores_per_slot = std::max(1, agent::UsableCores() / slots);
   bytes_per_slot = std::max(bytes_per_slot, agent::UsableMemoryBytes() / slots);
   for (int index = 0; index < workers; ++index) {
@@ -69,7 +71,8 @@ absl::Status LocalCluster::Start(int slots, int64_t bytes_per_slot) {
                           StartDaemon({"worker", "--coordinator", coordinator_.grpc(), "--name",
                                        absl::StrCat("local-", index), "--slots", absl::StrCat(own),
                                        "--cores", absl::StrCat(own * cores_per_slot), "--memory",
-                                       absl::StrCat(own * bytes_per_slot)}));
+                                       absl::StrCat(own * bytes_per_slot), "--device",
+                                       on_gpus ? kCudaDevice : kCpuDevice}));
     worker_addresses_.push_back(worker.http());
   }
   const absl::Time deadline = absl::Now() + kJoinPatience;

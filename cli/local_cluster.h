@@ -24,8 +24,9 @@ class LocalCluster {
   ~LocalCluster();
 
   // Returns once the workers have joined. They share this machine evenly among `slots` slots, but
-  // a slot offers at least `bytes_per_slot`: the caller has decided that the job fits.
-  absl::Status Start(int slots, int64_t bytes_per_slot);
+  // a slot offers at least `bytes_per_slot`: the caller has decided that the job fits, and whether
+  // each slot has a GPU.
+  absl::Status Start(int slots, int64_t bytes_per_slot, bool on_gpus);
 
   const v1::Listening& coordinator() const { return coordinator_; }
   const std::vector<std::string>& worker_addresses() const { return worker_addresses_; }

@@ -32,7 +32,7 @@ absl::Status Ask(const Model& model, v1::Query query,
   ABSL_ASSIGN_OR_RETURN(Pipe control, OpenPipe());
   ABSL_ASSIGN_OR_RETURN(
       const std::unique_ptr<Subprocess> trainer,
-      Subprocess::Start({.argv = {OwnExecutable().replace_filename("ballast-trainer").string()},
+      Subprocess::Start({.argv = {OwnTrainer()},
                          .descriptors = {{STDOUT_FILENO, STDERR_FILENO},
                                          {STDERR_FILENO, STDERR_FILENO},
                                          {kWorkerSocketFd, control.child.get()}}}));

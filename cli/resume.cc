@@ -41,10 +41,11 @@ absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
   ABSL_ASSIGN_OR_RETURN(const v1::Job job,
                         client.Get(invocation.operands.front(), /*with_plan=*/true));
   ABSL_ASSIGN_OR_RETURN(std::vector<Setting> settings, Continuation(job));
-  // The thread count affects rounding, so it stays unless the layout changes anyway.
+  // The thread count and the device affect rounding, so they stay unless the layout changes anyway.
   if (job.threads_per_rank() > 0 &&
       std::ranges::count(invocation.job_flags, "world-size", &Setting::name) == 0) {
     settings.push_back({"threads-per-rank", {std::to_string(job.threads_per_rank())}});
+    if (!job.device().empty()) settings.push_back({"device", {job.device()}});
   }
   v1::JobSpec spec = job.spec();
   formats::ApplySettings(settings, "", spec);

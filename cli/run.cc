@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <csignal>
+#include <optional>
 #include <thread>
 
 #include "absl/cleanup/cleanup.h"
@@ -11,8 +13,12 @@
 #include "cli/follow.h"
 #include "cli/job_input.h"
 #include "cli/local_cluster.h"
+#include "cli/local_device.h"
 #include "cli/output.h"
 #include "common/signals.h"
+#include "features/memory_advice.h"
+#include "worker/agent/gpus.h"
+#include "worker/agent/machine.h"
 
 namespace ballast::cli {
 namespace {
@@ -30,11 +36,37 @@ void PrintAddresses(const LocalCluster& cluster) {
   PrintErrorLine(line);
 }
 
+struct LocalJob {
+  v1::ValidateJobResponse validation;
+  bool on_gpus = false;
+};
+
+// The workers' files and GPUs are this machine's, so what they lack is named with the job's other
+// mistakes.
+LocalJob CheckHere(const v1::JobSpec& spec, const Invocation& invocation) {
+  const v1::Facts facts = FactsHere(spec, formats::MissingFiles::kError);
+  const features::Resolution draft = features::Resolve(spec, facts);
+  const LocalDevice device =
+      ChooseLocalDevice(draft.spec.device(), draft.plan, draft.valid && agent::HasGpuDriver(),
+                        [] { return agent::AskForGpus({OwnTrainer()}); });
+  const bool refused = device.diagnostic && device.diagnostic->severity() == v1::Diagnostic::ERROR;
+  const std::optional<int64_t> given = MemoryPerRank(invocation);
+  features::MemoryLimit limit{given.value_or(agent::UsableMemoryBytes() / draft.plan.world_size())};
+  // The coordinator would never place a rank on a GPU that is too small, whatever the option says.
+  if (device.gpu_bytes > 0) limit = {std::min(device.gpu_bytes, given.value_or(INT64_MAX)), true};
+  features::Resolution job = refused ? draft : features::ResolveWithin(spec, facts, limit);
+  if (device.diagnostic) {
+    job.diagnostics.insert(refused ? job.diagnostics.begin() : job.diagnostics.end(),
+                           *device.diagnostic);
+  }
+  job.valid = job.valid && !refused;
+  return {job.ToResponse(), limit.on_gpu};
+}
+
 absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
   ABSL_ASSIGN_OR_RETURN(const v1::JobSpec spec, ReadJob(invocation));
-  // The workers' files are this machine's, so bad data is named with the job's other mistakes.
-  const v1::ValidateJobResponse validation =
-      ValidateHere(spec, invocation, Destination::kThisMachine);
+  const LocalJob local = CheckHere(spec, invocation);
+  const v1::ValidateJobResponse& validation = local.validation;
   if (!ReportBeforeLaunch(validation, invocation.json())) return kRefused;
   const int ranks = validation.plan().world_size();
   if (ranks > kMaxLocalRanks) {
@@ -45,7 +77,8 @@ absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
 
   BlockStopSignals();
   LocalCluster cluster(/*job_saves=*/!validation.plan().args().save().empty());
-  ABSL_RETURN_IF_ERROR(cluster.Start(ranks, validation.plan().memory().worst_case_peak_bytes()));
+  ABSL_RETURN_IF_ERROR(
+      cluster.Start(ranks, validation.plan().memory().worst_case_peak_bytes(), local.on_gpus));
   PrintAddresses(cluster);
   const Client& client = cluster.client();
   ABSL_ASSIGN_OR_RETURN(const v1::Job job, client.Submit(spec, ""));

@@ -64,6 +64,10 @@ void RunSummary::Print() const {
                                             FormatBytes(fullest.state_bytes()),
                                             FormatBytes(fullest.activation_bytes()),
                                             FormatBytes(fullest.peak_rss_bytes()))});
+    const int64_t on_gpu =
+        std::ranges::max_element(totals_.summary.ranks(), {}, &v1::RankMemory::peak_gpu_bytes)
+            ->peak_gpu_bytes();
+    if (on_gpu > 0) rows.push_back({"GPU memory per rank", FormatBytes(on_gpu) + " at most"});
   }
   for (const v1::Saving& saving : plan_.memory().savings()) {
     rows.push_back(

@@ -8,6 +8,7 @@
 #include "cli/output.h"
 #include "common/plan_layout.h"
 #include "common/text.h"
+#include "features/memory_advice.h"
 #include "google/protobuf/text_format.h"
 
 namespace ballast::cli {
@@ -87,7 +88,10 @@ void PrintValidation(const v1::ValidateJobResponse& validation) {
 
 absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
   ABSL_ASSIGN_OR_RETURN(const v1::JobSpec spec, ReadJob(invocation));
-  const v1::ValidateJobResponse validation = ValidateHere(spec, invocation, Destination::kAnywhere);
+  const v1::ValidateJobResponse validation =
+      features::ResolveWithin(spec, FactsHere(spec, formats::MissingFiles::kUnknown),
+                              {MemoryPerRank(invocation).value_or(INT64_MAX)})
+          .ToResponse();
   invocation.json() ? PrintJson(validation) : PrintValidation(validation);
   return validation.valid() ? kDone : kRefused;
 }

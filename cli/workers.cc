@@ -3,6 +3,7 @@
 #include "cli/client.h"
 #include "cli/command.h"
 #include "cli/output.h"
+#include "common/device.h"
 #include "common/text.h"
 
 namespace ballast::cli {
@@ -13,6 +14,12 @@ const char* StateOf(const v1::Worker& worker) {
   return worker.draining() ? "DRAINING" : "CONNECTED";
 }
 
+std::string DeviceOf(const v1::Worker& worker) {
+  if (worker.device() != kCudaDevice) return kCpuDevice;
+  return absl::StrCat(kCudaDevice, " (", worker.gpu_name(), ", ",
+                      FormatBytes(worker.gpu_memory_bytes()), ")");
+}
+
 absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
   ABSL_ASSIGN_OR_RETURN(const Client client, Client::Dial(invocation));
   ABSL_ASSIGN_OR_RETURN(const v1::ListWorkersResponse response, client.Workers());
@@ -21,10 +28,10 @@ absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
     return kDone;
   }
   std::vector<std::vector<std::string>> rows = {
-      {"ID", "NAME", "STATE", "FREE SLOTS", "CORES", "FREE MEMORY", "HTTP", "VERSION"}};
+      {"ID", "NAME", "STATE", "FREE SLOTS", "DEVICE", "CORES", "FREE MEMORY", "HTTP", "VERSION"}};
   for (const v1::Worker& worker : response.workers()) {
     rows.push_back({worker.worker_id(), worker.name(), StateOf(worker),
-                    absl::StrCat(worker.free_slots(), "/", worker.slots()),
+                    absl::StrCat(worker.free_slots(), "/", worker.slots()), DeviceOf(worker),
                     absl::StrCat(worker.cores()),
                     absl::StrCat(FormatBytes(worker.free_memory_bytes()), "/",
                                  FormatBytes(worker.memory_bytes())),

@@ -97,7 +97,7 @@ std::string Flag::ValueHint() const {
 }
 
 std::string Flag::DefaultText() const {
-  if (!field_->has_default_value()) return options().derived();
+  if (!field_->has_default_value() || !options().derived().empty()) return options().derived();
   return Text(*google::protobuf::MessageFactory::generated_factory()->GetPrototype(
       field_->containing_type()));
 }

@@ -137,4 +137,6 @@ std::filesystem::path OwnExecutable() {
   return std::filesystem::read_symlink("/proc/self/exe", ignored);
 }
 
+std::string OwnTrainer() { return OwnExecutable().replace_filename("ballast-trainer").string(); }
+
 }  // namespace ballast

@@ -61,4 +61,7 @@ void ReadLines(int fd, const std::function<bool(std::string_view)>& on_line);
 
 std::filesystem::path OwnExecutable();
 
+// The trainer that is installed beside this program.
+std::string OwnTrainer();
+
 }  // namespace ballast

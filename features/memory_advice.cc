@@ -22,6 +22,8 @@ Remedy WholeLayers(int count) {
           {"recompute-num-layers", absl::StrCat(count)}};
 }
 
+const char* NameOf(MemoryLimit limit) { return limit.on_gpu ? "GPU memory" : "memory"; }
+
 class Advisor {
  public:
   Advisor(const v1::JobSpec& spec, const v1::Facts& facts, const v1::Plan& plan, int64_t limit)
@@ -92,9 +94,10 @@ class Advisor {
 
 }  // namespace
 
-v1::Diagnostic ExplainShortfall(const v1::JobSpec& spec, const v1::Facts& facts, int64_t limit) {
+v1::Diagnostic ExplainShortfall(const v1::JobSpec& spec, const v1::Facts& facts,
+                                MemoryLimit limit) {
   const v1::Plan plan = Resolve(spec, facts).plan;
-  const Advisor advisor(spec, facts, plan, limit);
+  const Advisor advisor(spec, facts, plan, limit.bytes);
   v1::Diagnostic diagnostic;
   diagnostic.set_severity(v1::Diagnostic::ERROR);
   diagnostic.add_flags("memory-per-rank");
@@ -106,8 +109,8 @@ v1::Diagnostic ExplainShortfall(const v1::JobSpec& spec, const v1::Facts& facts,
 
   const int64_t peak = plan.memory().peak_bytes();
   std::string message = absl::StrFormat(
-      "The job does not fit in memory: a rank needs %s and has %s, which is %s too little. ",
-      FormatBytes(peak), FormatBytes(limit), FormatBytes(peak - limit));
+      "The job does not fit in %s: a rank needs %s and has %s, which is %s too little. ",
+      NameOf(limit), FormatBytes(peak), FormatBytes(limit.bytes), FormatBytes(peak - limit.bytes));
   if (advisor.fits()) {
     absl::StrAppendFormat(&message, "It fits in %s, with the same results, if you add%s.",
                           FormatBytes(advisor.peak()), flags);
@@ -123,22 +126,22 @@ v1::Diagnostic ExplainShortfall(const v1::JobSpec& spec, const v1::Facts& facts,
   return diagnostic;
 }
 
-v1::Diagnostic WarnOfWorstCase(const v1::MemoryEstimate& memory, int64_t limit) {
+v1::Diagnostic WarnOfWorstCase(const v1::MemoryEstimate& memory, MemoryLimit limit) {
   v1::Diagnostic diagnostic;
   diagnostic.set_severity(v1::Diagnostic::WARNING);
   diagnostic.add_flags("memory-per-rank");
   diagnostic.set_message(absl::StrFormat(
-      "The job fits in %s of memory per rank, but needs up to %s if its router collapses onto one "
+      "The job fits in %s of %s per rank, but needs up to %s if its router collapses onto one "
       "rank. A --moe-aux-loss-coeff and --enable-expert-placement guard against that.",
-      FormatBytes(limit), FormatBytes(memory.worst_case_peak_bytes())));
+      FormatBytes(limit.bytes), NameOf(limit), FormatBytes(memory.worst_case_peak_bytes())));
   return diagnostic;
 }
 
-Resolution ResolveWithin(const v1::JobSpec& spec, const v1::Facts& facts, int64_t limit) {
+Resolution ResolveWithin(const v1::JobSpec& spec, const v1::Facts& facts, MemoryLimit limit) {
   Resolution job = Resolve(spec, facts);
   const v1::MemoryEstimate& memory = job.plan.memory();
-  if (!job.valid || memory.worst_case_peak_bytes() <= limit) return job;
-  const bool fits = memory.peak_bytes() <= limit;
+  if (!job.valid || memory.worst_case_peak_bytes() <= limit.bytes) return job;
+  const bool fits = memory.peak_bytes() <= limit.bytes;
   job.diagnostics.insert(job.diagnostics.begin(), fits ? WarnOfWorstCase(memory, limit)
                                                        : ExplainShortfall(spec, facts, limit));
   job.valid = fits;

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "common/device.h"
 
 namespace ballast::server {
 namespace {
@@ -49,6 +50,19 @@ void TakeDemand(const v1::Plan& plan, v1::JobRecord& record) {
   record.set_tensor_ranks(plan.args().tensor_model_parallel_size());
   record.set_expert_ranks(plan.args().expert_model_parallel_size());
   record.set_peak_bytes(plan.memory().peak_bytes());
+}
+
+Demand DemandOf(const v1::JobRecord& record) {
+  const v1::Job& job = record.job();
+  Demand demand{job.world_size(), record.peak_bytes(), std::max(1, record.tensor_ranks()),
+                std::max(1, record.expert_ranks())};
+  if (job.device().empty()) demand.device = Device::kEither;
+  if (job.device() == kCudaDevice) demand.device = Device::kCuda;
+  return demand;
+}
+
+int64_t HostBytesPerRank(const v1::JobRecord& record) {
+  return record.job().device() == kCudaDevice ? 0 : record.peak_bytes();
 }
 
 bool AllRanksEnded(const v1::AttemptRecord& attempt) {

@@ -1,15 +1,23 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 #include "absl/time/time.h"
 #include "ballast/v1/store.pb.h"
+#include "server/scheduler.h"
 
 // How an attempt's ranks decide what becomes of their job.
 namespace ballast::server {
 
 // Records what an attempt will need. A job's files may change that after its submission.
 void TakeDemand(const v1::Plan& plan, v1::JobRecord& record);
+
+// Its device is open until the job names one or has had an attempt.
+Demand DemandOf(const v1::JobRecord& record);
+
+// What each running rank holds of its worker's memory. One on a GPU is charged to that alone.
+int64_t HostBytesPerRank(const v1::JobRecord& record);
 
 bool AllRanksEnded(const v1::AttemptRecord& attempt);
 

@@ -42,6 +42,7 @@ v1::JobRecord NewRecord(const features::Resolution& resolution) {
   job.set_user(spec.user());
   job.set_state(v1::JOB_STATE_QUEUED);
   job.set_priority(spec.priority());
+  job.set_device(spec.device());
   job.set_train_iters(spec.args().train_iters());
   *job.mutable_submit_time() = google::protobuf::util::TimeUtil::GetCurrentTime();
   return record;

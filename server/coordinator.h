@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "common/version.h"
+#include "features/memory_advice.h"
 #include "features/resolve.h"
 #include "server/attempt.h"
 #include "server/job_queue.h"
@@ -82,8 +83,8 @@ class Coordinator {
     StoredJob stored;
     std::optional<v1::AttemptRecord> attempt;  // Set while the job runs.
     std::string checking_worker;               // Has been asked to read the job's files.
-    // Why the job does not fit in so many bytes per rank. It takes some trials to find the remedy.
-    std::pair<int64_t, std::string> shortfall;
+    // Why the job does not fit in that much memory. It takes some trials to find the remedy.
+    std::pair<features::MemoryLimit, std::string> shortfall;
     std::optional<Clock::time_point> back_off_until;
     Clock::time_point attempt_start = Clock::now();
     std::map<int, std::string> last_phases;  // By rank, from its worker's heartbeats.
@@ -92,10 +93,6 @@ class Coordinator {
 
     const v1::Job& job() const { return stored.record.job(); }
     QueuePlace place() const { return {job().priority(), stored.number}; }
-    Demand demand() const {
-      return {job().world_size(), stored.record.peak_bytes(),
-              std::max(1, stored.record.tensor_ranks()), std::max(1, stored.record.expert_ranks())};
-    }
     bool IsStopping() const { return stored.record.cancel_requested() || HasFailed(*attempt); }
     v1::RankId RankId(int rank) const;
     // A cancelled job may save, for as long as all its ranks are there.
@@ -117,8 +114,14 @@ class Coordinator {
   const JobQueue::Entry* QueueHead();
   v1::Job WithWaitingReason(const StoredJob& stored);
   std::string WaitingReason(const StoredJob& stored);
-  std::string Shortfall(LiveJob& live, int64_t bytes_per_rank);
+  // The job that a queued one must let start first, or null.
+  const JobQueue::Entry* JobAhead(const QueuePlace& place, const Demand& demand);
+  // The most that the idle workers could give to each rank of the job.
+  features::MemoryLimit LimitFor(const LiveJob& live);
+  std::string Shortfall(LiveJob& live);
   void Advance();
+  // Starts the job unless it is not ready, or `room` does not hold it.
+  bool TryToStart(const JobQueue::Entry& entry, const Room& room);
   void RequestFacts();
   void ApplyFacts(const std::string& worker_id, const v1::FactsReply& reply);
   void ForgetFactsRequests(const std::string& worker_id);
@@ -127,7 +130,7 @@ class Coordinator {
   void Conclude(LiveJob& live, const Outcome& outcome);
 
   // Attempts and workers; in `coordinator_attempts.cc`.
-  void StartAttempt(LiveJob& live, const std::vector<const v1::Worker*>& workers);
+  void StartAttempt(LiveJob& live, Device device, const std::vector<const v1::Worker*>& workers);
   LiveJob* RunningJobOf(const std::string& worker_id, const v1::RankId& id);
   void ApplyReport(const std::string& worker_id, const v1::RankReport& report);
   void SendAssignment(const LiveJob& live, const v1::Plan& plan, int rank) const;

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
+#include "common/device.h"
 #include "common/logging.h"
 #include "common/text.h"
 #include "server/coordinator.h"
@@ -64,6 +65,10 @@ void Coordinator::Attach(const v1::Hello& hello, WorkerChannel& channel) {
 
   // Whatever was sent on an earlier stream may have been lost.
   ForgetFactsRequests(worker_id);
+  // These come first, since a rank that starts may wait for the GPU of one that is to be killed.
+  for (const v1::RankId& id : hello.ranks()) {
+    if (RunningJobOf(worker_id, id) == nullptr) channel.Send(KillMessage(id));
+  }
   for (const v1::RankId& id : RanksOn(worker_id)) {
     if (std::ranges::any_of(hello.ranks(), [&](const auto& own) { return SameRank(own, id); }))
       continue;
@@ -78,9 +83,8 @@ void Coordinator::Attach(const v1::Hello& hello, WorkerChannel& channel) {
   }
   for (const v1::RankId& id : hello.ranks()) {
     const LiveJob* live = RunningJobOf(worker_id, id);
-    if (live == nullptr) {
-      channel.Send(KillMessage(id));
-    } else if (live->IsStopping()) {
+    if (live == nullptr) continue;
+    if (live->IsStopping()) {
       channel.Send(live->StopMessage(id.rank(), /*force=*/false));
     } else {
       SendRendezvous(*live, id.rank());
@@ -146,17 +150,19 @@ void Coordinator::Tick() {
   }
 }
 
-void Coordinator::StartAttempt(LiveJob& live, const std::vector<const v1::Worker*>& workers) {
+void Coordinator::StartAttempt(LiveJob& live, Device device,
+                               const std::vector<const v1::Worker*>& workers) {
   v1::JobRecord& record = live.stored.record;
+  v1::Job& job = *record.mutable_job();
+  job.set_device(device == Device::kCuda ? kCudaDevice : kCpuDevice);
   v1::AttemptRecord& attempt = live.attempt.emplace();
   int threads = std::numeric_limits<int>::max();
   for (const v1::Worker* worker : workers) {
     attempt.add_ranks()->set_worker_id(worker->worker_id());
-    pool_.TakeSlot(worker->worker_id(), record.peak_bytes());
+    pool_.TakeSlot(worker->worker_id(), HostBytesPerRank(record));
     threads = std::min(threads, std::max(1, worker->cores() / worker->slots()));
   }
   if (record.threads() == 0) record.set_threads(threads);
-  v1::Job& job = *record.mutable_job();
   job.set_state(v1::JOB_STATE_RUNNING);
   job.set_attempt(job.attempt() + 1);
   job.set_iteration(0);
@@ -171,8 +177,9 @@ void Coordinator::StartAttempt(LiveJob& live, const std::vector<const v1::Worker
   running_.insert(&live);
   metrics_.JobRuns(job);
   Log(LogLevel::kInfo, {job.job_id(), job.attempt()},
-      absl::StrFormat("Starting %s of %s.", Plural(std::ssize(workers), "rank"),
-                      Plural(record.threads(), "thread")));
+      absl::StrFormat("Starting %s of %s%s.", Plural(std::ssize(workers), "rank"),
+                      Plural(record.threads(), "thread"),
+                      device == Device::kCuda ? " on GPUs" : ""));
 
   const v1::Plan plan = OrExit(store_.Plan(live.stored));
   for (int rank = 0; rank < attempt.ranks_size(); ++rank) SendAssignment(live, plan, rank);
@@ -183,6 +190,7 @@ void Coordinator::SendAssignment(const LiveJob& live, const v1::Plan& plan, int 
   *message.mutable_start()->mutable_id() = live.RankId(rank);
   *message.mutable_start()->mutable_plan() = plan;
   message.mutable_start()->set_threads(live.stored.record.threads());
+  message.mutable_start()->set_device(live.job().device());
   message.mutable_start()->set_progress_timeout(live.stored.record.progress_timeout());
   message.mutable_start()->set_has_saved(live.job().checkpoint_iteration() > 0);
   pool_.Send(live.attempt->ranks(rank).worker_id(), std::move(message));
@@ -246,7 +254,7 @@ void Coordinator::EndRank(LiveJob& live, int rank, v1::RankExit exit) {
                                      exit.message().empty() ? "" : " ", exit.message()));
   }
   *attempt.mutable_ranks(rank)->mutable_exit() = std::move(exit);
-  pool_.ReleaseSlot(worker_id, live.stored.record.peak_bytes());
+  pool_.ReleaseSlot(worker_id, HostBytesPerRank(live.stored.record));
   if (AllRanksEnded(attempt)) {
     Conclude(live, OutcomeOf(live.stored.record, attempt));
     return;

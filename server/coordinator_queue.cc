@@ -9,7 +9,6 @@
 #include "common/log_line.h"
 #include "common/logging.h"
 #include "common/text.h"
-#include "features/memory_advice.h"
 #include "server/coordinator.h"
 
 namespace ballast::server {
@@ -31,6 +30,17 @@ std::string OtherVersions(const WorkerPool::Supply& supply, const std::string& r
       one ? "it" : "them");
 }
 
+// For a job that names no device, and that the workers' GPUs cannot hold.
+std::string WhyNotOnGpus(const Demand& demand, const Room& gpus) {
+  const std::string cause =
+      gpus.slots() < demand.ranks
+          ? absl::StrFormat("it needs %d GPUs, and the workers have %d", demand.ranks, gpus.slots())
+          : absl::StrFormat("a rank needs %s, and would have a GPU of %s",
+                            FormatBytes(demand.bytes_per_rank),
+                            FormatBytes(gpus.MostBytesPerRank(demand.ranks)));
+  return absl::StrCat("The job runs on the CPU: ", cause, ". With --device cuda it would wait.");
+}
+
 }  // namespace
 
 absl::Status Coordinator::Restore() {
@@ -44,7 +54,7 @@ absl::Status Coordinator::Restore() {
     }
     ABSL_ASSIGN_OR_RETURN(const v1::AttemptRecord attempt, store_.Attempt(live.stored));
     for (const v1::AttemptRecord::Rank& rank : attempt.ranks()) {
-      if (!rank.has_exit()) pool_.TakeSlot(rank.worker_id(), live.stored.record.peak_bytes());
+      if (!rank.has_exit()) pool_.TakeSlot(rank.worker_id(), HostBytesPerRank(live.stored.record));
     }
     live.attempt = attempt;
     running_.insert(&live);
@@ -65,7 +75,7 @@ Coordinator::LiveJob& Coordinator::Admit(StoredJob stored) {
 }
 
 void Coordinator::Enqueue(const LiveJob& live) {
-  queue_.Put({live.place(), live.job().job_id(), live.demand()});
+  queue_.Put({live.place(), live.job().job_id(), DemandOf(live.stored.record)});
 }
 
 // An older release may have made the plan, and this one's trainers expect this one's patches. A
@@ -79,6 +89,12 @@ void Coordinator::Replan(LiveJob& live) {
                                     "refuses it. %s",
                                     Quoted(options_.release), now.Errors())});
     return;
+  }
+  // An older release kept `device: cpu` only in the spec.
+  if (live.job().device().empty() && now.spec.has_device()) {
+    live.stored.record.mutable_job()->set_device(now.spec.device());
+    OrExit(store_.Save(live.stored, nullptr));
+    Enqueue(live);
   }
   if (now.plan.SerializeAsString() == OrExit(store_.Plan(live.stored)).SerializeAsString()) return;
   TakeDemand(now.plan, live.stored.record);
@@ -102,7 +118,6 @@ v1::Job Coordinator::WithWaitingReason(const StoredJob& stored) {
 
 std::string Coordinator::WaitingReason(const StoredJob& stored) {
   const v1::Job& job = stored.record.job();
-  const Demand demand{job.world_size(), stored.record.peak_bytes()};
   if (const auto live = live_.find(job.job_id());
       live != live_.end() && live->second.back_off_until) {
     const std::chrono::duration<double> left = *live->second.back_off_until - Clock::now();
@@ -110,30 +125,49 @@ std::string Coordinator::WaitingReason(const StoredJob& stored) {
   }
   const WorkerPool::Supply& supply = pool_.supply();
   const std::string others = OtherVersions(supply, options_.release);
-  if (supply.idle.slots() < demand.ranks && !others.empty()) {
+  const Demand demand = Settle(DemandOf(stored.record), supply.idle);
+  const Room& idle = supply.idle.For(demand);
+  // The workers of other versions may have no GPU, so a lack of those is named as such.
+  if (idle.slots() < demand.ranks && !others.empty() && demand.device == Device::kCpu) {
     return absl::StrFormat(
         "Waits for workers of the right version: it needs %s, and they have %d.%s",
-        Plural(demand.ranks, "slot"), supply.idle.slots(), others);
+        Plural(demand.ranks, "slot"), idle.slots(), others);
   }
-  if (supply.idle.slots() >= demand.ranks && !supply.idle.Holds(demand)) {
+  if (idle.slots() >= demand.ranks && !idle.Holds(demand)) {
     if (!stored.record.files_checked()) return kWaitsForCheck;
-    return Shortfall(live_.at(job.job_id()), supply.idle.MostBytesPerRank(demand.ranks)) + others;
+    return Shortfall(live_.at(job.job_id())) + others;
   }
-  if (const std::string missing = MissingRoom(demand, supply.idle, supply.free); !missing.empty()) {
+  if (const std::string missing = MissingRoom(demand, idle, supply.free.For(demand));
+      !missing.empty()) {
     return missing + others;
   }
-  const JobQueue::Entry* head = QueueHead();
-  if (head == nullptr || !(head->place < QueuePlace{job.priority(), stored.number})) {
-    return kWaitsForCheck;  // Nothing else keeps the first job from free slots.
-  }
-  return absl::StrCat("Waits behind job ", head->job_id, ".");
+  const JobQueue::Entry* ahead = JobAhead({job.priority(), stored.number}, demand);
+  // Nothing else keeps the first job from free slots.
+  return ahead == nullptr ? kWaitsForCheck : absl::StrCat("Waits behind job ", ahead->job_id, ".");
 }
 
-std::string Coordinator::Shortfall(LiveJob& live, int64_t bytes_per_rank) {
-  if (live.shortfall.first != bytes_per_rank || live.shortfall.second.empty()) {
-    const v1::Diagnostic advice = features::ExplainShortfall(
-        OrExit(store_.Spec(live.stored)), live.stored.record.facts(), bytes_per_rank);
-    live.shortfall = {bytes_per_rank, advice.message()};
+const JobQueue::Entry* Coordinator::JobAhead(const QueuePlace& place, const Demand& demand) {
+  const WorkerPool::Supply& supply = pool_.supply();
+  const JobQueue::Entry* head = QueueHead();
+  if (head != nullptr && Settle(head->demand, supply.idle).device == Device::kCuda &&
+      demand.device == Device::kCpu && supply.free.cpu_workers.Holds(demand)) {
+    head = queue_.HeadForCpuWorkers(supply.idle, supply.roster);
+  }
+  return head != nullptr && head->place < place ? head : nullptr;
+}
+
+features::MemoryLimit Coordinator::LimitFor(const LiveJob& live) {
+  const Rooms& idle = pool_.supply().idle;
+  const Demand demand = Settle(DemandOf(live.stored.record), idle);
+  return {idle.For(demand).MostBytesPerRank(demand.ranks), demand.device == Device::kCuda};
+}
+
+std::string Coordinator::Shortfall(LiveJob& live) {
+  const features::MemoryLimit limit = LimitFor(live);
+  if (live.shortfall.first != limit || live.shortfall.second.empty()) {
+    const v1::Diagnostic advice = features::ExplainShortfall(OrExit(store_.Spec(live.stored)),
+                                                             live.stored.record.facts(), limit);
+    live.shortfall = {limit, advice.message()};
   }
   return live.shortfall.second;
 }
@@ -142,18 +176,32 @@ void Coordinator::Advance() {
   if (pool_.supply().workers.empty()) return;
   RequestFacts();
   while (const JobQueue::Entry* head = QueueHead()) {
-    LiveJob& live = live_.at(head->job_id);
     const WorkerPool::Supply& supply = pool_.supply();
-    if (!live.stored.record.files_checked() || live.back_off_until ||
-        !supply.free.Holds(head->demand)) {
-      return;
-    }
-    const std::vector<int> chosen = PlaceGang(head->demand, supply.offers);
-    std::vector<const v1::Worker*> workers;
-    workers.reserve(chosen.size());
-    for (const int index : chosen) workers.push_back(supply.workers[index]);
-    StartAttempt(live, workers);
+    const Demand demand = Settle(head->demand, supply.idle);
+    if (TryToStart(*head, supply.free.For(demand))) continue;
+    if (demand.device == Device::kCpu) return;
+    const JobQueue::Entry* next = queue_.HeadForCpuWorkers(supply.idle, supply.roster);
+    if (next == nullptr || !TryToStart(*next, supply.free.cpu_workers)) return;
   }
+}
+
+bool Coordinator::TryToStart(const JobQueue::Entry& entry, const Room& room) {
+  LiveJob& live = live_.at(entry.job_id);
+  if (!live.stored.record.files_checked() || live.back_off_until || !room.Holds(entry.demand)) {
+    return false;
+  }
+  const WorkerPool::Supply& supply = pool_.supply();
+  const Demand demand = Settle(entry.demand, supply.idle);
+  if (entry.demand.device == Device::kEither && demand.device == Device::kCpu &&
+      supply.idle.gpus.slots() > 0) {
+    Append(live, LogEvent(WhyNotOnGpus(demand, supply.idle.gpus)));
+  }
+  const std::vector<int> chosen = PlaceGang(demand, supply.offers);
+  std::vector<const v1::Worker*> workers;
+  workers.reserve(chosen.size());
+  for (const int index : chosen) workers.push_back(supply.workers[index]);
+  StartAttempt(live, demand.device, workers);
+  return true;
 }
 
 // Any worker will do, busy or not: a job learns of bad data without waiting for its turn.
@@ -210,11 +258,11 @@ void Coordinator::ApplyFacts(const std::string& worker_id, const v1::FactsReply&
   Enqueue(live);
 
   // Whoever watches the job should not have to ask why it does not start, or what it risks.
-  const int64_t limit = pool_.supply().idle.MostBytesPerRank(live.job().world_size());
+  const features::MemoryLimit limit = LimitFor(live);
   const v1::MemoryEstimate& memory = resolution.plan.memory();
-  if (limit == 0 || memory.worst_case_peak_bytes() <= limit) return;
-  const std::string line = memory.peak_bytes() > limit
-                               ? Shortfall(live, limit)
+  if (limit.bytes == 0 || memory.worst_case_peak_bytes() <= limit.bytes) return;
+  const std::string line = memory.peak_bytes() > limit.bytes
+                               ? Shortfall(live)
                                : features::WarnOfWorstCase(memory, limit).message();
   Append(live, LogEvent(line));
 }

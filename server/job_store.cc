@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
+#include "common/device.h"
 #include "common/job_state.h"
 #include "common/log_line.h"
 #include "common/text.h"
@@ -265,6 +266,11 @@ absl::StatusOr<std::vector<StoredJob>> JobStore::SelectJobs(
                       jobs.push_back({.number = row.Integer(0), .last_cursor = row.Integer(2)});
                       return Parse(row.Bytes(1), jobs.back().record);
                     }));
+  for (StoredJob& stored : jobs) {
+    // The releases that stored no device had only the CPU.
+    v1::Job& job = *stored.record.mutable_job();
+    if (job.attempt() > 0 && job.device().empty()) job.set_device(kCpuDevice);
+  }
   return jobs;
 }
 

@@ -28,22 +28,28 @@ struct Capacity {
 struct Offer {
   Capacity all;
   Capacity free;
+  int64_t gpu_bytes = 0;  // Of the GPU that each slot has to itself; 0 for a CPU worker.
 };
+
+enum class Device { kCpu, kCuda, kEither };
 
 struct Demand {
   int ranks = 0;
-  int64_t bytes_per_rank = 0;
+  int64_t bytes_per_rank = 0;  // Of its GPU under `kCuda`, and of its worker's memory otherwise.
   // The sizes of the groups, each a run of adjacent ranks, that talk within every layer.
   int tensor_ranks = 1;
   int expert_ranks = 1;
+  Device device = Device::kCpu;
 };
 
 // What some workers can hold together. After the first time, an answer takes no longer for more
 // workers. Not thread-safe.
 class Room {
  public:
+  enum class Of { kAllHosts, kCpuWorkers, kGpus };
+
   Room() = default;
-  Room(std::span<const Offer> offers, Capacity Offer::* which);
+  Room(std::span<const Offer> offers, Capacity Offer::* which, Of of = Of::kAllHosts);
 
   int64_t slots() const { return slots_; }
   // The most memory that each of so many ranks could have; 0 if slots are lacking.
@@ -57,8 +63,9 @@ class Room {
   struct Split {
     Capacity worker;
     int ranks = 1;
+    bool is_shared = true;  // A GPU's memory is not.
 
-    int64_t share() const { return worker.bytes / ranks; }
+    int64_t share() const { return is_shared ? worker.bytes / ranks : worker.bytes; }
   };
 
   int64_t slots_ = 0;
@@ -68,12 +75,31 @@ class Room {
   mutable std::vector<Split> next_splits_;
 };
 
-// For each rank, the index of its worker's offer; empty unless every rank gets a slot and its
-// memory. It keeps as many tensor groups as it can on one worker each, and then expert groups.
-// Within that it uses as few workers as it can, and of those the fullest.
+// The room that the same workers have for each kind of job.
+struct Rooms {
+  Rooms() = default;
+  Rooms(std::span<const Offer> offers, Capacity Offer::* which);
+
+  // `demand` has been settled.
+  const Room& For(const Demand& demand) const {
+    return demand.device == Device::kCuda ? gpus : hosts;
+  }
+
+  Room hosts;  // A CPU job may run on any worker.
+  Room cpu_workers;
+  Room gpus;
+};
+
+// A job that may use either device takes the GPUs if they could hold it when idle.
+Demand Settle(Demand demand, const Rooms& idle);
+
+// For each rank of a settled demand, the index of its worker's offer; empty unless every rank gets
+// a slot and its memory. A CPU job keeps off the GPU workers if the others have room for it. A job
+// keeps as many tensor groups as it can on one worker each, and then expert groups. Within that it
+// fills CPU workers first, and uses as few workers as it can, and of those the fullest.
 std::vector<int> PlaceGang(const Demand& demand, std::span<const Offer> offers);
 
-// Why `PlaceGang` fails, in words; empty if it does not.
+// Why `PlaceGang` fails, in words; empty if it does not. The rooms are those for its device.
 std::string MissingRoom(const Demand& demand, const Room& idle, const Room& free);
 
 }  // namespace ballast::server

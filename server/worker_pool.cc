@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "common/device.h"
 #include "common/text.h"
 
 namespace ballast::server {
@@ -113,11 +114,13 @@ const WorkerPool::Supply& WorkerPool::supply() {
       continue;
     }
     supply.workers.push_back(&worker);
-    supply.offers.push_back({{worker.slots(), worker.memory_bytes()}, entry.Free()});
+    supply.offers.push_back({{worker.slots(), worker.memory_bytes()},
+                             entry.Free(),
+                             worker.device() == kCudaDevice ? worker.gpu_memory_bytes() : 0});
     supply.most_threads = std::max(supply.most_threads, worker.cores() / worker.slots());
   }
-  supply.idle = Room(supply.offers, &Offer::all);
-  supply.free = Room(supply.offers, &Offer::free);
+  supply.idle = Rooms(supply.offers, &Offer::all);
+  supply.free = Rooms(supply.offers, &Offer::free);
   return supply;
 }
 

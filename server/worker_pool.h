@@ -67,8 +67,8 @@ class WorkerPool {
   struct Supply {
     std::vector<const v1::Worker*> workers;
     std::vector<Offer> offers;  // Index by index.
-    Room idle;
-    Room free;
+    Rooms idle;
+    Rooms free;
     int most_threads = 0;  // That any of them has for a rank.
     int64_t roster = 0;    // Changes when they do.
     // Of the workers that are left out for their version alone.

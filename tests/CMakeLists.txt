@@ -19,6 +19,7 @@ ballast_library(ballast_fuzz_targets
 # Two programs, because linking libtorch is slow and most tests do not need it.
 ballast_test(ballast_tests
   cli/command_line_test.cc
+  cli/local_device_test.cc
   common/text_test.cc
   features/estimate_test.cc
   features/layer_pattern_test.cc
@@ -34,16 +35,23 @@ ballast_test(ballast_tests
   placement/layer_planner_test.cc
   placement/planner_test.cc
   placement/sharing_test.cc
+  server/devices_test.cc
   server/job_queue_test.cc
   server/job_store_test.cc
   server/page/history_test.cc
   server/scheduler_test.cc
+  worker/agent/gpus_test.cc
   worker/agent/machine_test.cc
   worker/agent/stall_watch_test.cc)
 target_link_libraries(ballast_tests PRIVATE ballast_fuzz_targets)
 foreach(folder features/flags formats/hugging_face formats/script formats/tokenizer)
   add_subdirectory(${folder})
 endforeach()
+
+# For the end-to-end tests. Whatever builds the tests builds it too.
+add_executable(stand_in_trainer support/stand_in_trainer.cc)
+target_link_libraries(stand_in_trainer PRIVATE ballast_common)
+add_dependencies(ballast_tests stand_in_trainer)
 
 if(BALLAST_SANITIZE)
   add_executable(ballast_fuzz fuzz/main.cc)

@@ -126,9 +126,6 @@ void ReadFlags(const v1::JobSpec& spec, Job& job) {
   for (Message* holder : FlagHolders(job)) {
     for (const Flag& flag : FlagsOf(holder->GetDescriptor())) Complete(flag, *holder, job);
   }
-  if (job.spec().device() == "cuda") {
-    job.Error({"device"}, "--device cuda is not supported. Choose cpu.");
-  }
 }
 
 }  // namespace ballast::features

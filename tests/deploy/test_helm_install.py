@@ -82,7 +82,7 @@ def test_gpu_workers_get_their_resources_environment_and_networks(release):
         "tolerations": [{"key": "gpu", "operator": "Exists"}],
         "volumes": {"data": {"existingClaim": "corpora", "readOnly": True}},
     }
-    assert "refuses `device: cuda`" in release.install({"workers": workers}).stdout
+    assert "--build-arg DEVICE=cuda" in release.install({"workers": workers}).stdout
     pod = release.pods("worker")[0]
     limits = {"cpu": "64", "memory": "4Gi", "nvidia.com/gpu": "8", "rdma/hca": "1"}
     assert container(pod)["resources"] == {"limits": limits, "requests": limits}
@@ -92,6 +92,7 @@ def test_gpu_workers_get_their_resources_environment_and_networks(release):
     assert pod["spec"]["terminationGracePeriodSeconds"] == 930
     settings = release.get("configmaps/ballast-worker")["data"]["worker.yaml"]
     assert {"slots: 8", "drain-timeout: 900"} <= set(settings.splitlines())
+    assert "device" not in settings  # Under `cuda`, the CPU image's workers would not start.
     claims = [volume.get("persistentVolumeClaim") for volume in pod["spec"]["volumes"]]
     assert {"claimName": "corpora", "readOnly": True} in claims
     assert "ballast-data" not in release.names("persistentvolumeclaims")

@@ -26,7 +26,7 @@ v1::Plan PlanOf(const std::string& flags) {
 }
 
 Resolution Limited(const std::string& flags, int64_t limit) {
-  return ResolveWithin(SmallJob(flags), {}, limit);
+  return ResolveWithin(SmallJob(flags), {}, {limit});
 }
 
 TEST(EstimateTest, StateHasItsBytesPerParameter) {
@@ -141,7 +141,7 @@ TEST(MemoryAdviceTest, TrialsDoNotTakeADefaultForTheUsersChoice) {
   // The test split is too short, which is only a warning while --split is not given.
   const v1::JobSpec spec = SmallJob(kMedium + "mock-data=false data-path=/d eval-interval=9");
   const int64_t peak = Resolve(spec, facts).plan.memory().peak_bytes();
-  EXPECT_THAT(ResolveWithin(spec, facts, peak - 1).Errors(), HasSubstr("It fits"));
+  EXPECT_THAT(ResolveWithin(spec, facts, {peak - 1}).Errors(), HasSubstr("It fits"));
 }
 
 TEST(MemoryAdviceTest, TheWorstCaseOnlyWarns) {

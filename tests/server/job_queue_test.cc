@@ -8,7 +8,7 @@ namespace {
 // With one worker of so many slots, which also serves as the roster.
 std::string HeadWith(int slots, JobQueue& queue) {
   const std::vector<Offer> offers = {{{slots}, {slots}}};
-  const JobQueue::Entry* head = queue.Head(Room(offers, &Offer::all), slots);
+  const JobQueue::Entry* head = queue.Head(Rooms(offers, &Offer::all), slots);
   return head == nullptr ? "none" : head->job_id;
 }
 

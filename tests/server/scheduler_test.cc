@@ -66,13 +66,44 @@ TEST(SchedulerTest, ARoomHoldsExactlyTheGangsThatCanBePlaced) {
   const auto up_to = [&](int most) { return std::uniform_int_distribution(0, most)(random); };
   for (int trial = 0; trial < 200; ++trial) {
     std::vector<Offer> offers(up_to(5));
-    for (Offer& offer : offers) offer.free = {up_to(4), up_to(40)};
-    const Room room(offers, &Offer::free);
+    for (Offer& offer : offers) offer = {{}, {up_to(4), up_to(40)}, up_to(1) * up_to(20)};
+    const Rooms rooms(offers, &Offer::free);
     for (int question = 0; question < 20; ++question) {
-      const Demand demand{1 + up_to(11), up_to(20)};
-      ASSERT_EQ(room.Holds(demand), !PlaceGang(demand, offers).empty()) << trial;
+      const Demand demand{1 + up_to(11), up_to(20), 1, 1,
+                          up_to(1) == 0 ? Device::kCpu : Device::kCuda};
+      ASSERT_EQ(rooms.For(demand).Holds(demand), !PlaceGang(demand, offers).empty()) << trial;
     }
   }
+}
+
+TEST(SchedulerTest, EachRankOfACudaJobHasAWholeGpuAndNoneOfItsHost) {
+  const std::vector<Offer> offers = {
+      {{8, 900}, {8, 900}}, {{2, 1}, {2, 1}, 40}, {{2, 1}, {1, 1}, 80}};
+  const auto cuda = [](int ranks, int64_t bytes) {
+    return Demand{ranks, bytes, 1, 1, Device::kCuda};
+  };
+  EXPECT_THAT(PlaceGang(cuda(2, 40), offers), ElementsAre(1, 1));
+  EXPECT_THAT(PlaceGang(cuda(3, 0), offers), ElementsAre(1, 1, 2));
+  EXPECT_THAT(PlaceGang(cuda(1, 41), offers), ElementsAre(2));
+  EXPECT_THAT(PlaceGang(cuda(2, 41), offers), IsEmpty());
+  const Rooms idle(offers, &Offer::all);
+  const Rooms free(offers, &Offer::free);
+  EXPECT_EQ(idle.gpus.MostBytesPerRank(2), 80);
+  EXPECT_EQ(idle.gpus.MostBytesPerRank(3), 40);
+  EXPECT_THAT(MissingRoom(cuda(2, 41), idle.gpus, free.gpus), HasSubstr("larger GPUs"));
+  EXPECT_THAT(MissingRoom(cuda(4, 1), idle.gpus, free.gpus), HasSubstr("other jobs leave 3"));
+  EXPECT_THAT(MissingRoom(cuda(5, 1), idle.gpus, free.gpus), HasSubstr("Lacks 1 GPU"));
+  // It is the idle room that decides: two ranks of 80 wait for the busy GPU.
+  EXPECT_EQ(Settle({2, 80, 1, 1, Device::kEither}, idle).device, Device::kCuda);
+  EXPECT_EQ(Settle({3, 80, 1, 1, Device::kEither}, idle).device, Device::kCpu);
+  EXPECT_EQ(Settle({5, 1, 1, 1, Device::kEither}, idle).device, Device::kCpu);
+}
+
+TEST(SchedulerTest, ACpuJobTakesAsFewSlotsOfGpuWorkersAsItsGroupsAllow) {
+  const std::vector<Offer> offers = {{{8}, {8}, 40}, {{1}, {1}}, {{3}, {3}}};
+  EXPECT_THAT(PlaceGang({4}, offers), ElementsAre(2, 2, 2, 1));
+  EXPECT_THAT(PlaceGang({6}, offers), ElementsAre(2, 2, 2, 1, 0, 0));
+  EXPECT_THAT(PlaceGang({6, 0, 2, 1}, offers), ElementsAre(2, 2, 0, 0, 0, 0));
 }
 
 TEST(SchedulerTest, PriorityComesBeforeAge) {

@@ -1,14 +1,19 @@
 #include "worker/agent/agent.h"
 
+#include <optional>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "common/device.h"
 #include "common/logging.h"
 #include "formats/facts.h"
 
 namespace ballast::agent {
 namespace {
+
+// A coordinator that had given this worker up kills its old ranks and starts new ones at once.
+constexpr absl::Duration kGpuPatience = absl::Seconds(30);
 
 void LogExit(const v1::RankId& id, const v1::RankExit& exit) {
   if (exit.cause() == v1::RankExit::CAUSE_FINISHED) {
@@ -23,17 +28,16 @@ void LogExit(const v1::RankId& id, const v1::RankExit& exit) {
 
 }  // namespace
 
-Agent::Agent(std::string trainer_program, const formats::Roots& roots, std::string host,
-             v1::Facts machine, CoordinatorLink& link, WorkerMetrics& metrics)
-    : trainer_command_{std::move(trainer_program)},
+Agent::Agent(std::vector<std::string> trainer_command, const formats::Roots& roots,
+             std::string host, v1::Facts machine, int gpus, CoordinatorLink& link,
+             WorkerMetrics& metrics)
+    : trainer_command_(std::move(trainer_command)),
       roots_(roots),
       host_(std::move(host)),
       machine_(std::move(machine)),
       link_(link),
-      metrics_(metrics) {
-  for (const std::filesystem::path& root : roots.folders())
-    trainer_command_.push_back(root.string());
-}
+      metrics_(metrics),
+      gpus_(gpus) {}
 
 void Agent::Handle(const v1::CoordinatorMessage& message) {
   const absl::MutexLock lock(mutex_);
@@ -90,19 +94,42 @@ void Agent::Drain(absl::Duration patience, const absl::Notification& give_up) {
 void Agent::StartRank(v1::Assignment assignment) {
   const v1::RankId id = assignment.id();
   if (draining_) {
-    v1::TrainerReport report;
-    report.mutable_exit()->set_cause(v1::RankExit::CAUSE_DRAINED);
-    link_.Report(id, std::move(report));
+    Decline(id, v1::RankExit::CAUSE_DRAINED, "");
     return;
   }
+  std::optional<int> gpu;
+  if (assignment.device() == kCudaDevice) {
+    gpu = gpus_.Take(kGpuPatience);
+    if (!gpu) {
+      Decline(id, v1::RankExit::CAUSE_CRASHED,
+              "Its worker has no free GPU, since a trainer that was killed has not ended. Check "
+              "the driver there with nvidia-smi.");
+      return;
+    }
+    assignment.set_gpu(*gpu);
+  }
   assignment.set_host(host_);
-  Log(LogLevel::kInfo, ContextOf(id), "Starting a trainer.");
+  Log(LogLevel::kInfo, ContextOf(id),
+      gpu ? absl::StrCat("Starting a trainer on GPU ", *gpu, ".") : "Starting a trainer.");
   metrics_.RankStarted(id);
+  const auto on_report = [this, id, gpu](v1::TrainerReport report) {
+    // The process is gone by now, and the coordinator has yet to hear that its slot is free.
+    if (gpu && report.has_exit()) gpus_.Release(*gpu);
+    Forward(id, std::move(report));
+  };
   trainers_[KeyOf(id)] = std::make_unique<TrainerProcess>(
       trainer_command_, std::move(assignment),
       TrainerProcess::Listener{
-          .on_report = [this, id](v1::TrainerReport report) { Forward(id, std::move(report)); },
+          .on_report = on_report,
           .on_phase = [this, id](std::string_view phase) { link_.NotePhase(id, phase); }});
+}
+
+void Agent::Decline(const v1::RankId& id, v1::RankExit::Cause cause,
+                    std::string_view message) const {
+  v1::TrainerReport report;
+  report.mutable_exit()->set_cause(cause);
+  report.mutable_exit()->set_message(message);
+  link_.Report(id, std::move(report));
 }
 
 // Metrics come first, so whoever sees an event also finds it counted.

@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/synchronization/mutex.h"
@@ -10,6 +11,7 @@
 #include "common/task_queue.h"
 #include "formats/roots.h"
 #include "worker/agent/coordinator_link.h"
+#include "worker/agent/gpu_pool.h"
 #include "worker/agent/metrics.h"
 #include "worker/agent/rank_key.h"
 #include "worker/agent/trainer_process.h"
@@ -19,8 +21,8 @@ namespace ballast::agent {
 // Does what the coordinator says. Destroying it kills its trainers. Thread-safe.
 class Agent {
  public:
-  Agent(std::string trainer_program, const formats::Roots& roots, std::string host,
-        v1::Facts machine, CoordinatorLink& link, WorkerMetrics& metrics);
+  Agent(std::vector<std::string> trainer_command, const formats::Roots& roots, std::string host,
+        v1::Facts machine, int gpus, CoordinatorLink& link, WorkerMetrics& metrics);
 
   void Handle(const v1::CoordinatorMessage& message);
 
@@ -31,15 +33,17 @@ class Agent {
  private:
   v1::Facts FactsOf(const v1::Args& args) const;
   void StartRank(v1::Assignment assignment);
+  void Decline(const v1::RankId& id, v1::RankExit::Cause cause, std::string_view message) const;
   void Forward(const v1::RankId& id, v1::TrainerReport report) const;
   TrainerProcess* Find(const v1::RankId& id) const;
 
-  std::vector<std::string> trainer_command_;
+  const std::vector<std::string> trainer_command_;
   const formats::Roots& roots_;
   const std::string host_;
   const v1::Facts machine_;
   CoordinatorLink& link_;
   WorkerMetrics& metrics_;
+  GpuPool gpus_;
   TaskQueue file_reader_;  // A slow file must not hold up the link.
   absl::Mutex mutex_;      // Guards all below.
   bool draining_ = false;

@@ -127,6 +127,9 @@ void JobSeries::ObserveLoad(const std::string& rank, const v1::RankLoad& load) {
                                     {"peak_resident", load.memory().peak_rss_bytes()}}) {
     gauges_->memory({{"rank", rank}, {"kind", kind}}).Set(Real(bytes));
   }
+  if (const int64_t bytes = load.memory().peak_gpu_bytes(); bytes > 0) {
+    gauges_->memory({{"rank", rank}, {"kind", "peak_gpu"}}).Set(Real(bytes));
+  }
   if (load.layers().empty()) return;
   counters_->expert_seconds({{"rank", rank}}).Increment(load.expert_seconds());
   for (const v1::RankLoad::Layer& layer : load.layers()) ObserveLayer(rank, layer);

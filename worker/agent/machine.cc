@@ -65,6 +65,11 @@ int64_t UsableMemoryBytes(const fs::path& root) {
   return bytes;
 }
 
+bool HasGpuDriver(const fs::path& root) {
+  std::error_code ignored;
+  return fs::exists(root / "dev/nvidiactl", ignored) || fs::exists(root / "dev/dxg", ignored);
+}
+
 v1::Facts MachineFacts(int cores, int slots) {
   v1::Facts facts;
   facts.set_threads(std::max(1, cores / slots));

@@ -15,6 +15,9 @@ int UsableCores(const std::filesystem::path& root = "/");
 // `root` is where /proc and /sys are.
 int64_t UsableMemoryBytes(const std::filesystem::path& root = "/");
 
+// Whether NVIDIA's driver shows, natively or through WSL. It costs no start of a trainer.
+bool HasGpuDriver(const std::filesystem::path& root = "/");
+
 // What the memory estimate needs to know of a machine whose slots share `cores`.
 v1::Facts MachineFacts(int cores, int slots);
 

@@ -10,8 +10,8 @@
 
 namespace ballast::agent {
 
-WorkerMetrics::WorkerMetrics(int slots, absl::Duration retention)
-    : slots_(slots), retention_(retention) {}
+WorkerMetrics::WorkerMetrics(v1::Worker worker, absl::Duration retention)
+    : worker_(std::move(worker)), retention_(retention) {}
 
 void WorkerMetrics::RankStarted(const v1::RankId& id) {
   const absl::MutexLock lock(mutex_);
@@ -47,7 +47,10 @@ std::vector<prometheus::MetricFamily> WorkerMetrics::Collect() const {
   prometheus::Registry own;
   auto& slots = AddFamily<prometheus::Gauge>(own, "ballast_worker_slots", "This worker's slots.");
   slots.Add({{"state", "used"}}).Set(used);
-  slots.Add({{"state", "free"}}).Set(std::max(0, slots_ - used));
+  slots.Add({{"state", "free"}}).Set(std::max(0, worker_.slots() - used));
+  AddFamily<prometheus::Gauge>(own, "ballast_worker_info", "1, with this worker's device.")
+      .Add({{"device", worker_.device()}, {"gpu_name", worker_.gpu_name()}})
+      .Set(1);
   std::vector<prometheus::MetricFamily> families = own.Collect();
   for (auto& [name, family] : by_name) families.push_back(std::move(family));
   return families;

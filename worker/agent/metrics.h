@@ -6,6 +6,7 @@
 
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
+#include "ballast/v1/coordinator.pb.h"
 #include "ballast/v1/trainer.pb.h"
 #include "prometheus/collectable.h"
 #include "prometheus/metric_family.h"
@@ -17,7 +18,7 @@ namespace ballast::agent {
 class WorkerMetrics final : public prometheus::Collectable {
  public:
   // A job's series go `retention` after its last rank here has ended.
-  WorkerMetrics(int slots, absl::Duration retention);
+  WorkerMetrics(v1::Worker worker, absl::Duration retention);
 
   void RankStarted(const v1::RankId& id);
   // An exit report ends the rank.
@@ -35,7 +36,7 @@ class WorkerMetrics final : public prometheus::Collectable {
 
   void DropExpired() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  const int slots_;
+  const v1::Worker worker_;
   const absl::Duration retention_;
   mutable absl::Mutex mutex_;
   mutable std::map<std::string, Job> jobs_ ABSL_GUARDED_BY(mutex_);

@@ -51,7 +51,7 @@ coordinator:
 
 workers:
   replicas: 2
-  gpus: 0 # for each worker
+  gpus: 0 # for each worker; they need an image built with `--build-arg DEVICE=cuda`
   gpuResource: nvidia.com/gpu
   slots: 0 # ranks on each worker; 0 is one for each GPU, or else 1
   # A worker shares out its limits among its slots. Extended resources, such as RDMA, go here too.

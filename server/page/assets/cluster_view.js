@@ -45,6 +45,7 @@ const WORKER_COLUMNS = [
   { title: "Worker", style: "text", cell: (worker) => worker.name },
   { title: "State", cell: (worker) => badge(worker.connected ? "connected" : "unreachable") },
   { title: "Slots in use", cell: slotsInUse },
+  { title: "Device", style: "text optional", cell: (worker) => worker.gpu_name || "CPU" },
   { title: "Memory reserved", style: "optional", cell: memoryReserved },
   { title: "Metrics at", style: "optional", cell: (worker) => html("code", {}, worker.http) },
   { title: "Cores", style: "number optional", cell: (worker) => worker.cores },
