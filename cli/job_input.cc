@@ -13,6 +13,7 @@
 #include "absl/strings/str_format.h"
 #include "cli/output.h"
 #include "common/text.h"
+#include "common/timeline_flags.h"
 #include "features/resolve.h"
 #include "formats/job_spec.h"
 #include "formats/script/launch_script.h"
@@ -51,7 +52,7 @@ absl::Status ApplyScript(const Invocation& invocation, const fs::path& file, con
   ABSL_ASSIGN_OR_RETURN(const formats::ScriptInput input, ScriptInputOf(invocation, folder));
   ABSL_ASSIGN_OR_RETURN(const formats::ScriptJob job, formats::ReadLaunchScript(file, text, input));
   formats::ApplySettings(job.settings, job.folder, spec);
-  ApplyJobFlags(invocation, spec);
+  ApplyJobFlags(invocation, spec, job.folder);
 
   // The job's own diagnostics wait: most would only be about the flags that are missing.
   v1::ValidateJobResponse reading;
@@ -87,6 +88,7 @@ absl::StatusOr<v1::JobSpec> ReadJob(const Invocation& invocation) {
   v1::JobSpec spec;
   if (const passwd* account = getpwuid(geteuid())) spec.set_user(Printable(account->pw_name));
 
+  fs::path file_base;
   if (!invocation.operands.empty()) {
     const fs::path file = invocation.operands.front();
     spec.set_name(Printable(file.stem().string()));
@@ -97,22 +99,33 @@ absl::StatusOr<v1::JobSpec> ReadJob(const Invocation& invocation) {
     ABSL_ASSIGN_OR_RETURN(const std::vector<Setting> settings, formats::ReadSettingsFile(file));
     // A pipe, such as /dev/stdin, has no folder of its own.
     const fs::path folder = fs::is_regular_file(file, ignored) ? (here / file).parent_path() : here;
-    formats::ApplySettings(settings, workdir.empty() ? folder : workdir, spec);
+    file_base = workdir.empty() ? folder : workdir;
+    formats::ApplySettings(settings, file_base, spec);
   }
   if (!invocation.script_arguments.empty() || !options.env().empty()) {
     return absl::InvalidArgumentError(
         "--env and the words after `--` are for a launch script, and JOB is not one. Remove them, "
         "or name the script before them.");
   }
-  ApplyJobFlags(invocation, spec);
+  ApplyJobFlags(invocation, spec, file_base);
   return spec;
 }
 
-void ApplyJobFlags(const Invocation& invocation, v1::JobSpec& spec) {
+void ApplyJobFlags(const Invocation& invocation, v1::JobSpec& spec, const fs::path& spec_base) {
   std::error_code ignored;
   const fs::path workdir = invocation.Get<v1::JobInputSettings>().workdir();
-  formats::ApplySettings(invocation.job_flags,
-                         workdir.empty() ? fs::current_path(ignored) : workdir, spec);
+  const fs::path base = workdir.empty() ? fs::current_path(ignored) : workdir;
+  formats::ApplySettings(invocation.job_flags, base, spec);
+
+  // The timelines' default folder counts as a path written beside the switch.
+  const v1::Args& args = spec.args();
+  const bool has_folder = !args.profile_save_path().empty() || !args.tensorboard_dir().empty() ||
+                          spec.extra_args().contains("profile-save-path") ||
+                          spec.extra_args().contains("tensorboard-dir");
+  if (!args.profile() || has_folder) return;
+  const bool is_flag = std::ranges::count(invocation.job_flags, "profile", &Setting::name) > 0;
+  spec.mutable_args()->set_profile_save_path(
+      ((is_flag || spec_base.empty() ? base : spec_base) / kTimelineFolder).string());
 }
 
 v1::Facts FactsHere(const v1::JobSpec& spec, formats::MissingFiles missing) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 
 #include "absl/status/statusor.h"
@@ -15,8 +16,10 @@ namespace ballast::cli {
 // The JOB file, if there is one, under the flags. Its paths are absolute.
 absl::StatusOr<v1::JobSpec> ReadJob(const Invocation& invocation);
 
-// The command line's job flags alone, over those of `spec`.
-void ApplyJobFlags(const Invocation& invocation, v1::JobSpec& spec);
+// The command line's job flags alone, over those of `spec`. `spec_base` is where the relative paths
+// of those counted from, if that is known.
+void ApplyJobFlags(const Invocation& invocation, v1::JobSpec& spec,
+                   const std::filesystem::path& spec_base = {});
 
 // What this machine can tell of the job.
 v1::Facts FactsHere(const v1::JobSpec& spec, formats::MissingFiles missing);

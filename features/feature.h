@@ -37,6 +37,7 @@ Feature TensorBoardFeature();
 Feature SaveFeature();
 Feature LoadFeature();
 Feature EarlyExitFeature();
+Feature ProfileFeature();
 Feature RecomputeLayersFeature();
 Feature OptimizerSelectionFeature();
 Feature QuantizedStatesFeature();

@@ -26,6 +26,7 @@ const std::vector<Feature>& Registry() {
       SaveFeature(),
       LoadFeature(),
       EarlyExitFeature(),
+      ProfileFeature(),
   };
   return *features;
 }

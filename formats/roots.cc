@@ -10,6 +10,7 @@
 #include "common/data_sources.h"
 #include "common/flags.h"
 #include "common/text.h"
+#include "common/timeline_flags.h"
 #include "formats/tokenizer/files.h"
 
 namespace ballast::formats {
@@ -134,10 +135,8 @@ std::vector<v1::Diagnostic> Roots::Check(const v1::Args& args) const {
     error.add_flags(flag.name());
     error.set_message(absl::StrFormat("--%s %s %s.", flag.name(), Quoted(path), why));
   };
-  const std::string roots =
-      absl::StrJoin(folders_, " or ",
-                    [](std::string* out, const fs::path& root) { *out += Quoted(root.string()); });
   for (const Flag& flag : FlagsOf(v1::Args::descriptor())) {
+    if (IsTimelineFlag(flag.name())) continue;
     for (const std::string& path : ValuesOf(flag, args)) {
       std::vector<fs::path> files = TokenizerFilesAt(flag.name(), path);
       files.emplace_back(path);
@@ -149,11 +148,29 @@ std::vector<v1::Diagnostic> Roots::Check(const v1::Args& args) const {
         refuse(flag, path, "is one of the worker's own files. Name another");
       } else if (!folders_.empty() && !path.empty() && !AllowFor(flag.name(), path)) {
         refuse(flag, path,
-               "leads outside the worker's --root. Give a path that stays within " + roots);
+               "leads outside the worker's --root. Give a path that stays within " + Listed());
       }
     }
   }
   return errors;
+}
+
+std::optional<v1::Diagnostic> Roots::WarnOfTimelines(const v1::Args& args) const {
+  if (!args.profile() || Allow(args.profile_save_path())) return std::nullopt;
+  v1::Diagnostic warning;
+  warning.set_severity(v1::Diagnostic::WARNING);
+  warning.add_flags("profile-save-path");
+  warning.set_message(absl::StrFormat(
+      "--profile writes nothing, since its folder %s leads outside the worker's --root. Give "
+      "--profile-save-path a folder within %s.",
+      Quoted(args.profile_save_path()), Listed()));
+  return warning;
+}
+
+std::string Roots::Listed() const {
+  return absl::StrJoin(folders_, " or ", [](std::string* out, const fs::path& root) {
+    *out += Quoted(root.string());
+  });
 }
 
 }  // namespace ballast::formats

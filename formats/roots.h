@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -27,7 +28,12 @@ class Roots {
   // outside.
   std::vector<v1::Diagnostic> Check(const v1::Args& args) const;
 
+  // A warning if the timelines' folder leads outside. The job runs without them, so `Check` passes
+  // over that folder.
+  std::optional<v1::Diagnostic> WarnOfTimelines(const v1::Args& args) const;
+
  private:
+  std::string Listed() const;
   bool AllowFor(const std::string& flag, const std::string& path) const;
   bool AllowCheckpoints(const std::filesystem::path& folder) const;
 

@@ -245,7 +245,8 @@ void Coordinator::ApplyFacts(const std::string& worker_id, const v1::FactsReply&
   }
   for (const v1::Diagnostic& diagnostic : resolution.diagnostics) {
     const bool about_files = std::ranges::any_of(diagnostic.flags(), [](const std::string& flag) {
-      return flag == "data-path" || flag == "load" || flag == "no-load-optim";
+      return flag == "data-path" || flag == "load" || flag == "no-load-optim" ||
+             flag == "profile-save-path";
     });
     if (about_files) Append(live, LogEvent(diagnostic.message()));
   }

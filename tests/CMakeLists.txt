@@ -24,6 +24,7 @@ ballast_test(ballast_tests
   features/estimate_test.cc
   features/layer_pattern_test.cc
   features/model_parallel_test.cc
+  features/profile_test.cc
   features/resolve_test.cc
   formats/checkpoint_test.cc
   formats/dataset_test.cc

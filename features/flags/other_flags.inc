@@ -68,10 +68,9 @@ FlagGroup{.answer = Answer::kNote, .subject = "Ballast needs no such tuning", .f
 FlagGroup{.answer = Answer::kNote, .subject = "Ballast does not write such reports", .flags = R"(
   log-memory-to-tensorboard log-num-zeros-in-grad log-params-norm log-progress log-throughput
   log-timers-to-tensorboard log-world-size-to-tensorboard logging-level moe-per-layer-logging
-  no-barrier-with-level-1-timing no-one-logger nvtx-ranges profile profile-level profile-ranks
-  profile-record-shapes profile-save-path profile-step-end profile-step-start profile-with-cpu
-  profile-with-memory profile-with-stack tensorboard-queue-size timing-log-level timing-log-option
-  use-pytorch-profiler wandb-entity wandb-exp-name wandb-project wandb-save-dir
+  no-barrier-with-level-1-timing no-one-logger nvtx-ranges profile-level profile-record-shapes
+  profile-with-cpu profile-with-memory profile-with-stack tensorboard-queue-size timing-log-level
+  timing-log-option use-pytorch-profiler wandb-entity wandb-exp-name wandb-project wandb-save-dir
 )"},
 FlagGroup{.answer = Answer::kNote,
           .subject = "Ballast has one checkpoint format, and its random numbers have no state",

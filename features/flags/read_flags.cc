@@ -4,10 +4,12 @@
 #include <string>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "common/flags.h"
 #include "common/text.h"
+#include "common/timeline_flags.h"
 #include "features/flags/other_args.h"
 #include "features/flags/spellings.h"
 #include "features/rules.h"
@@ -23,8 +25,12 @@ constexpr size_t kMaxExtraArgs = 1000;
 std::array<Message*, 2> FlagHolders(Job& job) { return {&job.mutable_spec(), &job.mutable_args()}; }
 
 void Reject(const Flag& flag, std::string_view message, Message& holder, Job& job) {
-  job.Error({flag.name()}, message);
-  job.MarkUnusable(flag.name());
+  if (IsTimelineFlag(flag.name())) {
+    job.Warning({flag.name()}, absl::StrCat(message, " The job runs as if it were not given."));
+  } else {
+    job.Error({flag.name()}, message);
+    job.MarkUnusable(flag.name());
+  }
   flag.Clear(holder);
 }
 

@@ -12,6 +12,7 @@
 #include "absl/strings/str_join.h"
 #include "ballast/v1/job.pb.h"
 #include "common/text.h"
+#include "common/timeline_flags.h"
 
 namespace ballast::formats::script {
 namespace {
@@ -102,7 +103,8 @@ class FlagReader {
     LaunchFlag flag{.setting = *std::exchange(open_, std::nullopt)};
     Words& words = flag.setting.words;
     const std::string value = absl::StrJoin(words, " ");
-    const bool needs_value = declared && !declared->is_switch();
+    const bool takes_value = declared && !declared->is_switch();
+    const bool needs_value = takes_value && !IsTimelineFlag(declared->name());
     const std::vector<Unknown> marks = unknowns_.In(words.empty() ? name_word_ : value);
     if (IsOpaque(value)) flag.unknown = unknowns_.Cause(value);
     for (const Unknown& mark : marks) {
@@ -119,6 +121,7 @@ class FlagReader {
       return HasMark(word, Unknown::kUnset) && Bare(word).empty();
     });
     for (std::string& word : words) word = KnownPart(word);
+    if (takes_value && !needs_value && words.empty()) words = {""};
     flag.is_placeholder = !flag.unknown && IsPlaceholder(absl::StrJoin(words, " "));
     // Its words are not a list of paths.
     if (flag.is_placeholder) words = {absl::StrJoin(words, " ")};

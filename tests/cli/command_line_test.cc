@@ -85,6 +85,19 @@ TEST(CommandLineTest, AScriptGetsItsArgumentsAndVariables) {
   EXPECT_TRUE(spec.args().bf16());
 }
 
+TEST(CommandLineTest, TheTimelinesDefaultFolderCountsFromWhereTheSwitchIs) {
+  const ScratchFolder folder;
+  const std::string file = folder.Write("job.yaml", "args: {profile: true}");
+  const std::string script = folder.Write("a.sh", "cd /runs\npython pretrain_gpt.py --profile\n");
+  const auto path = [](const Words& words) { return JobOf(words).args().profile_save_path(); };
+  EXPECT_EQ(path({file}), folder.path() / "profile_dir");
+  EXPECT_EQ(path({script}), "/runs/profile_dir");
+  EXPECT_EQ(path({file, "--profile"}), std::filesystem::current_path() / "profile_dir");
+  EXPECT_EQ(path({file, "--workdir", "/w"}), "/w/profile_dir");
+  EXPECT_EQ(path({file, "--tensorboard-dir", "board"}), "");
+  EXPECT_EQ(path({file, "--profile=false"}), "");
+}
+
 TEST(CommandLineTest, AFlagBeatsAVariableWhichBeatsTheConfigFile) {
   const ScratchFolder folder;
   const std::string file = folder.Write("w.yaml", "slots: 2\ncores: 2\nname: a\ntrainer: t\n");

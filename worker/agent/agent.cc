@@ -68,6 +68,7 @@ v1::Facts Agent::FactsOf(const v1::Args& args) const {
   for (v1::Diagnostic& error : roots_.Check(args)) *facts.add_diagnostics() = std::move(error);
   if (facts.diagnostics().empty())
     facts.MergeFrom(formats::ReadFacts(args, formats::MissingFiles::kError, roots_));
+  if (const auto warning = roots_.WarnOfTimelines(args)) *facts.add_diagnostics() = *warning;
   return facts;
 }
 
