@@ -73,7 +73,7 @@ bool HasGpuDriver(const fs::path& root) {
 v1::Facts MachineFacts(int cores, int slots) {
   v1::Facts facts;
   facts.set_threads(std::max(1, cores / slots));
-  facts.set_bf16_instructions(__builtin_cpu_supports("avx512bf16") != 0);
+  facts.set_bf16_instructions(__builtin_cpu_supports("amx-bf16") != 0);
   return facts;
 }
 
