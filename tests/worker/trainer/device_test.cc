@@ -117,6 +117,16 @@ TEST_F(DeviceTest, EvaluatesAsTheCpuDoes) {
   EXPECT_THAT(losses, testing::ElementsAre(testing::Gt(3), testing::DoubleNear(losses[0], 1e-5)));
 }
 
+TEST_F(DeviceTest, TheSimulatedOneIsAsStrictAsAGpu) {
+  if (TestDevice().is_cuda()) GTEST_SKIP() << "There is a real one.";
+  const at::Tensor on_host = SamplesFrom(0).tokens.flatten();
+  const int64_t before = simulated::WaitsSoFar();
+  const at::Tensor on_device = on_host.to(TestDevice());
+  EXPECT_THROW(on_device.add(on_host), c10::Error);
+  EXPECT_EQ(on_device.bincount().sum().item<int64_t>(), on_host.numel());
+  EXPECT_EQ(simulated::WaitsSoFar() - before, 3);  // The copy, the counts' length and the item.
+}
+
 TEST_F(DeviceTest, AStepWaitsOnceForEachRoutingAndTwiceAtItsEnd) {
   if (TestDevice().is_cuda()) GTEST_SKIP() << "Only the simulated device counts waits.";
   const auto waits_in_a_step = [](const EngineConfig& config) {
