@@ -1,6 +1,7 @@
 #include <ATen/Parallel.h>
 
 #include <algorithm>
+#include <array>
 #include <vector>
 
 #include "layout/range.h"
@@ -53,11 +54,17 @@ class HeadGroup {
     const Matrix results = Scratch(kQueriesPerBlock, value_size_);
     ForEachBlock([&](const Block& block) {
       const Matrix weights = Scores(block);
+      std::array<float, kQueriesPerBlock> factors{};
       ForEachScoreRow(
-          block, [](const cpu::ScoreRow& row, int64_t /*offset*/) { cpu::AttentionWeights(row); });
-      const Matrix result = results.Rows(0, weights.rows);
-      Multiply(weights, block.Seen(values), result);
-      Copy(result, Own(output, block));
+          block, [factor = factors.begin()](const cpu::ScoreRow& row, int64_t /*offset*/) mutable {
+            *factor++ = 1 / cpu::AttentionWeights(row);
+          });
+      Multiply(weights, block.Seen(values), results.Rows(0, weights.rows));
+      const Matrix own = Own(output, block);
+      for (int64_t row = 0; row < own.rows; ++row) {
+        cpu::WeightedSum(std::array{results.At(row, 0)}, &factors[row], own.At(row, 0),
+                         own.columns);
+      }
     });
   }
 
@@ -165,7 +172,7 @@ class HeadGroup {
   }
 
   template <typename Body>
-  void ForEachScoreRow(const Block& block, const Body& body) const {
+  void ForEachScoreRow(const Block& block, Body body) const {
     const Dropout dropout = ForHead(options_.dropout, block.head);
     for (int64_t position = block.queries.begin; position < block.queries.end; ++position) {
       const int64_t first = FirstVisible(position);

@@ -57,8 +57,8 @@ at::Tensor CrossEntropyInPlace(const at::Tensor& logits, const at::Tensor& label
 
 at::Tensor LogSumExp(const at::Tensor& logits) {
   if (!UseTunedForm(logits)) return logits.to(at::kFloat).logsumexp(1);
-  return MapRows(logits, [width = logits.size(1)](int64_t, cpu::Array values, float* scratch) {
-    return cpu::LogSumExp(values, width, scratch);
+  return MapRows(logits, [width = logits.size(1)](int64_t, cpu::Array values, float* /*scratch*/) {
+    return cpu::LogSumExp(values, width);
   });
 }
 

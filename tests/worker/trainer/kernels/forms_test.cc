@@ -5,6 +5,7 @@
 #include <ATen/Parallel.h>
 #include <gtest/gtest.h>
 
+#include <cmath>
 #include <limits>
 
 #include "tests/support/kernel_forms.h"
@@ -193,6 +194,23 @@ TEST(FormsTest, CrossEntropy) {
   ExpectFormsAgree([](int64_t width, at::ScalarType type) {
     const at::Tensor logits = at::randn({70, width}, type) * 30;
     return Tensors{CrossEntropyInPlace(logits, at::randint(width, {70}, at::kLong), 0.5), logits};
+  });
+}
+
+TEST(FormsTest, ASoftmaxKeepsEachTermsPrecisionAndEveryNaN) {
+  const at::Tensor logits = at::linspace(-8, 0, 4001).unsqueeze(0);
+  const at::Tensor expected = logits.to(at::kDouble).softmax(1).slice(1, 1);
+  ForEachVectorTarget([&] {
+    const at::Tensor gradient = logits.clone();
+    CrossEntropyInPlace(gradient, at::zeros({1}, at::kLong), 1);
+    EXPECT_TRUE(gradient.slice(1, 1).to(at::kDouble).allclose(expected, 2e-6, 0));
+    for (const int64_t place : {0, 9, 4000}) {
+      for (const float bad : {std::nanf(""), std::numeric_limits<float>::infinity()}) {
+        const at::Tensor spoilt = logits.clone();
+        spoilt[0][place] = bad;
+        EXPECT_FALSE(LogSumExp(spoilt).isfinite().item<bool>());
+      }
+    }
   });
 }
 

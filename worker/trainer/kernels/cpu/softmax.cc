@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "worker/trainer/kernels/cpu/softmax.cc"
@@ -19,22 +20,39 @@ struct Exponentials {
   float sum;
 };
 
-// output = exp(scale * (input - peak)).
-HWY_INLINE Exponentials Exponentiate(Array input, float scale, float* output, int64_t count) {
-  constexpr float kLowest = std::numeric_limits<float>::lowest();
+// 2^x for x <= 0, within 2e-7 of itself. It does half the work of Highway's Exp, which takes any x.
+HWY_INLINE Floats PowerOfTwo(Floats x) {
   // Smaller terms count for nothing, and subnormal ones would slow the products that follow.
-  constexpr float kLeastExponent = -60;
+  constexpr float kLeast = -86;
+  // Adding it rounds x to a whole number, and leaves that one's biased exponent in the lowest bits.
+  constexpr float kRounder = 0x1.8p23F + 127;
+  const Floats rounded = x + Splat(kRounder);
+  const Floats rest = x - (rounded - Splat(kRounder));
+  Floats power = Splat(0.00132647274F);  // A minimax fit on [-0.5, 0.5].
+  power = hn::MulAdd(power, rest, Splat(0.00967151297F));
+  power = hn::MulAdd(power, rest, Splat(0.0555073375F));
+  power = hn::MulAdd(power, rest, Splat(0.240222421F));
+  power = hn::MulAdd(power, rest, Splat(0.693146978F));
+  power = hn::MulAdd(power, rest, Splat(1));
+  const Floats whole = hn::BitCast(kFloat, hn::ShiftLeft<23>(hn::BitCast(kWord, rounded)));
+  return hn::IfThenZeroElse(x < Splat(kLeast), power * whole);
+}
+
+// Calls `use(place, exp(scale * (input - peak)))` for each vector. `scale` is positive.
+template <class Use>
+HWY_INLINE Exponentials ForEachExponential(Array input, float scale, int64_t count,
+                                           const Use& use) {
+  constexpr float kLowest = std::numeric_limits<float>::lowest();
   Floats peaks = Splat(kLowest);
   ForEachVector(
       count, [&](auto at) HWY_ATTR { peaks = hn::Max(peaks, at.Padded(at.Load(input), kLowest)); });
   const float peak = hn::ReduceMax(kFloat, peaks);
+  const Floats to_base_two = Splat(scale * std::numbers::log2e_v<float>);
   Floats sum = Splat(0);
   ForEachVector(count, [&](auto at) HWY_ATTR {
-    const Floats exponent = (at.Load(input) - Splat(peak)) * Splat(scale);
-    const Floats term = at.Padded(
-        hn::IfThenZeroElse(exponent < Splat(kLeastExponent), hn::Exp(kFloat, exponent)), 0);
+    const Floats term = at.Padded(PowerOfTwo((at.Load(input) - Splat(peak)) * to_base_two), 0);
     sum = sum + term;
-    at.Store(term, output);
+    use(at, term);
   });
   return {peak, Total(sum)};
 }
@@ -44,28 +62,30 @@ HWY_INLINE void ZeroHidden(const ScoreRow& row, float* values) {
   std::fill(values + row.visible, values + row.width, 0.0F);
 }
 
-void AttentionWeights(const ScoreRow& row) {
-  const Floats inverse =
-      Splat(1 / Exponentiate(row.scores, row.scale, row.scores, row.visible).sum);
-  ForEachVector(row.visible, [&](auto at) HWY_ATTR {
-    at.Store(at.Load(row.scores) * inverse * DropoutFactors(row.dropout, row.first_key + at.index),
-             row.scores);
-  });
+float AttentionWeights(const ScoreRow& given) {
+  const ScoreRow row = given;  // With a copy, the compiler knows that the stores cannot change it.
   ZeroHidden(row, row.scores);
+  return ForEachExponential(row.scores, row.scale, row.visible,
+                            [&](auto at, Floats term) HWY_ATTR {
+                              at.Store(term * DropoutFactors(row.dropout, row.first_key + at.index),
+                                       row.scores);
+                            })
+      .sum;
 }
 
-void AttentionWeightsBackward(const ScoreRow& row, float* gradient) {
-  const Floats inverse =
-      Splat(1 / Exponentiate(row.scores, row.scale, row.scores, row.visible).sum);
+void AttentionWeightsBackward(const ScoreRow& given, float* gradient) {
+  const ScoreRow row = given;
   Floats products = Splat(0);
+  const float inverse =
+      1 /
+      ForEachExponential(row.scores, row.scale, row.visible, [&](auto at, Floats term) HWY_ATTR {
+        const Floats kept = DropoutFactors(row.dropout, row.first_key + at.index);
+        products = hn::MulAdd(term * kept, at.Load(gradient), products);
+        at.Store(term, row.scores);
+      }).sum;
+  const Floats mean_gradient = Splat(Total(products) * inverse);
   ForEachVector(row.visible, [&](auto at) HWY_ATTR {
-    const Floats weight =
-        at.Load(row.scores) * inverse * DropoutFactors(row.dropout, row.first_key + at.index);
-    products = hn::MulAdd(weight, at.Load(gradient), products);
-  });
-  const Floats mean_gradient = Splat(Total(products));
-  ForEachVector(row.visible, [&](auto at) HWY_ATTR {
-    const Floats probability = at.Load(row.scores) * inverse;
+    const Floats probability = at.Load(row.scores) * Splat(inverse);
     const Floats kept = DropoutFactors(row.dropout, row.first_key + at.index);
     at.Store(probability * (at.Load(gradient) * kept - mean_gradient) * Splat(row.scale), gradient);
     at.Store(probability * kept, row.scores);
@@ -76,7 +96,8 @@ void AttentionWeightsBackward(const ScoreRow& row, float* gradient) {
 
 float CrossEntropy(Array logits, int64_t width, int64_t label, float elsewhere,
                    float gradient_scale, float* scratch) {
-  const auto [peak, sum] = Exponentiate(logits, 1, scratch, width);
+  const auto [peak, sum] = ForEachExponential(
+      logits, 1, width, [scratch](auto at, Floats term) HWY_ATTR { at.Store(term, scratch); });
   // The log of all ranks' sum over this one's, which is 0 for a rank that is alone.
   const float gap = elsewhere - peak - std::log(sum);
   const float excess = std::max(gap, 0.0F) + std::log1p(std::exp(-std::abs(gap)));
@@ -94,8 +115,9 @@ float CrossEntropy(Array logits, int64_t width, int64_t label, float elsewhere,
   return loss;
 }
 
-float LogSumExp(Array logits, int64_t width, float* scratch) {
-  const auto [peak, sum] = Exponentiate(logits, 1, scratch, width);
+float LogSumExp(Array logits, int64_t width) {
+  const auto [peak, sum] =
+      ForEachExponential(logits, 1, width, [](auto /*at*/, Floats /*term*/) HWY_ATTR {});
   return peak + std::log(sum);
 }
 
@@ -111,7 +133,7 @@ HWY_EXPORT(AttentionWeightsBackward);
 HWY_EXPORT(CrossEntropy);
 HWY_EXPORT(LogSumExp);
 
-void AttentionWeights(const ScoreRow& row) { HWY_DYNAMIC_DISPATCH(AttentionWeights)(row); }
+float AttentionWeights(const ScoreRow& row) { return HWY_DYNAMIC_DISPATCH(AttentionWeights)(row); }
 
 void AttentionWeightsBackward(const ScoreRow& row, float* gradient) {
   HWY_DYNAMIC_DISPATCH(AttentionWeightsBackward)(row, gradient);
@@ -123,8 +145,8 @@ float CrossEntropy(Array logits, int64_t width, int64_t label, float elsewhere,
                                             scratch);
 }
 
-float LogSumExp(Array logits, int64_t width, float* scratch) {
-  return HWY_DYNAMIC_DISPATCH(LogSumExp)(logits, width, scratch);
+float LogSumExp(Array logits, int64_t width) {
+  return HWY_DYNAMIC_DISPATCH(LogSumExp)(logits, width);
 }
 
 }  // namespace ballast::kernels::cpu

@@ -17,10 +17,12 @@ struct ScoreRow {
   int64_t hidden_before = 0;  // Scores before that one, of an earlier document.
 };
 
-// Replaces the scores by dropout(softmax(scale * scores)), and the hidden ones by 0.
-void AttentionWeights(const ScoreRow& row);
+// Replaces the scores by dropout(softmax(scale * scores)) times the number that it returns, and the
+// hidden ones by 0. Dividing the weighted values by that number is less work.
+float AttentionWeights(const ScoreRow& row);
 
-// The same, and turns `gradient` from that of the weights into that of the scores.
+// The same without that factor, and turns `gradient` from that of the weights into that of the
+// scores.
 void AttentionWeightsBackward(const ScoreRow& row, float* gradient);
 
 // Returns -log softmax(logits)[label], and replaces the logits by its gradient times
@@ -29,6 +31,6 @@ void AttentionWeightsBackward(const ScoreRow& row, float* gradient);
 float CrossEntropy(Array logits, int64_t width, int64_t label, float elsewhere,
                    float gradient_scale, float* scratch);
 
-float LogSumExp(Array logits, int64_t width, float* scratch);
+float LogSumExp(Array logits, int64_t width);
 
 }  // namespace ballast::kernels::cpu
