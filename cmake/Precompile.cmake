@@ -22,6 +22,19 @@ function(ballast_header_set name)
   endforeach()
 endfunction()
 
+ballast_header_set(ballast_tensor_headers HEADERS ${tensor_headers}
+  LIBRARIES ballast_torch
+  FOR ballast_engine ballast_kernels ballast_model ballast_optim ballast_parallel)
+# The tests have another optimization level, so they cannot share a set.
+if(BALLAST_BUILD_TESTS)
+  target_precompile_headers(trainer_tests PRIVATE
+    ${standard_headers} ${tensor_headers} <gmock/gmock.h>)
+endif()
+
+if(BALLAST_ENGINE_ONLY)
+  return()
+endif()
+
 ballast_header_set(ballast_message_headers HEADERS ${message_headers}
   LIBRARIES protobuf::libprotobuf
   FOR ballast_common ballast_features ballast_files ballast_formats ballast_hugging_face ballast_messages
@@ -29,17 +42,10 @@ ballast_header_set(ballast_message_headers HEADERS ${message_headers}
 ballast_header_set(ballast_service_headers HEADERS ${message_headers} ${service_headers}
   LIBRARIES gRPC::grpc++
   FOR ballast_agent ballast_cli ballast_fuzz_targets ballast_server ballast_services)
-ballast_header_set(ballast_tensor_headers HEADERS ${tensor_headers}
-  LIBRARIES ballast_torch
-  FOR ballast_engine ballast_kernels ballast_model ballast_optim ballast_parallel)
 ballast_header_set(ballast_training_headers HEADERS ${message_headers} ${tensor_headers}
   LIBRARIES ballast_torch protobuf::libprotobuf
   FOR ballast_checkpointing ballast_training)
-
-# The tests have another optimization level, so they cannot share those.
 if(BALLAST_BUILD_TESTS)
   target_precompile_headers(ballast_tests PRIVATE
     ${standard_headers} ${message_headers} <gmock/gmock.h>)
-  target_precompile_headers(trainer_tests PRIVATE
-    ${standard_headers} ${tensor_headers} <gmock/gmock.h>)
 endif()

@@ -1,10 +1,14 @@
+ballast_library(ballast_task_queue SOURCES task_queue.cc PUBLIC Threads::Threads)
+
+if(BALLAST_ENGINE_ONLY)
+  return()
+endif()
+
 ballast_library(ballast_common
   SOURCES address.cc flags.cc log_line.cc message_socket.cc text.cc
   PUBLIC ballast_messages absl::statusor absl::status_macros absl::strings absl::str_format
          absl::synchronization absl::time
   PRIVATE utf8_range::utf8_validity)
-
-ballast_library(ballast_task_queue SOURCES task_queue.cc PUBLIC Threads::Threads)
 
 ballast_library(ballast_signals SOURCES signals.cc PUBLIC Threads::Threads)
 

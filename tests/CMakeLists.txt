@@ -12,7 +12,30 @@ function(ballast_test name)
     ENVIRONMENT KMP_BLOCKTIME=1)
 endfunction()
 
-ballast_library(ballast_fuzz_targets 
+if(NOT BALLAST_SANITIZE)
+  # These need no protobuf, so the GPU kit has them too.
+  ballast_test(trainer_tests
+    support/ranks.cc
+    support/small_moe.cc
+    worker/trainer/engine_test.cc
+    worker/trainer/kernels/adamw_test.cc
+    worker/trainer/kernels/arena_test.cc
+    worker/trainer/kernels/forms_test.cc
+    worker/trainer/kernels/moment_test.cc
+    worker/trainer/model/mixture_test.cc
+    worker/trainer/model/options_test.cc
+    worker/trainer/optim/schedule_test.cc
+    worker/trainer/parallel/communication_test.cc
+    worker/trainer/reference_test.cc
+    worker/trainer/stage_test.cc)
+  target_link_libraries(trainer_tests PRIVATE ballast_engine nlohmann_json::nlohmann_json)
+endif()
+
+if(BALLAST_ENGINE_ONLY)
+  return()
+endif()
+
+ballast_library(ballast_fuzz_targets
   SOURCES fuzz/hugging_face.cc fuzz/script.cc fuzz/targets.cc fuzz/tokenizer.cc
   PUBLIC ballast_cli absl::absl_check)
 
@@ -51,20 +74,7 @@ if(BALLAST_SANITIZE)
   return()
 endif()
 
-ballast_test(trainer_tests
-  support/ranks.cc
-  support/small_moe.cc
-  worker/trainer/engine_test.cc
+target_sources(trainer_tests PRIVATE
   worker/trainer/from_plan_test.cc
-  worker/trainer/kernels/adamw_test.cc
-  worker/trainer/kernels/arena_test.cc
-  worker/trainer/kernels/forms_test.cc
-  worker/trainer/kernels/moment_test.cc
-  worker/trainer/log_lines_test.cc
-  worker/trainer/model/mixture_test.cc
-  worker/trainer/model/options_test.cc
-  worker/trainer/optim/schedule_test.cc
-  worker/trainer/parallel/communication_test.cc
-  worker/trainer/reference_test.cc
-  worker/trainer/stage_test.cc)
-target_link_libraries(trainer_tests PRIVATE ballast_training nlohmann_json::nlohmann_json)
+  worker/trainer/log_lines_test.cc)
+target_link_libraries(trainer_tests PRIVATE ballast_training)

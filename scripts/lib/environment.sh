@@ -86,3 +86,10 @@ use_build_environment() {
   export CCACHE_SLOPPINESS=pch_defines,time_macros # Or it would not cache a precompiled header.
   export PYTHONPYCACHEPREFIX=$cache/pycache
 }
+
+# Sets cuda_env, which has nvcc, and torch_wheel, the folder of its PyTorch.
+use_cuda_environment() {
+  cuda_env=$(environment "$root/environments/cuda.yml") || exit
+  # shellcheck disable=SC2034 # The scripts read it.
+  torch_wheel=$("$cuda_env/bin/python" -I -c 'import site; print(site.getsitepackages()[0])')/torch
+}

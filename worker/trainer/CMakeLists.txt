@@ -1,8 +1,14 @@
-foreach(folder kernels parallel model optim checkpoint)
+foreach(folder kernels parallel model optim)
   add_subdirectory(${folder})
 endforeach()
 
 ballast_library(ballast_engine SOURCES engine.cc stage.cc step_result.cc PUBLIC ballast_optim)
+
+if(BALLAST_ENGINE_ONLY)
+  return()
+endif()
+
+add_subdirectory(checkpoint)
 
 ballast_library(ballast_training
   SOURCES balancer.cc confinement.cc from_plan.cc load_reporter.cc log_lines.cc pace.cc query.cc
