@@ -1,7 +1,7 @@
-# cmake -DTREE=installed-tree -DENVIRONMENT=conda-prefix -P Bundle.cmake
+# cmake -DTREE=installed-tree -DENVIRONMENT=conda-prefix [-DTORCH_WHEEL=folder] -P Bundle.cmake
 #
 # Copies what the programs in TREE/bin load into TREE/lib, and makes them look only there.
-# glibc stays the system's.
+# glibc and NVIDIA's driver stay the system's. TORCH_WHEEL is the CUDA build's PyTorch.
 cmake_minimum_required(VERSION 3.28...4.3)
 
 set(CMAKE_OBJDUMP "${ENVIRONMENT}/bin/x86_64-conda-linux-gnu-objdump")
@@ -11,12 +11,27 @@ file(GET_RUNTIME_DEPENDENCIES EXECUTABLES ${programs}
   RESOLVED_DEPENDENCIES_VAR libraries
   PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|dl|m|mvec|pthread|resolv|rt|util)\\.so")
 
-# MKL opens the kernels for its CPU by name, so no program lists them.
-file(GLOB kernels "${ENVIRONMENT}/lib/libmkl_*.so.*")
-list(FILTER kernels INCLUDE REGEX "/libmkl_(def|mc|avx|vml_)[^/]*$")
+# No program lists the libraries that are opened by name.
+if(TORCH_WHEEL)
+  # libtorch's linear algebra with its solver, its way to NVRTC, NVRTC's builtins and cuDNN's parts.
+  set(nvidia "${TORCH_WHEEL}/../nvidia/*/lib")
+  foreach(pattern "${TORCH_WHEEL}/lib/libtorch_cuda_linalg.so" "${nvidia}/libcusolver.so.*"
+      "${TORCH_WHEEL}/lib/libcaffe2_nvrtc.so" "${nvidia}/libnvrtc-builtins.so.*"
+      "${nvidia}/libcudnn_*.so.*")
+    file(GLOB found "${pattern}")
+    if(NOT found)
+      message(FATAL_ERROR "There is no ${pattern}. Update cmake/Bundle.cmake for this PyTorch.")
+    endif()
+    list(APPEND opened ${found})
+  endforeach()
+else()
+  # MKL's kernels for each CPU.
+  file(GLOB opened "${ENVIRONMENT}/lib/libmkl_*.so.*")
+  list(FILTER opened INCLUDE REGEX "/libmkl_(def|mc|avx|vml_)[^/]*$")
+endif()
 
 # Links stay links: libgomp is one to libomp, and two copies would be two OpenMP runtimes.
-file(COPY ${libraries} ${kernels} DESTINATION "${TREE}/lib" FOLLOW_SYMLINK_CHAIN
+file(COPY ${libraries} ${opened} DESTINATION "${TREE}/lib" FOLLOW_SYMLINK_CHAIN
   NO_SOURCE_PERMISSIONS)
 
 foreach(program IN LISTS programs)

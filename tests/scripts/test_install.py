@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import tempfile
 from pathlib import Path
@@ -45,7 +46,9 @@ def prefix():
             for path in list(clone.glob(pattern)):
                 shutil.rmtree(path)
         (step,) = [run for run in instruction("RUN") if "scripts/install" in run]
-        call(*step.replace("/opt/ballast", f"{folder}/first").split(), cwd=clone, umask=0o077)
+        assert "DEVICE=cpu" in instruction("ARG")
+        step = step.replace("$DEVICE", "cpu").replace("/opt/ballast", f"{folder}/first")
+        call(*shlex.split(step), cwd=clone, umask=0o077)
         shutil.rmtree(clone)
         yield (folder / "first").rename(folder / "moved prefix")
 
@@ -61,6 +64,13 @@ def test_the_last_stage_takes_the_prefix_and_puts_it_on_the_path():
     last_stage = DOCKERFILE.rpartition("\nFROM ")[2]
     assert "COPY --from=build /opt/ballast /opt/ballast\n" in last_stage
     assert "ENV PATH=/opt/ballast/bin:" in last_stage
+
+
+def test_only_the_gpu_image_asks_for_gpus():
+    stages = {stage.split("\n")[0].split()[-1]: stage for stage in DOCKERFILE.split("\nFROM ")}
+    assert [name for name, stage in stages.items() if "NVIDIA_" in stage] == ["base-cuda"]
+    assert "ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility\n" in stages["base-cuda"]
+    assert instruction("FROM")[-1] == "base-${DEVICE}"
 
 
 def test_the_installed_client_finds_the_installed_protos(prefix, cluster):
@@ -100,6 +110,9 @@ def test_what_is_in_the_way_is_named_and_left_alone(tmp_path, file, error):
     assert contents(tmp_path) == before
 
 
-@pytest.mark.parametrize("words", [[], [""], ["a", "b"], ["--prefix=a"]])
-def test_anything_but_one_folder_gets_the_usage(tmp_path, words):
-    assert "Usage: scripts/install PREFIX" in call(INSTALL, *words, status=1, cwd=tmp_path).stderr
+@pytest.mark.parametrize(
+    "words",
+    [[], [""], ["a", "b"], ["--prefix=a"], ["--device"], ["--device=cuda"], ["--device", "x", "a"]],
+)
+def test_anything_but_a_device_and_one_folder_gets_the_usage(tmp_path, words):
+    assert "Usage: scripts/install [" in call(INSTALL, *words, status=1, cwd=tmp_path).stderr
