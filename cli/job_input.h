@@ -1,9 +1,14 @@
 #pragma once
 
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+
 #include "absl/status/statusor.h"
 #include "ballast/v1/coordinator.pb.h"
 #include "cli/client.h"
 #include "cli/command.h"
+#include "formats/facts.h"
 
 // What `validate`, `run` and `submit` share.
 namespace ballast::cli {
@@ -11,15 +16,16 @@ namespace ballast::cli {
 // The JOB file, if there is one, under the flags. Its paths are absolute.
 absl::StatusOr<v1::JobSpec> ReadJob(const Invocation& invocation);
 
-// The command line's job flags alone, over those of `spec`.
-void ApplyJobFlags(const Invocation& invocation, v1::JobSpec& spec);
+// The command line's job flags alone, over those of `spec`. `spec_base` is where the relative paths
+// of those counted from, if that is known.
+void ApplyJobFlags(const Invocation& invocation, v1::JobSpec& spec,
+                   const std::filesystem::path& spec_base = {});
 
-// Whether the job is about to run on this machine, whose files and memory must then do.
-enum class Destination { kAnywhere, kThisMachine };
+// What this machine can tell of the job.
+v1::Facts FactsHere(const v1::JobSpec& spec, formats::MissingFiles missing);
 
-// Resolves the job with what this machine can tell, under the --memory-per-rank option.
-v1::ValidateJobResponse ValidateHere(const v1::JobSpec& spec, const Invocation& invocation,
-                                     Destination destination);
+// The --memory-per-rank option, if it is given.
+std::optional<int64_t> MemoryPerRank(const Invocation& invocation);
 
 std::string DiagnosticLine(const v1::Diagnostic& diagnostic);
 

@@ -1,3 +1,5 @@
+ballast_library(ballast_timeline SOURCES timeline.cc)
+
 foreach(folder kernels parallel model optim)
   add_subdirectory(${folder})
 endforeach()
@@ -11,8 +13,9 @@ endif()
 add_subdirectory(checkpoint)
 
 ballast_library(ballast_training
-  SOURCES balancer.cc confinement.cc from_plan.cc load_reporter.cc log_lines.cc pace.cc query.cc
-          report_files.cc steps.cc stop_request.cc training_loop.cc worker_link.cc
+  SOURCES balancer.cc confinement.cc from_plan.cc gpu_setup.cc
+          load_reporter.cc log_lines.cc pace.cc profiler.cc query.cc report_files.cc
+          steps.cc stop_request.cc training_loop.cc worker_link.cc
   PUBLIC ballast_checkpointing ballast_signals)
 
 add_executable(ballast-trainer main.cc)
