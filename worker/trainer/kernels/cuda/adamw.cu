@@ -26,7 +26,8 @@ __device__ void StoreFp8Block(const Fp8Level (&levels)[kPerThread], const Moment
   }
 #pragma unroll
   for (int i = 0; i < kPerThread; ++i) {
-    if (first + i * kWarp < count) StoreFp8(levels[i], highest, moment, is_signed, first + i * kWarp);
+    if (first + i * kWarp < count)
+      StoreFp8(levels[i], highest, moment, is_signed, first + i * kWarp);
   }
 }
 
@@ -54,7 +55,8 @@ void AdamW(const AdamWArrays& arrays, const AdamWConstants& constants, int64_t c
   const auto grid = static_cast<unsigned>(layout::CeilDiv(count, kThreads * kPerThread));
   UpdateBlocks<<<grid, kThreads, 0, cudaStreamLegacy>>>(arrays, constants, count);
   if (const cudaError_t error = cudaGetLastError(); error != cudaSuccess) {
-    throw std::runtime_error(std::string("The AdamW kernel did not start: ") + cudaGetErrorString(error));
+    throw std::runtime_error(std::string("The AdamW kernel did not start: ") +
+                             cudaGetErrorString(error));
   }
 }
 
