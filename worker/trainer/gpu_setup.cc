@@ -60,6 +60,11 @@ absl::Status PrepareGpu(const v1::Assignment& assignment) {
     setenv("NCCL_SOCKET_IFNAME", ("=" + *name).c_str(),
            /*replace=*/0);  // NOLINT(concurrency-mt-unsafe)
   }
+  // Two stages send to each other before they receive, and would wait for ever if a receive were
+  // behind a send in one of the GPU's queues. There are 8 by default, and Megatron's users set 1.
+  if (assignment.plan().args().pipeline_model_parallel_size() > 1) {
+    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*replace=*/1);  // NOLINT(concurrency-mt-unsafe)
+  }
   const kernels::cuda::Gpus found = kernels::cuda::FindGpus();
   if (assignment.gpu() < std::ssize(found.usable)) return absl::OkStatus();
   return absl::UnavailableError(

@@ -22,6 +22,8 @@ c10::CachingDeviceAllocator::DeviceStats StatsOf(at::Device device) {
 void UseDevice(at::Device device) {
   c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
   if (device.is_cpu()) return;
+  // By default cuBLAS may round a bf16 product's partial sums to bf16.
+  at::globalContext().setAllowBF16ReductionCuBLAS(false);
   at::globalContext().lazyInitDevice(device.type());
   c10::impl::VirtualGuardImpl(device.type()).setDevice(device);
 }
