@@ -1,10 +1,16 @@
 ballast_library(ballast_timeline SOURCES timeline.cc)
 
-foreach(folder kernels parallel model optim checkpoint)
+foreach(folder kernels parallel model optim)
   add_subdirectory(${folder})
 endforeach()
 
 ballast_library(ballast_engine SOURCES engine.cc stage.cc step_result.cc PUBLIC ballast_optim)
+
+if(BALLAST_ENGINE_ONLY)
+  return()
+endif()
+
+add_subdirectory(checkpoint)
 
 ballast_library(ballast_training
   SOURCES balancer.cc confinement.cc from_plan.cc gpu_setup.cc
