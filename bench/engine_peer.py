@@ -15,8 +15,8 @@ def main() -> None:
     parser.add_argument("--compile", action="store_true", help="also try torch.compile")
     options = parser.parse_args()
 
-    output = subprocess.check_output([options.program, options.device], text=True)
-    for ours in map(json.loads, output.splitlines()):
+    result = subprocess.run([options.program, options.device], stdout=subprocess.PIPE, text=True)
+    for ours in map(json.loads, result.stdout.splitlines()):
         model = Qwen3(**ours["model"])
         eager = [f"--threads={ours['threads']}", f"--device={options.device}"]
         eager += ["--bf16"] if options.device == "cuda" else []
@@ -28,6 +28,7 @@ def main() -> None:
             f" ratio {seconds / ours['seconds']:.2f}",
             flush=True,
         )
+    raise SystemExit(result.returncode)
 
 
 if __name__ == "__main__":

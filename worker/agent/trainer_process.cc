@@ -96,6 +96,8 @@ absl::StatusOr<FileDescriptor> TrainerProcess::Launch() {
       // By default an idle OpenMP thread spins for 200 ms, on a core that another rank may need,
       // and c10d's flight recorder grows for thousands of steps.
       .environment_defaults = {{"KMP_BLOCKTIME", "1"},
+                               {"GOMP_SPINCOUNT", "10000"},  // The CUDA build has GNU's runtime.
+
                                {"TORCH_FR_BUFFER_SIZE", "0"},
                                {"TORCH_CPP_LOG_LEVEL", "ERROR"}},
       .descriptors = {{STDOUT_FILENO, output.child.get()},
