@@ -6,6 +6,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 
 from harness import BENCH, WARM_UP_STEPS, Json
 from qwen3 import Qwen3
@@ -26,6 +27,8 @@ class Peer:
         precision = "bf16" if "--bf16" in switches else "fp32"
         self.setting = f"{'compiled' if '--compile' in switches else 'eager'} {precision}"
         self.last: Json = {}
+        # torch.compile prints thousands of lines, which matter only if it fails.
+        self._errors = tempfile.TemporaryFile("w+")  # noqa: SIM115
         self._process = subprocess.Popen(
             [
                 sys.executable,
@@ -35,6 +38,7 @@ class Peer:
             ],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            stderr=self._errors,
             env=os.environ | MALLOC_KEEPS_PAGES,
             text=True,
         )
@@ -45,12 +49,15 @@ class Peer:
             print(steps, file=self._process.stdin, flush=True)
             self.last = json.loads(next(self._process.stdout or iter(""), ""))
         except (BrokenPipeError, json.JSONDecodeError):
+            self._errors.seek(0)
+            print(self._errors.read()[-2000:], file=sys.stderr)
             return float("inf")
         return float(statistics.median(self.last["seconds"]))
 
     def close(self) -> None:
         self._process.kill()
         self._process.wait()
+        self._errors.close()
 
 
 def fastest_peer(model: Qwen3, settings: list[list[str]]) -> tuple[Peer, float]:
