@@ -102,9 +102,12 @@ class Sizes {
   }
 
   double AttentionTransient() const {
-    const double busy = std::min(threads_, samples_ * Real(shape_.key_value_heads));
+    const double heads = samples_ * Real(shape_.key_value_heads);
+    const double busy = std::min(threads_, heads * std::ceil(sequence_ / layout::kQueriesPerBlock));
+    // Five padded copies of a key head, and two more if threads share it.
+    const int64_t copies = threads_ >= 2 * heads ? 7 : 5;
     const double per_thread =
-        sequence_ * Real(5 * shape_.head_size + 2 * layout::kQueriesPerBlock) * 4;
+        sequence_ * Real(copies * (shape_.head_size + 16) + 2 * layout::kQueriesPerBlock) * 4;
     // Latent attention also joins and splits the parts of each head.
     return (query_ + 2 * key_) * (shape_.latent || shape_.qk_norm_across_heads ? 2 : 1) +
            busy * per_thread;

@@ -111,12 +111,13 @@ at::Tensor OnDevice(const at::Tensor& values) {
 // Only outputs that are still empty are resized.
 const at::Tensor& Resize(const at::Tensor& tensor, c10::IntArrayRef sizes,
                          std::optional<at::MemoryFormat> /*format*/) {
-  if (tensor.sizes() == sizes) return tensor;
-  TORCH_CHECK(tensor.numel() == 0, "The simulated device cannot resize ", tensor.sizes());
-  tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(
-      Empty(sizes, tensor.scalar_type(), {}, {}, {}, {}).storage());
-  tensor.unsafeGetTensorImpl()->set_sizes_contiguous(sizes);
-  return tensor;
+  if (tensor.sizes() != sizes) {
+    TORCH_CHECK(tensor.numel() == 0, "The simulated device cannot resize ", tensor.sizes());
+    tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(
+        Empty(sizes, tensor.scalar_type(), {}, {}, {}, {}).storage());
+    tensor.unsafeGetTensorImpl()->set_sizes_contiguous(sizes);
+  }
+  return tensor;  // NOLINT(bugprone-return-const-ref-from-parameter): the schema says so.
 }
 
 at::Tensor Copy(const at::Tensor& from, const at::Tensor& to, bool non_blocking) {

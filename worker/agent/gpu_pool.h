@@ -15,12 +15,13 @@ class GpuPool {
     for (int gpu = 0; gpu < count; ++gpu) free_.insert(gpu);
   }
 
-  // The lowest free one; empty if none comes free within `patience`.
+  // The lowest free one; empty if none comes free within `patience`. After a wait in vain it does
+  // not wait again until one has come back, so that a gang's starts do not add up their waits.
   std::optional<int> Take(absl::Duration patience) {
     const absl::MutexLock lock(mutex_);
-    if (!mutex_.AwaitWithTimeout(absl::Condition(this, &GpuPool::HasFree), patience)) {
-      return std::nullopt;
-    }
+    waited_in_vain_ = !mutex_.AwaitWithTimeout(absl::Condition(this, &GpuPool::HasFree),
+                                               waited_in_vain_ ? absl::ZeroDuration() : patience);
+    if (waited_in_vain_) return std::nullopt;
     return free_.extract(free_.begin()).value();
   }
 
@@ -34,6 +35,7 @@ class GpuPool {
 
   absl::Mutex mutex_;
   std::set<int> free_ ABSL_GUARDED_BY(mutex_);
+  bool waited_in_vain_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace ballast::agent

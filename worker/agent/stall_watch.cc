@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "common/device.h"
 
 namespace ballast::agent {
 namespace {
@@ -23,7 +24,8 @@ v1::RankExit Verdict(v1::RankExit::Cause cause, const std::string& message) {
 }  // namespace
 
 StallWatch::StallWatch(const v1::Assignment& assignment)
-    : progress_seconds_(assignment.progress_timeout()),
+    : waits_unseen_(assignment.device() == kCudaDevice && assignment.plan().world_size() > 1),
+      progress_seconds_(assignment.progress_timeout()),
       storage_seconds_(std::max(progress_seconds_,
                                 60.0 * assignment.plan().args().distributed_timeout_minutes())) {}
 
@@ -42,7 +44,7 @@ std::optional<v1::RankExit> StallWatch::Check(const RankStatus& status, double s
   const bool at_storage = phase == Phase::kLoad || phase == Phase::kCheckpoint;
   const double limit = at_storage ? storage_seconds_ : usual;
   const bool frozen = std::min(without_pulse_, without_progress_) > usual;
-  if (frozen || (status.waiting == 0 && without_progress_ > limit)) {
+  if (frozen || (status.waiting == 0 && !waits_unseen_ && without_progress_ > limit)) {
     return Verdict(
         v1::RankExit::CAUSE_CRASHED,
         absl::StrFormat(
@@ -51,6 +53,14 @@ std::optional<v1::RankExit> StallWatch::Check(const RankStatus& status, double s
             at_storage && !frozen ? "distributed-timeout-minutes" : "progress-timeout"));
   }
   if (without_progress_ <= limit * kPeersShare + kPeersExtraSeconds) return std::nullopt;
+  if (status.waiting == 0) {
+    return Verdict(
+        v1::RankExit::CAUSE_CRASHED,
+        absl::StrFormat(
+            "It made no progress for %.0f s (--progress-timeout), perhaps because it waited for "
+            "another rank's GPU. Check nvidia-smi on all of the job's workers, and the network.",
+            without_progress_));
+  }
   return Verdict(
       v1::RankExit::CAUSE_PEER_LOST,
       absl::StrFormat("No other rank answered for %.0f s. Check the network between the workers.",

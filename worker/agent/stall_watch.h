@@ -18,6 +18,7 @@ class StallWatch {
   std::optional<v1::RankExit> Check(const RankStatus& status, double seconds);
 
  private:
+  bool waits_unseen_;  // Under NCCL, waiting for a peer looks like waiting for its own GPU.
   double progress_seconds_;
   double storage_seconds_;
   uint64_t progress_ = 0;

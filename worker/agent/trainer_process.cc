@@ -97,7 +97,6 @@ absl::StatusOr<FileDescriptor> TrainerProcess::Launch() {
       // and c10d's flight recorder grows for thousands of steps.
       .environment_defaults = {{"KMP_BLOCKTIME", "1"},
                                {"GOMP_SPINCOUNT", "10000"},  // The CUDA build has GNU's runtime.
-
                                {"TORCH_FR_BUFFER_SIZE", "0"},
                                {"TORCH_CPP_LOG_LEVEL", "ERROR"}},
       .descriptors = {{STDOUT_FILENO, output.child.get()},

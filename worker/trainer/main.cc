@@ -13,12 +13,14 @@
 #include <thread>
 
 #include "absl/strings/str_cat.h"
+#include "common/device.h"
 #include "common/plan_layout.h"
 #include "common/signals.h"
 #include "worker/trainer/confinement.h"
 #include "worker/trainer/from_plan.h"
 #include "worker/trainer/gpu_setup.h"
 #include "worker/trainer/kernels/allocator.h"
+#include "worker/trainer/kernels/cuda/kernels.h"
 #include "worker/trainer/progress.h"
 #include "worker/trainer/query.h"
 #include "worker/trainer/training_loop.h"
@@ -28,7 +30,7 @@ namespace ballast::trainer {
 namespace {
 
 at::Device DeviceOf(const v1::Assignment& assignment) {
-  if (assignment.device() != "cuda") return at::kCPU;
+  if (assignment.device() != kCudaDevice) return at::kCPU;
   return {at::kCUDA, static_cast<at::DeviceIndex>(assignment.gpu())};
 }
 
@@ -80,6 +82,10 @@ void ShareStatus() {
     link.Exit(v1::RankExit::CAUSE_FINISHED, "");
   } catch (const parallel::PeerError& error) {
     link.Exit(v1::RankExit::CAUSE_PEER_LOST, error.what());
+  } catch (const c10::AcceleratorError& error) {
+    link.Exit(v1::RankExit::CAUSE_CRASHED, error.what_without_backtrace());
+  } catch (const kernels::cuda::GpuError& error) {
+    link.Exit(v1::RankExit::CAUSE_CRASHED, error.what());
   } catch (const c10::Error& error) {
     link.Exit(v1::RankExit::CAUSE_FATAL, error.what_without_backtrace());
   } catch (const std::exception& error) {

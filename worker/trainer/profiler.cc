@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <deque>
 #include <filesystem>
 #include <string>
 #include <string_view>
@@ -14,6 +15,7 @@
 #include "common/plan_layout.h"
 #include "common/text.h"
 #include "formats/output_file.h"
+#include "worker/trainer/progress.h"
 
 namespace ballast::trainer {
 namespace {
@@ -48,7 +50,7 @@ std::chrono::nanoseconds ClockOffset() {
 }
 
 absl::Status WriteTrace(const std::filesystem::path& path, int rank,
-                        const std::vector<timeline::Entry>& entries,
+                        const std::deque<timeline::Entry>& entries,
                         std::chrono::nanoseconds offset) {
   constexpr size_t kBufferBytes = 1 << 20;
   constexpr int kTracksPerRank = 100;
@@ -70,6 +72,7 @@ absl::Status WriteTrace(const std::filesystem::path& path, int rank,
         Microseconds(entry.end - entry.begin), Details(entry));
     if (text.size() > kBufferBytes) {
       ABSL_RETURN_IF_ERROR(file.Write(std::exchange(text, {})));
+      progress::Note();
     }
   }
   for (int thread = process; const std::string_view track : tracks) {

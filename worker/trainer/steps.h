@@ -37,7 +37,7 @@ class Steps {
   // Returns false if `interrupted`, which all ranks must answer alike, cut it short.
   bool Evaluate(layout::Split split, const std::function<bool()>& interrupted);
   void Summarize();
-  // Call it once, last, however the job ends.
+  // Call it once, last, if the job ends in order.
   void Close() { profiler_.Finish(); }
 
   // On rank 0 alone.

@@ -4,8 +4,8 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <deque>
 #include <string_view>
-#include <vector>
 
 // Records what each of the process's threads does and when. While it is off, a span costs one load.
 // Thread-safe.
@@ -32,7 +32,7 @@ struct Entry {
 inline constexpr size_t kMostEntries = 1'000'000;
 
 struct Recording {
-  std::vector<Entry> entries;
+  std::deque<Entry> entries;
   int64_t dropped = 0;
 };
 

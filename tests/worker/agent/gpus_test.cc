@@ -74,9 +74,12 @@ TEST(GpusTest, AGpuIsGivenOutAgainOnlyOnceItIsReleased) {
   GpuPool pool(2);
   EXPECT_EQ(pool.Take(absl::ZeroDuration()), 0);
   EXPECT_EQ(pool.Take(absl::ZeroDuration()), 1);
-  EXPECT_EQ(pool.Take(absl::ZeroDuration()), std::nullopt);
   const std::jthread trainer([&pool] { pool.Release(1); });
   EXPECT_EQ(pool.Take(absl::Minutes(1)), 1);
+  EXPECT_EQ(pool.Take(absl::Milliseconds(1)), std::nullopt);
+  EXPECT_EQ(pool.Take(absl::InfiniteDuration()), std::nullopt);
+  pool.Release(0);
+  EXPECT_EQ(pool.Take(absl::ZeroDuration()), 0);
 }
 
 }  // namespace

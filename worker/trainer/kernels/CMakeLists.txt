@@ -18,6 +18,6 @@ endif()
 
 ballast_library(ballast_kernels
   SOURCES activation.cc adamw.cc allocator.cc arena.cc attention.cc attention_library.cc
-          attention_tuned.cc combine.cc cross_entropy.cc device.cc exact_sum.cc forms.cc moment.cc
-          norm.cc product.cc random.cc rotary.cc sums.cc top_k.cc
+          attention_plain.cc attention_tuned.cc combine.cc cross_entropy.cc device.cc exact_sum.cc
+          forms.cc moment.cc norm.cc product.cc random.cc rotary.cc sums.cc top_k.cc
   PUBLIC ballast_cpu_kernels ballast_cuda_kernels ballast_timeline ballast_torch)

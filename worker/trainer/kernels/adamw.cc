@@ -27,13 +27,7 @@ void PlainAdamW(const AdamWTensors& tensors, const AdamWConstants& c) {
   tensors.first_moment.Write(first, noise);
   tensors.second_moment.Write(second, MixWords(noise));
   if (tensors.average.defined()) tensors.average.mul_(c.average_kept).add_(master * c.average_gain);
-  if (tensors.weight.scalar_type() == at::kFloat) {
-    tensors.weight.copy_(master);
-    return;
-  }
-  const auto [weight, residual] = SplitMaster(master);
-  tensors.weight.copy_(weight);
-  tensors.residual.defined() ? tensors.residual.copy_(residual) : tensors.master.copy_(master);
+  SetMasters(tensors, master);
 }
 
 template <typename Element>

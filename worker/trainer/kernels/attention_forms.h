@@ -3,9 +3,10 @@
 #include <cmath>
 #include <cstdint>
 
+#include "layout/range.h"
 #include "worker/trainer/kernels/attention.h"
 
-// The forms of `Attend` and `AttendBackward` beside the plain one, each in a file of its own.
+// The forms of `Attend` and `AttendBackward`, each in a file of its own.
 namespace ballast::kernels::attention {
 
 struct Sizes {
@@ -28,6 +29,10 @@ inline Dropout ForHead(Dropout dropout, int64_t head) {
   return dropout;
 }
 
+at::Tensor PlainOutput(const QueryKeyValue& inputs, const AttentionOptions& options);
+QueryKeyValue PlainGradients(const QueryKeyValue& inputs, const AttentionOptions& options,
+                             const at::Tensor& output_gradient);
+
 // On the CPU.
 at::Tensor TunedOutput(const QueryKeyValue& inputs, const AttentionOptions& options);
 QueryKeyValue TunedGradients(const QueryKeyValue& inputs, const AttentionOptions& options,
@@ -38,7 +43,10 @@ at::Tensor LibraryOutput(const QueryKeyValue& inputs, const AttentionOptions& op
 QueryKeyValue LibraryGradients(const QueryKeyValue& inputs, const AttentionOptions& options,
                                const at::Tensor& output_gradient);
 
-// Which keys each query does not see: [batch or 1, 1, sequence, sequence].
-at::Tensor HiddenKeys(const QueryKeyValue& inputs, const AttentionOptions& options);
+at::Tensor EmptyOutput(const QueryKeyValue& inputs);
+
+// Which keys each of the queries does not see: [batch or 1, 1, queries.size(), queries.end].
+at::Tensor HiddenKeys(const QueryKeyValue& inputs, const AttentionOptions& options,
+                      layout::Range queries);
 
 }  // namespace ballast::kernels::attention

@@ -10,7 +10,8 @@ namespace ballast::kernels::attention {
 at::Tensor LibraryOutput(const QueryKeyValue& inputs, const AttentionOptions& options) {
   const Sizes sizes(inputs, options.gain);
   std::optional<at::Tensor> visible;
-  if (options.first_visible.defined()) visible = HiddenKeys(inputs, options).logical_not();
+  if (options.first_visible.defined())
+    visible = HiddenKeys(inputs, options, {0, sizes.sequence}).logical_not();
   // Only the flash kernel lets heads share a key. Where that does not apply, libtorch would fall
   // back on one that holds all scores.
   constexpr int64_t kWidestFlashHead = 256;

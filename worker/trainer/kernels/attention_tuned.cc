@@ -11,6 +11,7 @@
 #include "worker/trainer/kernels/cpu/product.h"
 #include "worker/trainer/kernels/cpu/softmax.h"
 #include "worker/trainer/kernels/forms.h"
+#include "worker/trainer/kernels/sums.h"
 
 namespace ballast::kernels::attention {
 namespace {
@@ -34,17 +35,27 @@ void AddProduct(const Matrix& left, const Matrix& right, const Matrix& out) {
   cpu::MultiplyInCache({left, right, out, /*accumulate=*/true});
 }
 
-// One key head of one sample, with its query heads: the work of one thread, in fp32. It takes a
-// block of queries at a time, and only the keys that any of them sees.
+// With more threads than key heads in all samples, so many threads share each, and take its blocks
+// of queries in turn.
+int64_t SharesOf(const Sizes& sizes) {
+  return std::clamp<int64_t>(at::get_num_threads() / (sizes.batch * sizes.key_heads), 1,
+                             layout::CeilDiv(sizes.sequence, kQueriesPerBlock));
+}
+
+// A share of one key head of one sample, with its query heads: the work of one thread, in fp32. It
+// takes a block of queries at a time, and only the keys that any of them sees.
 class HeadGroup {
  public:
-  HeadGroup(const QueryKeyValue& inputs, const AttentionOptions& options, int64_t task)
+  HeadGroup(const QueryKeyValue& inputs, const AttentionOptions& options, int64_t task,
+            int64_t share, int64_t shares)
       : inputs_(inputs),
         options_(options),
         sizes_(inputs, options.gain),
         value_size_(inputs.value.size(3)),
         sample_(task / sizes_.key_heads),
         key_head_(task % sizes_.key_heads),
+        share_(share),
+        shares_(shares),
         keys_transposed_(LoadTransposed(Head(inputs.key, key_head_))),
         queries_(Scratch(kQueriesPerBlock, sizes_.head_size)),
         scores_(Scratch(kQueriesPerBlock, sizes_.sequence)) {}
@@ -154,7 +165,8 @@ class HeadGroup {
 
   template <typename Body>
   void ForEachBlock(const Body& body) const {
-    for (int64_t begin = 0; begin < sizes_.sequence; begin += kQueriesPerBlock) {
+    for (int64_t begin = share_ * kQueriesPerBlock; begin < sizes_.sequence;
+         begin += shares_ * kQueriesPerBlock) {
       const int64_t end = std::min(begin + kQueriesPerBlock, sizes_.sequence);
       for (int64_t i = 0; i < sizes_.group; ++i) {
         body(Block{key_head_ * sizes_.group + i, {begin, end}, {FirstVisible(begin), end}});
@@ -191,38 +203,60 @@ class HeadGroup {
   int64_t value_size_;
   int64_t sample_;
   int64_t key_head_;
+  int64_t share_;
+  int64_t shares_;
   std::vector<at::Tensor> scratch_;
   Matrix keys_transposed_, queries_, scores_;
 };
 
 template <typename Body>
-void ForEachHeadGroup(const QueryKeyValue& inputs, const AttentionOptions& options,
+void ForEachHeadGroup(const QueryKeyValue& inputs, const AttentionOptions& options, int64_t shares,
                       const Body& body) {
   const Sizes sizes(inputs);
-  ForEachTask(sizes.batch * sizes.key_heads, at::get_num_threads(), [&](int64_t task) {
-    HeadGroup group(inputs, options, task);
-    body(group);
+  ForEachTask(sizes.batch * sizes.key_heads * shares, at::get_num_threads(), [&](int64_t task) {
+    HeadGroup group(inputs, options, task / shares, task % shares, shares);
+    body(group, task % shares);
   });
 }
 
-at::Tensor EmptyLike(const at::Tensor& tensor) { return Empty(tensor.sizes(), tensor.options()); }
+// Each share's term of a gradient.
+class Terms {
+ public:
+  Terms(const at::Tensor& like, int64_t shares) : sum_(Empty(like.sizes(), like.options())) {
+    for (int64_t i = 0; i < shares; ++i)
+      terms_.push_back(shares == 1 ? sum_ : Empty(like.sizes(), at::kFloat));
+  }
+
+  const at::Tensor& operator[](int64_t share) const { return terms_[share]; }
+  const at::Tensor& Sum() const {
+    if (terms_.size() > 1) SumInOrder(terms_, sum_);
+    return sum_;
+  }
+
+ private:
+  at::Tensor sum_;
+  std::vector<at::Tensor> terms_;
+};
 
 }  // namespace
 
 at::Tensor TunedOutput(const QueryKeyValue& inputs, const AttentionOptions& options) {
-  const Sizes sizes(inputs);
-  at::Tensor output = Empty({sizes.batch, sizes.sequence, sizes.heads, inputs.value.size(3)},
-                            inputs.query.options());
-  ForEachHeadGroup(inputs, options, [&](HeadGroup& group) { group.Forward(output); });
+  at::Tensor output = EmptyOutput(inputs);
+  ForEachHeadGroup(inputs, options, SharesOf(Sizes(inputs)),
+                   [&](HeadGroup& group, int64_t /*share*/) { group.Forward(output); });
   return output;
 }
 
 QueryKeyValue TunedGradients(const QueryKeyValue& inputs, const AttentionOptions& options,
                              const at::Tensor& output_gradient) {
-  QueryKeyValue gradients{EmptyLike(inputs.query), EmptyLike(inputs.key), EmptyLike(inputs.value)};
-  ForEachHeadGroup(inputs, options,
-                   [&](HeadGroup& group) { group.Backward(output_gradient, gradients); });
-  return gradients;
+  const int64_t shares = SharesOf(Sizes(inputs));
+  const at::Tensor query = Empty(inputs.query.sizes(), inputs.query.options());
+  const Terms key(inputs.key, shares);
+  const Terms value(inputs.value, shares);
+  ForEachHeadGroup(inputs, options, shares, [&](HeadGroup& group, int64_t share) {
+    group.Backward(output_gradient, {query, key[share], value[share]});
+  });
+  return {query, key.Sum(), value.Sum()};
 }
 
 }  // namespace ballast::kernels::attention

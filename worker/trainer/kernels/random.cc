@@ -2,8 +2,11 @@
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
+#include <ATen/ops/ones.h>
 
 #include <numbers>
+#include <numeric>
+#include <vector>
 
 #include "worker/trainer/kernels/cpu/elementwise.h"
 #include "worker/trainer/kernels/device.h"
@@ -46,16 +49,16 @@ cpu::RowDropout Dropout::Row(int64_t row) const {
           static_cast<float>(1 / (1 - rate))};
 }
 
-at::Tensor DropoutFactors(const Dropout& dropout, int64_t rows, int64_t columns,
+at::Tensor DropoutFactors(const Dropout& dropout, std::span<const int64_t> rows, int64_t columns,
                           at::Device device) {
   if (dropout.rate == 0)
-    return Zeros({rows, columns}, at::dtype(at::kFloat).device(device)).fill_(1);
-  at::Tensor keys = Empty({rows, 2}, at::kLong);
-  auto words = keys.accessor<int64_t, 2>();
-  for (int64_t row = 0; row < rows; ++row) {
+    return at::ones({std::ssize(rows), columns}, at::dtype(at::kFloat).device(device));
+  at::Tensor keys = Empty({std::ssize(rows), 2}, at::kLong);
+  auto* word = keys.data_ptr<int64_t>();
+  for (const int64_t row : rows) {
     const layout::RandomKey key = dropout.Row(row).key;
-    words[row][0] = key.low();
-    words[row][1] = key.high();
+    *word++ = key.low();
+    *word++ = key.high();
   }
   keys = ToDevice(keys, device);
   const at::Tensor bits =
@@ -70,7 +73,9 @@ at::Tensor DropoutAdd(const Dropout& dropout, const at::Tensor& input, const at:
   const int64_t width = input.size(1);
   if (!UseTunedForm(input)) {
     if (dropout.rate == 0) return input + residual;
-    const at::Tensor kept = input * DropoutFactors(dropout, input.size(0), width, input.device());
+    std::vector<int64_t> rows(input.size(0));
+    std::iota(rows.begin(), rows.end(), 0);
+    const at::Tensor kept = input * DropoutFactors(dropout, rows, width, input.device());
     return (residual.defined() ? kept + residual : kept).type_as(input);
   }
   at::Tensor output = Empty(input.sizes(), input.options());

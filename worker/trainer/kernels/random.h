@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <span>
 
 #include "layout/random_key.h"
 #include "worker/trainer/kernels/cpu/array.h"
@@ -24,8 +25,9 @@ struct Dropout {
 at::Tensor RandomWords(layout::RandomKey key, int64_t first, int64_t count, at::Device device);
 at::Tensor MixWords(at::Tensor words);
 
-// The factors, 0 or 1 / (1 - rate), of the first `rows` rows, in fp32. For the plain forms.
-at::Tensor DropoutFactors(const Dropout& dropout, int64_t rows, int64_t columns, at::Device device);
+// The factors, 0 or 1 / (1 - rate), of the rows named, in fp32. For the plain forms.
+at::Tensor DropoutFactors(const Dropout& dropout, std::span<const int64_t> rows, int64_t columns,
+                          at::Device device);
 
 // dropout(input) + residual, over [rows, columns]. With an undefined residual it is also its own
 // backward pass.

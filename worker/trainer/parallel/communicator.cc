@@ -6,6 +6,7 @@
 
 #include "layout/random_key.h"
 #include "worker/trainer/kernels/device.h"
+#include "worker/trainer/parallel/gloo_backend.h"
 
 namespace ballast::parallel {
 

@@ -6,8 +6,8 @@
 
 #include "layout/rank_grid.h"
 #include "layout/state_layout.h"
-#include "worker/trainer/parallel/gloo_backend.h"
 #include "worker/trainer/parallel/group.h"
+#include "worker/trainer/parallel/meeting.h"
 #include "worker/trainer/parallel/pipe.h"
 
 namespace ballast::parallel {

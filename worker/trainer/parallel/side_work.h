@@ -10,7 +10,7 @@
 #include <string_view>
 
 #include "common/task_queue.h"
-#include "worker/trainer/parallel/gloo_backend.h"
+#include "worker/trainer/parallel/meeting.h"
 
 namespace ballast::parallel {
 

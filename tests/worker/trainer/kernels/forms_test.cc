@@ -121,6 +121,25 @@ TEST(FormsTest, AttentionWithinDocumentsWithNarrowerValues) {
   });
 }
 
+// It is long enough for the plain form to take it in pieces, and threads share its one key head.
+TEST(FormsTest, AttentionOverOneLongSample) {
+  at::manual_seed(2);
+  at::set_num_threads(3);
+  constexpr int64_t kLength = 1100;
+  const auto heads = [](int64_t count) { return at::randn({1, kLength, count, 4}); };
+  const QueryKeyValue inputs{heads(8), heads(1), heads(1)};
+  const at::Tensor gradient = heads(8);
+  const at::Tensor places = at::arange(kLength, at::kLong);
+  const AttentionOptions options{{0.3, {9}, 1000}, 1, places - places % 500};
+  const auto run = [&] {
+    const auto [query, key, value] = AttendBackward(inputs, options, gradient);
+    return Tensors{Attend(inputs, options), query, key, value};
+  };
+  const Tensors actual = run();
+  const ScopedPlainForms plain;
+  for (int i = 0; const at::Tensor& expected : run()) ExpectNear(actual[i++], expected);
+}
+
 TEST(FormsTest, AttentionsBackwardIsTheDerivativeUnderDropout) {
   at::manual_seed(1);
   const ScopedPlainForms plain;  // These are ATen calls, which autograd can differentiate.

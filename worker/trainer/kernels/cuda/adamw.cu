@@ -1,6 +1,5 @@
 #include <cuda_runtime.h>
 
-#include <stdexcept>
 #include <string>
 
 #include "worker/trainer/kernels/cuda/adamw_element.h"
@@ -55,8 +54,7 @@ void AdamW(const AdamWArrays& arrays, const AdamWConstants& constants, int64_t c
   const auto grid = static_cast<unsigned>(layout::CeilDiv(count, kThreads * kPerThread));
   UpdateBlocks<<<grid, kThreads, 0, cudaStreamLegacy>>>(arrays, constants, count);
   if (const cudaError_t error = cudaGetLastError(); error != cudaSuccess) {
-    throw std::runtime_error(std::string("The AdamW kernel did not start: ") +
-                             cudaGetErrorString(error));
+    throw GpuError(std::string("The AdamW kernel did not start: ") + cudaGetErrorString(error));
   }
 }
 

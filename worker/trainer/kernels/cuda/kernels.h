@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -8,6 +9,12 @@
 
 // All that calls CUDA's runtime directly. A build without CUDA has `absent.cc` in its place.
 namespace ballast::kernels::cuda {
+
+// The GPU or its driver failed. Another attempt may not meet that.
+class GpuError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
 
 struct Gpu {
   std::string name;
