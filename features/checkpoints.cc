@@ -11,6 +11,7 @@ void CheckSave(Job& job) {
   job.WarnIfIdle({"save-interval", "save-interval-minutes", "async-save", "no-save-optim",
                   "keep-checkpoints", "continue-on-save-failure"},
                  saves, "save");
+  if (args.skip_train()) return;  // It has nothing to lose.
   if (!saves) {
     job.Warning(
         {"save"},
@@ -20,7 +21,7 @@ void CheckSave(Job& job) {
   }
   const bool periodic = args.has_save_interval_minutes() ||
                         (args.has_save_interval() && args.save_interval() < args.train_iters());
-  if (!periodic) {
+  if (!periodic && args.train_iters() > 1) {
     job.Warning({"save", "save-interval"},
                 absl::StrFormat("The job saves only when it ends, so a crash loses all its steps. "
                                 "Give --save-interval a value below --train-iters %d, or add "

@@ -100,9 +100,13 @@ TEST(ResolveTest, SpareSlotsHaveTheirRules) {
 
 TEST(ResolveTest, CheckpointsHaveTheirRules) {
   EXPECT_THAT(Resolve(SmallJob()).diagnostics.front().message(), HasSubstr("never saves"));
+  for (const v1::Diagnostic& diagnostic : Resolve(SmallJob("skip-train")).diagnostics) {
+    EXPECT_THAT(diagnostic.message(), testing::Not(HasSubstr("never saves")));
+  }
   ExpectDiagnostics(kWarning, {{"save=out save-interval=10", ""},
                                {"save=out save-interval-minutes=0.5", ""},
                                {"save=out", "save+save-interval"},
+                               {"save=out train-iters=1", ""},
                                {"save=out save-interval=100", "save+save-interval"},
                                {"async-save finetune", "async-save+save finetune+load"}});
   ExpectDiagnostics(kNote,

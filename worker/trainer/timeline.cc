@@ -1,34 +1,39 @@
 #include "worker/trainer/timeline.h"
 
 #include <mutex>
+#include <optional>
 #include <utility>
 
 namespace ballast::timeline {
 namespace {
 
 std::mutex mutex;
-Recording recorded;  // Guarded by `mutex`.
+std::optional<Recording> recorded;  // Guarded by `mutex`.
 thread_local std::string_view own_track = "compute";
 
 }  // namespace
 
-void Start() { internal::recording = true; }
+void Start() {
+  const std::scoped_lock lock(mutex);
+  recorded.emplace();
+  internal::recording = true;
+}
 
 Recording Stop() {
   const std::scoped_lock lock(mutex);
   internal::recording = false;
-  return std::exchange(recorded, {});
+  return std::exchange(recorded, std::nullopt).value_or(Recording());
 }
 
 void Add(Entry entry) {
   const std::scoped_lock lock(mutex);
-  if (!IsOn()) return;
-  if (recorded.entries.size() >= kMostEntries) {
-    ++recorded.dropped;
+  if (!recorded) return;
+  if (recorded->entries.size() >= kMostEntries) {
+    ++recorded->dropped;
     return;
   }
   if (entry.track.empty()) entry.track = own_track;
-  recorded.entries.push_back(entry);
+  recorded->entries.push_back(entry);
 }
 
 void NameThread(std::string_view track) { own_track = track; }
