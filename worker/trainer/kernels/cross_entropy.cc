@@ -10,26 +10,6 @@
 
 namespace ballast::kernels {
 
-namespace {
-
-// An fp32 value for each row, from `body(row, its logits, scratch)`.
-template <typename Body>
-at::Tensor MapRows(const at::Tensor& logits, const Body& body) {
-  const int64_t width = logits.size(1);
-  at::Tensor results = Empty({logits.size(0)}, at::kFloat);
-  auto* const result = results.data_ptr<float>();
-  const cpu::Array rows = ArrayOf(logits);
-  ParallelRanges(logits.size(0), width, [&](int64_t begin, int64_t end) {
-    const at::Tensor scratch = Empty({width}, at::kFloat);
-    for (int64_t row = begin; row < end; ++row) {
-      result[row] = body(row, rows + row * width, scratch.data_ptr<float>());
-    }
-  });
-  return results;
-}
-
-}  // namespace
-
 at::Tensor CrossEntropyInPlace(const at::Tensor& logits, const at::Tensor& labels,
                                double gradient_scale, const at::Tensor& elsewhere) {
   const timeline::Span span("cross-entropy");
@@ -45,21 +25,32 @@ at::Tensor CrossEntropyInPlace(const at::Tensor& logits, const at::Tensor& label
   }
   const auto label = labels.accessor<int64_t, 1>();
   const float* const others = elsewhere.defined() ? elsewhere.const_data_ptr<float>() : nullptr;
-  return MapRows(logits, [&](int64_t row, cpu::Array values, float* scratch) {
-    TORCH_CHECK(others != nullptr || (label[row] >= 0 && label[row] < width), "Label ", label[row],
-                " has no logit");
-    return cpu::CrossEntropy(
-        values, width, label[row],
-        others != nullptr ? others[row] : -std::numeric_limits<float>::infinity(),
-        static_cast<float>(gradient_scale), scratch);
+  at::Tensor losses = Empty({logits.size(0)}, at::kFloat);
+  auto* const loss = losses.data_ptr<float>();
+  const cpu::Array rows = ArrayOf(logits);
+  ParallelRanges(logits.size(0), width, [&](int64_t begin, int64_t end) {
+    const at::Tensor scratch = Empty({width}, at::kFloat);
+    for (int64_t row = begin; row < end; ++row) {
+      TORCH_CHECK(others != nullptr || (label[row] >= 0 && label[row] < width), "Label ",
+                  label[row], " has no logit");
+      loss[row] = cpu::CrossEntropy(
+          rows + row * width, width, label[row],
+          others != nullptr ? others[row] : -std::numeric_limits<float>::infinity(),
+          static_cast<float>(gradient_scale), scratch.data_ptr<float>());
+    }
   });
+  return losses;
 }
 
 at::Tensor LogSumExp(const at::Tensor& logits) {
   if (!UseTunedForm(logits)) return logits.to(at::kFloat).logsumexp(1);
-  return MapRows(logits, [width = logits.size(1)](int64_t, cpu::Array values, float* /*scratch*/) {
-    return cpu::LogSumExp(values, width);
-  });
+  const int64_t width = logits.size(1);
+  at::Tensor results = Empty({logits.size(0)}, at::kFloat);
+  auto* const result = results.data_ptr<float>();
+  const cpu::Array rows = ArrayOf(logits);
+  ForEachRow(logits.size(0), width,
+             [&](int64_t row) { result[row] = cpu::LogSumExp(rows + row * width, width); });
+  return results;
 }
 
 }  // namespace ballast::kernels

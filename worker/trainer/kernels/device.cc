@@ -30,9 +30,9 @@ void UseDevice(at::Device device) {
 
 // libtorch keeps a pinned block from being used again until its copy is done.
 at::Tensor ToDevice(const at::Tensor& values, at::Device device) {
-  return device.is_cpu()
-             ? values
-             : HostBuffer(values, device).copy_(values).to(device, /*non_blocking=*/true);
+  if (device.is_cpu()) return values;
+  const at::Tensor pinned = Empty(values.sizes(), values.options().pinned_memory(true));
+  return pinned.copy_(values).to(device, /*non_blocking=*/true);
 }
 
 at::Tensor HostBuffer(const at::Tensor& like, at::Device device) {

@@ -17,6 +17,12 @@ constexpr int64_t kElementsPerThread = 16384;
 
 std::atomic<int> plain_scopes = 0;
 
+cpu::Array StartOf(const at::Tensor& tensor) {
+  const bool bf16 = tensor.scalar_type() == at::kBFloat16;
+  TORCH_CHECK(bf16 || tensor.scalar_type() == at::kFloat, "A kernel got ", tensor.scalar_type());
+  return {tensor.data_ptr(), bf16};
+}
+
 }  // namespace
 
 bool UseTunedForm(const at::Tensor& tensor) { return tensor.is_cpu() && plain_scopes == 0; }
@@ -27,23 +33,16 @@ ScopedPlainForms::~ScopedPlainForms() { --plain_scopes; }
 
 cpu::Array ArrayOf(const at::Tensor& tensor) {
   if (!tensor.defined()) return {};
-  const bool bf16 = tensor.scalar_type() == at::kBFloat16;
-  TORCH_CHECK(bf16 || tensor.scalar_type() == at::kFloat, "A kernel got ", tensor.scalar_type());
   TORCH_CHECK(tensor.is_contiguous(), "A kernel got strides ", tensor.strides());
-  return {tensor.data_ptr(), bf16};
+  return StartOf(tensor);
 }
 
 cpu::Matrix MatrixOf(const at::Tensor& matrix) {
-  const bool bf16 = matrix.scalar_type() == at::kBFloat16;
-  TORCH_CHECK(bf16 || matrix.scalar_type() == at::kFloat, "A kernel got ", matrix.scalar_type());
   // The stride of a dimension of one element can be anything.
   const bool by_rows = matrix.size(1) == 1 || matrix.stride(1) == 1;
   TORCH_CHECK(by_rows || matrix.size(0) == 1 || matrix.stride(0) == 1, "A kernel got strides ",
               matrix.strides());
-  return {{matrix.data_ptr(), bf16},
-          matrix.size(0),
-          matrix.size(1),
-          by_rows ? matrix.stride(0) : 1,
+  return {StartOf(matrix), matrix.size(0), matrix.size(1), by_rows ? matrix.stride(0) : 1,
           by_rows ? 1 : matrix.stride(1)};
 }
 
