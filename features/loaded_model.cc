@@ -6,7 +6,7 @@
 #include <string>
 
 #include "common/flags.h"
-#include "common/plan_layout.h"
+#include "plan/read.h"
 
 namespace ballast::features {
 namespace {
@@ -44,10 +44,10 @@ v1::JobSpec WithLoadedModel(const v1::JobSpec& spec, Job& job) {
   const std::set<std::string> named = NamedFlags(spec);
   v1::JobSpec merged = spec;
   v1::Args& args = *merged.mutable_args();
-  args = SuppliedFlags(job.facts().model(),
-                       std::ranges::any_of(kTokenizerFlags, [&named](const char* flag) {
-                         return named.contains(flag);
-                       }));
+  args = plan::SuppliedFlags(job.facts().model(),
+                             std::ranges::any_of(kTokenizerFlags, [&named](const char* flag) {
+                               return named.contains(flag);
+                             }));
   if (spec.args().skip_train()) {
     args.set_lr(0);
     args.set_train_iters(1);

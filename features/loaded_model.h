@@ -1,6 +1,6 @@
 #pragma once
 
-#include "features/job.h"
+#include "features/job/job.h"
 
 namespace ballast::features {
 

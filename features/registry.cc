@@ -1,4 +1,4 @@
-#include "features/feature.h"
+#include "features/job/feature.h"
 
 namespace ballast::features {
 

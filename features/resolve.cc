@@ -5,11 +5,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "common/plan_layout.h"
-#include "features/estimate.h"
 #include "features/loaded_model.h"
-#include "features/rules.h"
+#include "features/memory/estimate.h"
+#include "features/rules/rules.h"
 #include "layout/tensors.h"
+#include "plan/read.h"
 
 namespace ballast::features {
 namespace {
@@ -87,7 +87,7 @@ Resolution Resolve(const v1::JobSpec& spec, const v1::Facts& facts,
   if (!job.valid()) {
     plan.clear_patches();
   } else if (has_model && job.args().has_padded_vocab_size()) {
-    plan.set_parameters(layout::CountParameters(ShapeOf(plan)));
+    plan.set_parameters(layout::CountParameters(plan::ShapeOf(plan)));
     v1::Facts effective = facts;
     if (job.spec().has_threads_per_rank()) effective.set_threads(job.spec().threads_per_rank());
     *plan.mutable_memory() = EstimateMemory(plan, effective);

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "ballast/v1/coordinator.pb.h"
-#include "features/feature.h"
+#include "features/job/feature.h"
 
 namespace ballast::features {
 

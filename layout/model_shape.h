@@ -15,13 +15,13 @@ constexpr int InputsPerOutput(Activation activation) {
   return activation == Activation::kSwiglu ? 2 : 1;
 }
 
-// DeepSeek's attention. A head's first `still_channels` are made from the latent and do not turn;
+// DeepSeek's attention. A head's first `qk_nope_head_dim` are made from the latent and do not turn;
 // the rest of a key is shared by all heads.
 struct LatentAttention {
-  int64_t query_rank = 0;  // 0 projects the queries directly.
-  int64_t key_value_rank = 0;
-  int64_t still_channels = 0;
-  int64_t value_channels = 0;
+  int64_t q_lora_rank = 0;  // 0 projects the queries directly.
+  int64_t kv_lora_rank = 0;
+  int64_t qk_nope_head_dim = 0;
+  int64_t v_head_dim = 0;
 };
 
 // A GPT model's architecture, independent of how it is spread over ranks.
@@ -30,7 +30,7 @@ struct ModelShape {
   int64_t hidden = 0;
   int64_t heads = 0;
   int64_t key_value_heads = 0;
-  int64_t head_size = 0;
+  int64_t head_dim = 0;
   int64_t ffn = 0;
   int experts = 0;  // 0 is a dense model.
   int64_t expert_ffn = 0;
@@ -51,7 +51,7 @@ struct ModelShape {
   bool qk_norm_across_heads = false;
   std::optional<LatentAttention> latent;
 
-  int64_t value_size() const { return latent ? latent->value_channels : head_size; }
+  int64_t value_head_dim() const { return latent ? latent->v_head_dim : head_dim; }
   bool has_experts() const { return experts > 0; }
   bool HasExperts(int layer) const { return has_experts() && !dense_layers.contains(layer); }
 

@@ -4,11 +4,11 @@
 
 namespace ballast::layout {
 
-std::vector<Chunk> ChunksOfStage(int layers, std::span<const int> chunk_layers, int stages,
-                                 int stage) {
+std::vector<ModelChunk> ChunksOfStage(int layers, std::span<const int> chunk_layers, int stages,
+                                      int stage) {
   if (chunk_layers.empty())
-    return {{Share(layers, stages, stage), stage == 0, stage == stages - 1}};
-  std::vector<Chunk> chunks;
+    return {{EvenShard(layers, stages, stage), stage == 0, stage == stages - 1}};
+  std::vector<ModelChunk> chunks;
   Range range;
   for (int64_t i = 0; i < std::ssize(chunk_layers); ++i) {
     range = {range.end, range.end + chunk_layers[i]};
@@ -18,12 +18,12 @@ std::vector<Chunk> ChunksOfStage(int layers, std::span<const int> chunk_layers, 
 }
 
 // As many micro-batches as there are stages go through one chunk, and then through the next.
-Operation PipelineSchedule::Forward(int64_t index) const {
+PipelineOp PipelineSchedule::Forward(int64_t index) const {
   const int64_t turn = index / stages;
   return {true, static_cast<int>(turn % chunks), turn / chunks * stages + index % stages};
 }
 
-Operation PipelineSchedule::operator[](int64_t index) const {
+PipelineOp PipelineSchedule::operator[](int64_t index) const {
   const int64_t later_stages = stages - stage - 1;
   const int64_t filling = std::min(
       passes(), chunks == 1 ? later_stages : 2 * later_stages + int64_t{chunks - 1} * stages);
@@ -31,7 +31,7 @@ Operation PipelineSchedule::operator[](int64_t index) const {
   const bool in_turns = index < size() - filling;
   const int64_t turn = (index - filling) / 2;
   if (in_turns && (index - filling) % 2 == 0) return Forward(filling + turn);
-  const Operation mirrored = Forward(in_turns ? turn : index - passes());
+  const PipelineOp mirrored = Forward(in_turns ? turn : index - passes());
   return {false, chunks - 1 - mirrored.chunk, mirrored.micro_batch};
 }
 

@@ -10,7 +10,7 @@
 namespace ballast::layout {
 
 // Adjacent layers that one stage runs in one go.
-struct Chunk {
+struct ModelChunk {
   Range layers;
   bool is_first = true;  // Of the model: it has the embedding.
   bool is_last = true;   // It has the final norm and the output layer.
@@ -18,14 +18,14 @@ struct Chunk {
 
 // `chunk_layers` counts the layers of each of the model's chunks, and chunk c is on stage c mod
 // `stages`. Empty is one chunk of an even share on each.
-std::vector<Chunk> ChunksOfStage(int layers, std::span<const int> chunk_layers, int stages,
-                                 int stage);
+std::vector<ModelChunk> ChunksOfStage(int layers, std::span<const int> chunk_layers, int stages,
+                                      int stage);
 
-struct Operation {
+struct PipelineOp {
   bool is_forward = true;
   int chunk = 0;  // Among the stage's own.
   int64_t micro_batch = 0;
-  bool operator==(const Operation&) const = default;
+  bool operator==(const PipelineOp&) const = default;
 };
 
 // One stage's operations in one step, in Megatron's order: some forward passes to fill the
@@ -40,10 +40,10 @@ struct PipelineSchedule {
   // Forward passes; there are as many backward ones.
   int64_t passes() const { return micro_batches * chunks; }
   int64_t size() const { return 2 * passes(); }
-  Operation operator[](int64_t index) const;
+  PipelineOp operator[](int64_t index) const;
 
   // The `index`-th forward pass. An evaluation runs these alone.
-  Operation Forward(int64_t index) const;
+  PipelineOp Forward(int64_t index) const;
   // The share of a step for which a stage is idle, if chunks take equally long and transfers no
   // time.
   double Bubble() const;

@@ -30,7 +30,7 @@ constexpr int64_t RoundUp(int64_t value, int64_t multiple) {
 }
 
 // The `index`-th of `parts` adjacent shares of [0, total). None is larger than the first.
-constexpr Range Share(int64_t total, int64_t parts, int64_t index) {
+constexpr Range EvenShard(int64_t total, int64_t parts, int64_t index) {
   return {CeilDiv(total * index, parts), CeilDiv(total * (index + 1), parts)};
 }
 

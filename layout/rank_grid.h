@@ -37,7 +37,7 @@ struct RankGrid {
   std::vector<int> ExpertDataGroup() const { return Copies(expert_parallel); }
   // The data groups of the first and the last of several stages, which share a tied embedding.
   // A rank between them is alone.
-  std::vector<int> TiedGroup() const {
+  std::vector<int> EmbeddingGroup() const {
     if (stages == 1 || (stage() > 0 && stage() < stages - 1)) return {rank};
     std::vector<int> ranks = At(PeerIn(0)).DataGroup();
     for (const int last : At(PeerIn(stages - 1)).DataGroup()) ranks.push_back(last);

@@ -15,12 +15,12 @@ struct Unit {
   int64_t elements = 0;
 };
 
-std::vector<Unit> UnitsOf(const std::vector<LocalTensor>& tensors, Buffer buffer) {
+std::vector<Unit> UnitsOf(const std::vector<LocalTensor>& tensors, ReplicaGroup replica_group) {
   std::vector<Unit> units;
   const LocalTensor* previous = nullptr;
   for (int i = 0; std::cmp_less(i, tensors.size()); ++i) {
     const LocalTensor& tensor = tensors[i];
-    if (tensor.buffer != buffer) continue;
+    if (tensor.replica_group != replica_group) continue;
     const bool same_expert = previous != nullptr && tensor.is_expert() &&
                              previous->layer == tensor.layer && previous->slot == tensor.slot;
     if (!same_expert) units.emplace_back();
@@ -69,7 +69,7 @@ void AddSegment(std::vector<int> tensors, int64_t group_size, int64_t group_inde
 
   bucket.segments.push_back(static_cast<int>(layout.segments.size()));
   layout.segments.push_back({range, shard, owned, layout.owned_elements, std::move(tensors)});
-  if (bucket.buffer == Buffer::kExpert) layout.slot_elements = range.size();
+  if (bucket.replica_group == ReplicaGroup::kExpert) layout.slot_elements = range.size();
   layout.elements = range.end;
   layout.owned_elements += owned.size();
 }
@@ -78,7 +78,7 @@ void AddSegment(std::vector<int> tensors, int64_t group_size, int64_t group_inde
 
 bool StateLayout::HasLayer(int layer) const {
   return std::ranges::any_of(chunks,
-                             [layer](const Chunk& own) { return own.layers.Contains(layer); });
+                             [layer](const ModelChunk& own) { return own.layers.Contains(layer); });
 }
 
 StateLayout LayOutState(const ModelShape& shape, const RankGrid& grid,
@@ -88,20 +88,21 @@ StateLayout LayOutState(const ModelShape& shape, const RankGrid& grid,
   // Shares may be uneven, so the first rank's decide where all of a tensor group cut their buckets.
   std::vector<LocalTensor> tensors =
       LocalTensors(shape, grid.At(grid.rank - grid.tensor_index()), layout.chunks);
-  std::map<Buffer, std::vector<Unit>> units_by_buffer;
-  for (const Buffer buffer : kBuffers) units_by_buffer[buffer] = UnitsOf(tensors, buffer);
+  std::map<ReplicaGroup, std::vector<Unit>> units_by_group;
+  for (const ReplicaGroup replica_group : kReplicaGroups)
+    units_by_group[replica_group] = UnitsOf(tensors, replica_group);
   if (grid.tensor_index() > 0) tensors = LocalTensors(shape, grid, layout.chunks);
   for (LocalTensor& tensor : tensors) layout.tensors.push_back({.tensor = std::move(tensor)});
 
-  for (const auto& [buffer, units] : units_by_buffer) {
-    const std::vector<int> holders = HoldersOf(buffer, grid);
+  for (const auto& [replica_group, units] : units_by_group) {
+    const std::vector<int> holders = RanksOf(replica_group, grid);
     const int64_t index = std::ranges::find(holders, grid.rank) - holders.begin();
     for (const Range cut : CutBuckets(units, options.bucket_elements)) {
-      layout.buckets.push_back({.buffer = buffer});
+      layout.buckets.push_back({.replica_group = replica_group});
       std::vector<int> members;
       for (int64_t i = cut.begin; i < cut.end; ++i) {
         members.insert(members.end(), units[i].tensors.begin(), units[i].tensors.end());
-        if (buffer == Buffer::kExpert || i + 1 == cut.end) {
+        if (replica_group == ReplicaGroup::kExpert || i + 1 == cut.end) {
           AddSegment(std::exchange(members, {}), std::ssize(holders), index, options, layout);
         }
       }

@@ -31,7 +31,7 @@ struct Segment {
 };
 
 struct Bucket {
-  Buffer buffer = Buffer::kDense;
+  ReplicaGroup replica_group = ReplicaGroup::kDense;
   std::vector<int> segments;
 };
 
@@ -43,7 +43,7 @@ struct PlacedTensor {
 };
 
 struct StateLayout {
-  std::vector<Chunk> chunks;
+  std::vector<ModelChunk> chunks;
   std::vector<PlacedTensor> tensors;  // In order of definition.
   std::vector<Segment> segments;
   std::vector<Bucket> buckets;  // Buffer by buffer, each in order of definition.

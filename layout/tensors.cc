@@ -19,8 +19,8 @@ class TensorList {
  public:
   TensorList(ModelShape shape, const RankGrid& grid) : shape_(std::move(shape)), grid_(grid) {}
 
-  std::vector<LocalTensor> Build(std::span<const Chunk> chunks) && {
-    for (const Chunk& chunk : chunks) {
+  std::vector<LocalTensor> Build(std::span<const ModelChunk> chunks) && {
+    for (const ModelChunk& chunk : chunks) {
       if (chunk.is_first) Input();
       for (layer_ = static_cast<int>(chunk.layers.begin); layer_ < chunk.layers.end; ++layer_) {
         Layer();
@@ -38,11 +38,11 @@ class TensorList {
     Vocabulary("embedding");
     if (shape_.position_rows == 0) return;
     Matrix("positions", {{"positions", shape_.position_rows}}, shape_.hidden, Init::kNormal,
-           kWhole);
+           kReplicated);
   }
 
   void Output() {
-    Norm("final_norm", shape_.hidden, kWhole);
+    Norm("final_norm", shape_.hidden, kReplicated);
     if (!shape_.tied_output) {
       Vocabulary("output");
     } else if (grid_.stages > 1) {
@@ -51,22 +51,23 @@ class TensorList {
   }
 
   void Vocabulary(const std::string& name) {
-    Matrix(name, {{name, shape_.vocabulary}}, shape_.hidden, Init::kNormal, kOutputs);
-    if (shape_.tied_output && grid_.stages > 1) tensors_.back().buffer = Buffer::kTied;
+    Matrix(name, {{name, shape_.vocabulary}}, shape_.hidden, Init::kNormal, kColumnParallel);
+    if (shape_.tied_output && grid_.stages > 1)
+      tensors_.back().replica_group = ReplicaGroup::kEmbedding;
   }
 
   void Layer() {
     const std::string name = LayerName(layer_);
-    Norm(name + ".attention_norm", shape_.hidden, kWhole);
+    Norm(name + ".attention_norm", shape_.hidden, kReplicated);
     Attention(name + ".attention");
-    Norm(name + ".mlp_norm", shape_.hidden, kWhole);
+    Norm(name + ".mlp_norm", shape_.hidden, kReplicated);
     if (!shape_.HasExperts(layer_)) {
       Mlp(name + ".mlp", name + ".mlp", shape_.ffn);
       return;
     }
     const std::string router = name + ".router";
     Linear(router, {{router, shape_.experts}}, shape_.hidden, Init::kNormal, shape_.linear_bias,
-           kWhole);
+           kReplicated);
     for (slot_ = 0; slot_ < shape_.experts / grid_.expert_parallel; ++slot_) {
       Mlp(SlotName(layer_, slot_), name + ".experts.*", shape_.expert_ffn);
     }
@@ -74,42 +75,44 @@ class TensorList {
     const std::string shared = name + ".shared_expert";
     if (shape_.shared_ffn > 0) Mlp(shared, shared, shape_.shared_ffn);
     if (shape_.shared_gate) {
-      Matrix(shared + "_gate", {{shared + "_gate", 1}}, shape_.hidden, Init::kNormal, kWhole);
+      Matrix(shared + "_gate", {{shared + "_gate", 1}}, shape_.hidden, Init::kNormal, kReplicated);
     }
   }
 
   // Megatron defines the output projection before QKV, though it runs after.
   void Attention(const std::string& name) {
-    const int64_t query = shape_.heads * shape_.head_size;
-    const int64_t key = shape_.key_value_heads * shape_.head_size;
+    const int64_t query = shape_.heads * shape_.head_dim;
+    const int64_t key = shape_.key_value_heads * shape_.head_dim;
     Linear(name + ".output", {{name + ".output", shape_.hidden}},
-           shape_.heads * shape_.value_size(), Init::kNormalByDepth, shape_.linear_bias, kInputs);
+           shape_.heads * shape_.value_head_dim(), Init::kNormalByDepth, shape_.linear_bias,
+           kRowParallel);
     if (shape_.latent) {
       Latents(name, *shape_.latent);
       return;
     }
     Linear(name + ".qkv", {{name + ".query", query}, {name + ".key", key}, {name + ".value", key}},
-           shape_.hidden, Init::kNormal, shape_.qkv_bias, kOutputs);
+           shape_.hidden, Init::kNormal, shape_.qkv_bias, kColumnParallel);
     if (!shape_.qk_norm) return;
     const bool across = shape_.qk_norm_across_heads;
-    Norm(name + ".query_norm", across ? query : shape_.head_size, kWholeForOwnHeads);
-    Norm(name + ".key_norm", across ? key : shape_.head_size, kWholeForOwnHeads);
+    Norm(name + ".query_norm", across ? query : shape_.head_dim, kReplicatedPerHead);
+    Norm(name + ".key_norm", across ? key : shape_.head_dim, kReplicatedPerHead);
   }
 
   void Latents(const std::string& name, const LatentAttention& latent) {
     const auto matrix = [&](const char* part, int64_t rows, int64_t columns, TensorSplit split) {
       Matrix(name + part, {{name + part, rows}}, columns, Init::kNormal, split);
     };
-    const bool has_query_latent = latent.query_rank > 0;
-    if (has_query_latent) matrix(".query_down", latent.query_rank, shape_.hidden, kWhole);
-    if (has_query_latent && shape_.qk_norm) Norm(name + ".query_norm", latent.query_rank, kWhole);
-    matrix(".query", shape_.heads * shape_.head_size,
-           has_query_latent ? latent.query_rank : shape_.hidden, kOutputs);
-    matrix(".key_value_down", latent.key_value_rank + shape_.head_size - latent.still_channels,
-           shape_.hidden, kWhole);
-    if (shape_.qk_norm) Norm(name + ".key_norm", latent.key_value_rank, kWhole);
-    matrix(".key_value", shape_.heads * (latent.still_channels + latent.value_channels),
-           latent.key_value_rank, kOutputs);
+    const bool has_query_latent = latent.q_lora_rank > 0;
+    if (has_query_latent) matrix(".query_down", latent.q_lora_rank, shape_.hidden, kReplicated);
+    if (has_query_latent && shape_.qk_norm)
+      Norm(name + ".query_norm", latent.q_lora_rank, kReplicated);
+    matrix(".query", shape_.heads * shape_.head_dim,
+           has_query_latent ? latent.q_lora_rank : shape_.hidden, kColumnParallel);
+    matrix(".key_value_down", latent.kv_lora_rank + shape_.head_dim - latent.qk_nope_head_dim,
+           shape_.hidden, kReplicated);
+    if (shape_.qk_norm) Norm(name + ".key_norm", latent.kv_lora_rank, kReplicated);
+    matrix(".key_value", shape_.heads * (latent.qk_nope_head_dim + latent.v_head_dim),
+           latent.kv_lora_rank, kColumnParallel);
   }
 
   void Mlp(const std::string& name, const std::string& logical, int64_t width) {
@@ -119,9 +122,9 @@ class TensorList {
     }
     const bool is_expert = slot_ != kNoSlot;
     Linear(name + ".fc1", first, shape_.hidden, Init::kNormal, shape_.linear_bias,
-           is_expert ? kWhole : kOutputs);
+           is_expert ? kReplicated : kColumnParallel);
     Linear(name + ".fc2", {{logical + ".down", shape_.hidden}}, width, Init::kNormalByDepth,
-           shape_.linear_bias, is_expert ? kWhole : kInputs);
+           shape_.linear_bias, is_expert ? kReplicated : kRowParallel);
   }
 
   void Norm(const std::string& name, int64_t width, TensorSplit split) {
@@ -133,7 +136,7 @@ class TensorList {
   void Linear(const std::string& name, const Parts& parts, int64_t inputs, Init init, bool bias,
               TensorSplit split) {
     Matrix(name, parts, inputs, init, split);
-    if (bias) Bias(name, parts, split == kInputs ? kWhole : split);
+    if (bias) Bias(name, parts, split == kRowParallel ? kReplicated : split);
   }
 
   void Matrix(const std::string& name, const Parts& parts, int64_t columns, Init init,
@@ -151,16 +154,18 @@ class TensorList {
     tensor.layer = layer_;
     tensor.slot = slot_;
     if (tensor.is_expert()) {
-      tensor.buffer = Buffer::kExpert;
-    } else if (grid_.tensor_parallel > 1 && tensor.split != kOutputs && tensor.split != kInputs) {
-      tensor.buffer = Buffer::kWholeStage;
+      tensor.replica_group = ReplicaGroup::kExpert;
+    } else if (grid_.tensor_parallel > 1 && tensor.split != kColumnParallel &&
+               tensor.split != kRowParallel) {
+      tensor.replica_group = ReplicaGroup::kStage;
     }
     const auto own = [&](int64_t total, TensorSplit along) {
-      return tensor.split == along ? Share(total, grid_.tensor_parallel, grid_.tensor_index())
+      return tensor.split == along ? EvenShard(total, grid_.tensor_parallel, grid_.tensor_index())
                                    : Range{0, total};
     };
     for (const auto& [part, rows] : parts) {
-      tensor.pieces.push_back({part + suffix, columns, own(rows, kOutputs), own(columns, kInputs)});
+      tensor.subtensors.push_back(
+          {part + suffix, columns, own(rows, kColumnParallel), own(columns, kRowParallel)});
     }
     tensors_.push_back(std::move(tensor));
   }
@@ -174,44 +179,45 @@ class TensorList {
 
 }  // namespace
 
-std::string Piece::LogicalName(int expert) const {
+std::string Subtensor::LogicalName(int expert) const {
   return absl::StrReplaceAll(name, {{"*", absl::StrCat(expert)}});
 }
 
 int64_t LocalTensor::size() const {
   int64_t total = 0;
-  for (const Piece& piece : pieces) total += piece.size();
+  for (const Subtensor& subtensor : subtensors) total += subtensor.size();
   return total;
 }
 
-std::vector<int> HoldersOf(Buffer buffer, const RankGrid& grid) {
-  if (buffer == Buffer::kDense) return grid.DataGroup();
-  if (buffer == Buffer::kExpert) return grid.ExpertDataGroup();
-  return buffer == Buffer::kTied ? grid.TiedGroup() : grid.StageGroup();
+std::vector<int> RanksOf(ReplicaGroup replica_group, const RankGrid& grid) {
+  if (replica_group == ReplicaGroup::kDense) return grid.DataGroup();
+  if (replica_group == ReplicaGroup::kExpert) return grid.ExpertDataGroup();
+  return replica_group == ReplicaGroup::kEmbedding ? grid.EmbeddingGroup() : grid.StageGroup();
 }
 
 std::vector<LocalTensor> LocalTensors(const ModelShape& shape, const RankGrid& grid,
-                                      std::span<const Chunk> chunks) {
+                                      std::span<const ModelChunk> chunks) {
   return TensorList(shape, grid).Build(chunks);
 }
 
-std::vector<Run> Runs(const LocalTensor& tensor, Range local) {
-  std::vector<Run> runs;
+std::vector<ContiguousRun> Runs(const LocalTensor& tensor, Range local) {
+  std::vector<ContiguousRun> runs;
   int64_t start = 0;
-  for (const Piece& piece : tensor.pieces) {
-    const int64_t width = piece.columns.size();
-    const Range wanted = Intersect(local, {start, start + piece.size()});
+  for (const Subtensor& subtensor : tensor.subtensors) {
+    const int64_t width = subtensor.columns.size();
+    const Range wanted = Intersect(local, {start, start + subtensor.size()});
     for (int64_t at = wanted.begin; at < wanted.end;) {
       const int64_t row = (at - start) / width;
       const int64_t column = (at - start) % width;
-      const int64_t end =
-          width == piece.logical_columns ? wanted.end : std::min(wanted.end, at - column + width);
-      const int64_t first =
-          (piece.rows.begin + row) * piece.logical_columns + piece.columns.begin + column;
-      runs.push_back({&piece, {at, end}, first});
+      const int64_t end = width == subtensor.logical_columns
+                              ? wanted.end
+                              : std::min(wanted.end, at - column + width);
+      const int64_t first = (subtensor.rows.begin + row) * subtensor.logical_columns +
+                            subtensor.columns.begin + column;
+      runs.push_back({&subtensor, {at, end}, first});
       at = end;
     }
-    start += piece.size();
+    start += subtensor.size();
   }
   return runs;
 }
@@ -219,7 +225,7 @@ std::vector<Run> Runs(const LocalTensor& tensor, Range local) {
 int64_t CountParameters(const ModelShape& shape) {
   int64_t total = 0;
   const int ranks = std::max(1, shape.experts);  // So that one expert stands for a layer's.
-  const Chunk all{{0, shape.layers}};
+  const ModelChunk all{{0, shape.layers}};
   for (const LocalTensor& tensor : LocalTensors(shape, {ranks, ranks}, {&all, 1})) {
     total += tensor.size() * (tensor.is_expert() ? shape.experts : 1);
   }

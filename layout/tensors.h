@@ -28,28 +28,28 @@ enum class Init {
 
 // How the tensor group shares a tensor.
 enum class TensorSplit {
-  kWhole,
-  kWholeForOwnHeads,  // Each rank applies it to other heads, so their gradients add up.
-  kOutputs,           // By rows: Megatron's column-parallel layer, and the vocabulary.
-  kInputs,            // By columns: its row-parallel layer.
+  kReplicated,
+  kReplicatedPerHead,  // Each rank applies it to other heads, so their gradients add up.
+  kColumnParallel,     // By rows: Megatron's column-parallel layer, and the vocabulary.
+  kRowParallel,        // By columns: its row-parallel layer.
 };
 
 // Which ranks hold the same tensor.
-enum class Buffer {
-  kDense,       // The data-parallel group.
-  kExpert,      // The expert-data-parallel group.
-  kWholeStage,  // All of a stage, whose tensor groups do not split it.
-  kTied,        // The data-parallel groups of the first and the last stage.
+enum class ReplicaGroup {
+  kDense,      // The data-parallel group.
+  kExpert,     // The expert-data-parallel group.
+  kStage,      // All of a stage, whose tensor groups do not split it.
+  kEmbedding,  // The data-parallel groups of the first and the last stage.
 };
 
-inline constexpr Buffer kBuffers[] = {Buffer::kDense, Buffer::kExpert, Buffer::kWholeStage,
-                                      Buffer::kTied};
+inline constexpr ReplicaGroup kReplicaGroups[] = {ReplicaGroup::kDense, ReplicaGroup::kExpert,
+                                                  ReplicaGroup::kStage, ReplicaGroup::kEmbedding};
 
 // Rising.
-std::vector<int> HoldersOf(Buffer buffer, const RankGrid& grid);
+std::vector<int> RanksOf(ReplicaGroup replica_group, const RankGrid& grid);
 
 // A box of one logical tensor. A vector counts as a single column.
-struct Piece {
+struct Subtensor {
   std::string name;  // An expert's has `*` for its id.
   int64_t logical_columns = 1;
   Range rows;
@@ -62,32 +62,32 @@ struct Piece {
 // Pieces of equal width, stacked by rows in one row-major array.
 struct LocalTensor {
   std::string name;
-  std::vector<Piece> pieces;
+  std::vector<Subtensor> subtensors;
   bool is_matrix = true;  // Only matrices decay.
   Init init = Init::kNormal;
-  TensorSplit split = TensorSplit::kWhole;
-  Buffer buffer = Buffer::kDense;
+  TensorSplit split = TensorSplit::kReplicated;
+  ReplicaGroup replica_group = ReplicaGroup::kDense;
   int layer = -1;      // -1 is outside the layers.
   int slot = kNoSlot;  // Which of the rank's places for an expert this belongs to.
 
-  int64_t columns() const { return pieces.front().columns.size(); }
+  int64_t columns() const { return subtensors.front().columns.size(); }
   int64_t size() const;
   bool is_expert() const { return slot != kNoSlot; }
 };
 
 // Elements that are adjacent both in a local tensor and in a logical one.
-struct Run {
-  const Piece* piece = nullptr;
+struct ContiguousRun {
+  const Subtensor* subtensor = nullptr;
   Range local;
   int64_t first_logical = 0;
 };
 
 // The tensors of one rank, in Megatron's order of definition.
 std::vector<LocalTensor> LocalTensors(const ModelShape& shape, const RankGrid& grid,
-                                      std::span<const Chunk> chunks);
+                                      std::span<const ModelChunk> chunks);
 
 // Splits the elements `local` of a tensor into runs.
-std::vector<Run> Runs(const LocalTensor& tensor, Range local);
+std::vector<ContiguousRun> Runs(const LocalTensor& tensor, Range local);
 
 // Elements of all logical tensors.
 int64_t CountParameters(const ModelShape& shape);

@@ -27,11 +27,11 @@ int64_t MeanRoundedUp(std::span<const int64_t> loads) {
 // which it has a share.
 class Leveller {
  public:
-  Leveller(std::vector<std::vector<Share>>& shares, std::vector<int64_t> loads)
+  Leveller(std::vector<std::vector<TokenShare>>& shares, std::vector<int64_t> loads)
       : loads_(std::move(loads)), links_(loads_.size()), limit_(MeanRoundedUp(loads_)) {
-    for (std::vector<Share>& hosts : shares) {
+    for (std::vector<TokenShare>& hosts : shares) {
       if (hosts.size() == 1) continue;
-      for (Share& host : hosts) links_[host.rank].push_back({&host, hosts});
+      for (TokenShare& host : hosts) links_[host.rank].push_back({&host, hosts});
     }
   }
 
@@ -43,12 +43,12 @@ class Leveller {
 
  private:
   struct Link {
-    Share* own;
-    std::span<Share> hosts;
+    TokenShare* own;
+    std::span<TokenShare> hosts;
   };
   struct Hop {
-    Share* from = nullptr;
-    Share* to = nullptr;
+    TokenShare* from = nullptr;
+    TokenShare* to = nullptr;
   };
 
   void Relieve(int source) {
@@ -57,7 +57,7 @@ class Leveller {
     for (size_t next = 0; next < reached.size(); ++next) {
       for (const Link& link : links_[reached[next]]) {
         if (link.own->tokens == 0) continue;
-        for (Share& host : link.hosts) {
+        for (TokenShare& host : link.hosts) {
           if (host.rank == source || reached_by[host.rank].to != nullptr) continue;
           reached_by[host.rank] = {link.own, &host};
           if (loads_[host.rank] < limit_) return Push(source, host.rank, reached_by);
@@ -93,11 +93,12 @@ class Leveller {
 
 // Walker's alias method: the lightest rank is filled to the mean from the busiest, even if that
 // leaves the busiest short, since it has spare slots of its own to make that up with.
-Copies ChooseCopies(std::span<const int64_t> tokens, const Placement& placement, int spare_slots) {
+ReplicaMap ChooseReplicas(std::span<const int64_t> tokens, const Placement& placement,
+                          int spare_slots) {
   std::vector<int64_t> loads = HomeLoads(tokens, placement);
   std::vector<int64_t> at_home(tokens.begin(), tokens.end());
   const int64_t mean = MeanRoundedUp(loads);
-  Copies copies(placement.ranks);
+  ReplicaMap copies(placement.ranks);
   for (;;) {
     const auto busiest = static_cast<int>(std::ranges::max_element(loads) - loads.begin());
     if (static_cast<double>(loads[busiest]) <= kTolerance * static_cast<double>(mean)) break;
@@ -125,10 +126,11 @@ Copies ChooseCopies(std::span<const int64_t> tokens, const Placement& placement,
   return copies;
 }
 
-std::vector<std::vector<Share>> ShareTokens(std::span<const int64_t> tokens,
-                                            const Placement& placement, const Copies& copies) {
+std::vector<std::vector<TokenShare>> ShareTokens(std::span<const int64_t> tokens,
+                                                 const Placement& placement,
+                                                 const ReplicaMap& copies) {
   const int own_slots = placement.slots_per_rank();
-  std::vector<std::vector<Share>> shares(tokens.size());
+  std::vector<std::vector<TokenShare>> shares(tokens.size());
   for (int slot = 0; slot < placement.slots(); ++slot) {
     const int expert = placement.expert_in_slot[slot];
     shares[expert].push_back({placement.RankOfSlot(slot), slot % own_slots, tokens[expert]});
@@ -142,7 +144,7 @@ std::vector<std::vector<Share>> ShareTokens(std::span<const int64_t> tokens,
   return shares;
 }
 
-std::vector<std::vector<int64_t>> SplitBySource(std::span<const Share> shares,
+std::vector<std::vector<int64_t>> SplitBySource(std::span<const TokenShare> shares,
                                                 std::vector<int64_t> tokens_by_source) {
   std::vector split(shares.size(), std::vector<int64_t>(tokens_by_source.size()));
   std::vector<int64_t> wanted(shares.size());

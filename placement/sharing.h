@@ -11,25 +11,27 @@
 namespace ballast::placement {
 
 // By rank: the other ranks' experts of which it hosts a copy. Empty for none at all.
-using Copies = std::vector<std::vector<int>>;
+using ReplicaMap = std::vector<std::vector<int>>;
 
 // At most `spare_slots` copies on each rank, and none once the ranks are within 1% of even: a copy
 // costs its weights' way out and its gradient's way back in every step.
-Copies ChooseCopies(std::span<const int64_t> tokens, const Placement& placement, int spare_slots);
+ReplicaMap ChooseReplicas(std::span<const int64_t> tokens, const Placement& placement,
+                          int spare_slots);
 
 // One host's part of an expert's tokens.
-struct Share {
+struct TokenShare {
   int rank = 0;
   int slot = 0;  // Among that rank's: its own experts, then its copies.
   int64_t tokens = 0;
 };
 
 // By expert, with its home first. No other split gives the busiest rank fewer tokens.
-std::vector<std::vector<Share>> ShareTokens(std::span<const int64_t> tokens,
-                                            const Placement& placement, const Copies& copies);
+std::vector<std::vector<TokenShare>> ShareTokens(std::span<const int64_t> tokens,
+                                                 const Placement& placement,
+                                                 const ReplicaMap& copies);
 
 // By share and source rank: who sends how much. A host keeps its own tokens as far as it can.
-std::vector<std::vector<int64_t>> SplitBySource(std::span<const Share> shares,
+std::vector<std::vector<int64_t>> SplitBySource(std::span<const TokenShare> shares,
                                                 std::vector<int64_t> tokens_by_source);
 
 }  // namespace ballast::placement

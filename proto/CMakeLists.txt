@@ -20,6 +20,7 @@ protobuf_generate(TARGET ballast_messages
   IMPORT_DIRS "${CMAKE_CURRENT_SOURCE_DIR}" PROTOC_OUT_DIR "${generated}")
 target_include_directories(ballast_messages SYSTEM PUBLIC "${generated}")
 target_link_libraries(ballast_messages PUBLIC protobuf::libprotobuf)
+ballast_merge_sources(ballast_messages)
 
 add_library(ballast_services STATIC ballast/v1/coordinator.proto ballast/v1/worker_link.proto)
 protobuf_generate(TARGET ballast_services LANGUAGE grpc
@@ -27,3 +28,6 @@ protobuf_generate(TARGET ballast_services LANGUAGE grpc
   PLUGIN "protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin>"
   IMPORT_DIRS "${CMAKE_CURRENT_SOURCE_DIR}" PROTOC_OUT_DIR "${generated}")
 target_link_libraries(ballast_services PUBLIC ballast_messages gRPC::grpc++)
+ballast_merge_sources(ballast_services)
+# The stubs only forward to gRPC, and take twice as long to compile with full optimization.
+target_compile_options(ballast_services PRIVATE -Og)

@@ -7,18 +7,18 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
 #include "absl/synchronization/notification.h"
-#include "common/address.h"
-#include "common/channel.h"
-#include "common/http_server.h"
+#include "common/service/address.h"
+#include "common/service/http_server.h"
 #include "google/protobuf/message.h"
 #include "grpc/health/v1/health.pb.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/health_check_service_interface.h"
 #include "grpcpp/server_builder.h"
 #include "nlohmann/json.hpp"
-#include "server/api_service.h"
+#include "protocol/channel/channel.h"
+#include "server/api/api_service.h"
+#include "server/api/worker_service.h"
 #include "server/page/routes.h"
-#include "server/worker_service.h"
 
 namespace ballast::server {
 namespace {

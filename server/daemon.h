@@ -6,7 +6,7 @@
 #include "absl/status/status.h"
 #include "ballast/v1/coordinator.pb.h"
 #include "ballast/v1/settings.pb.h"
-#include "common/credentials.h"
+#include "common/service/credentials.h"
 
 namespace ballast::server {
 

@@ -1,94 +1,67 @@
 find_package(GTest CONFIG REQUIRED)
 
-# ballast_test(name source...)
-function(ballast_test name)
-  add_executable(${name} ${ARGN})
-  target_link_libraries(${name} PRIVATE GTest::gmock_main)
-  target_compile_options(${name} PRIVATE -O1)
-  add_test(NAME ${name} COMMAND ${name} --gtest_brief=1
+# ballast_test(program LIBRARIES library... HEADERS header... GROUPS folder...)
+#
+# The .cc files in and below each folder of tests/ become one translation unit of the program.
+function(ballast_test program)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "LIBRARIES;HEADERS;GROUPS")
+  add_executable(${program})
+  foreach(group IN LISTS arg_GROUPS)
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${group}/*.cc")
+    string(REPLACE "/" "_" unit "${group}")
+    set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${unit})
+    target_sources(${program} PRIVATE ${sources})
+  endforeach()
+  ballast_merge_sources(${program})
+  set_target_properties(${program} PROPERTIES UNITY_BUILD_MODE GROUP)
+  target_link_libraries(${program} PRIVATE ${arg_LIBRARIES} GTest::gmock_main)
+  target_precompile_headers(${program} PRIVATE ${standard_headers} ${arg_HEADERS} <gmock/gmock.h>)
+  # The code under test is optimized. The tests themselves take longer to optimize than to run.
+  target_compile_options(${program} PRIVATE -Og)
+  add_test(NAME ${program} COMMAND ${program} --gtest_brief=1
     WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}")
-  set_tests_properties(${name} PROPERTIES TIMEOUT 900
+  set_tests_properties(${program} PROPERTIES TIMEOUT 1800
     # As a worker sets it: ranks that share cores must not spin.
     ENVIRONMENT KMP_BLOCKTIME=1)
 endfunction()
 
-if(NOT BALLAST_SANITIZE)
-  # These need no protobuf, so the GPU kit has them too.
-  ballast_test(trainer_tests
-    support/ranks.cc
-    support/simulated_device.cc
-    support/small_moe.cc
-    worker/trainer/device_test.cc
-    worker/trainer/engine_test.cc
-    worker/trainer/kernels/adamw_test.cc
-    worker/trainer/kernels/arena_test.cc
-    worker/trainer/kernels/forms_test.cc
-    worker/trainer/kernels/moment_test.cc
-    worker/trainer/kernels/product_test.cc
-    worker/trainer/model/mixture_test.cc
-    worker/trainer/model/options_test.cc
-    worker/trainer/optim/schedule_test.cc
-    worker/trainer/parallel/communication_test.cc
-    worker/trainer/reference_test.cc
-    worker/trainer/stage_test.cc)
-  target_link_libraries(trainer_tests PRIVATE ballast_engine nlohmann_json::nlohmann_json)
+# These need no protobuf, so the GPU kit has them too.
+set(groups support/engine)
+foreach(folder base distributed engine kernels model optim)
+  list(APPEND groups worker/trainer/${folder})
+endforeach()
+set(top worker_trainer_engine)
+if(NOT BALLAST_ENGINE_ONLY)
+  list(APPEND groups worker/trainer/checkpoint worker/trainer/loop worker/trainer/process)
+  set(top worker_trainer_process)
 endif()
+ballast_test(trainer_tests GROUPS ${groups} LIBRARIES ${top} nlohmann_json::nlohmann_json
+  HEADERS ${tensor_headers})
 
 if(BALLAST_ENGINE_ONLY)
   return()
 endif()
 
-ballast_library(ballast_fuzz_targets
-  SOURCES fuzz/hugging_face.cc fuzz/script.cc fuzz/targets.cc fuzz/tokenizer.cc
-  PUBLIC ballast_cli absl::absl_check)
+file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.cc)
+list(FILTER fuzz_sources EXCLUDE REGEX "/(main|seeds_test)\\.cc$")
+add_library(fuzz_targets STATIC ${fuzz_sources})
+target_link_libraries(fuzz_targets PUBLIC cli absl::absl_check)
+ballast_merge_sources(fuzz_targets)
+target_precompile_headers(fuzz_targets REUSE_FROM message_headers)
 
-# Two programs, because linking libtorch is slow and most tests do not need it.
+# Two programs, because loading libtorch is slow and most tests do not need it.
 ballast_test(ballast_tests
-  cli/command_line_test.cc
-  cli/local_device_test.cc
-  common/text_test.cc
-  features/estimate_test.cc
-  features/layer_pattern_test.cc
-  features/model_parallel_test.cc
-  features/profile_test.cc
-  features/resolve_test.cc
-  formats/checkpoint_test.cc
-  formats/dataset_test.cc
-  formats/load_trace_test.cc
-  formats/settings_file_test.cc
-  fuzz/seeds_test.cc
-  layout/pipeline_test.cc
-  layout/state_layout_test.cc
-  placement/layer_planner_test.cc
-  placement/planner_test.cc
-  placement/sharing_test.cc
-  server/devices_test.cc
-  server/job_queue_test.cc
-  server/job_store_test.cc
-  server/page/history_test.cc
-  server/scheduler_test.cc
-  worker/agent/gpus_test.cc
-  worker/agent/machine_test.cc
-  worker/agent/stall_watch_test.cc)
-target_link_libraries(ballast_tests PRIVATE ballast_fuzz_targets)
-foreach(folder features/flags formats/hugging_face formats/script formats/tokenizer)
-  add_subdirectory(${folder})
-endforeach()
+  GROUPS cli common data features formats layout placement plan server worker/agent
+  LIBRARIES fuzz_targets HEADERS ${message_headers})
+target_sources(ballast_tests PRIVATE fuzz/seeds_test.cc)
 
 # For the end-to-end tests. Whatever builds the tests builds it too.
 add_executable(stand_in_trainer support/stand_in_trainer.cc)
-target_link_libraries(stand_in_trainer PRIVATE ballast_common)
+target_link_libraries(stand_in_trainer PRIVATE common_process)
+target_precompile_headers(stand_in_trainer REUSE_FROM message_headers)
 add_dependencies(ballast_tests stand_in_trainer)
 
-if(BALLAST_SANITIZE)
+if(BALLAST_FUZZ)
   add_executable(ballast_fuzz fuzz/main.cc)
-  target_link_libraries(ballast_fuzz PRIVATE ballast_fuzz_targets -fsanitize=fuzzer)
-  return()
+  target_link_libraries(ballast_fuzz PRIVATE fuzz_targets -fsanitize=fuzzer)
 endif()
-
-target_sources(trainer_tests PRIVATE
-  worker/trainer/checkpoint/snapshot_test.cc
-  worker/trainer/from_plan_test.cc
-  worker/trainer/gpu_setup_test.cc
-  worker/trainer/log_lines_test.cc)
-target_link_libraries(trainer_tests PRIVATE ballast_training)

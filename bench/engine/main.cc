@@ -8,11 +8,11 @@
 #include <string>
 #include <vector>
 
-#include "worker/trainer/engine.h"
-#include "worker/trainer/kernels/allocator.h"
-#include "worker/trainer/kernels/cuda/kernels.h"
-#include "worker/trainer/kernels/device.h"
-#include "worker/trainer/stopwatch.h"
+#include "common/system/stopwatch.h"
+#include "worker/trainer/base/allocator.h"
+#include "worker/trainer/base/device.h"
+#include "worker/trainer/engine/engine.h"
+#include "worker/trainer/kernels/cuda/launch/kernels.h"
 
 namespace ballast::trainer {
 namespace {
@@ -24,7 +24,7 @@ constexpr int kSteps = 8;
 struct Job {
   const char* name;
   int layers;
-  int64_t hidden, heads, key_value_heads, head_size;
+  int64_t hidden, heads, key_value_heads, head_dim;
   int experts, top_k;
   int64_t ffn, vocabulary, samples, sequence;
 };
@@ -34,7 +34,7 @@ EngineConfig ConfigOf(const Job& job) {
                               .hidden = job.hidden,
                               .heads = job.heads,
                               .key_value_heads = job.key_value_heads,
-                              .head_size = job.head_size,
+                              .head_dim = job.head_dim,
                               .ffn = job.ffn,
                               .experts = job.experts,
                               .expert_ffn = job.ffn,
@@ -45,12 +45,12 @@ EngineConfig ConfigOf(const Job& job) {
                               .qk_norm = true,
                               .rotary = true},
                     .bf16 = true,
-                    .sequence = job.sequence},
+                    .seq_length = job.sequence},
           .optimizer = {.residual_masters = true}};
 }
 
 void Time(const Job& job, at::Device device) {
-  parallel::Communicator alone({}, {.device = device});
+  distributed::Communicator alone({}, {.device = device});
   Engine engine(ConfigOf(job), alone);
   std::vector<double> seconds;
   for (int step = 0; step < kSteps; ++step) {
@@ -60,17 +60,17 @@ void Time(const Job& job, at::Device device) {
                                    job.vocabulary, {job.samples, job.sequence + 1}, at::kLong)};
                              }});
     engine.Update(1e-4);
-    kernels::WaitFor(device);
+    base::WaitFor(device);
     if (step >= kWarmUpSteps) seconds.push_back(stopwatch.Seconds());
   }
   std::ranges::sort(seconds);
   std::cout << R"({"name":")" << job.name << R"(","seconds":)" << seconds[seconds.size() / 2]
             << R"(,"threads":)" << at::get_num_threads() << R"(,"model":{"layers":)" << job.layers
             << R"(,"hidden":)" << job.hidden << R"(,"heads":)" << job.heads
-            << R"(,"key_value_heads":)" << job.key_value_heads << R"(,"head_size":)"
-            << job.head_size << R"(,"experts":)" << job.experts << R"(,"top_k":)" << job.top_k
-            << R"(,"ffn":)" << job.ffn << R"(,"vocabulary":)" << job.vocabulary << R"(,"samples":)"
-            << job.samples << R"(,"sequence":)" << job.sequence << "}}\n"
+            << R"(,"key_value_heads":)" << job.key_value_heads << R"(,"head_size":)" << job.head_dim
+            << R"(,"experts":)" << job.experts << R"(,"top_k":)" << job.top_k << R"(,"ffn":)"
+            << job.ffn << R"(,"vocabulary":)" << job.vocabulary << R"(,"samples":)" << job.samples
+            << R"(,"sequence":)" << job.sequence << "}}\n"
             << std::flush;
 }
 
@@ -80,7 +80,7 @@ int Run(const std::string& device) {
     std::cerr << (device == "cuda" ? gpus.why_none : "Usage: engine_bench [cpu|cuda]") << "\n";
     return 2;
   }
-  kernels::InstallTensorAllocator();
+  base::InstallTensorAllocator();
   std::vector<Job> jobs = {{"reference", 4, 512, 8, 4, 64, 16, 2, 512, 8192, 4, 512}};
   if (device == "cuda") {
     jobs.push_back({"dense 1 B", 16, 2048, 16, 8, 128, 0, 0, 6144, 32000, 4, 2048});

@@ -10,8 +10,8 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "common/text.h"
-#include "features/flags/spellings.h"
-#include "features/stages.h"
+#include "features/flags/aliases.h"
+#include "features/model/stages.h"
 
 namespace ballast::features {
 namespace {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "features/flags/other_flags.h"
-#include "features/job.h"
+#include "features/job/job.h"
 
 namespace ballast::features {
 

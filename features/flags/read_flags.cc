@@ -9,10 +9,9 @@
 #include "absl/strings/str_split.h"
 #include "common/flags.h"
 #include "common/text.h"
-#include "common/timeline_flags.h"
+#include "features/flags/aliases.h"
 #include "features/flags/other_args.h"
-#include "features/flags/spellings.h"
-#include "features/rules.h"
+#include "features/rules/rules.h"
 
 namespace ballast::features {
 namespace {

@@ -12,8 +12,8 @@
 #include "absl/strings/str_join.h"
 #include "common/text.h"
 #include "formats/checkpoint/manifest.h"
+#include "formats/files/text_file.h"
 #include "formats/hugging_face/model_folder.h"
-#include "formats/text_file.h"
 
 namespace ballast::checkpoint {
 namespace {

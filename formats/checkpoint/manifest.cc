@@ -9,7 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "common/text.h"
-#include "formats/text_file.h"
+#include "formats/files/text_file.h"
 #include "google/protobuf/json/json.h"
 #include "nlohmann/json.hpp"
 

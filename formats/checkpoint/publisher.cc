@@ -14,7 +14,7 @@
 #include "common/text.h"
 #include "formats/checkpoint/folder.h"
 #include "formats/checkpoint/manifest.h"
-#include "formats/output_file.h"
+#include "formats/files/output_file.h"
 
 namespace ballast::checkpoint {
 namespace {

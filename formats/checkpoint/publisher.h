@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "ballast/v1/checkpoint.pb.h"
-#include "common/file_descriptor.h"
+#include "common/system/file_descriptor.h"
 
 namespace ballast::checkpoint {
 

@@ -9,7 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "common/text.h"
 #include "formats/checkpoint/manifest.h"
-#include "layout/moment_format.h"
+#include "layout/state_format.h"
 
 namespace ballast::checkpoint {
 namespace {

@@ -5,7 +5,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "common/text.h"
-#include "formats/text_file.h"
+#include "formats/files/text_file.h"
 #include "nlohmann/json.hpp"
 
 namespace ballast::hugging_face {

@@ -11,7 +11,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "common/text.h"
-#include "formats/output_file.h"
+#include "formats/files/output_file.h"
 
 namespace ballast::hugging_face {
 namespace {

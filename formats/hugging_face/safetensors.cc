@@ -13,8 +13,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "common/text.h"
+#include "formats/files/text_file.h"
 #include "formats/hugging_face/json_file.h"
-#include "formats/text_file.h"
 #include "nlohmann/json.hpp"
 
 namespace ballast::hugging_face {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "common/file_descriptor.h"
+#include "common/system/file_descriptor.h"
 
 namespace ballast::hugging_face {
 

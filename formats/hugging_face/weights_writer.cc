@@ -8,8 +8,8 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "formats/files/output_file.h"
 #include "formats/hugging_face/safetensors.h"
-#include "formats/output_file.h"
 #include "layout/range.h"
 
 namespace ballast::hugging_face {

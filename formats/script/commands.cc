@@ -5,8 +5,8 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "common/text.h"
+#include "formats/files/text_file.h"
 #include "formats/script/shell.h"
-#include "formats/text_file.h"
 
 namespace ballast::formats::script {
 namespace {

@@ -12,7 +12,6 @@
 #include "absl/strings/str_join.h"
 #include "ballast/v1/job.pb.h"
 #include "common/text.h"
-#include "common/timeline_flags.h"
 
 namespace ballast::formats::script {
 namespace {

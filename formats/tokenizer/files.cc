@@ -8,7 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "common/text.h"
-#include "formats/text_file.h"
+#include "formats/files/text_file.h"
 
 namespace ballast::formats {
 namespace {

@@ -7,7 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "common/text.h"
-#include "formats/text_file.h"
+#include "formats/files/text_file.h"
 #include "formats/tokenizer/characters.h"
 #include "formats/tokenizer/description.h"
 #include "formats/tokenizer/json_reading.h"

@@ -5,8 +5,8 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "formats/output_file.h"
-#include "formats/text_file.h"
+#include "formats/files/output_file.h"
+#include "formats/files/text_file.h"
 #include "formats/tokenizer/description.h"
 #include "nlohmann/json.hpp"
 

@@ -8,7 +8,7 @@
 #include "absl/time/clock.h"
 #include "features/resolve.h"
 #include "google/protobuf/util/message_differencer.h"
-#include "server/coordinator.h"
+#include "server/coordinator/coordinator.h"
 
 namespace ballast::server::page {
 namespace {

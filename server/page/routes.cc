@@ -6,7 +6,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "server/coordinator.h"
+#include "server/coordinator/coordinator.h"
 #include "server/page/assets.h"
 #include "server/page/job_cache.h"
 #include "server/page/json.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/http_server.h"
+#include "common/service/http_server.h"
 
 namespace ballast::server {
 class Coordinator;

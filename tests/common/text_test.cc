@@ -4,7 +4,7 @@
 
 #include <random>
 
-#include "common/address.h"
+#include "common/service/address.h"
 
 namespace ballast {
 namespace {

@@ -9,7 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "common/flags.h"
-#include "common/plan_layout.h"
+#include "plan/read.h"
 #include "tests/support/job_text.h"
 
 namespace ballast::features {

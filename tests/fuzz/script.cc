@@ -1,6 +1,6 @@
 #include "absl/log/absl_check.h"
 #include "absl/strings/match.h"
-#include "formats/job_spec.h"
+#include "formats/job/job_spec.h"
 #include "formats/script/launch_script.h"
 #include "tests/fuzz/targets.h"
 

@@ -10,20 +10,20 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "cli/command_line.h"
-#include "cli/job_input.h"
-#include "common/address.h"
-#include "common/credentials.h"
+#include "cli/client/job_input.h"
+#include "cli/parsing/command_line.h"
+#include "common/service/address.h"
+#include "common/service/credentials.h"
 #include "common/text.h"
-#include "features/layer_pattern.h"
+#include "data/tokens.h"
+#include "features/model/layer_pattern.h"
 #include "features/resolve.h"
 #include "formats/checkpoint/manifest.h"
 #include "formats/checkpoint/reader.h"
-#include "formats/job_spec.h"
-#include "formats/load_trace.h"
-#include "formats/load_trace_writer.h"
-#include "formats/settings_file.h"
-#include "formats/tokens.h"
+#include "formats/job/job_spec.h"
+#include "formats/job/settings_file.h"
+#include "formats/reports/load_trace.h"
+#include "formats/reports/load_trace_writer.h"
 #include "tests/support/scratch_folder.h"
 
 namespace ballast::fuzz {
@@ -69,7 +69,7 @@ void LoadTrace(std::string_view input) {
   Taken(formats::LoadTraceWriter::Open(path, 2, 1).status());
 }
 
-void ReadAll(const absl::StatusOr<std::unique_ptr<formats::Tokens>>& tokens) {
+void ReadAll(const absl::StatusOr<std::unique_ptr<data::Tokens>>& tokens) {
   if (!Taken(tokens.status())) return;
   int64_t end = 0;
   for (const layout::Range& range : (*tokens)->Split(*layout::ParseSplit("8,1,1"))) {
@@ -87,7 +87,7 @@ void TextData(std::string_view input) {
     const std::string path = Scratch().Write(name, input);
     for (const char* type : {"ByteTokenizer", "NullTokenizer"}) {
       tokenizer.set_type(type);
-      ReadAll(formats::OpenTextTokens(path, tokenizer));
+      ReadAll(data::OpenTextTokens(path, tokenizer));
     }
   }
 }
@@ -96,7 +96,7 @@ void IndexedData(std::string_view input) {
   const auto [index, data] = TwoFiles(input);
   Scratch().Write("data.idx", index);
   Scratch().Write("data.bin", data);
-  ReadAll(formats::OpenIndexedTokens((Scratch().path() / "data").string()));
+  ReadAll(data::OpenIndexedTokens((Scratch().path() / "data").string()));
 }
 
 uint32_t Checksum(std::string_view bytes) {

@@ -18,7 +18,7 @@ using ::testing::ElementsAre;
 std::string Text(const PipelineSchedule& schedule) {
   std::string text;
   for (int64_t i = 0; i < schedule.size(); ++i) {
-    const Operation operation = schedule[i];
+    const PipelineOp operation = schedule[i];
     text += (operation.is_forward ? " F" : " B") + std::to_string(operation.micro_batch) +
             std::string(operation.chunk, '*');
   }
@@ -92,7 +92,7 @@ TEST(PipelineScheduleTest, RunsEveryPassOnceInTheTextbooksTimeAndMemory) {
 }
 
 TEST(ChunksTest, AreDealtOutInTurn) {
-  const std::vector<Chunk> chunks = ChunksOfStage(10, std::vector{2, 3, 2, 3}, 2, 1);
+  const std::vector<ModelChunk> chunks = ChunksOfStage(10, std::vector{2, 3, 2, 3}, 2, 1);
   ASSERT_EQ(chunks.size(), 2);
   EXPECT_EQ(chunks[0].layers, (Range{2, 5}));
   EXPECT_EQ(chunks[1].layers, (Range{7, 10}));
@@ -108,8 +108,8 @@ TEST(RankGridTest, HasMegatronsGroups) {
   EXPECT_THAT(grid.ExpertGroup(), ElementsAre(12, 13, 14, 15));
   EXPECT_THAT(grid.ExpertDataGroup(), ElementsAre(13));
   EXPECT_EQ(grid.PeerIn(1), 5);
-  EXPECT_THAT(grid.TiedGroup(), ElementsAre(1, 3, 13, 15));
-  EXPECT_THAT(grid.At(5).TiedGroup(), ElementsAre(5));
+  EXPECT_THAT(grid.EmbeddingGroup(), ElementsAre(1, 3, 13, 15));
+  EXPECT_THAT(grid.At(5).EmbeddingGroup(), ElementsAre(5));
 }
 
 }  // namespace

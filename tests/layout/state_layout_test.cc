@@ -14,7 +14,7 @@ const ModelShape kOneLayer{.layers = 1,
                            .hidden = 10,
                            .heads = 2,
                            .key_value_heads = 1,
-                           .head_size = 5,
+                           .head_dim = 5,
                            .experts = 4,
                            .expert_ffn = 7,
                            .vocabulary = 30,
@@ -66,10 +66,10 @@ TEST(StateLayoutTest, ShardsAreWholeBlocksThatCoverEachElementOnce) {
 
 TEST(RunsTest, MapsFusedAndBoxedElementsToLogicalIndices) {
   // Rows 2 and 3 of one matrix, then columns 4 to 6 of rows 0 and 1 of a wider one.
-  const LocalTensor tensor{.pieces = {{"a", 3, {2, 4}, {0, 3}}, {"b.*", 10, {0, 2}, {4, 7}}}};
+  const LocalTensor tensor{.subtensors = {{"a", 3, {2, 4}, {0, 3}}, {"b.*", 10, {0, 2}, {4, 7}}}};
   std::vector<std::string> runs;
-  for (const layout::Run& run : Runs(tensor, {1, 11})) {
-    runs.push_back(run.piece->LogicalName(9) + "@" + std::to_string(run.first_logical) + "+" +
+  for (const layout::ContiguousRun& run : Runs(tensor, {1, 11})) {
+    runs.push_back(run.subtensor->LogicalName(9) + "@" + std::to_string(run.first_logical) + "+" +
                    std::to_string(run.local.size()));
   }
   EXPECT_THAT(runs, ElementsAre("a@7+5", "b.9@4+3", "b.9@14+2"));

@@ -16,12 +16,12 @@ using ::testing::Each;
 using ::testing::ElementsAre;
 using ::testing::IsEmpty;
 
-using Shares = std::vector<std::vector<Share>>;
+using Shares = std::vector<std::vector<TokenShare>>;
 
 std::vector<int64_t> ByRank(const Shares& shares, int ranks) {
   std::vector<int64_t> loads(ranks);
-  for (const std::vector<Share>& hosts : shares) {
-    for (const Share& share : hosts) loads[share.rank] += share.tokens;
+  for (const std::vector<TokenShare>& hosts : shares) {
+    for (const TokenShare& share : hosts) loads[share.rank] += share.tokens;
   }
   return loads;
 }
@@ -32,7 +32,7 @@ int64_t LeastPeak(const std::vector<int64_t>& tokens, const Shares& shares, int 
   for (unsigned set = 1; set < 1U << ranks; ++set) {
     int64_t confined = 0;
     for (size_t expert = 0; expert < tokens.size(); ++expert) {
-      const auto inside = [set](const Share& share) { return (set >> share.rank & 1) != 0; };
+      const auto inside = [set](const TokenShare& share) { return (set >> share.rank & 1) != 0; };
       if (std::ranges::all_of(shares[expert], inside)) confined += tokens[expert];
     }
     peak = std::max(peak, (confined + std::popcount(set) - 1) / std::popcount(set));
@@ -43,7 +43,7 @@ int64_t LeastPeak(const std::vector<int64_t>& tokens, const Shares& shares, int 
 TEST(SharingTest, OneSpareSlotLevelsADominantExpert) {
   const std::vector<int64_t> tokens = {700, 0, 90, 10, 100, 0, 50, 50};
   const Placement homes = Placement::InOrder(8, 4);
-  const Copies copies = ChooseCopies(tokens, homes, 1);
+  const ReplicaMap copies = ChooseReplicas(tokens, homes, 1);
   EXPECT_THAT(copies, ElementsAre(IsEmpty(), ElementsAre(0), ElementsAre(0), ElementsAre(0)));
   EXPECT_THAT(ByRank(ShareTokens(tokens, homes, copies), 4), Each(250));
 }
@@ -51,7 +51,7 @@ TEST(SharingTest, OneSpareSlotLevelsADominantExpert) {
 TEST(SharingTest, AnEvenLoadGetsNoCopies) {
   for (const std::vector<int64_t>& tokens :
        {std::vector<int64_t>{500, 503, 499, 498}, std::vector<int64_t>{0, 0, 0, 0}}) {
-    EXPECT_THAT(ChooseCopies(tokens, Placement::InOrder(4, 2), 2), Each(IsEmpty()));
+    EXPECT_THAT(ChooseReplicas(tokens, Placement::InOrder(4, 2), 2), Each(IsEmpty()));
   }
 }
 
@@ -66,7 +66,7 @@ TEST(SharingTest, NoSplitHasALowerPeakEvenForCopiesChosenForOtherCounts) {
     std::vector<int64_t> tokens(homes.slots());
     const auto draw = [&] { return random() % 5 == 0 ? 0 : std::llround(skewed(random)); };
     std::ranges::generate(tokens, draw);
-    const Copies copies = ChooseCopies(tokens, homes, spare);
+    const ReplicaMap copies = ChooseReplicas(tokens, homes, spare);
     for (int rank = 0; rank < ranks; ++rank) {
       ASSERT_LE(std::ssize(copies[rank]), spare);
       for (const int expert : copies[rank]) {
@@ -79,7 +79,7 @@ TEST(SharingTest, NoSplitHasALowerPeakEvenForCopiesChosenForOtherCounts) {
     const Shares shares = ShareTokens(tokens, homes, copies);
     for (size_t expert = 0; expert < tokens.size(); ++expert) {
       int64_t sum = 0;
-      for (const Share& share : shares[expert]) {
+      for (const TokenShare& share : shares[expert]) {
         ASSERT_GE(share.tokens, 0);
         sum += share.tokens;
       }
@@ -90,7 +90,7 @@ TEST(SharingTest, NoSplitHasALowerPeakEvenForCopiesChosenForOtherCounts) {
 }
 
 TEST(SharingTest, AHostKeepsItsOwnTokensFirst) {
-  const std::vector<Share> shares = {{.rank = 2, .tokens = 12}, {.rank = 0, .tokens = 3}};
+  const std::vector<TokenShare> shares = {{.rank = 2, .tokens = 12}, {.rank = 0, .tokens = 3}};
   EXPECT_THAT(SplitBySource(shares, {5, 6, 4}),
               ElementsAre(ElementsAre(2, 6, 4), ElementsAre(3, 0, 0)));
 }

@@ -45,7 +45,7 @@ def test_the_kit_has_every_file_that_the_engine_alone_compiles_or_includes(kit, 
     )
     pending = {kit / line for line in inputs.stdout.splitlines() if line.startswith(str(kit))}
     pending = {path for path in pending if path.suffix == ".cc"}
-    assert kit / "worker/trainer/engine.cc" in pending
+    assert kit / "worker/trainer/engine/engine.cc" in pending
     seen = set()
     while pending:
         seen.add(path := pending.pop())

@@ -9,7 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "ballast/v1/trainer.pb.h"
-#include "common/message_socket.h"
+#include "common/process/message_socket.h"
 
 namespace ballast {
 namespace {

@@ -5,9 +5,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "common/device.h"
-#include "common/logging.h"
-#include "formats/facts.h"
+#include "common/service/logging.h"
+#include "preflight/facts.h"
+#include "protocol/device.h"
 
 namespace ballast::agent {
 namespace {
@@ -28,7 +28,7 @@ void LogExit(const v1::RankId& id, const v1::RankExit& exit) {
 
 }  // namespace
 
-Agent::Agent(std::vector<std::string> trainer_command, const formats::Roots& roots,
+Agent::Agent(std::vector<std::string> trainer_command, const preflight::Roots& roots,
              std::string host, v1::Facts machine, int gpus, CoordinatorLink& link,
              WorkerMetrics& metrics)
     : trainer_command_(std::move(trainer_command)),
@@ -67,7 +67,7 @@ v1::Facts Agent::FactsOf(const v1::Args& args) const {
   v1::Facts facts = machine_;
   for (v1::Diagnostic& error : roots_.Check(args)) *facts.add_diagnostics() = std::move(error);
   if (facts.diagnostics().empty())
-    facts.MergeFrom(formats::ReadFacts(args, formats::MissingFiles::kError, roots_));
+    facts.MergeFrom(preflight::ReadFacts(args, preflight::MissingFiles::kError, roots_));
   if (const auto warning = roots_.WarnOfTimelines(args)) *facts.add_diagnostics() = *warning;
   return facts;
 }

@@ -8,8 +8,8 @@
 
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
-#include "common/task_queue.h"
-#include "formats/roots.h"
+#include "common/system/task_queue.h"
+#include "preflight/roots.h"
 #include "worker/agent/coordinator_link.h"
 #include "worker/agent/gpu_pool.h"
 #include "worker/agent/metrics.h"
@@ -21,7 +21,7 @@ namespace ballast::agent {
 // Does what the coordinator says. Destroying it kills its trainers. Thread-safe.
 class Agent {
  public:
-  Agent(std::vector<std::string> trainer_command, const formats::Roots& roots, std::string host,
+  Agent(std::vector<std::string> trainer_command, const preflight::Roots& roots, std::string host,
         v1::Facts machine, int gpus, CoordinatorLink& link, WorkerMetrics& metrics);
 
   void Handle(const v1::CoordinatorMessage& message);
@@ -38,7 +38,7 @@ class Agent {
   TrainerProcess* Find(const v1::RankId& id) const;
 
   const std::vector<std::string> trainer_command_;
-  const formats::Roots& roots_;
+  const preflight::Roots& roots_;
   const std::string host_;
   const v1::Facts machine_;
   CoordinatorLink& link_;

@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
-#include "common/logging.h"
+#include "common/service/logging.h"
 
 namespace ballast::agent {
 namespace {

@@ -9,7 +9,7 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "ballast/v1/worker_link.grpc.pb.h"
-#include "common/channel.h"
+#include "protocol/channel/channel.h"
 #include "worker/agent/rank_key.h"
 
 namespace ballast::agent {

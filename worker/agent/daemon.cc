@@ -10,11 +10,11 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "common/device.h"
-#include "common/http_server.h"
-#include "common/logging.h"
-#include "common/signals.h"
+#include "common/service/http_server.h"
+#include "common/service/logging.h"
+#include "common/system/signals.h"
 #include "common/text.h"
+#include "protocol/device.h"
 #include "worker/agent/agent.h"
 #include "worker/agent/gpus.h"
 #include "worker/agent/machine.h"
@@ -23,7 +23,7 @@ namespace ballast::agent {
 namespace {
 
 absl::StatusOr<std::vector<std::string>> TrainerCommand(const v1::WorkerSettings& settings,
-                                                        const formats::Roots& roots) {
+                                                        const preflight::Roots& roots) {
   const std::string program = settings.has_trainer() ? settings.trainer() : OwnTrainer();
   if (access(program.c_str(), X_OK) != 0) {
     return absl::InvalidArgumentError(
@@ -68,7 +68,7 @@ v1::Worker Describe(const v1::WorkerSettings& settings, const Slots& slots,
 }  // namespace
 
 absl::Status ServeWorker(const v1::WorkerSettings& settings, const Credentials& credentials,
-                         const formats::Roots& roots, const std::string& release,
+                         const preflight::Roots& roots, const std::string& release,
                          const std::function<void(const v1::Listening&)>& while_serving) {
   ABSL_ASSIGN_OR_RETURN(const Address coordinator,
                         ParseAddress("coordinator", settings.coordinator()));

@@ -12,10 +12,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
-#include "common/device.h"
-#include "common/message_socket.h"
-#include "common/subprocess.h"
+#include "common/process/message_socket.h"
+#include "common/process/subprocess.h"
 #include "common/text.h"
+#include "protocol/device.h"
 
 namespace ballast::agent {
 namespace {
@@ -36,8 +36,8 @@ std::string LastWords(const FileDescriptor& output) {
 }
 
 absl::StatusOr<v1::Gpus> Ask(const std::vector<std::string>& command, absl::Duration patience) {
-  ABSL_ASSIGN_OR_RETURN(Pipe control, OpenPipe());
-  ABSL_ASSIGN_OR_RETURN(Pipe output, OpenPipe());
+  ABSL_ASSIGN_OR_RETURN(SocketPair control, OpenSocketPair());
+  ABSL_ASSIGN_OR_RETURN(SocketPair output, OpenSocketPair());
   ABSL_ASSIGN_OR_RETURN(
       std::unique_ptr<Subprocess> trainer,
       Subprocess::Start({.argv = command,

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "common/metric_family.h"
+#include "common/service/metric_family.h"
 #include "prometheus/counter.h"
 #include "prometheus/gauge.h"
 

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "absl/time/clock.h"
-#include "common/metric_family.h"
+#include "common/service/metric_family.h"
 #include "prometheus/gauge.h"
 
 namespace ballast::agent {

@@ -4,7 +4,7 @@
 #include <tuple>
 
 #include "ballast/v1/trainer.pb.h"
-#include "common/logging.h"
+#include "common/service/logging.h"
 
 namespace ballast::agent {
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
-#include "common/device.h"
+#include "protocol/device.h"
 
 namespace ballast::agent {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "ballast/v1/trainer.pb.h"
-#include "common/rank_status.h"
+#include "worker/rank_status.h"
 
 namespace ballast::agent {
 

@@ -3,8 +3,8 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "common/file_descriptor.h"
-#include "common/rank_status.h"
+#include "common/system/file_descriptor.h"
+#include "worker/rank_status.h"
 
 namespace ballast::agent {
 

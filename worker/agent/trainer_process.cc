@@ -5,8 +5,8 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "common/log_line.h"
-#include "common/plan_layout.h"
+#include "plan/read.h"
+#include "protocol/log_line.h"
 #include "worker/agent/stall_watch.h"
 
 namespace ballast::agent {
@@ -88,8 +88,8 @@ void TrainerProcess::WatchForStalls(const absl::Notification& gone) {
 absl::StatusOr<FileDescriptor> TrainerProcess::Launch() {
   const absl::MutexLock lock(mutex_);
   launched_ = true;
-  ABSL_ASSIGN_OR_RETURN(Pipe control, OpenPipe());
-  ABSL_ASSIGN_OR_RETURN(Pipe output, OpenPipe());
+  ABSL_ASSIGN_OR_RETURN(SocketPair control, OpenSocketPair());
+  ABSL_ASSIGN_OR_RETURN(SocketPair output, OpenSocketPair());
   ABSL_ASSIGN_OR_RETURN(page_, StatusPage::Create());
   const Subprocess::Options options{
       .argv = command_,

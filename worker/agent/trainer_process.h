@@ -11,8 +11,8 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
 #include "ballast/v1/trainer.pb.h"
-#include "common/message_socket.h"
-#include "common/subprocess.h"
+#include "common/process/message_socket.h"
+#include "common/process/subprocess.h"
 #include "worker/agent/status_page.h"
 
 namespace ballast::agent {

@@ -8,9 +8,10 @@
 
 namespace ballast::checkpoint {
 
-absl::Status Agree(const parallel::Group& group, const absl::Status& own, bool name_rank) {
+absl::Status Agree(const distributed::ProcessGroup& group, const absl::Status& own,
+                   bool name_rank) {
   using Code = absl::StatusCode;
-  const std::vector<Code> codes = group.Collect<Code>({own.code()});
+  const std::vector<Code> codes = group.AllGatherValues<Code>({own.code()});
   const auto worst = std::ranges::max_element(codes, {}, [](Code code) {
     return code == Code::kOk ? 0 : code == Code::kDataLoss ? 1 : 2;
   });

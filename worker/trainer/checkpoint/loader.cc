@@ -11,9 +11,9 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "common/plan_layout.h"
 #include "common/text.h"
 #include "formats/checkpoint/folder.h"
+#include "plan/read.h"
 #include "worker/trainer/checkpoint/agreement.h"
 #include "worker/trainer/checkpoint/restore.h"
 
@@ -24,8 +24,8 @@ namespace fs = std::filesystem;
 
 class Loader {
  public:
-  Loader(const v1::Assignment& assignment, const parallel::Group& world, trainer::Engine& engine,
-         const std::function<void(std::string_view)>& log)
+  Loader(const v1::Assignment& assignment, const distributed::ProcessGroup& world,
+         trainer::Engine& engine, const std::function<void(std::string_view)>& log)
       : plan_(assignment.plan()),
         patch_(PatchOrEmpty(plan_, v1::Patch::kCheckpointLoader).checkpoint_loader()),
         request_{
@@ -121,7 +121,7 @@ class Loader {
   // Where they were, if the job places experts on as many ranks. Otherwise in order.
   void PlaceExperts() {
     const v1::Args& args = plan_.args();
-    const layout::ModelShape shape = ShapeOf(plan_);
+    const layout::ModelShape shape = plan::ShapeOf(plan_);
     const int ranks = args.expert_model_parallel_size();
     const bool keeps = HasPatch(plan_, v1::Patch::kExpertPlacement) &&
                        beginning_.manifest.args().expert_model_parallel_size() == ranks;
@@ -160,7 +160,7 @@ class Loader {
   const v1::Plan& plan_;
   const v1::CheckpointLoaderPatch& patch_;
   const StartRequest request_;
-  const parallel::Group& world_;
+  const distributed::ProcessGroup& world_;
   trainer::Engine& engine_;
   const std::function<void(std::string_view)>& log_;
   Start start_;                      // On rank 0.
@@ -171,8 +171,8 @@ class Loader {
 
 }  // namespace
 
-absl::StatusOr<Beginning> Begin(const v1::Assignment& assignment, const parallel::Group& world,
-                                trainer::Engine& engine,
+absl::StatusOr<Beginning> Begin(const v1::Assignment& assignment,
+                                const distributed::ProcessGroup& world, trainer::Engine& engine,
                                 const std::function<void(std::string_view)>& log) {
   const v1::Plan& plan = assignment.plan();
   if (!HasPatch(plan, v1::Patch::kCheckpointWriter) &&

@@ -7,7 +7,7 @@
 #include "absl/status/statusor.h"
 #include "ballast/v1/trainer.pb.h"
 #include "formats/checkpoint/publisher.h"
-#include "worker/trainer/engine.h"
+#include "worker/trainer/engine/engine.h"
 
 namespace ballast::checkpoint {
 
@@ -21,8 +21,8 @@ struct Beginning {
 
 // Claims the `save` folder, and fills the engine from the newest whole checkpoint that the job
 // should start from, if any. All ranks call it, and all get the same status. Rank 0 logs.
-absl::StatusOr<Beginning> Begin(const v1::Assignment& assignment, const parallel::Group& world,
-                                trainer::Engine& engine,
+absl::StatusOr<Beginning> Begin(const v1::Assignment& assignment,
+                                const distributed::ProcessGroup& world, trainer::Engine& engine,
                                 const std::function<void(std::string_view)>& log);
 
 }  // namespace ballast::checkpoint

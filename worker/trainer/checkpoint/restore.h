@@ -2,7 +2,7 @@
 
 #include "absl/status/status.h"
 #include "worker/trainer/checkpoint/source.h"
-#include "worker/trainer/engine.h"
+#include "worker/trainer/engine/engine.h"
 
 namespace ballast::checkpoint {
 
@@ -12,6 +12,6 @@ namespace ballast::checkpoint {
 absl::Status Restore(const Source& source, bool optimizer, trainer::Engine& engine);
 
 // For a whole model in fp32 that has no optimizer.
-absl::Status RestoreWeights(const Source& source, const model::ParameterStore& store);
+absl::Status RestoreWeights(const Source& source, const params::ParameterStore& store);
 
 }  // namespace ballast::checkpoint

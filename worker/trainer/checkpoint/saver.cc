@@ -10,14 +10,14 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "common/log_line.h"
-#include "common/plan_layout.h"
 #include "common/text.h"
 #include "formats/checkpoint/manifest.h"
-#include "formats/output_file.h"
+#include "formats/files/output_file.h"
+#include "plan/read.h"
+#include "protocol/log_line.h"
+#include "worker/trainer/base/progress.h"
+#include "worker/trainer/base/tracing.h"
 #include "worker/trainer/checkpoint/agreement.h"
-#include "worker/trainer/progress.h"
-#include "worker/trainer/timeline.h"
 
 namespace ballast::checkpoint {
 namespace {
@@ -30,7 +30,7 @@ std::string FileName(int64_t rank, bool moments) {
 
 }  // namespace
 
-Saver::Saver(const v1::Assignment& assignment, const parallel::Group& group,
+Saver::Saver(const v1::Assignment& assignment, const distributed::ProcessGroup& group,
              trainer::Engine& engine, std::optional<Publisher> publisher,
              std::function<void(const v1::Event&)> on_event)
     : assignment_(assignment),
@@ -39,9 +39,10 @@ Saver::Saver(const v1::Assignment& assignment, const parallel::Group& group,
       engine_(engine),
       publisher_(std::move(publisher)),
       on_event_(std::move(on_event)),
-      snapshot_(engine,
-                /*holds_biases=*/GridOf(assignment.plan(), group.index()).index_in_stage() == 0,
-                patch_.in_background()) {}
+      snapshot_(
+          engine,
+          /*holds_biases=*/plan::GridOf(assignment.plan(), group.index()).index_in_stage() == 0,
+          patch_.in_background()) {}
 
 void Saver::Save(v1::CheckpointManifest manifest, bool must_succeed) {
   const auto task = std::make_shared<Task>();
@@ -81,14 +82,14 @@ void Saver::Close() {
 }
 
 void Saver::Run(Task& task) {
-  timeline::NameThread("checkpoints");
-  const timeline::Span span("save");
+  tracing::NameThread("checkpoints");
+  const tracing::Span span("save");
   const int64_t iteration = task.manifest.progress().iteration();
   const absl::StatusOr<Receipt> own = WriteOwnFiles(task);
   absl::Status status = Agree(group_, own.status(), /*name_rank=*/true);
   absl::Status first_ranks;
   if (status.ok()) {
-    const std::vector<Receipt> receipts = group_.Collect<Receipt>({*own});
+    const std::vector<Receipt> receipts = group_.AllGatherValues<Receipt>({*own});
     if (publisher_) first_ranks = Publish(task, receipts);
   }
   if (publisher_) publisher_->Discard(iteration);

@@ -5,10 +5,10 @@
 #include <optional>
 
 #include "ballast/v1/trainer.pb.h"
-#include "common/task_queue.h"
+#include "common/system/stopwatch.h"
+#include "common/system/task_queue.h"
 #include "formats/checkpoint/publisher.h"
 #include "worker/trainer/checkpoint/snapshot.h"
-#include "worker/trainer/stopwatch.h"
 
 namespace ballast::checkpoint {
 
@@ -18,8 +18,9 @@ class Saver {
  public:
   // `group` is all ranks, and nobody else uses it. Rank 0 has the publisher, and its `on_event`
   // gets checkpoint events and log lines, from another thread.
-  Saver(const v1::Assignment& assignment, const parallel::Group& group, trainer::Engine& engine,
-        std::optional<Publisher> publisher, std::function<void(const v1::Event&)> on_event);
+  Saver(const v1::Assignment& assignment, const distributed::ProcessGroup& group,
+        trainer::Engine& engine, std::optional<Publisher> publisher,
+        std::function<void(const v1::Event&)> on_event);
 
   // `manifest` has the progress and the expert layers. With the plan's `in_background`, it returns
   // once the state is copied. `must_succeed` overrides the plan's `continue_on_failure`.
@@ -58,7 +59,7 @@ class Saver {
 
   const v1::Assignment& assignment_;
   const v1::CheckpointWriterPatch& patch_;
-  const parallel::Group& group_;
+  const distributed::ProcessGroup& group_;
   trainer::Engine& engine_;
   std::optional<Publisher> publisher_;
   std::function<void(const v1::Event&)> on_event_;

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "absl/strings/str_cat.h"
-#include "worker/trainer/kernels/device.h"
+#include "worker/trainer/base/device.h"
 
 namespace ballast::checkpoint {
 namespace {
@@ -20,7 +20,7 @@ std::array<at::Tensor*, 8> MembersOf(AdamWTensors& tensors) {
           &tensors.first_moment.bases,
           &tensors.second_moment.values,
           &tensors.second_moment.bases,
-          &tensors.average};
+          &tensors.ema};
 }
 
 std::string_view BytesOf(const at::Tensor& array, int64_t first, int64_t count) {
@@ -56,8 +56,8 @@ SliceSource Joined(const Slice& slice, const AdamWTensors& held, int64_t offset)
           }};
 }
 
-void AddMoment(std::string_view kind, const kernels::Moment& moment, Slice slice, int64_t offset,
-               std::vector<SliceSource>& sources) {
+void AddMoment(std::string_view kind, const kernels::StateTensor& moment, Slice slice,
+               int64_t offset, std::vector<SliceSource>& sources) {
   constexpr std::array kTypes = {SliceType::kF32, SliceType::kBf16, SliceType::kU8};
   slice.kind = kind;
   slice.type = kTypes[static_cast<size_t>(moment.format())];
@@ -72,7 +72,7 @@ void AddMoment(std::string_view kind, const kernels::Moment& moment, Slice slice
 }
 
 // Makes a run one more row of the slice, if it is that and there is room.
-bool AddRow(const model::LogicalRun& run, Slice& slice) {
+bool AddRow(const params::LogicalRun& run, Slice& slice) {
   const int64_t width = slice.width > 0 ? slice.width : slice.count;
   if (run.name != slice.name || run.flat.size() != width ||
       slice.count + width > kMaxSliceElements ||
@@ -86,9 +86,9 @@ bool AddRow(const model::LogicalRun& run, Slice& slice) {
 }
 
 // They cover the runs, in order.
-std::vector<Slice> SlicesOf(const std::vector<model::LogicalRun>& runs) {
+std::vector<Slice> SlicesOf(const std::vector<params::LogicalRun>& runs) {
   std::vector<Slice> slices;
-  for (const model::LogicalRun& run : runs) {
+  for (const params::LogicalRun& run : runs) {
     if (!slices.empty() && AddRow(run, slices.back())) continue;
     for (int64_t done = 0; done < run.flat.size(); done += kMaxSliceElements) {
       slices.push_back({std::string(kMasters), run.name, run.first + done,
@@ -108,7 +108,7 @@ Snapshot::Snapshot(const trainer::Engine& engine, bool holds_biases, bool copies
     Shard& shard = shards_.emplace_back(&segment, live, live);
     for (at::Tensor* array : MembersOf(shard.held)) {
       if (!array->defined() || (array->is_cpu() && !copies)) continue;
-      *array = kernels::HostBuffer(*array, array->device());
+      *array = base::HostBuffer(*array, array->device());
     }
   }
 }
@@ -116,7 +116,7 @@ Snapshot::Snapshot(const trainer::Engine& engine, bool holds_biases, bool copies
 Snapshot::Slices Snapshot::Take() {
   digests_ = {};
   Slices slices;
-  const model::ParameterStore& store = engine_.store();
+  const params::ParameterStore& store = engine_.store();
   for (Shard& shard : shards_) {
     const auto live = MembersOf(shard.live);
     const auto held = MembersOf(shard.held);
@@ -132,7 +132,7 @@ Snapshot::Slices Snapshot::Take() {
       }
     }
   }
-  kernels::WaitFor(store.device());
+  base::WaitFor(store.device());
   if (!holds_biases_) return slices;
   for (const auto& [layer, bias] : store.expert_biases()) {
     const Slice slice{std::string(kMasters), layout::ExpertBiasName(layer), 0, bias.numel()};
@@ -150,11 +150,11 @@ void Snapshot::AddSlices(const AdamWTensors& held, const Slice& slice, int64_t o
                                         ? Joined(slice, held, offset)
                                         : AsHeld(slice, BytesOf(whole, offset, slice.count)),
                                     digests_.masters));
-  if (held.average.defined()) {
-    Slice average = slice;
-    average.kind = kAverages;
+  if (held.ema.defined()) {
+    Slice ema = slice;
+    ema.kind = kAverages;
     slices.weights.push_back(
-        Digested(AsHeld(average, BytesOf(held.average, offset, slice.count)), digests_.averages));
+        Digested(AsHeld(ema, BytesOf(held.ema, offset, slice.count)), digests_.averages));
   }
   AddMoment(kFirstMoments, held.first_moment, slice, offset, slices.moments);
   AddMoment(kSecondMoments, held.second_moment, slice, offset, slices.moments);

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "formats/checkpoint/slice_file.h"
-#include "worker/trainer/engine.h"
+#include "worker/trainer/engine/engine.h"
 
 namespace ballast::checkpoint {
 

@@ -2,14 +2,15 @@
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/gelu.h>
 #include <ATen/ops/gelu_backward.h>
 #include <ATen/ops/silu.h>
 #include <ATen/ops/silu_backward.h>
 
-#include "worker/trainer/kernels/cpu/elementwise.h"
-#include "worker/trainer/kernels/forms.h"
-#include "worker/trainer/timeline.h"
+#include "worker/trainer/base/tracing.h"
+#include "worker/trainer/kernels/backend.h"
+#include "worker/trainer/kernels/cpu/simd/elementwise.h"
 
 namespace ballast::kernels {
 namespace {
@@ -39,11 +40,11 @@ at::Tensor PlainBackward(Activation activation, const at::Tensor& input,
 }  // namespace
 
 at::Tensor Activate(Activation activation, const at::Tensor& input) {
-  const timeline::Span span("activation");
-  if (!UseTunedForm(input)) return PlainForward(activation, input.to(at::kFloat)).type_as(input);
+  const tracing::Span span("activation");
+  if (!UsesCpuBackend(input)) return PlainForward(activation, input.to(at::kFloat)).type_as(input);
   const int64_t inputs = input.size(1);
   const int64_t width = inputs / layout::InputsPerOutput(activation);
-  at::Tensor output = Empty({input.size(0), width}, input.options());
+  at::Tensor output = at::empty({input.size(0), width}, input.options());
   const cpu::Array x = ArrayOf(input);
   const cpu::Array y = ArrayOf(output);
   ForEachRow(input.size(0), inputs, [&](int64_t row) {
@@ -54,14 +55,14 @@ at::Tensor Activate(Activation activation, const at::Tensor& input) {
 
 at::Tensor ActivateBackward(Activation activation, const at::Tensor& input,
                             const at::Tensor& output_gradient) {
-  const timeline::Span span("activation backward");
-  if (!UseTunedForm(input)) {
+  const tracing::Span span("activation backward");
+  if (!UsesCpuBackend(input)) {
     return PlainBackward(activation, input.to(at::kFloat), output_gradient.to(at::kFloat))
         .type_as(input);
   }
   const int64_t inputs = input.size(1);
   const int64_t width = output_gradient.size(1);
-  at::Tensor input_gradient = Empty(input.sizes(), input.options());
+  at::Tensor input_gradient = at::empty(input.sizes(), input.options());
   const cpu::Array x = ArrayOf(input);
   const cpu::Array dy = ArrayOf(output_gradient);
   const cpu::Array dx = ArrayOf(input_gradient);

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "worker/trainer/kernels/cpu/adamw.h"
-#include "worker/trainer/kernels/cuda/kernels.h"
-#include "worker/trainer/kernels/forms.h"
+#include "worker/trainer/kernels/backend.h"
+#include "worker/trainer/kernels/cpu/simd/adamw.h"
+#include "worker/trainer/kernels/cuda/launch/kernels.h"
 #include "worker/trainer/kernels/random.h"
 
 namespace ballast::kernels {
@@ -26,7 +26,7 @@ void PlainAdamW(const AdamWTensors& tensors, const AdamWConstants& c) {
       RandomWords(c.rounding_key, c.first_index, first.numel(), first.device());
   tensors.first_moment.Write(first, noise);
   tensors.second_moment.Write(second, MixWords(noise));
-  if (tensors.average.defined()) tensors.average.mul_(c.average_kept).add_(master * c.average_gain);
+  if (tensors.ema.defined()) tensors.ema.mul_(c.ema_decay).add_(master * c.one_minus_ema_decay);
   SetMasters(tensors, master);
 }
 
@@ -39,7 +39,7 @@ Element* DataOrNull(const at::Tensor& tensor) {
 
 AdamWConstants ConstantsOf(const AdamWStep& step) {
   const auto number = static_cast<double>(step.number);
-  const double average_kept = std::min(step.average_decay, (1 + number) / (10 + number));
+  const double ema_decay = std::min(step.ema_decay, (1 + number) / (10 + number));
   const auto narrow = [](double value) { return static_cast<float>(value); };
   return {
       .gradient_scale = narrow(step.gradient_scale),
@@ -51,8 +51,8 @@ AdamWConstants ConstantsOf(const AdamWStep& step) {
       .epsilon = narrow(step.epsilon),
       .step_size = narrow(step.learning_rate / (1 - std::pow(step.beta1, number))),
       .weight_kept = narrow(1 - step.learning_rate * step.weight_decay),
-      .average_kept = narrow(average_kept),
-      .average_gain = narrow(1 - average_kept),
+      .ema_decay = narrow(ema_decay),
+      .one_minus_ema_decay = narrow(1 - ema_decay),
       .rounding_key = step.rounding_key,
       .first_index = step.first_index,
   };
@@ -65,16 +65,16 @@ AdamWArrays ArraysOf(const AdamWTensors& tensors) {
           .residual = DataOrNull<uint16_t>(tensors.residual),
           .first_moment = tensors.first_moment.Arrays(),
           .second_moment = tensors.second_moment.Arrays(),
-          .average = DataOrNull<float>(tensors.average)};
+          .ema = DataOrNull<float>(tensors.ema)};
 }
 
 void AdamW(const AdamWTensors& tensors, const AdamWStep& step) {
   const AdamWConstants constants = ConstantsOf(step);
-  if (UseDeviceForm(tensors.weight) && tensors.weight.is_cuda()) {
+  if (UsesCudaBackend(tensors.weight) && tensors.weight.is_cuda()) {
     cuda::AdamW(ArraysOf(tensors), constants, tensors.weight.numel());
     return;
   }
-  if (!UseTunedForm(tensors.weight)) {
+  if (!UsesCpuBackend(tensors.weight)) {
     PlainAdamW(tensors, constants);
     return;
   }

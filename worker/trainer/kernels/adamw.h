@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "worker/trainer/kernels/moment.h"
+#include "worker/trainer/kernels/args/state_tensor.h"
 
 namespace ballast::kernels {
 
@@ -16,9 +16,9 @@ struct AdamWTensors {
   at::Tensor gradient;
   at::Tensor master;    // fp32
   at::Tensor residual;  // int16
-  Moment first_moment;
-  Moment second_moment;
-  at::Tensor average;  // fp32; optional.
+  StateTensor first_moment;
+  StateTensor second_moment;
+  at::Tensor ema;  // fp32; optional.
 };
 
 struct AdamWStep {
@@ -29,7 +29,7 @@ struct AdamWStep {
   double epsilon = 1e-8;
   double weight_decay = 0;
   double gradient_scale = 1;
-  double average_decay = 0;  // Its upper limit: early steps use less.
+  double ema_decay = 0;  // Its upper limit: early steps use less.
   // Compact moments round by this key's words from `first_index` on.
   layout::RandomKey rounding_key;
   int64_t first_index = 0;

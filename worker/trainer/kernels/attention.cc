@@ -2,10 +2,11 @@
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
+#include <ATen/ops/empty.h>
 
+#include "worker/trainer/base/tracing.h"
 #include "worker/trainer/kernels/attention_forms.h"
-#include "worker/trainer/kernels/forms.h"
-#include "worker/trainer/timeline.h"
+#include "worker/trainer/kernels/backend.h"
 
 namespace ballast::kernels {
 namespace {
@@ -14,8 +15,8 @@ bool UseLibraryForm(const QueryKeyValue& inputs, const AttentionOptions& options
   // With documents it needs a mask of all queries and keys.
   constexpr int64_t kLargestMask = 128 << 20;
   const attention::Sizes sizes(inputs);
-  return UseDeviceForm(inputs.query) && options.dropout.rate == 0 &&
-         (!options.first_visible.defined() ||
+  return UsesCudaBackend(inputs.query) && options.dropout.rate == 0 &&
+         (!options.first_key.defined() ||
           sizes.batch * sizes.sequence * sizes.sequence <= kLargestMask);
 }
 
@@ -23,30 +24,30 @@ bool UseLibraryForm(const QueryKeyValue& inputs, const AttentionOptions& options
 
 at::Tensor attention::EmptyOutput(const QueryKeyValue& inputs) {
   const Sizes sizes(inputs);
-  return Empty({sizes.batch, sizes.sequence, sizes.heads, inputs.value.size(3)},
-               inputs.query.options());
+  return at::empty({sizes.batch, sizes.sequence, sizes.heads, inputs.value.size(3)},
+                   inputs.query.options());
 }
 
 at::Tensor attention::HiddenKeys(const QueryKeyValue& inputs, const AttentionOptions& options,
                                  layout::Range queries) {
   const at::Tensor keys = at::arange(queries.end, inputs.query.options().dtype(at::kLong));
   at::Tensor later = keys > keys.slice(0, queries.begin).view({1, 1, -1, 1});
-  if (!options.first_visible.defined()) return later;
-  const at::Tensor first = options.first_visible.view({-1, 1, inputs.query.size(1), 1});
+  if (!options.first_key.defined()) return later;
+  const at::Tensor first = options.first_key.view({-1, 1, inputs.query.size(1), 1});
   return later | (keys < first.slice(2, queries.begin, queries.end));
 }
 
-at::Tensor Attend(const QueryKeyValue& inputs, const AttentionOptions& options) {
-  const timeline::Span span("attention");
-  if (UseTunedForm(inputs.query)) return attention::TunedOutput(inputs, options);
+at::Tensor Attention(const QueryKeyValue& inputs, const AttentionOptions& options) {
+  const tracing::Span span("attention");
+  if (UsesCpuBackend(inputs.query)) return attention::TunedOutput(inputs, options);
   return (UseLibraryForm(inputs, options) ? attention::LibraryOutput : attention::PlainOutput)(
       inputs, options);
 }
 
-QueryKeyValue AttendBackward(const QueryKeyValue& inputs, const AttentionOptions& options,
-                             const at::Tensor& output_gradient) {
-  const timeline::Span span("attention backward");
-  if (UseTunedForm(inputs.query)) {
+QueryKeyValue AttentionBackward(const QueryKeyValue& inputs, const AttentionOptions& options,
+                                const at::Tensor& output_gradient) {
+  const tracing::Span span("attention backward");
+  if (UsesCpuBackend(inputs.query)) {
     return attention::TunedGradients(inputs, options, output_gradient);
   }
   return (UseLibraryForm(inputs, options)

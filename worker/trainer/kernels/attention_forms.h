@@ -6,7 +6,7 @@
 #include "layout/range.h"
 #include "worker/trainer/kernels/attention.h"
 
-// The forms of `Attend` and `AttendBackward`, each in a file of its own.
+// The forms of `Attention` and `AttentionBackward`, each in a file of its own.
 namespace ballast::kernels::attention {
 
 struct Sizes {
@@ -15,11 +15,11 @@ struct Sizes {
         sequence(inputs.query.size(1)),
         heads(inputs.query.size(2)),
         key_heads(inputs.key.size(2)),
-        head_size(inputs.query.size(3)),
+        head_dim(inputs.query.size(3)),
         group(heads / key_heads),
-        scale(static_cast<float>(gain) / std::sqrt(static_cast<float>(head_size))) {}
+        scale(static_cast<float>(gain) / std::sqrt(static_cast<float>(head_dim))) {}
 
-  int64_t batch, sequence, heads, key_heads, head_size;
+  int64_t batch, sequence, heads, key_heads, head_dim;
   int64_t group;  // Query heads for each key head.
   float scale;
 };

@@ -1,13 +1,14 @@
 #include "worker/trainer/kernels/combine.h"
 
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/empty.h>
 
 #include <vector>
 
-#include "worker/trainer/kernels/cpu/elementwise.h"
-#include "worker/trainer/kernels/cpu/rows.h"
-#include "worker/trainer/kernels/forms.h"
-#include "worker/trainer/timeline.h"
+#include "worker/trainer/base/tracing.h"
+#include "worker/trainer/kernels/backend.h"
+#include "worker/trainer/kernels/cpu/simd/elementwise.h"
+#include "worker/trainer/kernels/cpu/simd/rows.h"
 
 namespace ballast::kernels {
 namespace {
@@ -20,14 +21,14 @@ at::Tensor PlainChosen(const at::Tensor& rows, const at::Tensor& row_of) {
 }  // namespace
 
 at::Tensor Combine(const at::Tensor& rows, const at::Tensor& row_of, const at::Tensor& weights) {
-  const timeline::Span span("combine");
-  if (!UseTunedForm(rows)) {
+  const tracing::Span span("combine");
+  if (!UsesCpuBackend(rows)) {
     const at::Tensor chosen = PlainChosen(rows, row_of);
     return (weights.defined() ? chosen * weights.unsqueeze(2) : chosen).sum(1).type_as(rows);
   }
   const int64_t top_k = row_of.size(1);
   const int64_t width = rows.size(1);
-  at::Tensor output = Empty({row_of.size(0), width}, rows.options());
+  at::Tensor output = at::empty({row_of.size(0), width}, rows.options());
   const cpu::Array x = ArrayOf(rows);
   const cpu::Array y = ArrayOf(output);
   const auto row = row_of.accessor<int64_t, 2>();
@@ -45,10 +46,10 @@ at::Tensor Combine(const at::Tensor& rows, const at::Tensor& row_of, const at::T
 
 CombineGradients CombineBackward(const at::Tensor& rows, const at::Tensor& row_of,
                                  const at::Tensor& weights, const at::Tensor& output_gradient) {
-  const timeline::Span span("combine backward");
-  CombineGradients gradients{Empty(rows.sizes(), rows.options()),
-                             Empty(weights.sizes(), weights.options())};
-  if (!UseTunedForm(rows)) {
+  const tracing::Span span("combine backward");
+  CombineGradients gradients{at::empty(rows.sizes(), rows.options()),
+                             at::empty(weights.sizes(), weights.options())};
+  if (!UsesCpuBackend(rows)) {
     const at::Tensor gradient = output_gradient.to(at::kFloat).unsqueeze(1);
     gradients.rows.index_copy_(0, row_of.flatten(),
                                (gradient * weights.unsqueeze(2)).flatten(0, 1).type_as(rows));

@@ -1,14 +1,16 @@
 #include "worker/trainer/kernels/norm.h"
 
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
 
 #include <algorithm>
 #include <utility>
 
 #include "layout/range.h"
-#include "worker/trainer/kernels/cpu/rows.h"
-#include "worker/trainer/kernels/forms.h"
-#include "worker/trainer/timeline.h"
+#include "worker/trainer/base/tracing.h"
+#include "worker/trainer/kernels/backend.h"
+#include "worker/trainer/kernels/cpu/simd/rows.h"
 
 namespace ballast::kernels {
 namespace {
@@ -41,13 +43,13 @@ cpu::NormRow RowAt(cpu::NormRow first, int64_t row) {
 
 at::Tensor Normalize(const NormSpec& spec, const at::Tensor& input, const at::Tensor& weight,
                      const at::Tensor& bias) {
-  const timeline::Span span("norm");
+  const tracing::Span span("norm");
   const int64_t width = weight.numel();
-  if (!UseTunedForm(input)) {
+  if (!UsesCpuBackend(input)) {
     const at::Tensor scaled = PlainUnitRows(spec, input, width).first * weight;
     return (bias.defined() ? scaled + bias : scaled).type_as(input).view(input.sizes());
   }
-  at::Tensor output = Empty(input.sizes(), input.options());
+  at::Tensor output = at::empty(input.sizes(), input.options());
   const cpu::NormRow first = FirstRow(spec, input, weight);
   const cpu::Array shift = ArrayOf(bias);
   const cpu::Array y = ArrayOf(output);
@@ -59,9 +61,9 @@ at::Tensor Normalize(const NormSpec& spec, const at::Tensor& input, const at::Te
 at::Tensor NormalizeBackward(const NormSpec& spec, const at::Tensor& input,
                              const at::Tensor& weight, const at::Tensor& output_gradient,
                              const at::Tensor& weight_gradient, const at::Tensor& bias_gradient) {
-  const timeline::Span span("norm backward");
+  const tracing::Span span("norm backward");
   const int64_t width = weight.numel();
-  if (!UseTunedForm(input)) {
+  if (!UsesCpuBackend(input)) {
     const auto [unit, factor] = PlainUnitRows(spec, input, width);
     const at::Tensor gradient = output_gradient.view({-1, width}).to(at::kFloat);
     weight_gradient.add_((gradient * unit).sum(0));
@@ -74,8 +76,8 @@ at::Tensor NormalizeBackward(const NormSpec& spec, const at::Tensor& input,
   const int64_t rows = input.numel() / width;
   const int64_t groups = layout::CeilDiv(rows, kRowsPerPartialSum);
   const bool biased = bias_gradient.defined();
-  at::Tensor input_gradient = Empty(input.sizes(), input.options());
-  const at::Tensor partial = Zeros({biased ? 2 : 1, groups, width}, at::kFloat);
+  at::Tensor input_gradient = at::empty(input.sizes(), input.options());
+  const at::Tensor partial = at::zeros({biased ? 2 : 1, groups, width}, at::kFloat);
   auto* const weight_sums = partial.data_ptr<float>();
   float* const bias_sums = weight_sums + groups * width;
   const cpu::NormRow first = FirstRow(spec, input, weight);

@@ -2,16 +2,17 @@
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/ones.h>
 
 #include <numbers>
 #include <numeric>
 #include <vector>
 
-#include "worker/trainer/kernels/cpu/elementwise.h"
-#include "worker/trainer/kernels/device.h"
-#include "worker/trainer/kernels/forms.h"
-#include "worker/trainer/timeline.h"
+#include "worker/trainer/base/device.h"
+#include "worker/trainer/base/tracing.h"
+#include "worker/trainer/kernels/backend.h"
+#include "worker/trainer/kernels/cpu/simd/elementwise.h"
 
 namespace ballast::kernels {
 namespace {
@@ -53,7 +54,7 @@ at::Tensor DropoutFactors(const Dropout& dropout, std::span<const int64_t> rows,
                           at::Device device) {
   if (dropout.rate == 0)
     return at::ones({std::ssize(rows), columns}, at::dtype(at::kFloat).device(device));
-  at::Tensor keys = Empty({std::ssize(rows), 2}, at::kLong);
+  at::Tensor keys = at::empty({std::ssize(rows), 2}, at::kLong);
   auto* word = keys.data_ptr<int64_t>();
   for (const int64_t row : rows) {
     const layout::RandomKey key = dropout.Row(row).key;
@@ -68,17 +69,17 @@ at::Tensor DropoutFactors(const Dropout& dropout, std::span<const int64_t> rows,
 }
 
 at::Tensor DropoutAdd(const Dropout& dropout, const at::Tensor& input, const at::Tensor& residual) {
-  const timeline::Span span("dropout and residual");
+  const tracing::Span span("dropout and residual");
   if (dropout.rate == 0 && !residual.defined()) return input.alias();
   const int64_t width = input.size(1);
-  if (!UseTunedForm(input)) {
+  if (!UsesCpuBackend(input)) {
     if (dropout.rate == 0) return input + residual;
     std::vector<int64_t> rows(input.size(0));
     std::iota(rows.begin(), rows.end(), 0);
     const at::Tensor kept = input * DropoutFactors(dropout, rows, width, input.device());
     return (residual.defined() ? kept + residual : kept).type_as(input);
   }
-  at::Tensor output = Empty(input.sizes(), input.options());
+  at::Tensor output = at::empty(input.sizes(), input.options());
   const cpu::Array x = ArrayOf(input);
   const cpu::Array added = ArrayOf(residual);
   const cpu::Array y = ArrayOf(output);
@@ -91,7 +92,7 @@ at::Tensor DropoutAdd(const Dropout& dropout, const at::Tensor& input, const at:
 void FillNormal(layout::RandomKey key, int64_t first, double deviation, const at::Tensor& output) {
   const layout::RandomKey radius_key = key.With("radius");
   const layout::RandomKey angle_key = key.With("angle");
-  if (!UseTunedForm(output)) {
+  if (!UsesCpuBackend(output)) {
     const at::Tensor radius = (PlainUniform(radius_key, first, output).log() * -2).sqrt();
     const at::Tensor angle = PlainUniform(angle_key, first, output) * (2 * std::numbers::pi);
     output.copy_(radius * angle.cos() * deviation);

@@ -6,7 +6,7 @@
 #include <span>
 
 #include "layout/random_key.h"
-#include "worker/trainer/kernels/cpu/array.h"
+#include "worker/trainer/kernels/arrays/array.h"
 
 namespace ballast::kernels {
 

@@ -3,6 +3,7 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/linalg_vector_norm.h>
 #include <ATen/ops/searchsorted.h>
+#include <ATen/ops/zeros.h>
 
 #include <algorithm>
 #include <array>
@@ -11,9 +12,9 @@
 #include <vector>
 
 #include "layout/state_layout.h"
-#include "worker/trainer/kernels/cpu/elementwise.h"
-#include "worker/trainer/kernels/cpu/rows.h"
-#include "worker/trainer/kernels/forms.h"
+#include "worker/trainer/kernels/backend.h"
+#include "worker/trainer/kernels/cpu/simd/elementwise.h"
+#include "worker/trainer/kernels/cpu/simd/rows.h"
 
 namespace ballast::kernels {
 namespace {
@@ -23,7 +24,8 @@ using layout::kBlock;
 // `ExactSum::Add` in tensors, so that only the words leave the device.
 ExactSum PlainSumOfSquares(std::span<const at::Tensor> vectors) {
   constexpr int64_t kLeadingOne = int64_t{1} << ExactSum::kFractionBits;
-  const at::Tensor words = Zeros({ExactSum::kWords}, vectors.front().options().dtype(at::kLong));
+  const at::Tensor words =
+      at::zeros({ExactSum::kWords}, vectors.front().options().dtype(at::kLong));
   for (const at::Tensor& values : vectors) {
     const at::Tensor norms =
         at::linalg_vector_norm(values.view({-1, kBlock}), 2, 1, /*keepdim=*/false, at::kFloat);
@@ -41,8 +43,8 @@ ExactSum PlainSumOfSquares(std::span<const at::Tensor> vectors) {
 }  // namespace
 
 void SumInOrder(std::span<const at::Tensor> parts, const at::Tensor& out) {
-  if (!UseTunedForm(out)) {
-    const at::Tensor sum = Zeros(out.sizes(), out.options().dtype(at::kFloat));
+  if (!UsesCpuBackend(out)) {
+    const at::Tensor sum = at::zeros(out.sizes(), out.options().dtype(at::kFloat));
     for (const at::Tensor& part : parts) sum.add_(part);
     out.copy_(sum);
     return;
@@ -54,13 +56,13 @@ void SumInOrder(std::span<const at::Tensor> parts, const at::Tensor& out) {
 }
 
 void AddColumnSums(const at::Tensor& matrix, const at::Tensor& total) {
-  if (!UseTunedForm(matrix)) {
+  if (!UsesCpuBackend(matrix)) {
     total.add_(matrix.sum(0, /*keepdim=*/false, at::kFloat));
     return;
   }
   const int64_t height = matrix.size(0);
   const int64_t width = matrix.size(1);
-  const at::Tensor sums = Zeros({width}, at::kFloat);
+  const at::Tensor sums = at::zeros({width}, at::kFloat);
   const cpu::Array rows = ArrayOf(matrix);
   const cpu::Array sum = ArrayOf(sums);
   const cpu::Array out = ArrayOf(total);
@@ -73,11 +75,11 @@ void AddColumnSums(const at::Tensor& matrix, const at::Tensor& total) {
 }
 
 void AddRowsAt(const at::Tensor& rows, const at::Tensor& indices, const at::Tensor& table) {
-  if (!UseTunedForm(rows)) {
+  if (!UsesCpuBackend(rows)) {
     // An index's rows meet at its first place in sorted order, and all then write the same sum.
     // Listing the distinct indices would wait for the device.
     const at::Tensor place = at::searchsorted(std::get<0>(indices.sort()), indices);
-    const at::Tensor sums = Zeros(rows.sizes(), rows.options().dtype(at::kFloat));
+    const at::Tensor sums = at::zeros(rows.sizes(), rows.options().dtype(at::kFloat));
     sums.index_put_({place}, rows.to(at::kFloat), /*accumulate=*/true);
     table.index_copy_(
         0, indices, (sums.index_select(0, place) + table.index_select(0, indices)).type_as(table));
@@ -102,7 +104,7 @@ void AddRowsAt(const at::Tensor& rows, const at::Tensor& indices, const at::Tens
 
 ExactSum SumOfSquares(std::span<const at::Tensor> vectors) {
   if (vectors.empty()) return {};
-  if (!UseTunedForm(vectors.front())) return PlainSumOfSquares(vectors);
+  if (!UsesCpuBackend(vectors.front())) return PlainSumOfSquares(vectors);
   ExactSum sum;
   std::mutex mutex;
   for (const at::Tensor& values : vectors) {

@@ -4,7 +4,7 @@
 
 #include <span>
 
-#include "worker/trainer/kernels/exact_sum.h"
+#include "worker/trainer/kernels/args/exact_sum.h"
 
 namespace ballast::kernels {
 

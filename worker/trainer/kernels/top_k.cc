@@ -1,17 +1,19 @@
 #include "worker/trainer/kernels/top_k.h"
 
+#include <ATen/ops/empty.h>
+
 #include <algorithm>
 
-#include "worker/trainer/kernels/forms.h"
+#include "worker/trainer/kernels/backend.h"
 
 namespace ballast::kernels {
 
 at::Tensor TopK(const at::Tensor& scores, int64_t k) {
-  if (!UseTunedForm(scores)) {
+  if (!UsesCpuBackend(scores)) {
     return scores.argsort(/*stable=*/true, 1, /*descending=*/true).narrow(1, 0, k).contiguous();
   }
   const int64_t width = scores.size(1);
-  at::Tensor columns = Empty({scores.size(0), k}, at::kLong);
+  at::Tensor columns = at::empty({scores.size(0), k}, at::kLong);
   const auto* const all_scores = static_cast<const float*>(ArrayOf(scores).data);
   auto* const all_columns = columns.data_ptr<int64_t>();
   ForEachRow(scores.size(0), width, [&](int64_t row) {

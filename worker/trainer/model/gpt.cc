@@ -2,27 +2,29 @@
 
 #include <utility>
 
+#include "worker/trainer/base/tracing.h"
 #include "worker/trainer/model/recompute.h"
-#include "worker/trainer/timeline.h"
 
 namespace ballast::model {
 namespace {
 
 using layout::LayerName;
 
-std::variant<Mlp, Mixture> MakeFeedForward(const ParameterStore& store, const ModelConfig& config,
-                                           int layer, const parallel::Group& expert_group,
-                                           parallel::TensorGroup tensor_group) {
+std::variant<Mlp, MoeLayer> MakeFeedForward(const params::ParameterStore& store,
+                                            const ModelConfig& config, int layer,
+                                            const distributed::ProcessGroup& expert_group,
+                                            distributed::TensorParallelGroup tensor_group) {
   if (config.shape.HasExperts(layer))
-    return Mixture(store, config, layer, expert_group, tensor_group);
+    return MoeLayer(store, config, layer, expert_group, tensor_group);
   return Mlp(store, LayerName(layer) + ".mlp", config, layer, tensor_group);
 }
 
 }  // namespace
 
-Layer::Layer(const ParameterStore& store, const ModelConfig& config, int index,
-             const std::optional<kernels::RotaryTable>& rotary, const parallel::Group& expert_group,
-             parallel::TensorGroup tensor_group)
+Layer::Layer(const params::ParameterStore& store, const ModelConfig& config, int index,
+             const std::optional<kernels::RopeTable>& rotary,
+             const distributed::ProcessGroup& expert_group,
+             distributed::TensorParallelGroup tensor_group)
     : attention_norm_(store, LayerName(index) + ".attention_norm", config),
       attention_(store, LayerName(index) + ".attention", config, rotary, tensor_group),
       attention_dropout_(config, LayerName(index) + ".attention.output", config.hidden_dropout),
@@ -30,27 +32,29 @@ Layer::Layer(const ParameterStore& store, const ModelConfig& config, int index,
       mlp_(MakeFeedForward(store, config, index, expert_group, tensor_group)),
       mlp_dropout_(config, LayerName(index) + ".mlp", config.hidden_dropout) {}
 
-at::Tensor Layer::Forward(const at::Tensor& input, const Pass& pass) const {
+at::Tensor Layer::Forward(const at::Tensor& input, const ForwardContext& context) const {
   const at::Tensor hidden = attention_dropout_.AddToResidual(
-      attention_.Forward(attention_norm_.Forward(input), pass), input, pass);
-  return mlp_dropout_.AddToResidual(FeedForward(mlp_norm_.Forward(hidden), pass), hidden, pass);
+      attention_.Forward(attention_norm_.Forward(input), context), input, context);
+  return mlp_dropout_.AddToResidual(FeedForward(mlp_norm_.Forward(hidden), context), hidden,
+                                    context);
 }
 
-at::Tensor Layer::FeedForward(const at::Tensor& hidden, const Pass& pass) const {
+at::Tensor Layer::FeedForward(const at::Tensor& hidden, const ForwardContext& context) const {
   if (const Mlp* dense = std::get_if<Mlp>(&mlp_)) return dense->Forward(hidden);
-  return std::get<Mixture>(mlp_).Forward(hidden, pass);
+  return std::get<MoeLayer>(mlp_).Forward(hidden, context);
 }
 
-Gpt::Gpt(const ParameterStore& store, const ModelConfig& config,
-         const parallel::Group& expert_group, parallel::TensorGroup tensor_group)
+Gpt::Gpt(const params::ParameterStore& store, const ModelConfig& config,
+         const distributed::ProcessGroup& expert_group,
+         distributed::TensorParallelGroup tensor_group)
     : recomputed_groups_(config.recomputed_groups) {
-  std::optional<kernels::RotaryTable> rotary;
+  std::optional<kernels::RopeTable> rotary;
   if (config.shape.rotary) {
-    kernels::RotarySpec spec = config.rotary;
-    if (spec.channels == 0) spec.channels = config.shape.head_size;
-    rotary = kernels::MakeRotaryTable(config.sequence, spec, store.device());
+    RopeConfig spec = config.rope;
+    if (spec.channels == 0) spec.channels = config.shape.head_dim;
+    rotary = kernels::MakeRopeTable(config.seq_length, spec, store.device());
   }
-  for (const layout::Chunk& chunk : store.layout().chunks) {
+  for (const layout::ModelChunk& chunk : store.layout().chunks) {
     if (chunk.is_first) embedding_.emplace(store, config, tensor_group);
     for (auto index = static_cast<int>(chunk.layers.begin); index < chunk.layers.end; ++index) {
       layers_.try_emplace(index, store, config, index, rotary, expert_group, tensor_group);
@@ -61,26 +65,27 @@ Gpt::Gpt(const ParameterStore& store, const ModelConfig& config,
   }
 }
 
-at::Tensor Gpt::Forward(const layout::Chunk& chunk, const at::Tensor& input,
-                        const Pass& pass) const {
-  at::Tensor hidden = chunk.is_first ? embedding_->Forward(input, pass) : input;
+at::Tensor Gpt::Forward(const layout::ModelChunk& chunk, const at::Tensor& input,
+                        const ForwardContext& context) const {
+  at::Tensor hidden = chunk.is_first ? embedding_->Forward(input, context) : input;
   int64_t done = chunk.layers.begin;
   for (const layout::Range group : recomputed_groups_) {
     if (!chunk.layers.Contains(group.begin)) continue;
-    const auto run_group = [this, group](const at::Tensor& start, const Pass& own) {
+    const auto run_group = [this, group](const at::Tensor& start, const ForwardContext& own) {
       return RunLayers(group, start, own);
     };
-    hidden = Recomputed(run_group, RunLayers({done, group.begin}, hidden, pass), pass);
+    hidden = Recomputed(run_group, RunLayers({done, group.begin}, hidden, context), context);
     done = group.end;
   }
-  hidden = RunLayers({done, chunk.layers.end}, std::move(hidden), pass);
+  hidden = RunLayers({done, chunk.layers.end}, std::move(hidden), context);
   return chunk.is_last ? final_norm_->Forward(hidden) : hidden;
 }
 
-at::Tensor Gpt::RunLayers(layout::Range layers, at::Tensor hidden, const Pass& pass) const {
+at::Tensor Gpt::RunLayers(layout::Range layers, at::Tensor hidden,
+                          const ForwardContext& context) const {
   for (int64_t index = layers.begin; index < layers.end; ++index) {
-    const timeline::Span span("layer", {"index", index});
-    hidden = layers_.at(index).Forward(hidden, pass);
+    const tracing::Span span("layer", {"index", index});
+    hidden = layers_.at(index).Forward(hidden, context);
   }
   return hidden;
 }

@@ -5,22 +5,23 @@
 #include <memory>
 #include <utility>
 
-#include "worker/trainer/model/graph.h"
+#include "worker/trainer/model/layers/autograd.h"
 
 namespace ballast::model {
 
-at::Tensor Recomputed(Segment segment, const at::Tensor& input, const Pass& pass) {
-  if (!pass.training) return segment(input, pass);
+at::Tensor Recomputed(LayerFunction segment, const at::Tensor& input,
+                      const ForwardContext& context) {
+  if (!context.training) return segment(input, context);
   const at::Tensor x = input.detach();
-  Pass first = pass;
+  ForwardContext first = context;
   first.expert_choices = std::make_shared<ExpertChoices>();
   at::Tensor output = [&] {
     const c10::NoGradGuard no_graph;
     return segment(x, first);
   }();
 
-  Pass rerun = first;
-  rerun.is_rerun = true;
+  ForwardContext rerun = first;
+  rerun.is_recompute = true;
   return Attach(input, std::move(output),
                 [segment = std::move(segment), x, rerun](const at::Tensor& gradient) {
                   const c10::AutoGradMode record(true);

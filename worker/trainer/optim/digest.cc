@@ -4,7 +4,7 @@
 #include <span>
 
 #include "layout/digest.h"
-#include "worker/trainer/progress.h"
+#include "worker/trainer/base/progress.h"
 
 namespace ballast::optim {
 namespace {
@@ -17,14 +17,14 @@ uint64_t DigestOfTensor(const std::string& name, int64_t first, const at::Tensor
   return layout::DigestOf(name, first, std::span(values.const_data_ptr<float>(), values.numel()));
 }
 
-uint64_t DigestOfRun(const model::LogicalRun& run, const layout::Segment& segment,
+uint64_t DigestOfRun(const params::LogicalRun& run, const layout::Segment& segment,
                      const Optimizer& optimizer, Digested which) {
   uint64_t sum = 0;
   for (int64_t begin = run.flat.begin; begin < run.flat.end; begin += kChunk) {
     const layout::Range chunk{begin, std::min(begin + kChunk, run.flat.end)};
     const kernels::AdamWTensors view = optimizer.View(segment, chunk);
     sum += DigestOfTensor(run.name, run.first + begin - run.flat.begin,
-                          which == Digested::kMasters ? kernels::MastersOf(view) : view.average);
+                          which == Digested::kMasters ? kernels::MastersOf(view) : view.ema);
     progress::Note();
   }
   return sum;
@@ -32,19 +32,19 @@ uint64_t DigestOfRun(const model::LogicalRun& run, const layout::Segment& segmen
 
 }  // namespace
 
-uint64_t DigestOfShards(const model::ParameterStore& store, const Optimizer& optimizer,
+uint64_t DigestOfShards(const params::ParameterStore& store, const Optimizer& optimizer,
                         Digested which) {
   uint64_t sum = 0;
   for (const layout::PlacedTensor& placed : store.layout().tensors) {
     const layout::Segment& segment = store.layout().segments[placed.segment];
-    for (const model::LogicalRun& run : store.LogicalRuns(placed, segment.shard)) {
+    for (const params::LogicalRun& run : store.LogicalRuns(placed, segment.shard)) {
       sum += DigestOfRun(run, segment, optimizer, which);
     }
   }
   return sum;
 }
 
-uint64_t DigestOfBiases(const model::ParameterStore& store) {
+uint64_t DigestOfBiases(const params::ParameterStore& store) {
   uint64_t sum = 0;
   for (const auto& [layer, bias] : store.expert_biases()) {
     sum += DigestOfTensor(layout::ExpertBiasName(layer), 0, bias);

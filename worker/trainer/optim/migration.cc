@@ -1,29 +1,30 @@
 #include "worker/trainer/optim/migration.h"
 
+#include <ATen/ops/empty.h>
+
 #include <algorithm>
 #include <vector>
 
 #include "layout/scratch.h"
-#include "worker/trainer/kernels/forms.h"
 
 namespace ballast::optim {
 namespace {
 
-using parallel::Transfer;
+using distributed::Transfer;
 
 // All slots send a chunk before any receives into it, so the moves may form any cycles.
-void ExchangeInPlace(const parallel::Group& group, const std::vector<Transfer>& leaving,
+void ExchangeInPlace(const distributed::ProcessGroup& group, const std::vector<Transfer>& leaving,
                      const std::vector<Transfer>& arriving, int slots_per_rank) {
   const at::Tensor& any = arriving.front().tensor;
   // Both ends must cut alike, so the step does not depend on how many experts a rank moves.
-  const int64_t step = layout::kExchangeBytes / any.element_size() / slots_per_rank;
+  const int64_t step = layout::kCommChunkBytes / any.element_size() / slots_per_rank;
   for (int64_t begin = 0; begin < any.numel(); begin += step) {
     const int64_t count = std::min(step, any.numel() - begin);
     std::vector<Transfer> sends = leaving;
     std::vector<Transfer> receives = arriving;
     for (Transfer& send : sends) send.tensor = send.tensor.narrow(0, begin, count);
-    for (Transfer& receive : receives) receive.tensor = kernels::Empty({count}, any.options());
-    group.Exchange(sends, receives);
+    for (Transfer& receive : receives) receive.tensor = at::empty({count}, any.options());
+    group.BatchSendRecv(sends, receives);
     for (size_t i = 0; i < arriving.size(); ++i) {
       arriving[i].tensor.narrow(0, begin, count).copy_(receives[i].tensor);
     }
@@ -33,7 +34,7 @@ void ExchangeInPlace(const parallel::Group& group, const std::vector<Transfer>& 
 }  // namespace
 
 void MoveExperts(int layer, const placement::Placement& from, const placement::Placement& to,
-                 const parallel::Group& expert_group, const model::ParameterStore& store,
+                 const distributed::ProcessGroup& expert_group, const params::ParameterStore& store,
                  const Optimizer& optimizer) {
   const int slots = from.slots_per_rank();
   // By kind of array: weights, first moments and so on.

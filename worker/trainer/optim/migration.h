@@ -1,9 +1,9 @@
 #pragma once
 
 #include "placement/placement.h"
-#include "worker/trainer/model/parameters.h"
+#include "worker/trainer/distributed/process_group.h"
 #include "worker/trainer/optim/optimizer.h"
-#include "worker/trainer/parallel/group.h"
+#include "worker/trainer/params/parameters.h"
 
 namespace ballast::optim {
 
@@ -11,7 +11,7 @@ namespace ballast::optim {
 // of an expert group, in place and through bounded scratch space. Afterwards the slots must be
 // relabelled, and sharded weights gathered.
 void MoveExperts(int layer, const placement::Placement& from, const placement::Placement& to,
-                 const parallel::Group& expert_group, const model::ParameterStore& store,
+                 const distributed::ProcessGroup& expert_group, const params::ParameterStore& store,
                  const Optimizer& optimizer);
 
 }  // namespace ballast::optim

@@ -1,28 +1,29 @@
 #include "worker/trainer/optim/optimizer.h"
 
+#include <ATen/ops/zeros.h>
+
 #include <algorithm>
 
-#include "worker/trainer/kernels/forms.h"
+#include "worker/trainer/base/progress.h"
+#include "worker/trainer/base/tracing.h"
 #include "worker/trainer/kernels/sums.h"
-#include "worker/trainer/progress.h"
-#include "worker/trainer/timeline.h"
 
 namespace ballast::optim {
 
-using kernels::Moment;
+using kernels::StateTensor;
 using layout::kBlock;
-using model::Slice;
+using params::ViewOf;
 
-Optimizer::Optimizer(const model::ParameterStore& store, const OptimizerConfig& config)
+Optimizer::Optimizer(const params::ParameterStore& store, const OptimizerConfig& config)
     : store_(store), config_(config) {
   const layout::StateLayout& layout = store.layout();
   const auto zeros = [&](at::ScalarType type) {
-    return kernels::Zeros({layout.owned_elements}, store.weights().options().dtype(type));
+    return at::zeros({layout.owned_elements}, store.weights().options().dtype(type));
   };
   const at::Device device = store.weights().device();
-  first_moments_ = Moment::Zeros(config.first_moment, layout.owned_elements, true, device);
-  second_moments_ = Moment::Zeros(config.second_moment, layout.owned_elements, false, device);
-  if (config.average_decay) averages_ = zeros(at::kFloat);
+  first_moments_ = StateTensor::Zeros(config.first_moment, layout.owned_elements, true, device);
+  second_moments_ = StateTensor::Zeros(config.second_moment, layout.owned_elements, false, device);
+  if (config.ema_decay) averages_ = zeros(at::kFloat);
   if (store.weights().scalar_type() == at::kBFloat16) {
     if (config.residual_masters) {
       residuals_ = zeros(at::kShort).fill_(kernels::kExactResidual);
@@ -42,30 +43,30 @@ void Optimizer::AddParts(const layout::PlacedTensor& placed) {
   const layout::Segment& segment = store_.layout().segments[placed.segment];
   const layout::Range owned = layout::Intersect(placed.range, segment.owned);
   layout::Range flat{0, placed.range.begin};
-  for (const layout::Piece& piece : placed.tensor.pieces) {
-    flat = {flat.end, flat.end + piece.size()};
+  for (const layout::Subtensor& subtensor : placed.tensor.subtensors) {
+    flat = {flat.end, flat.end + subtensor.size()};
     const layout::Range blocks = layout::Intersect(
         owned, {layout::RoundUp(flat.begin, kBlock), layout::RoundUp(flat.end, kBlock)});
     if (blocks.empty()) continue;
     const kernels::AdamWTensors tensors = View(segment, blocks);
-    for (const at::Tensor& copy : {tensors.master, tensors.average}) {
+    for (const at::Tensor& copy : {tensors.master, tensors.ema}) {
       if (copy.defined()) copy.copy_(tensors.weight);
     }
     // Boxes are numbered one after another, so that a box of columns is one call and not one a row.
-    const int64_t first =
-        piece.rows.begin * piece.logical_columns + piece.columns.begin * piece.rows.size();
-    parts_.push_back({tensors, &placed.tensor, config_.rounding_key.With(piece.name),
+    const int64_t first = subtensor.rows.begin * subtensor.logical_columns +
+                          subtensor.columns.begin * subtensor.rows.size();
+    parts_.push_back({tensors, &placed.tensor, config_.rounding_key.With(subtensor.name),
                       first + blocks.begin - flat.begin});
   }
 }
 
 kernels::ExactSum Optimizer::SumSquaredGradients() const {
-  const timeline::Span span("gradient norm");
+  const tracing::Span span("gradient norm");
   return kernels::SumOfSquares(gradient_shards_);
 }
 
 void Optimizer::Step(double learning_rate, double gradient_norm) {
-  const timeline::Span span("update");
+  const tracing::Span span("update");
   const double clip = config_.clip_norm;
   kernels::AdamWStep step{
       .number = ++steps_,
@@ -74,7 +75,7 @@ void Optimizer::Step(double learning_rate, double gradient_norm) {
       .beta2 = config_.beta2,
       .epsilon = config_.epsilon,
       .gradient_scale = clip > 0 ? std::min(1.0, clip / (gradient_norm + 1e-6)) : 1,
-      .average_decay = config_.average_decay.value_or(0),
+      .ema_decay = config_.ema_decay.value_or(0),
   };
   for (const Part& part : parts_) {
     step.weight_decay = part.local->is_matrix ? config_.weight_decay : 0;
@@ -90,9 +91,9 @@ kernels::AdamWTensors Optimizer::View(const layout::Segment& segment, layout::Ra
   const auto state = [&](const at::Tensor& array) {
     return array.defined() ? array.narrow(0, first, range.size()) : array;
   };
-  const auto moment = [&](const Moment& all) {
-    const bool inside_block = all.format() == layout::MomentFormat::kFp8 && first % kBlock != 0;
-    return inside_block ? Moment{} : all.Narrow(first, range.size());
+  const auto moment = [&](const StateTensor& all) {
+    const bool inside_block = all.format() == layout::StateFormat::kFp8 && first % kBlock != 0;
+    return inside_block ? StateTensor{} : all.Narrow(first, range.size());
   };
   return {.weight = Slice(store_.weights(), range),
           .gradient = Slice(store_.gradients(), range),
@@ -100,7 +101,7 @@ kernels::AdamWTensors Optimizer::View(const layout::Segment& segment, layout::Ra
           .residual = state(residuals_),
           .first_moment = moment(first_moments_),
           .second_moment = moment(second_moments_),
-          .average = state(averages_)};
+          .ema = state(averages_)};
 }
 
 std::vector<at::Tensor> Optimizer::LastingArrays(const layout::Segment& segment) const {
@@ -112,7 +113,7 @@ std::vector<at::Tensor> Optimizer::LastingArrays(const layout::Segment& segment)
                                  view.first_moment.bases,
                                  view.second_moment.values,
                                  view.second_moment.bases,
-                                 view.average};
+                                 view.ema};
   std::erase_if(arrays, [](const at::Tensor& array) { return !array.defined(); });
   return arrays;
 }

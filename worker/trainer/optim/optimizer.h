@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "worker/trainer/kernels/adamw.h"
-#include "worker/trainer/kernels/exact_sum.h"
-#include "worker/trainer/model/parameters.h"
+#include "worker/trainer/kernels/args/exact_sum.h"
+#include "worker/trainer/params/parameters.h"
 
 namespace ballast::optim {
 
@@ -20,17 +20,17 @@ struct OptimizerConfig {
   double clip_norm = 1;  // 0 does not clip.
   // With bf16 weights: hold 16 more bits of each instead of a separate fp32 master.
   bool residual_masters = false;
-  layout::MomentFormat first_moment = layout::MomentFormat::kFp32;
-  layout::MomentFormat second_moment = layout::MomentFormat::kFp32;
-  layout::RandomKey rounding_key;       // Of compact moments.
-  std::optional<double> average_decay;  // If set, a moving average of the masters is kept.
+  layout::StateFormat first_moment = layout::StateFormat::kFp32;
+  layout::StateFormat second_moment = layout::StateFormat::kFp32;
+  layout::RandomKey rounding_key;   // Of compact moments.
+  std::optional<double> ema_decay;  // If set, a moving average of the masters is kept.
 };
 
 // AdamW over the part of each segment that this rank owns. It talks to no other rank.
 class Optimizer {
  public:
   // The masters start equal to the store's weights.
-  Optimizer(const model::ParameterStore& store, const OptimizerConfig& config);
+  Optimizer(const params::ParameterStore& store, const OptimizerConfig& config);
 
   // Over this rank's shards. All ranks' sums together count each logical element once.
   kernels::ExactSum SumSquaredGradients() const;
@@ -61,12 +61,12 @@ class Optimizer {
 
   void AddParts(const layout::PlacedTensor& placed);
 
-  const model::ParameterStore& store_;
+  const params::ParameterStore& store_;
   OptimizerConfig config_;
   at::Tensor masters_;
   at::Tensor residuals_;
-  kernels::Moment first_moments_;
-  kernels::Moment second_moments_;
+  kernels::StateTensor first_moments_;
+  kernels::StateTensor second_moments_;
   at::Tensor averages_;
   std::vector<Part> parts_;  // Made once, so that a step allocates nothing.
   std::vector<at::Tensor> gradient_shards_;

@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "tests/support/small_moe.h"
+#include "tests/support/engine/small_moe.h"
 #include "worker/trainer/checkpoint/restore.h"
 
 namespace ballast::trainer {
@@ -30,7 +30,7 @@ TEST_F(EngineTest, StatePassesFromTheCpuThroughADeviceUnchanged) {
   EngineConfig config = WithEveryRouterOption(SmallMoe());
   config.model.bf16 = config.optimizer.residual_masters = true;
   Saved from_cpu;
-  RunRanks(1, 1, [&](parallel::Communicator& communicator) {
+  RunRanks(1, 1, [&](distributed::Communicator& communicator) {
     Engine engine(config, communicator);
     engine.ComputeGradients(GlobalBatch(0, communicator));
     engine.Update(kLearningRate);
@@ -45,7 +45,7 @@ TEST_F(EngineTest, StatePassesFromTheCpuThroughADeviceUnchanged) {
   }};
   RunRanks(
       {},
-      [&](parallel::Communicator& communicator) {
+      [&](distributed::Communicator& communicator) {
         Engine engine(config, communicator);
         ASSERT_TRUE(checkpoint::Restore(source, /*optimizer=*/true, engine).ok());
         EXPECT_TRUE(Save(engine) == from_cpu);

@@ -6,10 +6,10 @@
 
 #include <bit>
 
-#include "tests/support/kernel_forms.h"
-#include "tests/support/ranks.h"
-#include "worker/trainer/kernels/cuda/adamw_element.h"
-#include "worker/trainer/kernels/forms.h"
+#include "tests/support/engine/kernel_checks.h"
+#include "tests/support/engine/ranks.h"
+#include "worker/trainer/kernels/backend.h"
+#include "worker/trainer/kernels/cuda/launch/adamw_element.h"
 
 namespace ballast::kernels {
 namespace {
@@ -21,7 +21,7 @@ AdamWTensors StateOf(const at::Tensor& masters, Masters kind) {
                        .gradient = at::zeros_like(masters),
                        .first_moment = {at::zeros_like(masters)},
                        .second_moment = {at::zeros_like(masters)},
-                       .average = masters.clone()};
+                       .ema = masters.clone()};
   if (kind == Masters::kInWeight) return tensors;
   std::tie(tensors.weight, tensors.residual) = SplitMaster(masters);
   if (kind == Masters::kSeparate) {
@@ -40,7 +40,7 @@ AdamWTensors AfterSteps(int64_t length, Masters kind) {
                     .learning_rate = 0.01,
                     .weight_decay = 0.1,
                     .gradient_scale = 0.5,
-                    .average_decay = 0.3});
+                    .ema_decay = 0.3});
   }
   return tensors;
 }
@@ -91,13 +91,12 @@ TEST(MasterSplitTest, TheFusedPassJoinsAndSplitsByTheSameRule) {
 TEST(AdamWTest, GivesTheWorkedValues) {
   const AdamWTensors tensors = StateOf(at::ones({1}), Masters::kResidual);
   int64_t number = 0;
-  for (const auto& [gradient, expected, average] :
+  for (const auto& [gradient, expected, ema] :
        {std::tuple{0.5, 0.899000, 0.917364}, std::tuple{-0.25, 0.871467, 0.882941}}) {
     tensors.gradient.fill_(gradient);
-    AdamW(
-        tensors,
-        {.number = ++number, .learning_rate = 0.1, .weight_decay = 0.01, .average_decay = 0.9999});
-    EXPECT_NEAR(tensors.average.item<double>(), average, 1e-6);
+    AdamW(tensors,
+          {.number = ++number, .learning_rate = 0.1, .weight_decay = 0.01, .ema_decay = 0.9999});
+    EXPECT_NEAR(tensors.ema.item<double>(), ema, 1e-6);
     EXPECT_NEAR(MastersOf(tensors).item<double>(), expected, 1e-6);
   }
 }
@@ -107,7 +106,7 @@ TEST(AdamWTest, EachTargetAgreesWithThePlainFormAndHoldsMastersAlike) {
   for (const int64_t length : {1, 7, 31, 32, 33, 127, 129, 50'001}) {
     SCOPED_TRACE(length);
     const AdamWTensors plain = [length] {
-      const ScopedPlainForms forms;
+      const ScopedReferenceBackend forms;
       return AfterSteps(length, Masters::kResidual);
     }();
     ForEachVectorTarget([&] {
@@ -115,7 +114,7 @@ TEST(AdamWTest, EachTargetAgreesWithThePlainFormAndHoldsMastersAlike) {
       EXPECT_TRUE(MastersOf(reused).allclose(MastersOf(plain), 1e-6, 1e-7));
       EXPECT_TRUE(reused.first_moment.values.allclose(plain.first_moment.values, 1e-5, 1e-7));
       EXPECT_TRUE(reused.second_moment.values.allclose(plain.second_moment.values, 1e-5, 0));
-      EXPECT_TRUE(reused.average.allclose(plain.average, 1e-6, 1e-7));
+      EXPECT_TRUE(reused.ema.allclose(plain.ema, 1e-6, 1e-7));
       const AdamWTensors separate = AfterSteps(length, Masters::kSeparate);
       EXPECT_TRUE(separate.master.equal(MastersOf(reused)));
       EXPECT_TRUE(separate.weight.equal(reused.weight));
@@ -138,7 +137,7 @@ void UpdateAsAGpuDoes(const AdamWTensors& tensors, const AdamWStep& step) {
     for (const bool is_first : {true, false}) {
       const MomentArrays& moment = is_first ? arrays.first_moment : arrays.second_moment;
       const std::vector<cuda::Fp8Level>& levels = is_first ? firsts : seconds;
-      if (moment.format != layout::MomentFormat::kFp8) continue;
+      if (moment.format != layout::StateFormat::kFp8) continue;
       const int32_t highest = std::ranges::max(levels, {}, &cuda::Fp8Level::level).level;
       for (int64_t i = first; const cuda::Fp8Level own : levels)
         cuda::StoreFp8(own, highest, moment, is_first, i++);
@@ -148,13 +147,12 @@ void UpdateAsAGpuDoes(const AdamWTensors& tensors, const AdamWStep& step) {
 
 // All of the state after three steps, as bytes.
 at::Tensor StateAfter(void (*update)(const AdamWTensors&, const AdamWStep&), Masters kind,
-                      layout::MomentFormat format, at::ScalarType gradient_type,
-                      at::Device device) {
+                      layout::StateFormat format, at::ScalarType gradient_type, at::Device device) {
   constexpr int64_t kLength = 1100;
   at::manual_seed(3);
   AdamWTensors tensors = StateOf(at::randn({kLength}).to(device), kind);
-  tensors.first_moment = Moment::Zeros(format, kLength, true, device);
-  tensors.second_moment = Moment::Zeros(format, kLength, false, device);
+  tensors.first_moment = StateTensor::Zeros(format, kLength, true, device);
+  tensors.second_moment = StateTensor::Zeros(format, kLength, false, device);
   for (int64_t step = 1; step <= 3; ++step) {
     tensors.gradient =
         (at::randn({kLength}) * (at::randn({kLength}) * 4).exp()).to(device, gradient_type);
@@ -162,13 +160,13 @@ at::Tensor StateAfter(void (*update)(const AdamWTensors&, const AdamWStep&), Mas
                      .learning_rate = 0.01,
                      .weight_decay = 0.1,
                      .gradient_scale = 0.5,
-                     .average_decay = 0.3,
+                     .ema_decay = 0.3,
                      .rounding_key = layout::RandomKey{}.With(step),
                      .first_index = (int64_t{1} << 32) - 512});
   }
   std::vector<at::Tensor> bytes;
   for (const at::Tensor& array :
-       {tensors.weight, MastersOf(tensors), tensors.average, tensors.first_moment.values,
+       {tensors.weight, MastersOf(tensors), tensors.ema, tensors.first_moment.values,
         tensors.second_moment.values, tensors.first_moment.Read(), tensors.second_moment.Read()}) {
     bytes.push_back(array.cpu().view(at::kByte));
   }
@@ -177,7 +175,7 @@ at::Tensor StateAfter(void (*update)(const AdamWTensors&, const AdamWStep&), Mas
 
 TEST(AdamWTest, TheGpusKernelGivesTheCpusBits) {
   if (!__builtin_cpu_supports("avx2")) GTEST_SKIP() << "SSE2 cannot fuse a product and a sum.";
-  using Format = layout::MomentFormat;
+  using Format = layout::StateFormat;
   for (const Masters kind : {Masters::kInWeight, Masters::kSeparate, Masters::kResidual}) {
     for (const Format format : {Format::kFp32, Format::kBf16, Format::kFp8}) {
       for (const at::ScalarType type : {at::kFloat, at::kBFloat16}) {

@@ -7,8 +7,8 @@
 
 #include <cmath>
 
-#include "tests/support/small_moe.h"
-#include "worker/trainer/kernels/rotary.h"
+#include "tests/support/engine/small_moe.h"
+#include "worker/trainer/kernels/rope.h"
 
 namespace ballast::trainer {
 namespace {
@@ -31,7 +31,7 @@ struct Outcome {
 Outcome OneStep(const EngineConfig& config, const std::vector<std::vector<int64_t>>& samples,
                 const std::function<void(const Engine&)>& prepare = {}) {
   Outcome outcome;
-  RunRanks(1, 1, [&](parallel::Communicator& communicator) {
+  RunRanks(1, 1, [&](distributed::Communicator& communicator) {
     Engine engine(config, communicator);
     if (prepare) prepare(engine);
     engine.ComputeGradients({std::ssize(samples), [&](int64_t index) {
@@ -49,8 +49,7 @@ TEST_F(EngineTest, PackedDocumentsTrainAsSeparateSamples) {
   EngineConfig config = SmallDense();
   const Outcome apart = OneStep(config, {{1, 2, 3, 50, 4}, {4, 5, 6, 50, 7}});
   EXPECT_GT(std::abs(OneStep(config, {packed}).loss - apart.loss), 1e-3);
-  for (const model::DocumentRules rules :
-       {model::DocumentRules{50, 0, true, true}, {-1, 4, true, true}}) {
+  for (const DocumentRules rules : {DocumentRules{50, 0, true, true}, {-1, 4, true, true}}) {
     config.model.documents = rules;
     const Outcome together = OneStep(config, {packed});
     EXPECT_NEAR(together.loss, apart.loss, 1e-6);
@@ -83,9 +82,9 @@ TEST_F(EngineTest, AScaleIsTheSameAsScalingItsMatrix) {
 }
 
 TEST_F(EngineTest, TheSoftCapHasUpstreamsValueAndAutogradsGradient) {
-  model::ModelConfig config = SmallDense().model;
+  ModelConfig config = SmallDense().model;
   config.scales = {.logits = 2, .logit_cap = 30};
-  model::ParameterStore store(config, {}, {});
+  params::ParameterStore store(config, {}, {});
   store.set_hooks({[](int) {}, [](int) {}});
   const model::OutputHead head(store, config, {});
   const at::Tensor weight = store.Get("embedding.weight").weight();
@@ -103,15 +102,16 @@ TEST_F(EngineTest, TheSoftCapHasUpstreamsValueAndAutogradsGradient) {
 }
 
 TEST(RotaryTest, TurnsAdjacentPairsOfPartOfAHeadAndTurnsThemBack) {
-  const kernels::RotaryTable table = kernels::MakeRotaryTable(
-      2, {.base = 100, .channels = 4, .first_channel = 1, .interleaved = true});
+  const kernels::RopeTable table =
+      kernels::MakeRopeTable(2, {.base = 100, .channels = 4, .first_dim = 1, .interleaved = true});
   const at::Tensor head = at::tensor({7.0F, 1.0F, 0.0F, 0.0F, 1.0F, 8.0F}).repeat({1, 2, 1, 1});
-  const at::Tensor turned = kernels::Rotate(table, head, kernels::Turn::kForward);
+  const at::Tensor turned = kernels::ApplyRope(table, head, kernels::RopeDirection::kForward);
   // At position 1, (1, 0) turns by 1 and (0, 1) by 0.1.
   const at::Tensor expected =
       at::tensor({7.0F, std::cos(1.0F), -std::sin(0.1F), std::sin(1.0F), std::cos(0.1F), 8.0F});
   EXPECT_TRUE(turned[0][1][0].allclose(expected));
-  EXPECT_TRUE(kernels::Rotate(table, turned, kernels::Turn::kBack).allclose(head, 1e-5, 1e-6));
+  EXPECT_TRUE(kernels::ApplyRope(table, turned, kernels::RopeDirection::kBackward)
+                  .allclose(head, 1e-5, 1e-6));
 }
 
 }  // namespace

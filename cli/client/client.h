@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "ballast/v1/coordinator.pb.h"
+#include "cli/parsing/command.h"
+#include "common/service/credentials.h"
+
+namespace ballast::cli {
+
+// The coordinator's API, with deadlines and with errors that say what to do. Thread-safe.
+class Client {
+ public:
+  static absl::StatusOr<Client> Dial(const std::string& address,
+                                     const Credentials& credentials = {});
+  // The coordinator of a command that has `ClientSettings` and `CredentialSettings`.
+  static absl::StatusOr<Client> Dial(const Invocation& invocation);
+
+  absl::StatusOr<v1::ValidateJobResponse> Validate(const v1::JobSpec& spec) const;
+  absl::StatusOr<v1::Job> Submit(const v1::JobSpec& spec, const std::string& idempotency_key) const;
+  absl::StatusOr<v1::Job> Get(const std::string& job_id, bool with_plan = false) const;
+  // Oldest first.
+  absl::StatusOr<std::vector<v1::Job>> List() const;
+  absl::StatusOr<v1::Job> Cancel(const std::string& job_id, bool force = false) const;
+  absl::StatusOr<v1::ListWorkersResponse> Workers() const;
+
+  // Passes on each event once, until the stream ends or `on_event` fails. If the stream breaks, it
+  // tries for `patience` to carry on from where it was.
+  absl::Status Watch(v1::WatchJobRequest request, absl::Duration patience,
+                     const std::function<absl::Status(const v1::Event&)>& on_event) const;
+
+ private:
+  struct Connection;
+
+  explicit Client(std::shared_ptr<const Connection> connection)
+      : connection_(std::move(connection)) {}
+
+  std::shared_ptr<const Connection> connection_;
+};
+
+// How long `watch` and `logs` wait for a coordinator to come back.
+inline constexpr absl::Duration kReconnectPatience = absl::Minutes(2);
+
+}  // namespace ballast::cli

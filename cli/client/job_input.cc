@@ -1,0 +1,167 @@
+#include "cli/client/job_input.h"
+
+#include <pwd.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "cli/display/output.h"
+#include "common/text.h"
+#include "features/resolve.h"
+#include "formats/files/text_file.h"
+#include "formats/job/job_spec.h"
+#include "formats/job/settings_file.h"
+#include "formats/script/launch_script.h"
+#include "worker/agent/machine.h"
+
+namespace ballast::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+absl::StatusOr<formats::ScriptInput> ScriptInputOf(const Invocation& invocation,
+                                                   const fs::path& folder) {
+  formats::ScriptInput input{.arguments = invocation.script_arguments, .folder = folder};
+  // The rest of the environment stays out, so that a script means one job wherever it is read.
+  for (const char* name : {"HOME", "USER"}) {
+    if (const char* value = std::getenv(name)) input.environment[name] = value;
+  }
+  for (const std::string& entry : invocation.Get<v1::JobInputSettings>().env()) {
+    const size_t equals = entry.find('=');
+    if (equals == 0 || equals == std::string::npos) {
+      return absl::InvalidArgumentError(
+          absl::StrFormat("--env cannot be %s. Write --env NAME=VALUE.", Quoted(entry)));
+    }
+    input.environment[entry.substr(0, equals)] = entry.substr(equals + 1);
+  }
+  for (const Setting& setting : invocation.job_flags) input.overridden.insert(setting.name);
+  return input;
+}
+
+absl::Status ApplyScript(const Invocation& invocation, const fs::path& file, const fs::path& folder,
+                         v1::JobSpec& spec) {
+  ABSL_ASSIGN_OR_RETURN(const std::string text,
+                        formats::ReadTextFile(file, formats::kMaxScriptBytes));
+  ABSL_ASSIGN_OR_RETURN(const formats::ScriptInput input, ScriptInputOf(invocation, folder));
+  ABSL_ASSIGN_OR_RETURN(const formats::ScriptJob job, formats::ReadLaunchScript(file, text, input));
+  formats::ApplySettings(job.settings, job.folder, spec);
+  ApplyJobFlags(invocation, spec, job.folder);
+
+  // The job's own diagnostics wait: most would only be about the flags that are missing.
+  v1::ValidateJobResponse reading;
+  reading.mutable_diagnostics()->Add(job.diagnostics.begin(), job.diagnostics.end());
+  const int64_t errors =
+      std::ranges::count(job.diagnostics, v1::Diagnostic::ERROR, &v1::Diagnostic::severity);
+  reading.set_valid(errors == 0);
+  if (errors > 0) {
+    const v1::Plan draft = features::Resolve(spec).plan;
+    reading.mutable_plan()->set_world_size(draft.world_size());
+    *reading.mutable_plan()->mutable_args() = draft.args();
+  }
+  if (ReportBeforeLaunch(reading, invocation.json())) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("The script is refused: ", Plural(errors, "error"), "."));
+}
+
+bool IsScript(const fs::path& file) {
+  std::error_code ignored;
+  // A pipe can be read only once.
+  const bool can_look = fs::is_regular_file(file, ignored);
+  return formats::IsLaunchScript(
+      file, can_look ? formats::ReadTextFile(file, formats::kMaxScriptBytes).value_or("") : "");
+}
+
+}  // namespace
+
+absl::StatusOr<v1::JobSpec> ReadJob(const Invocation& invocation) {
+  std::error_code ignored;
+  const fs::path here = fs::current_path(ignored);
+  const auto& options = invocation.Get<v1::JobInputSettings>();
+  const fs::path workdir = options.workdir();
+  v1::JobSpec spec;
+  if (const passwd* account = getpwuid(geteuid())) spec.set_user(Printable(account->pw_name));
+
+  fs::path file_base;
+  if (!invocation.operands.empty()) {
+    const fs::path file = invocation.operands.front();
+    spec.set_name(Printable(file.stem().string()));
+    if (IsScript(file)) {
+      ABSL_RETURN_IF_ERROR(ApplyScript(invocation, file, workdir.empty() ? here : workdir, spec));
+      return spec;
+    }
+    ABSL_ASSIGN_OR_RETURN(const std::vector<Setting> settings, formats::ReadSettingsFile(file));
+    // A pipe, such as /dev/stdin, has no folder of its own.
+    const fs::path folder = fs::is_regular_file(file, ignored) ? (here / file).parent_path() : here;
+    file_base = workdir.empty() ? folder : workdir;
+    formats::ApplySettings(settings, file_base, spec);
+  }
+  if (!invocation.script_arguments.empty() || !options.env().empty()) {
+    return absl::InvalidArgumentError(
+        "--env and the words after `--` are for a launch script, and JOB is not one. Remove them, "
+        "or name the script before them.");
+  }
+  ApplyJobFlags(invocation, spec, file_base);
+  return spec;
+}
+
+void ApplyJobFlags(const Invocation& invocation, v1::JobSpec& spec, const fs::path& spec_base) {
+  std::error_code ignored;
+  const fs::path workdir = invocation.Get<v1::JobInputSettings>().workdir();
+  const fs::path base = workdir.empty() ? fs::current_path(ignored) : workdir;
+  formats::ApplySettings(invocation.job_flags, base, spec);
+
+  // The timelines' default folder counts as a path written beside the switch.
+  const v1::Args& args = spec.args();
+  const bool has_folder = !args.profile_save_path().empty() || !args.tensorboard_dir().empty() ||
+                          spec.extra_args().contains("profile-save-path") ||
+                          spec.extra_args().contains("tensorboard-dir");
+  if (!args.profile() || has_folder) return;
+  const bool is_flag = std::ranges::count(invocation.job_flags, "profile", &Setting::name) > 0;
+  spec.mutable_args()->set_profile_save_path(
+      ((is_flag || spec_base.empty() ? base : spec_base) / kTimelineFolder).string());
+}
+
+v1::Facts FactsHere(const v1::JobSpec& spec, preflight::MissingFiles missing) {
+  const v1::Plan draft = features::Resolve(spec).plan;
+  v1::Facts facts = preflight::ReadFacts(draft.args(), missing);
+  facts.MergeFrom(agent::MachineFacts(agent::UsableCores(), draft.world_size()));
+  return facts;
+}
+
+std::optional<int64_t> MemoryPerRank(const Invocation& invocation) {
+  const auto& memory = invocation.Get<v1::MemorySettings>();
+  return memory.has_memory_per_rank() ? std::optional(memory.memory_per_rank()) : std::nullopt;
+}
+
+std::string DiagnosticLine(const v1::Diagnostic& diagnostic) {
+  return absl::StrCat(absl::AsciiStrToLower(v1::Diagnostic::Severity_Name(diagnostic.severity())),
+                      ": ", Printable(diagnostic.message()));
+}
+
+bool ReportBeforeLaunch(const v1::ValidateJobResponse& validation, bool json) {
+  for (const v1::Diagnostic& diagnostic : validation.diagnostics()) {
+    PrintErrorLine(DiagnosticLine(diagnostic));
+  }
+  if (!validation.valid() && json) PrintJson(validation);
+  return validation.valid();
+}
+
+absl::StatusOr<ExitStatus> SubmitAndPrint(const Client& client, const v1::JobSpec& spec,
+                                          const Invocation& invocation) {
+  // The submission's own answer has no warnings, and room for only so many errors.
+  ABSL_ASSIGN_OR_RETURN(const v1::ValidateJobResponse validation, client.Validate(spec));
+  if (!ReportBeforeLaunch(validation, invocation.json())) return kRefused;
+  ABSL_ASSIGN_OR_RETURN(
+      const v1::Job job,
+      client.Submit(spec, invocation.Get<v1::SubmitSettings>().idempotency_key()));
+  invocation.json() ? PrintJson(job) : PrintLine(job.job_id());
+  return kDone;
+}
+
+}  // namespace ballast::cli

@@ -1,0 +1,115 @@
+#include <memory>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "cli/display/output.h"
+#include "cli/local/model_input.h"
+#include "cli/parsing/command.h"
+#include "common/text.h"
+#include "formats/checkpoint/reader.h"
+#include "formats/hugging_face/export.h"
+#include "formats/hugging_face/folder_weights.h"
+#include "google/protobuf/struct.pb.h"
+#include "plan/model_flags.h"
+#include "plan/read.h"
+
+namespace ballast::cli {
+namespace {
+
+using hugging_face::ExportRequest;
+
+absl::Status NoAverage(const Model& model) {
+  return absl::InvalidArgumentError(
+      absl::StrCat(Quoted(model.path.string()),
+                   " holds no average of the weights; only a job with --optimizer-selection "
+                   "fused_ema_adamw keeps one. Remove --ema."));
+}
+
+absl::Status ReadFromFolder(const Model& model, bool averages, ExportRequest& request) {
+  if (averages) return NoAverage(model);
+  ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<hugging_face::FolderWeights> weights,
+                        hugging_face::FolderWeights::Check(model.path));
+  request.origin = model.path;
+  request.format.bf16 = weights->is_bf16();
+  request.source = [weights](const std::string& name, int64_t first, std::span<float> values) {
+    return weights->Read(name, first, values);
+  };
+  return absl::OkStatus();
+}
+
+absl::Status ReadFromCheckpoint(const Model& model, bool averages, ExportRequest& request) {
+  ABSL_ASSIGN_OR_RETURN(checkpoint::Reader opened, checkpoint::Reader::Open(model.path));
+  if (averages && !opened.manifest().has_ema_digest()) return NoAverage(model);
+  request.origin = opened.manifest().args().load();
+  request.format.bf16 = model.was_bf16;
+  request.source = [reader = std::make_shared<checkpoint::Reader>(std::move(opened)), averages](
+                       const std::string& name, int64_t first, std::span<float> values) {
+    // The optimizer does not move a router's bias, so that has no average.
+    const bool is_average = averages && !name.ends_with(".expert_bias");
+    return reader->Read(is_average ? checkpoint::kAverages : checkpoint::kMasters, name, first,
+                        values);
+  };
+  return absl::OkStatus();
+}
+
+void Report(const Invocation& invocation, const hugging_face::Exported& exported,
+            int64_t parameters, const char* type) {
+  const std::string path = Printable(invocation.Get<v1::ExportSettings>().out());
+  if (!invocation.json()) {
+    PrintLine(absl::StrFormat("Wrote %s: %s with %s parameters in %s, %s in %s.", path,
+                              exported.family, FormatCount(parameters), type,
+                              FormatBytes(exported.weights.bytes),
+                              Plural(exported.weights.files, "file")));
+    return;
+  }
+  google::protobuf::Struct line;
+  auto& fields = *line.mutable_fields();
+  fields["path"].set_string_value(path);
+  fields["model_type"].set_string_value(exported.model_type);
+  fields["dtype"].set_string_value(type);
+  fields["parameters"].set_string_value(absl::StrCat(parameters));
+  fields["bytes"].set_string_value(absl::StrCat(exported.weights.bytes));
+  fields["files"].set_number_value(static_cast<double>(exported.weights.files));
+  PrintJson(line);
+}
+
+absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
+  const auto& settings = invocation.Get<v1::ExportSettings>();
+  if (settings.out().empty()) {
+    return absl::InvalidArgumentError("`ballast export` needs a folder to write. Add --out DIR.");
+  }
+  ABSL_ASSIGN_OR_RETURN(const Model model, OpenModel(invocation.operands.front()));
+  const v1::Args& args = model.plan.args();
+  ExportRequest request{
+      .model = hugging_face::ArchitectureOf(plan::ModelFlagsOf(args), plan::ShapeOf(model.plan)),
+      .tokenizer = PatchOrEmpty(model.plan, v1::Patch::kTokenizer).tokenizer()};
+  ABSL_RETURN_IF_ERROR(model.is_hugging_face ? ReadFromFolder(model, settings.ema(), request)
+                                             : ReadFromCheckpoint(model, settings.ema(), request));
+  if (settings.has_dtype()) request.format.bf16 = settings.dtype() == "bf16";
+  if (settings.has_max_shard_size()) request.format.max_shard_bytes = settings.max_shard_size();
+
+  const absl::StatusOr<hugging_face::Exported> exported =
+      hugging_face::Export(request, settings.out());
+  if (absl::IsDataLoss(exported.status())) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "The checkpoint is damaged: ", exported.status().message(), " Use an earlier one."));
+  }
+  ABSL_RETURN_IF_ERROR(exported.status());
+  Report(invocation, *exported, model.plan.parameters(), request.format.bf16 ? "bf16" : "fp32");
+  return kDone;
+}
+
+}  // namespace
+
+Command ExportCommand() {
+  return {.name = "export",
+          .summary = "Writes a checkpoint as a Hugging Face model folder.",
+          .operand = Operand::kPath,
+          .path = {"CHECKPOINT",
+                   "an iter_ folder, a --save folder for its latest, or a Hugging Face folder"},
+          .options = {v1::ExportSettings::descriptor()},
+          .run = Run};
+}
+
+}  // namespace ballast::cli

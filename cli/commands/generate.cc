@@ -1,0 +1,63 @@
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_split.h"
+#include "cli/display/output.h"
+#include "cli/local/model_query.h"
+#include "cli/parsing/command.h"
+#include "common/text.h"
+
+namespace ballast::cli {
+namespace {
+
+// A model may write anything, so each line is made safe for a terminal.
+std::string PrintableLines(std::string_view text) {
+  std::string out;
+  for (const std::string_view line : absl::StrSplit(text, '\n')) out += Printable(line) + "\n";
+  out.pop_back();
+  return out;
+}
+
+absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
+  const auto& settings = invocation.Get<v1::GenerateSettings>();
+  ABSL_ASSIGN_OR_RETURN(Model model, OpenModel(invocation.operands.front()));
+  ABSL_ASSIGN_OR_RETURN(const auto tokenizer, TokenizerOfModel(model));
+  v1::Args& args = *model.plan.mutable_args();
+  args.set_vocab_size(tokenizer->vocabulary_size());
+  if (!args.has_eod_id() && tokenizer->end_of_document() >= 0)
+    args.set_eod_id(tokenizer->end_of_document());
+
+  std::vector<int32_t> ids;
+  ABSL_RETURN_IF_ERROR(tokenizer->Encode(settings.prompt(), ids));
+  if (ids.empty() && !args.has_eod_id()) {
+    return absl::InvalidArgumentError("The model has no token to start from. Give --prompt TEXT.");
+  }
+  v1::Query query;
+  query.mutable_tokens()->Assign(ids.begin(), ids.end());
+  if (ids.empty()) query.add_tokens(args.eod_id());
+  query.set_new_tokens(settings.max_new_tokens());
+  query.set_temperature(settings.temperature());
+  query.set_top_k(settings.top_k());
+  query.set_seed(settings.seed());
+  v1::TokenIds sample;
+  ABSL_RETURN_IF_ERROR(Ask(model, query, [&sample](const v1::TrainerReport& report) {
+    sample.MergeFrom(report.drawn());
+  }));
+
+  ids.insert(ids.end(), sample.ids().begin(), sample.ids().end());
+  const std::string text = tokenizer->Decode(ids);
+  sample.set_text(IsUtf8(text) ? text : PrintableLines(text));
+  invocation.json() ? PrintJson(sample) : PrintLine(PrintableLines(text));
+  return kDone;
+}
+
+}  // namespace
+
+Command GenerateCommand() {
+  return {.name = "generate",
+          .summary = "Prints a prompt with a sample of what a model writes after it.",
+          .operand = Operand::kPath,
+          .path = {"MODEL", "a checkpoint, or a Hugging Face folder"},
+          .options = {v1::GenerateSettings::descriptor()},
+          .run = Run};
+}
+
+}  // namespace ballast::cli

@@ -1,0 +1,86 @@
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "cli/display/output.h"
+#include "cli/parsing/command.h"
+#include "common/text.h"
+#include "formats/checkpoint/folder.h"
+#include "formats/checkpoint/reader.h"
+
+namespace ballast::cli {
+namespace {
+
+absl::StatusOr<v1::CheckpointDescription> Inspect(const std::filesystem::path& path) {
+  ABSL_ASSIGN_OR_RETURN(const auto candidates, checkpoint::CheckpointsAt(path));
+  ABSL_ASSIGN_OR_RETURN(const checkpoint::Reader reader,
+                        checkpoint::Reader::Open(candidates.front()));
+  ABSL_RETURN_IF_ERROR(reader.Verify());
+  const v1::CheckpointManifest& manifest = reader.manifest();
+  v1::CheckpointDescription description;
+  description.set_path(Printable(candidates.front().string()));
+  description.set_format_version(manifest.format_version());
+  description.set_iteration(manifest.progress().iteration());
+  description.set_parameters(manifest.parameters());
+  description.set_weights_digest(manifest.weights_digest());
+  if (manifest.has_ema_digest()) description.set_ema_digest(manifest.ema_digest());
+  description.set_has_optimizer_state(!manifest.optimizer_files().empty());
+  description.set_consumed_samples(manifest.progress().consumed_samples());
+  description.set_ranks(manifest.files_size());
+  for (const auto* files : {&manifest.files(), &manifest.optimizer_files()}) {
+    for (const auto& file : *files) description.set_bytes(description.bytes() + file.bytes());
+  }
+  description.set_job_id(manifest.job_id());
+  *description.mutable_args() = manifest.args();
+  return description;
+}
+
+void Print(const v1::CheckpointDescription& description) {
+  const v1::Args& args = description.args();
+  std::string model =
+      absl::StrFormat("%s of width %d", Plural(args.num_layers(), "layer"), args.hidden_size());
+  if (args.has_num_experts()) {
+    absl::StrAppendFormat(&model, ", top-%d of %s", args.moe_router_topk(),
+                          Plural(args.num_experts(), "expert"));
+  }
+  std::vector<std::vector<std::string>> rows = {
+      {"Checkpoint",
+       absl::StrFormat("%s: whole, format %d", description.path(), description.format_version())},
+      {"Step", absl::StrFormat("%d of %d, after %s samples", description.iteration(),
+                               args.train_iters(), FormatCount(description.consumed_samples()))},
+      {"Model", model},
+      {"Parameters", FormatCount(description.parameters())},
+      {"Tokenizer",
+       absl::StrFormat("%s, %s ids", args.tokenizer_type(), FormatCount(args.vocab_size()))},
+      {"Optimizer state", description.has_optimizer_state() ? "yes" : "no"},
+      {"Written by",
+       absl::StrFormat("job %s on %s", description.job_id(), Plural(description.ranks(), "rank"))},
+      {"Size", FormatBytes(description.bytes())},
+      {"Weights digest", description.weights_digest()}};
+  if (description.has_ema_digest()) rows.push_back({"EMA digest", description.ema_digest()});
+  PrintTable(rows);
+}
+
+absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
+  const absl::StatusOr<v1::CheckpointDescription> description =
+      Inspect(invocation.operands.front());
+  if (absl::IsDataLoss(description.status())) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("The checkpoint is damaged: ", description.status().message(),
+                     " Use an earlier one; a job that loads the folder does so by itself."));
+  }
+  if (!description.ok()) return absl::InvalidArgumentError(description.status().message());
+  invocation.json() ? PrintJson(*description) : Print(*description);
+  return kDone;
+}
+
+}  // namespace
+
+Command InspectCommand() {
+  return {.name = "inspect",
+          .summary = "Verifies every byte of a checkpoint, and describes it.",
+          .operand = Operand::kPath,
+          .path = {"CHECKPOINT", "an iter_ folder, or a --save folder for its latest"},
+          .run = Run};
+}
+
+}  // namespace ballast::cli

@@ -1,0 +1,117 @@
+#include <algorithm>
+#include <csignal>
+#include <optional>
+#include <thread>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/synchronization/notification.h"
+#include "cli/client/client.h"
+#include "cli/client/follow.h"
+#include "cli/client/job_input.h"
+#include "cli/display/output.h"
+#include "cli/local/local_cluster.h"
+#include "cli/local/local_device.h"
+#include "cli/parsing/command.h"
+#include "common/system/signals.h"
+#include "features/memory_advice.h"
+#include "worker/agent/gpus.h"
+#include "worker/agent/machine.h"
+
+namespace ballast::cli {
+namespace {
+
+// Every rank is a process with libtorch loaded.
+constexpr int kMaxLocalRanks = 256;
+
+void PrintAddresses(const LocalCluster& cluster) {
+  PrintErrorLine(absl::StrFormat("Page: http://%s/ (gRPC at %s)", cluster.coordinator().http(),
+                                 cluster.coordinator().grpc()));
+  std::string line = "Workers' metrics:";
+  for (const std::string& address : cluster.worker_addresses()) {
+    absl::StrAppend(&line, " http://", address, "/metrics");
+  }
+  PrintErrorLine(line);
+}
+
+struct LocalJob {
+  v1::ValidateJobResponse validation;
+  bool on_gpus = false;
+};
+
+// The workers' files and GPUs are this machine's, so what they lack is named with the job's other
+// mistakes.
+LocalJob CheckHere(const v1::JobSpec& spec, const Invocation& invocation) {
+  const v1::Facts facts = FactsHere(spec, preflight::MissingFiles::kError);
+  const features::Resolution draft = features::Resolve(spec, facts);
+  const LocalDevice device =
+      ChooseLocalDevice(draft.spec.device(), draft.plan, draft.valid && agent::HasGpuDriver(),
+                        [] { return agent::AskForGpus({OwnTrainer()}); });
+  const bool refused = device.diagnostic && device.diagnostic->severity() == v1::Diagnostic::ERROR;
+  const std::optional<int64_t> given = MemoryPerRank(invocation);
+  features::MemoryLimit limit{given.value_or(agent::UsableMemoryBytes() / draft.plan.world_size())};
+  // The coordinator would never place a rank on a GPU that is too small, whatever the option says.
+  if (device.gpu_bytes > 0) limit = {std::min(device.gpu_bytes, given.value_or(INT64_MAX)), true};
+  features::Resolution job = refused ? draft : features::ResolveWithin(spec, facts, limit);
+  if (device.diagnostic) {
+    job.diagnostics.insert(refused ? job.diagnostics.begin() : job.diagnostics.end(),
+                           *device.diagnostic);
+  }
+  job.valid = job.valid && !refused;
+  return {job.ToResponse(), limit.on_gpu};
+}
+
+absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
+  ABSL_ASSIGN_OR_RETURN(const v1::JobSpec spec, ReadJob(invocation));
+  const LocalJob local = CheckHere(spec, invocation);
+  const v1::ValidateJobResponse& validation = local.validation;
+  if (!ReportBeforeLaunch(validation, invocation.json())) return kRefused;
+  const int ranks = validation.plan().world_size();
+  if (ranks > kMaxLocalRanks) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "`ballast run` starts at most %d ranks. Lower --world-size, or use `ballast submit`.",
+        kMaxLocalRanks));
+  }
+
+  BlockStopSignals();
+  LocalCluster cluster(/*job_saves=*/!validation.plan().args().save().empty());
+  ABSL_RETURN_IF_ERROR(
+      cluster.Start(ranks, validation.plan().memory().worst_case_peak_bytes(), local.on_gpus));
+  PrintAddresses(cluster);
+  const Client& client = cluster.client();
+  ABSL_ASSIGN_OR_RETURN(const v1::Job job, client.Submit(spec, ""));
+  const StopSignalWatcher watcher([&, signals = 0](int number) mutable {
+    const bool force = ++signals > 1 && number == SIGINT;
+    if (!force && !validation.plan().args().save().empty()) {
+      PrintErrorLine("Saving before the job stops. Press Ctrl-C again to stop without that.");
+    }
+    client.Cancel(job.job_id(), force).IgnoreError();
+  });
+  // A job would wait for ever for a worker that has died.
+  absl::Notification ended;
+  const std::jthread guard([&] {
+    absl::Status workers;
+    while (workers.ok() && !ended.WaitForNotificationWithTimeout(absl::Seconds(1))) {
+      workers = cluster.CheckWorkers();
+    }
+    if (workers.ok()) return;
+    PrintErrorLine(absl::StrCat("error: ", workers.message()));
+    client.Cancel(job.job_id()).IgnoreError();
+  });
+  const absl::Cleanup stop_guard = [&ended] { ended.Notify(); };
+  return FollowJob(client, job.job_id(), {.json = invocation.json(), .patience = absl::Seconds(1)});
+}
+
+}  // namespace
+
+Command RunCommand() {
+  return {.name = "run",
+          .summary = "Trains a job on this machine, through a private coordinator and workers.",
+          .operand = Operand::kJob,
+          .options = {v1::JobInputSettings::descriptor(), v1::MemorySettings::descriptor()},
+          .run = Run};
+}
+
+}  // namespace ballast::cli

@@ -1,0 +1,109 @@
+#include <algorithm>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "cli/client/job_input.h"
+#include "cli/display/output.h"
+#include "cli/parsing/command.h"
+#include "common/text.h"
+#include "features/memory_advice.h"
+#include "google/protobuf/text_format.h"
+#include "plan/read.h"
+
+namespace ballast::cli {
+namespace {
+
+std::string SettingsText(const v1::Patch& patch) {
+  google::protobuf::TextFormat::Printer printer;
+  printer.SetSingleLineMode(true);
+  printer.SetUseShortRepeatedPrimitives(true);
+  const auto* field = v1::Patch::descriptor()->FindFieldByNumber(patch.settings_case());
+  std::string text;
+  static_cast<void>(
+      printer.PrintToString(v1::Patch::GetReflection()->GetMessage(patch, field), &text));
+  return text;
+}
+
+void PrintMemory(const v1::Plan& plan) {
+  const v1::MemoryEstimate& memory = plan.memory();
+  const layout::RankGrid grid = plan::GridOf(plan, memory.rank());
+  PrintLine(
+      absl::StrCat("\nMemory per rank",
+                   grid.stages > 1 ? absl::StrCat(" of the fullest stage, ", grid.stage()) : ""));
+  std::vector<std::vector<std::string>> rows;
+  const auto add = [&rows](const std::string& what, int64_t bytes) {
+    rows.push_back({"", what, absl::StrFormat("%11s", FormatBytes(bytes))});
+  };
+  add("weights", memory.weight_bytes());
+  add("gradients", memory.gradient_bytes());
+  add("optimizer state", memory.optimizer_bytes());
+  add("activations", memory.activation_bytes());
+  if (memory.checkpoint_bytes() > 0) add("copy for async-save", memory.checkpoint_bytes());
+  add("scratch and the process", memory.peak_bytes() - memory.checkpoint_bytes() -
+                                     memory.state_bytes() - memory.activation_bytes());
+  add("peak", memory.peak_bytes());
+  if (memory.worst_case_peak_bytes() > memory.peak_bytes()) {
+    add("peak if the router collapses", memory.worst_case_peak_bytes());
+  }
+  if (!memory.savings().empty()) rows.emplace_back();
+  for (const v1::Saving& saving : memory.savings()) {
+    add(absl::StrCat("saved by ", saving.feature()), saving.bytes());
+  }
+  PrintTable(rows);
+}
+
+void PrintPlan(const v1::Plan& plan) {
+  const v1::Args& args = plan.args();
+  PrintLine(
+      absl::StrFormat("The job is valid: %s on %s, for %s of %s.",
+                      plan.parameters() > 0 ? Plural(plan.parameters(), "parameter")
+                                            : "a model whose size only its files can tell",
+                      Plural(plan.world_size(), "rank"), Plural(args.train_iters(), "step"),
+                      Plural(int64_t{args.global_batch_size()} * args.seq_length(), "token")));
+  if (plan.patches().empty()) return;
+  PrintLine("\nPatch plan");
+  std::vector<std::vector<std::string>> rows;
+  for (const v1::Patch& patch : plan.patches()) {
+    rows.push_back({"", patch.feature(), patch.target(), SettingsText(patch)});
+  }
+  PrintTable(rows);
+  if (plan.has_memory()) PrintMemory(plan);
+}
+
+void PrintValidation(const v1::ValidateJobResponse& validation) {
+  for (const v1::Diagnostic& diagnostic : validation.diagnostics()) {
+    PrintLine(DiagnosticLine(diagnostic));
+  }
+  if (!validation.diagnostics().empty()) PrintLine("");
+  if (validation.valid()) {
+    PrintPlan(validation.plan());
+    return;
+  }
+  const int64_t errors = std::ranges::count(validation.diagnostics(), v1::Diagnostic::ERROR,
+                                            &v1::Diagnostic::severity);
+  PrintLine(absl::StrCat("The job is refused: ", Plural(errors, "error"), "."));
+  if (validation.plan().has_memory()) PrintMemory(validation.plan());
+}
+
+absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
+  ABSL_ASSIGN_OR_RETURN(const v1::JobSpec spec, ReadJob(invocation));
+  const v1::ValidateJobResponse validation =
+      features::ResolveWithin(spec, FactsHere(spec, preflight::MissingFiles::kUnknown),
+                              {MemoryPerRank(invocation).value_or(INT64_MAX)})
+          .ToResponse();
+  invocation.json() ? PrintJson(validation) : PrintValidation(validation);
+  return validation.valid() ? kDone : kRefused;
+}
+
+}  // namespace
+
+Command ValidateCommand() {
+  return {.name = "validate",
+          .summary = "Prints a job's diagnostics, patch plan and memory estimate.",
+          .operand = Operand::kJob,
+          .options = {v1::JobInputSettings::descriptor(), v1::MemorySettings::descriptor()},
+          .run = Run};
+}
+
+}  // namespace ballast::cli

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "formats/reports/load_trace.h"
+#include "placement/layer_planner.h"
+
+namespace ballast::cli {
+
+// One step of `ballast balance`. Imbalances are means over the layers.
+struct BalancedStep {
+  int64_t step = 0;
+  double in_order = 0;
+  std::optional<double> stale;  // Under the placement of the step before.
+  double planned = 0;
+  double lower_bound = 0;
+  int64_t experts_moved = 0;
+  double seconds = 0;
+};
+
+void PrintStepJson(const BalancedStep& step, std::span<const placement::LayerPlanner> layers);
+
+// A row for each step, their means, and what the figures suggest.
+void PrintBalanceTable(const formats::LoadTrace& trace, int ranks, int spare_slots,
+                       std::span<const BalancedStep> steps);
+
+}  // namespace ballast::cli

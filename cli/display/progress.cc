@@ -1,0 +1,95 @@
+#include "cli/display/progress.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "cli/display/output.h"
+#include "common/text.h"
+
+namespace ballast::cli {
+namespace {
+
+constexpr const char* kClearLine = "\r\x1b[K";
+constexpr absl::Duration kRedrawInterval = absl::Milliseconds(100);
+constexpr int64_t kMaxBarCells = 30;
+
+bool IsTerminal() {
+  const char* kind = std::getenv("TERM");
+  return isatty(STDERR_FILENO) == 1 && (kind == nullptr || std::string_view(kind) != "dumb");
+}
+
+size_t TerminalColumns() {
+  winsize size{};
+  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+std::string ClockText(double seconds) {
+  const int64_t whole = std::llround(seconds);
+  return whole < 3600 ? absl::StrFormat("%d:%02d", whole / 60, whole % 60)
+                      : absl::StrFormat("%d:%02d:%02d", whole / 3600, whole / 60 % 60, whole % 60);
+}
+
+}  // namespace
+
+ProgressBar::ProgressBar(int64_t steps, bool has_experts)
+    : steps_(steps), has_experts_(has_experts), terminal_(IsTerminal()) {}
+
+void ProgressBar::Update(const v1::StepEvent& step) {
+  last_ = step;
+  // The first step also warms up, so the average starts again with the second.
+  step_seconds_ = ++steps_seen_ <= 2 ? step.seconds() : 0.9 * step_seconds_ + 0.1 * step.seconds();
+  if (!on_screen_ || absl::Now() - drawn_at_ >= kRedrawInterval) Draw();
+}
+
+void ProgressBar::PrintAbove(std::string_view line) {
+  const bool was_on_screen = on_screen_;
+  Hide();
+  PrintErrorLine(line);
+  if (was_on_screen) Draw();
+}
+
+void ProgressBar::Hide() {
+  if (std::exchange(on_screen_, false)) std::fputs(kClearLine, stderr);
+}
+
+void ProgressBar::Finish() {
+  if (!on_screen_) return;
+  Draw();
+  PrintErrorLine("");
+  on_screen_ = false;
+}
+
+void ProgressBar::Draw() {
+  if (!terminal_) return;
+  std::fputs((kClearLine + Text(TerminalColumns() - 1)).c_str(), stderr);
+  drawn_at_ = absl::Now();
+  on_screen_ = true;
+}
+
+std::string ProgressBar::Text(size_t columns) const {
+  const double rate = static_cast<double>(last_.tokens()) / std::max(step_seconds_, 1e-9);
+  const std::string figures = absl::StrFormat(
+      "%d/%d  loss %.3f  %s tokens/s%s  %s left", last_.iteration(), steps_, last_.lm_loss(),
+      FormatCount(std::llround(rate)),
+      has_experts_ ? absl::StrFormat("  imbalance %.2f", last_.expert_imbalance()) : "",
+      ClockText(static_cast<double>(steps_ - last_.iteration()) * step_seconds_));
+  // A line that wraps could not be erased, so the bar gives way to the figures.
+  const int64_t cells =
+      std::min(kMaxBarCells, static_cast<int64_t>(columns) - std::ssize(figures) - 1);
+  if (cells < 5) return figures.substr(0, columns);
+  std::string bar;
+  for (int64_t cell = 0; cell < cells; ++cell) {
+    bar += cell < cells * last_.iteration() / steps_ ? "█" : "░";
+  }
+  return absl::StrCat(bar, " ", figures);
+}
+
+}  // namespace ballast::cli

@@ -1,0 +1,92 @@
+#include "cli/display/run_summary.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "cli/display/output.h"
+#include "common/text.h"
+
+namespace ballast::cli {
+namespace {
+
+double Gain(const v1::PlacementEvent& plan) {
+  return plan.imbalance_before() - plan.imbalance_after();
+}
+
+}  // namespace
+
+void RunSummary::Add(const v1::Event& event) {
+  if (event.state().state() == v1::JOB_STATE_RUNNING) totals_ = {};
+  if (event.has_step()) {
+    const v1::StepEvent& step = event.step();
+    ++totals_.steps;
+    totals_.tokens += step.tokens();
+    totals_.seconds += step.seconds();
+    if (step.skipped()) {
+      ++totals_.skipped;
+      return;
+    }
+    totals_.first_loss = totals_.first_loss.value_or(step.lm_loss());
+    totals_.last_loss = step.lm_loss();
+  }
+  if (event.eval().split() == "validation") totals_.validation_loss = event.eval().lm_loss();
+  totals_.experts_moved += event.placement().experts_moved();
+  if (Gain(event.placement()) > Gain(totals_.best_migration)) {
+    totals_.best_migration = event.placement();
+  }
+  if (event.has_checkpoint()) totals_.checkpoint = event.checkpoint().path();
+  if (event.has_summary()) totals_.summary = event.summary();
+}
+
+void RunSummary::Print() const {
+  std::vector<std::vector<std::string>> rows;
+  rows.push_back({"Parameters", FormatCount(totals_.summary.parameters())});
+  if (totals_.first_loss) {
+    rows.push_back({"Loss", absl::StrFormat("%.3f -> %.3f in %s", *totals_.first_loss,
+                                            totals_.last_loss, Plural(totals_.steps, "step"))});
+  }
+  if (totals_.validation_loss) {
+    rows.push_back({"Validation loss", absl::StrFormat("%.3f", *totals_.validation_loss)});
+  }
+  if (totals_.skipped > 0) rows.push_back({"Skipped steps", FormatCount(totals_.skipped)});
+  if (totals_.steps > 0) {
+    const double rate = static_cast<double>(totals_.tokens) / totals_.seconds;
+    rows.push_back({"Speed", absl::StrCat(FormatCount(std::llround(rate)), " tokens/s")});
+  }
+
+  if (!totals_.summary.ranks().empty()) {
+    const v1::RankMemory& fullest =
+        *std::ranges::max_element(totals_.summary.ranks(), {}, &v1::RankMemory::peak_rss_bytes);
+    rows.push_back(
+        {"Memory per rank", absl::StrFormat("%s of state, %s of activations, %s resident at most",
+                                            FormatBytes(fullest.state_bytes()),
+                                            FormatBytes(fullest.activation_bytes()),
+                                            FormatBytes(fullest.peak_rss_bytes()))});
+    const int64_t on_gpu =
+        std::ranges::max_element(totals_.summary.ranks(), {}, &v1::RankMemory::peak_gpu_bytes)
+            ->peak_gpu_bytes();
+    if (on_gpu > 0) rows.push_back({"GPU memory per rank", FormatBytes(on_gpu) + " at most"});
+  }
+  for (const v1::Saving& saving : plan_.memory().savings()) {
+    rows.push_back(
+        {"Saved per rank", absl::StrFormat("%s bytes (%s) by %s", FormatCount(saving.bytes()),
+                                           FormatBytes(saving.bytes()), saving.feature())});
+  }
+  if (totals_.experts_moved > 0) {
+    const v1::PlacementEvent& best = totals_.best_migration;
+    rows.push_back({"Experts moved", FormatCount(totals_.experts_moved)});
+    rows.push_back(
+        {"Imbalance",
+         absl::StrFormat("%.3f before and %.3f after the migration at step %d",
+                         best.imbalance_before(), best.imbalance_after(), best.iteration())});
+  }
+  if (!totals_.checkpoint.empty()) rows.push_back({"Checkpoint", totals_.checkpoint});
+  rows.push_back({"Weights digest", totals_.summary.weights_digest()});
+  if (totals_.summary.has_ema_digest())
+    rows.push_back({"EMA digest", totals_.summary.ema_digest()});
+  PrintTable(rows);
+}
+
+}  // namespace ballast::cli

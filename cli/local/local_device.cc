@@ -1,0 +1,45 @@
+#include "cli/local/local_device.h"
+
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "common/text.h"
+#include "protocol/device.h"
+#include "worker/agent/gpus.h"
+
+namespace ballast::cli {
+namespace {
+
+LocalDevice WithoutGpus(bool demanded, const std::string& why) {
+  v1::Diagnostic diagnostic;
+  diagnostic.set_severity(demanded ? v1::Diagnostic::ERROR : v1::Diagnostic::NOTE);
+  diagnostic.add_flags("device");
+  diagnostic.set_message(demanded ? absl::StrCat("--device cuda cannot be met on this machine. ",
+                                                 why, " To train without GPUs, give --device cpu.")
+                                  : absl::StrCat("The job runs on the CPU. ", why));
+  return {.diagnostic = diagnostic};
+}
+
+}  // namespace
+
+LocalDevice ChooseLocalDevice(std::string_view device, const v1::Plan& plan, bool has_driver,
+                              const std::function<v1::Gpus()>& ask) {
+  const bool demanded = device == kCudaDevice;
+  if (!demanded && (!device.empty() || !has_driver)) return {};
+  const v1::Gpus gpus = ask();
+  if (gpus.gpus().empty()) return WithoutGpus(demanded, gpus.why_none());
+  if (gpus.gpus_size() < plan.world_size()) {
+    return WithoutGpus(demanded, absl::StrFormat("Each of the %d ranks needs a GPU of its own, and "
+                                                 "the machine has %d. Lower --world-size to that.",
+                                                 plan.world_size(), gpus.gpus_size()));
+  }
+  const int64_t bytes = agent::SmallestGpu(gpus, plan.world_size()).memory_bytes();
+  if (demanded || plan.memory().peak_bytes() <= bytes) return {.gpu_bytes = bytes};
+  return WithoutGpus(
+      demanded, absl::StrFormat("A rank needs %s, and would have a GPU of %s. With --device cuda, "
+                                "the error says what would make it fit.",
+                                FormatBytes(plan.memory().peak_bytes()), FormatBytes(bytes)));
+}
+
+}  // namespace ballast::cli

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <utility>
+
+#include "absl/synchronization/mutex.h"
+#include "common/system/file_descriptor.h"
+#include "google/protobuf/message_lite.h"
+
+namespace ballast {
+
+// Where a trainer finds its end of the socket to its worker.
+inline constexpr int kWorkerSocketFd = 3;
+
+// Length-prefixed messages over a local stream socket. Any thread may send; one may receive.
+class MessageSocket {
+ public:
+  explicit MessageSocket(FileDescriptor socket) : socket_(std::move(socket)) {}
+
+  // Both return false once the other end is gone.
+  bool Send(const google::protobuf::MessageLite& message);
+  bool Receive(google::protobuf::MessageLite& message);
+
+ private:
+  FileDescriptor socket_;
+  absl::Mutex sending_;
+};
+
+}  // namespace ballast

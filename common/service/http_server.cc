@@ -1,0 +1,145 @@
+#include "common/service/http_server.h"
+
+#include <httplib.h>
+#include <openssl/err.h>
+#include <openssl/pem.h>
+#include <openssl/ssl.h>
+
+#include <thread>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_format.h"
+#include "prometheus/metric_family.h"
+#include "prometheus/text_serializer.h"
+
+namespace ballast {
+namespace {
+
+constexpr size_t kThreads = 4;
+constexpr size_t kMaxThreads = 32;
+
+// httplib reads only the first certificate of a chain.
+void AddIntermediates(const std::string& chain, SSL_CTX* context) {
+  const std::unique_ptr<BIO, decltype(&BIO_free)> input(
+      BIO_new_mem_buf(chain.data(), static_cast<int>(chain.size())), BIO_free);
+  const auto next = [&input] { return PEM_read_bio_X509(input.get(), nullptr, nullptr, nullptr); };
+  X509_free(next());
+  while (X509* const certificate = next()) SSL_CTX_add0_chain_cert(context, certificate);
+  ERR_clear_error();  // The end of the text counts as one.
+}
+
+std::unique_ptr<httplib::Server> NewServer(const Credentials& credentials) {
+  if (credentials.certificate.empty()) return std::make_unique<httplib::Server>();
+  auto server = std::make_unique<httplib::SSLServer>(
+      httplib::SSLServer::PemMemory{.cert_pem = credentials.certificate.data(),
+                                    .cert_pem_len = credentials.certificate.size(),
+                                    .key_pem = credentials.private_key.data(),
+                                    .key_pem_len = credentials.private_key.size()});
+  if (server->is_valid())
+    AddIntermediates(credentials.certificate, static_cast<SSL_CTX*>(server->tls_context()));
+  return server;
+}
+
+httplib::Server::HandlerResponse RefuseForeignNames(const httplib::Request& request,
+                                                    httplib::Response& response) {
+  const std::string host = absl::AsciiStrToLower(request.get_header_value("Host", "localhost"));
+  absl::StatusOr<Address> address = ParseAddress("http", host);
+  if (!address.ok()) address = ParseAddress("http", host + ":80");
+  const bool is_probe = request.path == "/healthz" || request.path == "/readyz";
+  if (is_probe || (address.ok() && IsLoopback(address->host)))
+    return httplib::Server::HandlerResponse::Unhandled;
+  response.status = 421;
+  response.set_content("Use localhost or 127.0.0.1 as the host, also from a proxy.\n",
+                       "text/plain");
+  return httplib::Server::HandlerResponse::Handled;
+}
+
+class Server final : public HttpServer {
+ public:
+  Server(Address address, const HttpRoutes& routes, const Credentials& credentials)
+      : address_(std::move(address)), server_(NewServer(credentials)) {
+    server_->new_task_queue = [] { return new httplib::ThreadPool(kThreads, kMaxThreads); };
+    // The default, SO_REUSEPORT, would let two daemons share a port without a word.
+    server_->set_socket_options([](int socket) {
+      const int on = 1;
+      setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+    });
+    server_->set_keep_alive_timeout(1);
+    server_->set_payload_max_length(1024);
+    if (IsLoopback(address_.host) && credentials.user_token.empty()) {
+      server_->set_pre_routing_handler(RefuseForeignNames);
+    }
+    for (const auto& [path, handler] : routes) {
+      server_->Get(path, [handler](const httplib::Request& request, httplib::Response& response) {
+        HttpResponse answer = handler({.query = {request.params.begin(), request.params.end()},
+                                       .authorization = request.get_header_value("Authorization")});
+        response.status = answer.status;
+        for (const auto& [name, value] : answer.headers) response.set_header(name, value);
+        response.set_content(std::move(answer.body), answer.content_type);
+      });
+    }
+  }
+
+  ~Server() override {
+    server_->stop();
+    if (thread_.joinable()) thread_.join();
+  }
+
+  bool Listen() {
+    if (address_.port == 0) {
+      const int port = server_->bind_to_any_port(address_.host);
+      if (port < 0) return false;
+      address_.port = port;
+    } else if (!server_->bind_to_port(address_.host, address_.port)) {
+      return false;
+    }
+    thread_ = std::thread([this] { server_->listen_after_bind(); });
+    server_->wait_until_ready();
+    return true;
+  }
+
+  const Address& address() const override { return address_; }
+
+ private:
+  Address address_;
+  std::unique_ptr<httplib::Server> server_;
+  std::thread thread_;
+};
+
+}  // namespace
+
+std::string HttpRequest::Parameter(const std::string& name) const {
+  const auto found = query.find(name);
+  return found == query.end() ? "" : found->second;
+}
+
+HttpRoutes DaemonRoutes(const prometheus::Collectable& metrics, std::function<bool()> ready) {
+  return {
+      {"/metrics",
+       [&metrics](const HttpRequest&) {
+         return HttpResponse{.content_type = "text/plain; version=0.0.4; charset=utf-8",
+                             .body = prometheus::TextSerializer().Serialize(metrics.Collect())};
+       }},
+      {"/healthz", [](const HttpRequest&) { return HttpResponse{.body = "ok\n"}; }},
+      {"/readyz",
+       [ready = std::move(ready)](const HttpRequest&) {
+         return ready() ? HttpResponse{.body = "ok\n"}
+                        : HttpResponse{.status = 503, .body = "not ready\n"};
+       }},
+  };
+}
+
+absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(Address address,
+                                                              const HttpRoutes& routes,
+                                                              const Credentials& credentials) {
+  auto server = std::make_unique<Server>(std::move(address), routes, credentials);
+  if (!server->Listen()) {
+    return absl::UnavailableError(absl::StrFormat(
+        "Cannot listen on %s: it is in use, or not this machine's. Give --http another address.",
+        server->address().ToString()));
+  }
+  return server;
+}
+
+}  // namespace ballast

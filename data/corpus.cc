@@ -1,0 +1,122 @@
+#include "data/corpus.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "common/text.h"
+#include "formats/tokenizer/characters.h"
+#include "nlohmann/json.hpp"
+
+namespace ballast::data {
+namespace {
+
+constexpr size_t kContextBytes = 512;  // On each side of a cut.
+constexpr int kMaxPlacesTried = 32;
+constexpr size_t kMaxUncutBytes = 16 << 20;
+
+size_t CharacterAround(std::string_view text, size_t at) {
+  for (int steps = 0; steps < 3 && at > 0 && !StartsCharacter(text[at]); ++steps) --at;
+  return at;
+}
+
+bool KeepsIds(std::string_view text, Cut cut, const Tokenizer& tokenizer) {
+  const size_t begin = CharacterAround(text, cut.end - kContextBytes);
+  const size_t end = CharacterAround(text, cut.end + kContextBytes);
+  std::vector<int32_t> whole;
+  std::vector<int32_t> parts;
+  return tokenizer.Encode(text.substr(begin, end - begin), whole).ok() &&
+         tokenizer.Encode(text.substr(begin, cut.end - begin), parts).ok() &&
+         tokenizer.Encode(text.substr(cut.next, end - cut.next), parts).ok() && whole == parts;
+}
+
+absl::Status VisitLine(std::string_view line, const std::string& key,
+                       absl::FunctionRef<absl::Status(std::string_view)> visit) {
+  const auto object = nlohmann::json::parse(line, nullptr, /*allow_exceptions=*/false);
+  if (object.is_discarded()) {
+    return absl::InvalidArgumentError(
+        "This is not JSON in UTF-8. Write one whole object on each line.");
+  }
+  const auto text = object.find(key);
+  if (text != object.end() && text->is_string()) return visit(text->get_ref<const std::string&>());
+  const std::string shown = Printable(key);
+  return absl::InvalidArgumentError(absl::StrFormat(
+      R"(There is no "%s" string. Write one {"%s": "..."} on each line.)", shown, shown));
+}
+
+}  // namespace
+
+absl::Status CorpusPlace::Error(std::string_view message) const {
+  return absl::InvalidArgumentError(
+      absl::StrCat(Quoted(path.string()), ", line ", line, ": ", message));
+}
+
+bool NamesJsonLines(const std::filesystem::path& path) {
+  const std::string lower = absl::AsciiStrToLower(path.native());
+  const std::string_view name = absl::StripSuffix(lower, ".gz");
+  return name.ends_with(".jsonl") || name.ends_with(".ndjson") || name.ends_with(".json");
+}
+
+bool LooksBinary(std::string_view text) {
+  const std::string_view start = text.substr(0, 4096);
+  // A text may have a stray zero byte, but not one in every hundred.
+  return text.starts_with("\x1F\x8B") || text.starts_with("\x28\xB5\x2F\xFD") ||
+         text.starts_with("\xFD\x37zXZ") || text.starts_with("BZh91AY&SY") ||
+         text.starts_with("PK\x03\x04") || text.starts_with("PAR1\x15") ||
+         100 * std::ranges::count(start, '\0') > std::ssize(start);
+}
+
+absl::Status ForEachDocument(std::string_view lines, const std::string& key, CorpusPlace place,
+                             absl::FunctionRef<absl::Status(std::string_view)> visit) {
+  for (const std::string_view line : absl::StrSplit(lines, '\n')) {
+    if (!absl::StripAsciiWhitespace(line).empty()) {
+      const absl::Status status = VisitLine(line, key, visit);
+      if (!status.ok()) return place.Error(status.message());
+    }
+    ++place.line;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status EncodeText(std::string_view text, const Tokenizer& tokenizer, CorpusPlace place,
+                        std::vector<int32_t>& ids) {
+  const absl::Status status = tokenizer.Encode(text, ids);
+  if (status.ok()) return absl::OkStatus();
+  int64_t lines_before = 0;
+  for (const std::string_view line : absl::StrSplit(text, '\n')) {
+    if (std::vector<int32_t> unused; !tokenizer.Encode(line, unused).ok()) {
+      place.line += lines_before;
+      break;
+    }
+    ++lines_before;
+  }
+  return place.Error(status.message());
+}
+
+std::optional<Cut> FindCut(std::string_view text, const Tokenizer& tokenizer) {
+  if (text.size() <= 2 * kContextBytes) return std::nullopt;
+  const size_t last = text.size() - kContextBytes - 1;
+  const size_t first = std::max(kContextBytes, last - std::min(last, kCorpusBlockBytes));
+  int tried = 0;
+  for (size_t at = last; at > first && tried < kMaxPlacesTried; --at) {
+    // Where a word ends or a line starts. No pattern's state carries across such a place.
+    const bool space = absl::ascii_isspace(text[at]);
+    if (space ? absl::ascii_isspace(text[at - 1]) : text[at - 1] != '\n') continue;
+    ++tried;
+    if (KeepsIds(text, {at, at}, tokenizer)) return Cut{at, at};
+    if (text[at] == ' ' && KeepsIds(text, {at, at + 1}, tokenizer)) return Cut{at, at + 1};
+  }
+  if (text.size() < kMaxUncutBytes) return std::nullopt;
+  const size_t at = CharacterAround(text, last);
+  return Cut{at, at};
+}
+
+absl::Status NoEndOfDocument() {
+  return absl::InvalidArgumentError(
+      "The tokenizer has no end-of-document token. Name one with --eod-id.");
+}
+
+}  // namespace ballast::data

@@ -1,0 +1,169 @@
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <cerrno>
+#include <cstring>
+#include <map>
+#include <string_view>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_format.h"
+#include "common/system/file_descriptor.h"
+#include "common/text.h"
+#include "data/indexed_format.h"
+#include "data/tokens.h"
+#include "formats/files/text_file.h"
+
+namespace ballast::data {
+namespace {
+
+constexpr int64_t kSequencesBetweenReleases = 1 << 19;
+
+class MappedFile {
+ public:
+  static absl::StatusOr<MappedFile> Open(const std::string& path) {
+    // Without O_NONBLOCK, opening a named pipe would wait for ever.
+    const FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+    struct stat info{};
+    if (!file.valid() || fstat(file.get(), &info) != 0) return FileError(path, errno);
+    MappedFile mapped;
+    mapped.size_ = info.st_size;
+    if (info.st_size == 0) return mapped;
+    void* data = mmap(nullptr, info.st_size, PROT_READ, MAP_SHARED, file.get(), 0);
+    if (data == MAP_FAILED) return FileError(path, errno);
+    mapped.data_.reset(static_cast<char*>(data),
+                       [size = info.st_size](char* start) { munmap(start, size); });
+    return mapped;
+  }
+
+  int64_t size() const { return size_; }
+  const char* data() const { return data_.get(); }
+
+  // Takes the pages that were read out of this process's resident memory. They stay in the cache.
+  void Release() const { madvise(data_.get(), size_, MADV_DONTNEED); }
+
+  // The format is little-endian and unaligned.
+  template <typename Value>
+  Value At(int64_t offset) const {
+    Value value;
+    std::memcpy(&value, data() + offset, sizeof value);
+    return value;
+  }
+
+ private:
+  std::shared_ptr<char> data_;
+  int64_t size_ = 0;
+};
+
+struct IdType {
+  int64_t bytes;
+  int64_t (*read)(const MappedFile& file, int64_t offset);
+};
+
+template <typename Id>
+constexpr IdType kIdType{sizeof(Id), [](const MappedFile& file, int64_t offset) -> int64_t {
+                           return file.At<Id>(offset);
+                         }};
+
+class IndexedTokens final : public Tokens {
+ public:
+  IndexedTokens(MappedFile index, MappedFile data, IdType type, int64_t sequences)
+      : index_(std::move(index)), data_(std::move(data)), type_(type), sequences_(sequences) {}
+
+  // Empty if the sequences fill the data file exactly, one after another.
+  std::string Inconsistency() const {
+    int64_t end = 0;
+    for (int64_t i = 0; i < sequences_; ++i) {
+      const auto length = index_.At<int32_t>(kIndexHeaderBytes + 4 * i);
+      if (length < 0 || ByteOffset(i) != end) {
+        return absl::StrFormat("has a wrong length or offset for sequence %d", i);
+      }
+      end += length * type_.bytes;
+      if (i % kSequencesBetweenReleases == 0) index_.Release();
+    }
+    index_.Release();
+    if (end == data_.size()) return "";
+    return absl::StrFormat("describes %d bytes, but the .bin file has %d", end, data_.size());
+  }
+
+  // The same if each document starts where the one before it ends, and together they hold all.
+  std::string DocumentInconsistency(int64_t entries) const {
+    int64_t last = 0;
+    for (int64_t i = 0; i < entries; ++i) {
+      const auto start = index_.At<int64_t>(kIndexHeaderBytes + 12 * sequences_ + 8 * i);
+      if (start < last || start > (i == 0 ? 0 : sequences_)) {
+        return absl::StrFormat("has a wrong start for document %d", i);
+      }
+      last = start;
+      if (i % kSequencesBetweenReleases == 0) index_.Release();
+    }
+    index_.Release();
+    if (last == sequences_) return "";
+    return absl::StrFormat("has %d sequences, but its documents hold %d", sequences_, last);
+  }
+
+  std::array<layout::Range, 3> Split(const layout::SplitShares& shares) const override {
+    std::array<layout::Range, 3> ranges = layout::SplitRanges(shares, sequences_);
+    for (layout::Range& range : ranges) range = {FirstToken(range.begin), FirstToken(range.end)};
+    return ranges;
+  }
+
+  void Read(int64_t first, std::span<int64_t> ids) const override {
+    for (int64_t& id : ids) id = type_.read(data_, first++ * type_.bytes);
+    data_.Release();
+  }
+
+ private:
+  int64_t ByteOffset(int64_t sequence) const {
+    return index_.At<int64_t>(kIndexHeaderBytes + 4 * sequences_ + 8 * sequence);
+  }
+
+  int64_t FirstToken(int64_t sequence) const {
+    return (sequence < sequences_ ? ByteOffset(sequence) : data_.size()) / type_.bytes;
+  }
+
+  MappedFile index_;
+  MappedFile data_;
+  IdType type_;
+  int64_t sequences_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Tokens>> OpenIndexedTokens(const std::string& prefix) {
+  const auto damaged = [&prefix](std::string_view what) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "%s %s. Copy or preprocess the data set again.", Quoted(prefix + ".idx"), what));
+  };
+  ABSL_ASSIGN_OR_RETURN(const MappedFile index, MappedFile::Open(prefix + ".idx"));
+  ABSL_ASSIGN_OR_RETURN(const MappedFile data, MappedFile::Open(prefix + ".bin"));
+  if (index.size() < kIndexHeaderBytes ||
+      std::string_view(index.data(), kIndexMagic.size()) != kIndexMagic) {
+    return damaged("is not a Megatron index");
+  }
+  if (const auto version = index.At<uint64_t>(9); version != 1) {
+    return damaged(absl::StrFormat("has version %d, and only 1 is known", version));
+  }
+  const std::map<int, IdType> types = {{1, kIdType<uint8_t>}, {2, kIdType<int8_t>},
+                                       {3, kIdType<int16_t>}, {4, kIdType<int32_t>},
+                                       {5, kIdType<int64_t>}, {8, kIdType<uint16_t>}};
+  const auto type = types.find(index.At<uint8_t>(17));
+  if (type == types.end()) return damaged("does not hold integer tokens");
+
+  const auto sequences = index.At<uint64_t>(18);
+  const auto document_entries = index.At<uint64_t>(26);
+  const auto room = static_cast<uint64_t>(index.size() - kIndexHeaderBytes);
+  if (sequences > room / 12 || document_entries > (room - 12 * sequences) / 8) {
+    return damaged("is cut short");
+  }
+  auto tokens = std::make_unique<IndexedTokens>(index, data, type->second, sequences);
+  if (const std::string what = tokens->Inconsistency(); !what.empty()) return damaged(what);
+  if (const std::string what = tokens->DocumentInconsistency(document_entries); !what.empty()) {
+    return damaged(what);
+  }
+  return tokens;
+}
+
+}  // namespace ballast::data

@@ -1,0 +1,178 @@
+#include "data/preprocess.h"
+
+#include <algorithm>
+#include <deque>
+#include <future>
+#include <memory>
+#include <span>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_format.h"
+#include "common/system/task_queue.h"
+#include "common/text.h"
+#include "data/corpus.h"
+#include "formats/files/text_stream.h"
+
+namespace ballast::data {
+namespace {
+
+constexpr size_t kTextSequenceTokens = 1024;
+constexpr size_t kMaxLineBytes = 256 << 20;
+constexpr size_t kBlocksPerThread = 4;
+
+struct Block {
+  CorpusPlace place;
+  std::string text;
+  bool is_json = false;
+  bool ends_file = false;
+
+  // What a thread makes of it.
+  absl::Status status;
+  std::vector<int32_t> ids;
+  std::vector<size_t> document_sizes;
+};
+
+// A pipe or a shard has no telling name.
+bool IsJsonLines(const std::string& path, std::string_view start, const std::string& key) {
+  if (NamesJsonLines(path)) return true;
+  if (path.ends_with(".txt") || path.ends_with(".txt.gz")) return false;
+  start = absl::StripLeadingAsciiWhitespace(start);
+  if (!start.starts_with("{\"")) return false;
+  const size_t end = start.find('\n');
+  return end == std::string_view::npos ||
+         ForEachDocument(start.substr(0, end), key, {}, [](std::string_view) {
+           return absl::OkStatus();
+         }).ok();
+}
+
+// The caller's thread reads and writes, and the others tokenize the blocks between.
+class Pipeline {
+ public:
+  Pipeline(const PreprocessOptions& options, const Tokenizer& tokenizer, IndexedWriter& writer)
+      : options_(options), tokenizer_(tokenizer), writer_(writer), threads_(options.threads) {}
+
+  absl::Status Read(const std::string& path) {
+    ABSL_ASSIGN_OR_RETURN(TextStream stream, TextStream::Open(path));
+    std::string text;
+    ABSL_RETURN_IF_ERROR(stream.Read(kCorpusBlockBytes, text));
+    if (LooksBinary(text)) {
+      return absl::InvalidArgumentError(absl::StrFormat(
+          "%s is binary, or compressed with other than gzip. Unpack it to text or JSON Lines.",
+          Quoted(path)));
+    }
+    const bool is_json = IsJsonLines(path, text, options_.json_key);
+    CorpusPlace place{path};
+    for (size_t searched = 0; !stream.at_end();) {
+      if (const auto cut = is_json ? LastLineEnd(text, searched) : FindCut(text, tokenizer_)) {
+        ABSL_RETURN_IF_ERROR(Push({place, text.substr(0, cut->end), is_json}));
+        place.line += std::count(text.data(), text.data() + cut->next, '\n');
+        text.erase(0, cut->next);
+      } else if (text.size() > kMaxLineBytes) {
+        return place.Error(absl::StrFormat("The line is over %s. Put one document on each line.",
+                                           FormatBytes(kMaxLineBytes)));
+      }
+      searched = text.size();
+      options_.on_progress(bytes_before_ + stream.bytes_read());
+      ABSL_RETURN_IF_ERROR(stream.Read(kCorpusBlockBytes, text));
+    }
+    bytes_before_ += stream.bytes_read();
+    return Push({place, std::move(text), is_json, /*ends_file=*/true});
+  }
+
+  absl::Status Drain(size_t blocks_left = 0) {
+    for (; pending_.size() > blocks_left; pending_.pop_front()) {
+      pending_.front().done.get();
+      const Block& block = *pending_.front().block;
+      ABSL_RETURN_IF_ERROR(block.status);
+      ABSL_RETURN_IF_ERROR(block.is_json ? WriteDocuments(block) : WriteText(block));
+    }
+    if (blocks_left == 0) options_.on_progress(bytes_before_);
+    return absl::OkStatus();
+  }
+
+ private:
+  struct Pending {
+    std::shared_ptr<Block> block;
+    std::future<void> done;
+  };
+
+  static std::optional<Cut> LastLineEnd(std::string_view text, size_t from) {
+    const size_t at = text.substr(from).rfind('\n');
+    if (at == std::string_view::npos) return std::nullopt;
+    return Cut{from + at, from + at + 1};
+  }
+
+  absl::Status Push(Block read) {
+    auto block = std::make_shared<Block>(std::move(read));
+    TaskQueue& thread = threads_[pushed_++ % threads_.size()];
+    pending_.push_back({block, thread.Push([this, block] { block->status = Encode(*block); })});
+    return Drain(kBlocksPerThread * threads_.size());
+  }
+
+  absl::Status Encode(Block& block) const {
+    if (!block.is_json) return EncodeText(block.text, tokenizer_, block.place, block.ids);
+    return ForEachDocument(block.text, options_.json_key, block.place,
+                           [&](std::string_view text) -> absl::Status {
+                             const size_t before = block.ids.size();
+                             ABSL_RETURN_IF_ERROR(tokenizer_.Encode(text, block.ids));
+                             // As in Megatron, a document without tokens gets no end, and no
+                             // sequence.
+                             if (options_.appended_id && block.ids.size() > before) {
+                               block.ids.push_back(*options_.appended_id);
+                             }
+                             block.document_sizes.push_back(block.ids.size() - before);
+                             return absl::OkStatus();
+                           });
+  }
+
+  absl::Status WriteDocuments(const Block& block) {
+    std::span<const int32_t> rest = block.ids;
+    for (const size_t size : block.document_sizes) {
+      if (size > 0) {
+        ABSL_RETURN_IF_ERROR(writer_.AddSequence(rest.first(size)));
+      }
+      writer_.EndDocument();
+      rest = rest.subspan(size);
+    }
+    return absl::OkStatus();
+  }
+
+  // The last sequence waits for the next block, so `text_ids_` is empty only for an empty text.
+  absl::Status WriteText(const Block& block) {
+    text_ids_.insert(text_ids_.end(), block.ids.begin(), block.ids.end());
+    std::span<const int32_t> rest = text_ids_;
+    for (; rest.size() > kTextSequenceTokens; rest = rest.subspan(kTextSequenceTokens)) {
+      ABSL_RETURN_IF_ERROR(writer_.AddSequence(rest.first(kTextSequenceTokens)));
+    }
+    text_ids_.erase(text_ids_.begin(), text_ids_.end() - std::ssize(rest));
+    if (!block.ends_file) return absl::OkStatus();
+    if (!text_ids_.empty()) {
+      if (options_.appended_id) text_ids_.push_back(*options_.appended_id);
+      ABSL_RETURN_IF_ERROR(writer_.AddSequence(std::exchange(text_ids_, {})));
+    }
+    writer_.EndDocument();
+    return absl::OkStatus();
+  }
+
+  const PreprocessOptions& options_;
+  const Tokenizer& tokenizer_;
+  IndexedWriter& writer_;
+  int64_t bytes_before_ = 0;  // Of the files that are read to their end.
+  size_t pushed_ = 0;
+  std::vector<int32_t> text_ids_;
+  std::deque<Pending> pending_;
+  std::vector<TaskQueue> threads_;  // Last, so that they end before what they use.
+};
+
+}  // namespace
+
+absl::Status Preprocess(const PreprocessOptions& options, const Tokenizer& tokenizer,
+                        IndexedWriter& writer) {
+  Pipeline pipeline(options, tokenizer, writer);
+  for (const std::string& input : options.inputs) ABSL_RETURN_IF_ERROR(pipeline.Read(input));
+  return pipeline.Drain();
+}
+
+}  // namespace ballast::data

@@ -1,0 +1,133 @@
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "common/text.h"
+#include "data/corpus.h"
+#include "data/tokens.h"
+#include "formats/files/text_file.h"
+
+namespace ballast::data {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Every rank holds all of a text's tokens. Larger corpora belong in the indexed format.
+constexpr int64_t kMaxTextBytes = 256 << 20;
+// It stands for the end of a document among JSON documents, whose UTF-8 never holds it.
+constexpr char kEndOfDocumentByte = '\xFF';
+
+class TextTokens final : public Tokens {
+ public:
+  TextTokens(bool reads_bytes, int32_t end_of_document, int64_t file_bytes)
+      : reads_bytes_(reads_bytes), end_of_document_(end_of_document), file_bytes_(file_bytes) {}
+
+  absl::Status ReadStream(std::string text, const Tokenizer& tokenizer, const fs::path& path) {
+    if (reads_bytes_) {
+      bytes_ = std::move(text);
+      return absl::OkStatus();
+    }
+    // In pieces, since a tokenizer's own memory is many times its input.
+    int64_t line = 1;
+    size_t reach = kCorpusBlockBytes;
+    for (std::string_view rest = text; !rest.empty();) {
+      const std::optional<Cut> cut = reach < rest.size() ? FindCut(rest.substr(0, reach), tokenizer)
+                                                         : Cut{rest.size(), rest.size()};
+      reach = (cut ? 0 : reach) + kCorpusBlockBytes;
+      if (!cut) continue;
+      ABSL_RETURN_IF_ERROR(EncodeText(rest.substr(0, cut->end), tokenizer, {path, line}, ids_));
+      line += std::ranges::count(rest.substr(0, cut->next), '\n');
+      rest.remove_prefix(cut->next);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadDocuments(std::string_view lines, const Tokenizer& tokenizer,
+                             const fs::path& path) {
+    if (end_of_document_ < 0) return NoEndOfDocument();
+    document_starts_.push_back(0);
+    return ForEachDocument(lines, "text", {path, 1}, [&](std::string_view text) -> absl::Status {
+      if (reads_bytes_) {
+        bytes_.append(text).push_back(kEndOfDocumentByte);
+      } else {
+        ABSL_RETURN_IF_ERROR(tokenizer.Encode(text, ids_));
+        ids_.push_back(end_of_document_);
+      }
+      document_starts_.push_back(size());
+      return absl::OkStatus();
+    });
+  }
+
+  std::array<layout::Range, 3> Split(const layout::SplitShares& shares) const override {
+    if (document_starts_.empty()) return layout::SplitRanges(shares, size());
+    std::array<layout::Range, 3> ranges =
+        layout::SplitRanges(shares, std::ssize(document_starts_) - 1);
+    for (layout::Range& range : ranges) {
+      range = {document_starts_[range.begin], document_starts_[range.end]};
+    }
+    return ranges;
+  }
+
+  void Read(int64_t first, std::span<int64_t> ids) const override {
+    for (int64_t& id : ids) id = reads_bytes_ ? ByteId(bytes_[first++]) : ids_[first++];
+  }
+
+  // While an array grows, it exists twice.
+  int64_t ResidentBytes() const override {
+    if (reads_bytes_ && document_starts_.empty()) return file_bytes_;
+    return file_bytes_ +
+           2 * (std::ssize(bytes_) + 4 * std::ssize(ids_) + 8 * std::ssize(document_starts_));
+  }
+
+ private:
+  int64_t size() const { return reads_bytes_ ? std::ssize(bytes_) : std::ssize(ids_); }
+  int64_t ByteId(char byte) const {
+    const bool ends_document = byte == kEndOfDocumentByte && !document_starts_.empty();
+    return ends_document ? end_of_document_ : static_cast<unsigned char>(byte);
+  }
+
+  bool reads_bytes_;
+  int32_t end_of_document_;
+  int64_t file_bytes_;
+  std::string bytes_;                     // ByteTokenizer's tokens.
+  std::vector<int32_t> ids_;              // Any other's.
+  std::vector<int64_t> document_starts_;  // And the last one's end. Empty for a plain text.
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Tokens>> OpenTextTokens(const fs::path& path,
+                                                       LazyTokenizer& tokenizer) {
+  absl::StatusOr<std::string> text = ReadTextFile(path, kMaxTextBytes);
+  if (absl::IsOutOfRange(text.status())) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(text.status().message(), " Preprocess it into a .bin/.idx pair."));
+  }
+  ABSL_RETURN_IF_ERROR(text.status());
+  if (LooksBinary(*text)) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "%s is compressed or binary, not text. Unpack it, or save it as UTF-8 text; `ballast "
+        "preprocess` also reads gzip.",
+        Quoted(path.string())));
+  }
+  ABSL_ASSIGN_OR_RETURN(const Tokenizer* opened, tokenizer.Get());
+  auto tokens = std::make_unique<TextTokens>(tokenizer.patch().type() == "ByteTokenizer",
+                                             opened->end_of_document(), std::ssize(*text));
+  ABSL_RETURN_IF_ERROR(NamesJsonLines(path) ? tokens->ReadDocuments(*text, *opened, path)
+                                            : tokens->ReadStream(*std::move(text), *opened, path));
+  return tokens;
+}
+
+absl::StatusOr<std::unique_ptr<Tokens>> OpenTextTokens(const fs::path& path,
+                                                       const v1::TokenizerPatch& tokenizer) {
+  LazyTokenizer lazy(tokenizer);
+  return OpenTextTokens(path, lazy);
+}
+
+}  // namespace ballast::data

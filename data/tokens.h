@@ -1,0 +1,61 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "ballast/v1/plan.pb.h"
+#include "formats/tokenizer/tokenizer.h"
+#include "layout/data_split.h"
+
+namespace ballast::data {
+
+// A corpus as one array of token ids, with its documents back to back.
+class Tokens {
+ public:
+  virtual ~Tokens() = default;
+
+  // The tokens of each split. Documents are not divided, but a plain text file is.
+  virtual std::array<layout::Range, 3> Split(const layout::SplitShares& shares) const = 0;
+
+  virtual void Read(int64_t first, std::span<int64_t> ids) const = 0;
+
+  // The most memory that opening and reading take.
+  virtual int64_t ResidentBytes() const { return 0; }
+};
+
+// Opens a tokenizer once, and only for text: indexed data needs none of its files.
+class LazyTokenizer {
+ public:
+  explicit LazyTokenizer(v1::TokenizerPatch patch) : patch_(std::move(patch)) {}
+
+  const v1::TokenizerPatch& patch() const { return patch_; }
+  absl::StatusOr<const Tokenizer*> Get();
+  // The most memory that opening it took.
+  int64_t ResidentBytes() const;
+
+ private:
+  v1::TokenizerPatch patch_;
+  std::unique_ptr<Tokenizer> tokenizer_;
+};
+
+// Opens a text file, a JSON Lines file, or a .bin/.idx pair by its prefix or by either name.
+// NotFound if there is none of them.
+absl::StatusOr<std::unique_ptr<Tokens>> OpenTokens(const std::filesystem::path& path,
+                                                   LazyTokenizer& tokenizer);
+
+// Megatron's indexed format, memory-mapped, after a check of the whole index.
+absl::StatusOr<std::unique_ptr<Tokens>> OpenIndexedTokens(const std::string& prefix);
+
+// Tokenized into memory. In JSON Lines, each line's "text" is a document.
+absl::StatusOr<std::unique_ptr<Tokens>> OpenTextTokens(const std::filesystem::path& path,
+                                                       LazyTokenizer& tokenizer);
+absl::StatusOr<std::unique_ptr<Tokens>> OpenTextTokens(const std::filesystem::path& path,
+                                                       const v1::TokenizerPatch& tokenizer);
+
+}  // namespace ballast::data

@@ -1,0 +1,41 @@
+// "documents": what the end of a document does within a sample.
+
+#include "features/job/feature.h"
+
+namespace ballast::features {
+namespace {
+
+bool Resets(const v1::Args& args) {
+  return args.reset_attention_mask() || args.reset_position_ids();
+}
+
+void Check(Job& job) {
+  const v1::Args& args = job.args();
+  const bool fixed = args.fix_sub_seq_length() > 0;
+  job.WarnIfIdle({"fix-sub-seq-length"}, !fixed || Resets(args), "reset-attention-mask");
+  const bool needs_end = args.eod_mask_loss() || (Resets(args) && !fixed);
+  if (needs_end && job.facts().has_tokenizer() && !args.has_eod_id()) {
+    job.Error({"eod-id"},
+              "The job treats the ends of documents apart, and its tokenizer names no token for "
+              "them. Name one with --eod-id.");
+  }
+}
+
+Patches MakePatches(const v1::Args& args) {
+  if (!Resets(args) && !args.eod_mask_loss()) return {};
+  Patches patches(1);
+  v1::DocumentsPatch& patch = *patches[0].mutable_documents();
+  patch.set_reset_attention(args.reset_attention_mask());
+  patch.set_reset_positions(args.reset_position_ids());
+  patch.set_mask_loss(args.eod_mask_loss());
+  if (args.fix_sub_seq_length() > 0) patch.set_fixed_length(args.fix_sub_seq_length());
+  return patches;
+}
+
+}  // namespace
+
+Feature DocumentsFeature() {
+  return {.name = "documents", .level = 0, .check = Check, .patches = MakePatches};
+}
+
+}  // namespace ballast::features

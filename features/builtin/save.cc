@@ -1,0 +1,65 @@
+// "save" writes checkpoints, and "exit-interval" and its like end a job early.
+#include "absl/strings/str_format.h"
+#include "features/job/feature.h"
+
+namespace ballast::features {
+namespace {
+
+void CheckSave(Job& job) {
+  const v1::Args& args = job.args();
+  const bool saves = !args.save().empty();
+  job.WarnIfIdle({"save-interval", "save-interval-minutes", "async-save", "no-save-optim",
+                  "keep-checkpoints", "continue-on-save-failure"},
+                 saves, "save");
+  if (args.skip_train()) return;  // It has nothing to lose.
+  if (!saves) {
+    job.Warning(
+        {"save"},
+        "The job never saves: its weights end with it, and a restart repeats all its steps. "
+        "Add --save FOLDER and --save-interval.");
+    return;
+  }
+  const bool periodic = args.has_save_interval_minutes() ||
+                        (args.has_save_interval() && args.save_interval() < args.train_iters());
+  if (!periodic && args.train_iters() > 1) {
+    job.Warning({"save", "save-interval"},
+                absl::StrFormat("The job saves only when it ends, so a crash loses all its steps. "
+                                "Give --save-interval a value below --train-iters %d, or add "
+                                "--save-interval-minutes.",
+                                args.train_iters()));
+  }
+}
+
+Patches SavePatches(const v1::Args& args) {
+  if (args.save().empty()) return {};
+  Patches patches(1);
+  v1::CheckpointWriterPatch& patch = *patches[0].mutable_checkpoint_writer();
+  patch.set_folder(args.save());
+  patch.set_interval_steps(args.save_interval());
+  patch.set_interval_seconds(60 * args.save_interval_minutes());
+  patch.set_in_background(args.async_save());
+  patch.set_keep(args.keep_checkpoints());
+  patch.set_drop_optimizer(args.no_save_optim());
+  patch.set_continue_on_failure(args.continue_on_save_failure());
+  return patches;
+}
+
+Patches ExitPatches(const v1::Args& args) {
+  if (!args.has_exit_interval() && !args.has_exit_duration_in_mins()) return {};
+  Patches patches(1);
+  patches[0].mutable_early_exit()->set_interval_steps(args.exit_interval());
+  patches[0].mutable_early_exit()->set_after_seconds(60 * args.exit_duration_in_mins());
+  return patches;
+}
+
+}  // namespace
+
+Feature SaveFeature() {
+  return {.name = "save", .level = 0, .check = CheckSave, .patches = SavePatches};
+}
+
+Feature EarlyExitFeature() {
+  return {.name = "exit-interval", .level = 0, .check = [](Job&) {}, .patches = ExitPatches};
+}
+
+}  // namespace ballast::features

@@ -1,0 +1,33 @@
+// "skip-train": the job evaluates what it loads, and ends.
+
+#include "features/job/feature.h"
+
+namespace ballast::features {
+namespace {
+
+void Check(Job& job) {
+  const v1::Args& args = job.args();
+  if (!args.skip_train()) return;
+  if (args.eval_iters() == 0) {
+    job.Error({"skip-train", "eval-iters"},
+              "--skip-train with --eval-iters 0 leaves nothing to do. Raise the second.");
+  }
+  if (args.load().empty()) {
+    job.Warning({"skip-train", "load"}, "--skip-train evaluates random weights. Add --load.");
+  }
+}
+
+Patches MakePatches(const v1::Args& args) {
+  if (!args.skip_train()) return {};
+  Patches patches(1);
+  patches[0].mutable_evaluation_only();
+  return patches;
+}
+
+}  // namespace
+
+Feature SkipTrainFeature() {
+  return {.name = "skip-train", .level = 0, .check = Check, .patches = MakePatches};
+}
+
+}  // namespace ballast::features

@@ -1,0 +1,65 @@
+#include "features/job/job.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+
+namespace ballast::features {
+
+bool Job::Usable(const FlagNames& flags) const {
+  return std::ranges::none_of(flags,
+                              [this](const std::string& flag) { return unusable_.contains(flag); });
+}
+
+void Job::Error(const FlagNames& flags, std::string_view message) {
+  Report(v1::Diagnostic::ERROR, flags, message);
+}
+
+void Job::Warning(const FlagNames& flags, std::string_view message) {
+  Report(v1::Diagnostic::WARNING, flags, message);
+}
+
+void Job::Note(const FlagNames& flags, std::string_view message) {
+  Report(v1::Diagnostic::NOTE, flags, message);
+}
+
+void Job::Requires(const std::string& flag, const std::string& other, std::string_view why) {
+  if (!Given(flag) || Given(other)) return;
+  Error({flag, other}, absl::StrFormat("--%s requires --%s: %s. Add --%s, or remove --%s.", flag,
+                                       other, why, other, flag));
+}
+
+void Job::Excludes(const std::string& flag, const std::string& other, std::string_view why) {
+  if (!Given(flag) || !Given(other)) return;
+  Error({flag, other}, absl::StrFormat("--%s cannot be combined with --%s: %s. Remove one of them.",
+                                       flag, other, why));
+}
+
+void Job::WarnIfIdle(const FlagNames& flags, bool has_effect, const std::string& needed,
+                     std::string_view needed_value) {
+  const std::string need = absl::StrCat(needed, needed_value.empty() ? "" : " ", needed_value);
+  for (const std::string& flag : flags) {
+    if (has_effect || !Given(flag)) continue;
+    Warning({flag, needed},
+            absl::StrFormat("--%s does nothing without --%s. Add that, or remove --%s.", flag, need,
+                            flag));
+  }
+}
+
+bool Job::valid() const {
+  return std::ranges::none_of(diagnostics_, [](const v1::Diagnostic& diagnostic) {
+    return diagnostic.severity() == v1::Diagnostic::ERROR;
+  });
+}
+
+void Job::Report(v1::Diagnostic::Severity severity, const FlagNames& flags,
+                 std::string_view message) {
+  if (!Usable(flags)) return;
+  v1::Diagnostic& diagnostic = diagnostics_.emplace_back();
+  diagnostic.set_severity(severity);
+  diagnostic.mutable_flags()->Assign(flags.begin(), flags.end());
+  diagnostic.set_message(message);
+}
+
+}  // namespace ballast::features

@@ -1,0 +1,106 @@
+#include "formats/job/job_spec.h"
+
+#include <array>
+#include <charconv>
+#include <map>
+#include <optional>
+
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "common/text.h"
+#include "plan/data.h"
+#include "yaml-cpp/yaml.h"
+
+namespace ballast::formats {
+namespace {
+
+bool ApplyDeclared(const Setting& setting, const std::filesystem::path& base,
+                   google::protobuf::Message& holder) {
+  const std::optional<Flag> flag = FindFlag(holder.GetDescriptor(), setting.name);
+  if (!flag) return false;
+  flag->Clear(holder);
+  return flag->Set(ResolvePaths(*flag, setting, base), holder).ok();
+}
+
+// `Flag::Text` rounds. Python's YAML takes 1e-05 for a string, and 1.0e-05 for a number.
+std::string ExactText(double value) {
+  std::array<char, 32> digits{};
+  std::to_chars(digits.data(), &digits.back(), value);
+  const std::string_view text = digits.data();
+  return absl::StrReplaceAll(text, {{"e", absl::StrContains(text, '.') ? "e" : ".0e"}});
+}
+
+void WriteFlags(const google::protobuf::Message& holder, YAML::Emitter& out) {
+  const auto* reflection = holder.GetReflection();
+  std::vector<const google::protobuf::FieldDescriptor*> fields;
+  reflection->ListFields(holder, &fields);
+  for (const auto* field : fields) {
+    if (!field->options().HasExtension(v1::flag)) continue;
+    const Flag flag(field);
+    out << YAML::Key << flag.name() << YAML::Value;
+    if (flag.is_list()) {
+      const auto words = reflection->GetRepeatedFieldRef<std::string>(holder, field);
+      out << YAML::Flow << std::vector<std::string>(words.begin(), words.end());
+    } else if (field->cpp_type() == google::protobuf::FieldDescriptor::CPPTYPE_DOUBLE) {
+      out << ExactText(reflection->GetDouble(holder, field));
+    } else {
+      out << flag.Text(holder);
+    }
+  }
+}
+
+}  // namespace
+
+std::string JobFileText(const v1::JobSpec& spec) {
+  YAML::Emitter out;
+  out << YAML::BeginMap;
+  WriteFlags(spec, out);
+  out << YAML::Key << "args" << YAML::Value << YAML::BeginMap;
+  WriteFlags(spec.args(), out);
+  // A proto map has no order of its own.
+  const std::map<std::string, std::string> extra(spec.extra_args().begin(),
+                                                 spec.extra_args().end());
+  for (const auto& [name, value] : extra) {
+    out << YAML::Key << name << YAML::Value;
+    if (!value.empty()) {
+      out << value;
+    } else if (FindFlag(spec.GetDescriptor(), name) || FindFlag(v1::Args::descriptor(), name)) {
+      out << YAML::Flow << std::vector<std::string>();  // It lacks its value, and still does.
+    } else {
+      out << true;
+    }
+  }
+  out << YAML::EndMap << YAML::EndMap;
+  return out.c_str();
+}
+
+std::vector<std::string> ResolvePaths(const Flag& flag, const Setting& setting,
+                                      const std::filesystem::path& base) {
+  std::vector<std::string> words = setting.words;
+  if (!flag.options().path()) return words;
+  const size_t step = flag.name().ends_with("data-path") && HasWeights(words) ? 2 : 1;
+  for (size_t i = step - 1; i < words.size(); i += step) {
+    if (!words[i].empty()) words[i] = (base / words[i]).string();
+  }
+  return words;
+}
+
+void ApplySettings(std::span<const Setting> settings, const std::filesystem::path& base,
+                   v1::JobSpec& spec) {
+  for (const Setting& setting : settings) {
+    const std::string name = Printable(setting.name);
+    // A client may have spelt it another way.
+    auto& extra = *spec.mutable_extra_args();
+    for (auto entry = extra.begin(); entry != extra.end();) {
+      entry = NormalizeFlagName(entry->first) == name ? extra.erase(entry) : std::next(entry);
+    }
+    if (ApplyDeclared(setting, base, spec) || ApplyDeclared(setting, base, *spec.mutable_args())) {
+      continue;
+    }
+    (*spec.mutable_extra_args())[name] = Printable(absl::StrJoin(setting.words, " "));
+  }
+}
+
+}  // namespace ballast::formats

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+
+#include "layout/state_layout.h"
+
+namespace ballast::layout {
+
+// How one of Adam's moments is held between steps. The compact ones round stochastically.
+enum class StateFormat {
+  kFp32,
+  kBf16,
+  kFp8,  // A byte for each element, and two for each block.
+};
+
+// An 8-bit moment is an fp32 with three fraction bits. Its exponent and fraction together form a
+// level from 0 to 2047, and its byte says how far that level lies above its block's base. The base
+// puts the block's highest level at the top of the byte's range. Since the levels are absolute, a
+// new base rounds nothing again, which is what lets a slow moment stay accurate.
+//
+// A first moment has a sign and 7 bits, as E4M3 has, and 0 means zero. A second moment has 8 bits,
+// so 2^32 of range, and 0 means the base: too small a one is raised, never lost.
+inline constexpr int kFp8DroppedBits = 20;
+inline constexpr uint32_t kFp8SignBit = 0x80;
+constexpr int32_t Fp8TopCode(bool is_signed) { return is_signed ? 0x7F : 0xFF; }
+
+// Of the moment as an fp32.
+constexpr uint32_t Fp8Bits(uint8_t byte, int16_t base, bool is_signed) {
+  const int32_t code = byte & Fp8TopCode(is_signed);
+  const auto level = static_cast<uint32_t>(is_signed && code == 0 ? 0 : code + base);
+  const uint32_t sign = is_signed ? (byte & kFp8SignBit) << 24 : 0;
+  return sign | level << kFp8DroppedBits;
+}
+
+constexpr float WidenFp8(uint8_t byte, int16_t base, bool is_signed) {
+  return std::bit_cast<float>(Fp8Bits(byte, base, is_signed));
+}
+
+// `elements` is whole blocks.
+constexpr int64_t StateBytes(StateFormat format, int64_t elements) {
+  if (format == StateFormat::kFp8) return elements + 2 * (elements / kBlock);
+  return elements * (format == StateFormat::kBf16 ? 2 : 4);
+}
+
+}  // namespace ballast::layout

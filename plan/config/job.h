@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "layout/rank_grid.h"
+#include "plan/config/engine.h"
+#include "plan/config/lr_schedule.h"
+
+// An interval counts steps unless its name says otherwise, and an interval of 0 means never.
+namespace ballast {
+
+// How long a job runs, and when it logs and evaluates.
+struct LoopConfig {
+  int64_t train_iters = 0;
+  int64_t log_interval = 0;
+  int64_t eval_interval = 0;
+  int64_t eval_iters = 0;
+  bool skip_train = false;  // The job only evaluates.
+  int64_t exit_interval = 0;
+  double exit_after_seconds = 0;
+};
+
+struct SaveConfig {
+  std::string folder;
+  int64_t interval = 0;
+  double interval_seconds = 0;
+  bool async = false;  // Training goes on while a copy of the state is written.
+  int keep = 0;        // Older checkpoints than the newest so many are removed. 0 keeps all.
+  bool drop_optimizer = false;  // Only a checkpoint that a restart needs has optimizer state.
+  bool continue_on_failure = false;
+};
+
+// It governs the first load alone: a job that has saved a checkpoint restarts from that.
+struct LoadConfig {
+  std::string folder;  // Empty if the job loads nothing.
+  bool finetune = false;
+  bool fresh_optimizer = false;
+  bool must_exist = false;
+};
+
+struct PlacementConfig {
+  int interval = 0;
+  // A layer's experts move only if the rank loads' coefficient of variation falls by this much.
+  double min_variation_drop = 0;
+};
+
+// Which profiler traces are recorded.
+struct ProfileConfig {
+  std::string folder;
+  int64_t first_step = 0;  // Both ends are recorded, and steps count from 1.
+  int64_t last_step = 0;
+  std::vector<int> ranks;  // Empty means all.
+};
+
+// An empty path means that no such file is written.
+struct ReportConfig {
+  int64_t expert_load_interval = 0;  // The interval of MindSpeed's expert-load lines in the log.
+  std::string load_trace_path;
+  std::string tensorboard_folder;
+  int64_t tensorboard_interval = 0;
+  std::optional<ProfileConfig> profile;
+};
+
+// A whole plan, apart from its data.
+struct JobConfig {
+  layout::RankGrid grid;  // As rank 0 sees it.
+  EngineConfig engine;
+  int64_t parameters = 0;
+  int64_t vocab_size = 0;  // Without the padding rows.
+  std::optional<int> eod_id;
+  int64_t micro_batch_size = 0;
+  int64_t global_batch_size = 0;
+  LrSchedule lr_schedule;
+  LoopConfig loop;
+  std::optional<SaveConfig> save;
+  LoadConfig load;
+  PlacementConfig placement;
+  ReportConfig reports;
+};
+
+}  // namespace ballast

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string_view>
+
+namespace ballast {
+
+// One term of the training loss. The engine, the step event, the log line and TensorBoard all walk
+// `ModelConfig::loss_terms`, so a term is named only here, where it is read and where it is
+// computed.
+struct LossTerm {
+  std::string_view name;       // The field of `StepEvent` that reports it, without its coefficient.
+  std::string_view label;      // Megatron's name for it in the log line and in TensorBoard.
+  bool per_moe_layer = false;  // Each MoE layer adds one, and their mean is reported.
+  double coefficient = 1;
+
+  constexpr LossTerm Times(double factor) const { return {name, label, per_moe_layer, factor}; }
+};
+
+inline constexpr LossTerm kLmLoss{"lm_loss", "lm loss"};
+inline constexpr LossTerm kAuxLoss{"aux_loss", "load_balancing_loss", true};
+inline constexpr LossTerm kSeqAuxLoss{"aux_loss", "seq_load_balancing_loss", true};
+inline constexpr LossTerm kZLoss{"z_loss", "z_loss", true};
+
+}  // namespace ballast

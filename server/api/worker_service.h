@@ -1,0 +1,23 @@
+#pragma once
+
+#include "ballast/v1/worker_link.grpc.pb.h"
+#include "common/service/credentials.h"
+#include "server/coordinator/coordinator.h"
+
+namespace ballast::server {
+
+// `ballast.v1.WorkerLink`. It works by callbacks, so a worker costs no thread.
+class WorkerService final : public v1::WorkerLink::CallbackService {
+ public:
+  WorkerService(Coordinator& coordinator, const Credentials& credentials)
+      : coordinator_(coordinator), credentials_(credentials) {}
+
+  grpc::ServerBidiReactor<v1::WorkerMessage, v1::CoordinatorMessage>* Attach(
+      grpc::CallbackServerContext* context) override;
+
+ private:
+  Coordinator& coordinator_;
+  const Credentials& credentials_;
+};
+
+}  // namespace ballast::server

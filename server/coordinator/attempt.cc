@@ -1,0 +1,113 @@
+#include "server/coordinator/attempt.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "protocol/device.h"
+
+namespace ballast::server {
+namespace {
+
+using Rank = v1::AttemptRecord::Rank;
+using Exit = v1::RankExit;
+
+constexpr absl::Duration kLongestBackOff = absl::Seconds(30);
+
+// How well an exit explains the end of an attempt. A drain comes after a crash, since the worker
+// that was drained may be gone before its report arrives.
+std::pair<int64_t, bool> Weight(const Rank& rank) {
+  constexpr std::array kRising = {Exit::CAUSE_FINISHED, Exit::CAUSE_STOPPED, Exit::CAUSE_PEER_LOST,
+                                  Exit::CAUSE_CRASHED,  Exit::CAUSE_DRAINED, Exit::CAUSE_FATAL};
+  return {std::ranges::find(kRising, rank.exit().cause()) - kRising.begin(),
+          !rank.exit().message().empty()};
+}
+
+std::string Account(int64_t rank, const Exit& exit) {
+  std::string_view what = "failed";
+  if (exit.cause() == Exit::CAUSE_PEER_LOST) what = "lost a peer";
+  if (exit.cause() == Exit::CAUSE_DRAINED) what = "was drained";
+  return absl::StrCat("Rank ", rank, " ", what,
+                      exit.phase().empty() ? "" : absl::StrCat(" in the ", exit.phase(), " phase"),
+                      exit.message().empty() ? "." : ": ", exit.message());
+}
+
+std::string RestartPoint(const v1::JobRecord& record) {
+  if (const int64_t saved = record.job().checkpoint_iteration(); saved > 0) {
+    return absl::StrFormat("The job restarts from its checkpoint of step %d", saved);
+  }
+  return record.facts().has_checkpoint()
+             ? "The job restarts from the checkpoint that it loaded"
+             : "The job has no checkpoint, so it restarts from its beginning";
+}
+
+}  // namespace
+
+void TakeDemand(const v1::Plan& plan, v1::JobRecord& record) {
+  record.mutable_job()->set_world_size(plan.world_size());
+  record.set_tensor_ranks(plan.args().tensor_model_parallel_size());
+  record.set_expert_ranks(plan.args().expert_model_parallel_size());
+  record.set_peak_bytes(plan.memory().peak_bytes());
+}
+
+Demand DemandOf(const v1::JobRecord& record) {
+  const v1::Job& job = record.job();
+  Demand demand{job.world_size(), record.peak_bytes(), std::max(1, record.tensor_ranks()),
+                std::max(1, record.expert_ranks())};
+  if (job.device().empty()) demand.device = Device::kEither;
+  if (job.device() == kCudaDevice) demand.device = Device::kCuda;
+  return demand;
+}
+
+int64_t HostBytesPerRank(const v1::JobRecord& record) {
+  return record.job().device() == kCudaDevice ? 0 : record.peak_bytes();
+}
+
+bool AllRanksEnded(const v1::AttemptRecord& attempt) {
+  return std::ranges::all_of(attempt.ranks(), &Rank::has_exit);
+}
+
+bool HasFailed(const v1::AttemptRecord& attempt) {
+  return std::ranges::any_of(attempt.ranks(), [](const Rank& rank) {
+    return rank.has_exit() && rank.exit().cause() != Exit::CAUSE_FINISHED;
+  });
+}
+
+Outcome OutcomeOf(const v1::JobRecord& record, const v1::AttemptRecord& attempt) {
+  if (!HasFailed(attempt)) return {v1::JOB_STATE_SUCCEEDED, attempt.ranks(0).exit().message()};
+  const v1::Job& job = record.job();
+  const auto culprit = std::ranges::max_element(attempt.ranks(), {}, Weight);
+  const Exit::Cause cause = culprit->exit().cause();
+  const std::string account = Account(culprit - attempt.ranks().begin(), culprit->exit());
+
+  if (record.cancel_requested()) {
+    std::string reason = "Cancelled while it ran.";
+    if (cause == Exit::CAUSE_FATAL) absl::StrAppend(&reason, " ", account);
+    if (job.checkpoint_iteration() > 0) {
+      absl::StrAppendFormat(&reason, " Its last checkpoint is of step %d.",
+                            job.checkpoint_iteration());
+    }
+    return {v1::JOB_STATE_CANCELLED, reason};
+  }
+  if (cause == Exit::CAUSE_FATAL) return {v1::JOB_STATE_FAILED, account};
+  if (cause == Exit::CAUSE_DRAINED) {
+    return {v1::JOB_STATE_QUEUED,
+            absl::StrCat(account, " ", RestartPoint(record), ", without spending a restart.")};
+  }
+  if (job.restarts() >= record.max_restarts()) {
+    return {v1::JOB_STATE_FAILED, absl::StrFormat("%s No restart is left of --max-restarts %d.",
+                                                  account, record.max_restarts())};
+  }
+  return {v1::JOB_STATE_QUEUED, absl::StrCat(account, " ", RestartPoint(record), "."),
+          /*spends_restart=*/true};
+}
+
+absl::Duration BackOff(int earlier_failures) {
+  if (earlier_failures == 0) return absl::ZeroDuration();
+  return std::min(kLongestBackOff,
+                  absl::Milliseconds(500) * (1 << std::min(earlier_failures - 1, 10)));
+}
+
+}  // namespace ballast::server

@@ -1,0 +1,83 @@
+#include "server/coordinator/metrics.h"
+
+#include "common/service/metric_family.h"
+#include "protocol/job_state.h"
+
+namespace ballast::server {
+
+using prometheus::Counter;
+using prometheus::Gauge;
+
+CoordinatorMetrics::CoordinatorMetrics()
+    : jobs_(AddFamily<Gauge>(registry_, "ballast_jobs", "Jobs that are queued or running.")),
+      workers_(AddFamily<Gauge>(registry_, "ballast_workers", "Workers that are known.")),
+      slots_(AddFamily<Gauge>(registry_, "ballast_slots", "Slots of the connected workers.")),
+      ended_(AddFamily<Counter>(registry_, "ballast_jobs_ended_total", "Jobs that have ended.")),
+      restarts_(AddFamily<Counter>(registry_, "ballast_job_restarts_total",
+                                   "Attempts that failed and were followed by another.")
+                    .Add({})),
+      lost_workers_(AddFamily<Counter>(registry_, "ballast_workers_lost_total",
+                                       "Workers that were given up on after they fell silent.")
+                        .Add({})),
+      calls_(AddFamily<prometheus::Histogram>(registry_, "ballast_rpc_duration_seconds",
+                                              "Time to answer a call of the API.")),
+      job_info_(AddFamily<Gauge>(registry_, "ballast_job_info", "1 for each running job.")),
+      job_progress_(AddFamily<Gauge>(registry_, "ballast_job_last_progress_timestamp_seconds",
+                                     "When a running job last started or sent an event.")) {
+  for (const v1::JobState state :
+       {v1::JOB_STATE_SUCCEEDED, v1::JOB_STATE_FAILED, v1::JOB_STATE_CANCELLED}) {
+    ended_.Add({{"state", StateWord(state)}});
+  }
+}
+
+void CoordinatorMetrics::SetJobs(int64_t queued, int64_t running) {
+  jobs_.Add({{"state", "queued"}}).Set(static_cast<double>(queued));
+  jobs_.Add({{"state", "running"}}).Set(static_cast<double>(running));
+}
+
+void CoordinatorMetrics::SetWorkers(std::span<const v1::Worker> workers) {
+  double connected = 0;
+  double slots = 0;
+  double free_slots = 0;
+  for (const v1::Worker& worker : workers) {
+    if (!worker.connected()) continue;
+    ++connected;
+    slots += worker.slots();
+    free_slots += worker.free_slots();
+  }
+  workers_.Add({{"state", "connected"}}).Set(connected);
+  workers_.Add({{"state", "disconnected"}}).Set(static_cast<double>(workers.size()) - connected);
+  slots_.Add({{"state", "free"}}).Set(free_slots);
+  slots_.Add({{"state", "used"}}).Set(slots - free_slots);
+}
+
+void CoordinatorMetrics::JobRuns(const v1::Job& job) {
+  const JobSeries series{
+      &job_info_.Add({{"job_id", job.job_id()}, {"name", job.name()}, {"user", job.user()}}),
+      &job_progress_.Add({{"job_id", job.job_id()}})};
+  series.info->Set(1);
+  series.progress->SetToCurrentTime();
+  running_[job.job_id()] = series;
+}
+
+void CoordinatorMetrics::JobProgressed(const std::string& job_id) {
+  running_.at(job_id).progress->SetToCurrentTime();
+}
+
+void CoordinatorMetrics::JobStopped(const std::string& job_id) {
+  if (const auto entry = running_.extract(job_id)) {
+    job_info_.Remove(entry.mapped().info);
+    job_progress_.Remove(entry.mapped().progress);
+  }
+}
+
+void CoordinatorMetrics::CountOutcome(v1::JobState state) {
+  (HasEnded(state) ? ended_.Add({{"state", StateWord(state)}}) : restarts_).Increment();
+}
+
+void CoordinatorMetrics::ObserveCall(const std::string& method, double seconds) {
+  const prometheus::Histogram::BucketBoundaries bounds = {0.001, 0.005, 0.025, 0.1, 0.5, 2.5};
+  calls_.Add({{"method", method}}, bounds).Observe(seconds);
+}
+
+}  // namespace ballast::server

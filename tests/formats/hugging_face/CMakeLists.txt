@@ -1,1 +1,0 @@
-target_sources(ballast_tests PRIVATE model_folder_test.cc)

@@ -1,1 +1,0 @@
-target_sources(ballast_tests PRIVATE launch_script_test.cc)

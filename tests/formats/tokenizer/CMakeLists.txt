@@ -1,1 +1,0 @@
-target_sources(ballast_tests PRIVATE tokenizer_test.cc)

@@ -1,0 +1,77 @@
+#include "server/store/job_store.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "tests/support/scratch_folder.h"
+
+namespace ballast::server {
+namespace {
+
+using ::testing::HasSubstr;
+
+StoredJob AddJob(JobStore& store, const std::string& id) {
+  StoredJob job;
+  job.record.mutable_job()->set_job_id(id);
+  job.record.mutable_job()->set_state(v1::JOB_STATE_QUEUED);
+  EXPECT_TRUE(store.Add(job, {}, {}, "").ok());
+  return job;
+}
+
+TEST(JobStoreTest, KeepsJobsAndStoresAReportOnce) {
+  const ScratchFolder folder;
+  const std::string odd_id = "'); DROP TABLE jobs; --";
+  {
+    JobStore store = JobStore::Open(folder.path()).value();
+    StoredJob job = AddJob(store, odd_id);
+    for (const int64_t sequence : {1, 2, 1, 2, 3}) {
+      v1::Event event;
+      event.mutable_step()->set_iteration(sequence);
+      ASSERT_TRUE(store.Append(job, event, ReportId{"w", sequence}).ok());
+    }
+    StoredJob ended = AddJob(store, "second");
+    ended.record.mutable_job()->set_state(v1::JOB_STATE_FAILED);
+    ASSERT_TRUE(store.SaveState(ended, nullptr).ok());
+  }
+  JobStore store = JobStore::Open(folder.path()).value();
+  const std::vector<StoredJob> live = store.LiveJobs().value();
+  ASSERT_EQ(live.size(), 1);
+  EXPECT_EQ(live[0].record.job().job_id(), odd_id);
+  EXPECT_EQ(live[0].record.job().iteration(), 3);
+  const std::vector<v1::Event> events = store.EventsAfter(live[0], 0, 99).value();
+  ASSERT_EQ(events.size(), 4);
+  EXPECT_EQ(events.back().cursor(), live[0].last_cursor);
+  EXPECT_EQ(store.EventsAfter(live[0], events[1].cursor(), 1)->at(0).step().iteration(), 2);
+  EXPECT_EQ(store.JobsBefore(99, 99)->front().record.job().job_id(), "second");
+}
+
+TEST(JobStoreTest, ALogLineThatIsSentTwiceCountsOnce) {
+  const ScratchFolder folder;
+  JobStore store = JobStore::Open(folder.path()).value();
+  StoredJob job = AddJob(store, "j");
+  v1::Event line;
+  line.mutable_log()->set_text("four");
+  for (const int64_t sequence : {1, 1, 2, 1, 2, 3, 4, 3}) {
+    ASSERT_TRUE(store.AppendLog(job, line, ReportId{"w", sequence}, /*max_bytes=*/10).ok());
+  }
+  const std::vector<v1::Event> events = store.EventsAfter(job, 0, 99).value();
+  ASSERT_EQ(events.size(), 4);
+  EXPECT_EQ(events[2].log().text(), "four");
+  EXPECT_THAT(events[3].log().text(), HasSubstr("Later lines are dropped"));
+}
+
+TEST(JobStoreTest, RefusesASecondUserANewerSchemaAndAnotherKindOfFile) {
+  const ScratchFolder folder;
+  const auto error = [&] { return std::string(JobStore::Open(folder.path()).status().message()); };
+  {
+    const JobStore first = JobStore::Open(folder.path()).value();
+    EXPECT_THAT(error(), HasSubstr("Another coordinator is using"));
+  }
+  ASSERT_TRUE(Database::Open(folder.path() / "jobs.sqlite")->Run("PRAGMA user_version = 99").ok());
+  EXPECT_THAT(error(), HasSubstr("schema version 99"));
+  folder.Write("jobs.sqlite", std::string(5000, 'x'));
+  EXPECT_THAT(error(), HasSubstr("not a database"));
+}
+
+}  // namespace
+}  // namespace ballast::server

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <ATen/Parallel.h>
+#include <gtest/gtest.h>
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "tests/support/engine/ranks.h"
+
+// A tiny MoE job that the engine's tests train on any layout.
+namespace ballast::trainer {
+
+inline constexpr int64_t kSequence = 19;
+inline constexpr int64_t kMicroBatch = 2;
+inline constexpr int64_t kGlobalBatch = 8;
+inline constexpr int64_t kVocabulary = 53;
+inline constexpr double kLearningRate = 1e-2;
+
+struct Ranks {
+  int world = 1;
+  int expert_parallel = 1;
+  int tensor_parallel = 1;
+  int stages = 1;
+  bool on_device = false;
+};
+
+// Odd widths, biases, dropout, a balancing loss, and a clip that is always active.
+EngineConfig SmallMoe();
+EngineConfig WithOverlap(EngineConfig config);
+EngineConfig WithEveryRouterOption(EngineConfig config);
+
+MicroBatch SamplesFrom(int64_t first);
+
+// Every layout cuts the global batch into the same micro-batches, and only deals them out
+// differently. That holds the balancing loss, which is per micro-batch, equal among layouts.
+Batches GlobalBatch(int64_t step, const distributed::Communicator& communicator);
+
+struct Record {
+  std::vector<StepResult> steps;  // As rank 0 saw them.
+  Assembler first_gradients;
+  Assembler masters;
+  uint64_t digest = 0;
+
+  std::vector<double> Losses() const;
+};
+
+using BeforeStep = std::function<void(int64_t step, Engine&, distributed::Communicator&)>;
+
+std::unique_ptr<Record> Train(const EngineConfig& config, Ranks ranks, int64_t steps,
+                              const BeforeStep& before_step = {});
+
+void ExpectIdentical(const Record& actual, const Record& expected);
+
+// By layer and expert.
+std::vector<std::vector<double>> ExpertTokens(const StepResult& step);
+
+// Moves every expert three slots on, so that most change rank and some only their slot.
+void RotateExperts(Engine& engine, const std::vector<int>& layers = {0, 1});
+
+// Makes the routers' logits these, whatever the token.
+void ForceScores(const Engine& engine, const std::vector<float>& scores);
+
+class EngineTest : public ::testing::Test {
+ protected:
+  void SetUp() override { at::set_num_threads(1); }
+};
+
+}  // namespace ballast::trainer

@@ -1,0 +1,129 @@
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/full.h>
+#include <ATen/ops/zeros.h>
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <latch>
+
+#include "tests/support/engine/ranks.h"
+
+namespace ballast::distributed {
+namespace {
+
+// Dense buckets of one tensor each, split between two ranks.
+layout::StateLayout OneTensorBuckets(int count, int rank) {
+  layout::StateLayout layout;
+  for (int i = 0; i < count; ++i) {
+    const int64_t begin = int64_t{i} * 256;
+    const layout::Range shard{begin + rank * 128, begin + rank * 128 + 128};
+    layout.tensors.push_back({.range = {begin, begin + 256}, .segment = i, .bucket = i});
+    layout.segments.push_back({.range = {begin, begin + 256}, .shard = shard, .owned = shard});
+    layout.buckets.push_back({.segments = {i}});
+  }
+  return layout;
+}
+
+// Returns once the tasks pushed so far have run.
+void Drain(Communicator& communicator) {
+  communicator.comm_stream().Push([] {}).Wait();
+}
+
+TEST(GroupTest, CollectivesHaveTheirClosedForms) {
+  for (const int world : {1, 2, 4, 7}) {
+    RunRanks(world, 1, [world](Communicator& communicator) {
+      const ProcessGroup& group = communicator.world();
+      const int rank = group.index();
+      const int triangle = world * (world + 1) / 2;
+      const at::Tensor ramp = at::arange(world * 100, at::kFloat);
+      const at::Tensor values = ramp * (rank + 1);
+      group.ReduceScatter(values, at::empty({45}, at::kFloat));  // Forces several chunks.
+      group.AllGather(values);
+      EXPECT_TRUE(values.equal(ramp * triangle));
+
+      std::vector<int64_t> counts = {rank + 1, int64_t{1} << 55};
+      group.AllReduce(counts);
+      EXPECT_THAT(counts, testing::ElementsAre(triangle, int64_t{world} << 55));
+      EXPECT_EQ(group.AllGatherValues<int>({rank * rank}).back(), (world - 1) * (world - 1));
+    });
+  }
+}
+
+TEST(GroupTest, SumsAreMadeInRankOrder) {
+  RunRanks(4, 1, [](Communicator& communicator) {
+    // In fp32, ((2^24 + 1) + 1) - 2^24 is 0; most other orders give 1 or 2.
+    const std::array terms = {0x1p24F, 1.0F, 1.0F, -0x1p24F};
+    const int rank = communicator.grid().rank;
+    const at::Tensor values = at::full({4}, terms[rank]);
+    communicator.world().ReduceScatter(values, at::empty({3}, at::kFloat));
+    EXPECT_EQ(values[rank].item<float>(), 0);
+  });
+}
+
+TEST(WeightGathererTest, LearningTheOrderOfUseLeavesNoGatherOutOfOrder) {
+  for (const bool learn : {false, true}) {
+    RunRanks(2, 1, [learn](Communicator& communicator) {
+      const int rank = communicator.grid().rank;
+      const layout::StateLayout layout = OneTensorBuckets(5, rank);
+      const at::Tensor weights = at::zeros({5, 2, 128}, at::kFloat);
+      WeightGatherer gatherer(layout, weights.flatten(), communicator,
+                              {.overlap = true, .learn_order = learn});
+      for (int step = 0; step < 3; ++step) {
+        // Bucket 4 is never used, which must not keep the order from being learnt.
+        for (const int bucket : {0, 2, 1, 3}) {
+          gatherer.Use(bucket);
+          EXPECT_TRUE((weights[bucket] == step).all().item<bool>());
+        }
+        gatherer.Finish();
+        EXPECT_EQ(gatherer.TakeStats().out_of_order, step == 0 || learn ? 0 : 1);
+        weights.select(1, rank).fill_(step + 1);
+        gatherer.Invalidate();
+      }
+    });
+  }
+}
+
+TEST(WeightGathererTest, TheNextBucketArrivesWithoutBeingAskedFor) {
+  RunRanks(2, 1, [](Communicator& communicator) {
+    const int rank = communicator.grid().rank;
+    const layout::StateLayout layout = OneTensorBuckets(3, rank);
+    const at::Tensor weights = at::zeros({3, 2, 128}, at::kFloat);
+    WeightGatherer gatherer(layout, weights.flatten(), communicator, {.overlap = true});
+    weights.select(1, rank).fill_(1);
+    gatherer.Invalidate();
+    gatherer.Use(0);
+    Drain(communicator);
+    EXPECT_EQ(weights[1].sum().item<float>(), 256);
+    EXPECT_EQ(weights[2].sum().item<float>(), 128);
+  });
+}
+
+TEST(GradientReducerTest, ABucketLeavesWhileTheCallerGoesOn) {
+  RunRanks(2, 1, [](Communicator& communicator) {
+    const int rank = communicator.grid().rank;
+    const layout::StateLayout layout = OneTensorBuckets(2, rank);
+    const at::Tensor gradients = at::full({2, 2, 128}, rank + 1.0);
+    GradientReducer reducer(layout, gradients.flatten(), communicator, /*overlap=*/true,
+                            /*has_expert_replicas=*/false);
+    const auto own = [&](int bucket) { return gradients[bucket][rank][0].item<float>(); };
+
+    reducer.TensorDone(1);  // An earlier micro-batch.
+    std::latch go(1);
+    communicator.comm_stream().Push([&go] { go.wait(); });
+    reducer.set_last_micro_batch(true);
+    reducer.TensorDone(1);  // It returns although the link is held up.
+    EXPECT_EQ(own(1), rank + 1);
+    go.count_down();
+    Drain(communicator);
+    EXPECT_EQ(own(1), 3);
+    EXPECT_EQ(own(0), rank + 1);
+    reducer.Finish();
+    EXPECT_EQ(own(0), 3);
+    EXPECT_EQ(own(1), 3);
+  });
+}
+
+}  // namespace
+}  // namespace ballast::distributed

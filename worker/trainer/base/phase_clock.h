@@ -1,0 +1,43 @@
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <utility>
+
+#include "worker/trainer/base/progress.h"
+#include "worker/trainer/base/tracing.h"
+
+namespace ballast::trainer {
+
+// A rank is always in one phase, so the phases' times add up to all of its time.
+class PhaseClock {
+ public:
+  using Seconds = std::array<double, kPhaseNames.size()>;
+
+  void Enter(Phase phase) {
+    if (phase != current_) Split();
+    current_ = phase;
+    progress::NotePhase(phase);
+  }
+
+  // Ends the current stretch, and goes on in the same phase.
+  void Split() {
+    const auto index = static_cast<size_t>(current_);
+    const tracing::Clock::time_point begin = std::exchange(since_, tracing::Clock::now());
+    seconds_[index] += std::chrono::duration<double>(since_ - begin).count();
+    if (tracing::IsOn()) tracing::Add({kPhaseNames[index], begin, since_, {}, "phases"});
+  }
+
+  // By phase, since the last call.
+  Seconds Take() {
+    Split();
+    return std::exchange(seconds_, {});
+  }
+
+ private:
+  Phase current_ = Phase::kStartUp;
+  tracing::Clock::time_point since_ = tracing::Clock::now();
+  Seconds seconds_{};
+};
+
+}  // namespace ballast::trainer

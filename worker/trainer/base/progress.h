@@ -1,0 +1,36 @@
+#pragma once
+
+#include "worker/rank_status.h"
+
+// Tells the worker that this rank is not stalled. There is one status for the process, as there is
+// one worker that watches it. Thread-safe.
+namespace ballast::progress {
+
+namespace internal {
+inline RankStatus unwatched;
+inline RankStatus* status = &unwatched;
+}  // namespace internal
+
+// Before any other thread uses these.
+inline void ReportTo(RankStatus& status) { internal::status = &status; }
+
+inline void Note() { internal::status->progress.fetch_add(1, std::memory_order_relaxed); }
+
+inline void NotePhase(Phase phase) {
+  internal::status->phase.store(phase, std::memory_order_relaxed);
+  Note();
+}
+
+// While one lives, a lack of progress is another rank's fault.
+class WaitingForPeers {
+ public:
+  WaitingForPeers() { ++internal::status->waiting; }
+  WaitingForPeers(const WaitingForPeers&) = delete;
+  WaitingForPeers& operator=(const WaitingForPeers&) = delete;
+  ~WaitingForPeers() {
+    Note();
+    --internal::status->waiting;
+  }
+};
+
+}  // namespace ballast::progress

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <deque>
+#include <string_view>
+
+// Records what each of the process's threads does and when. While it is off, a span costs one load.
+// Thread-safe.
+namespace ballast::tracing {
+
+using Clock = std::chrono::steady_clock;
+
+// A number that describes a span. An empty name is none.
+struct Detail {
+  std::string_view name;
+  int64_t value = 0;
+};
+
+// Names are literals that need no quoting.
+struct Entry {
+  std::string_view name;
+  Clock::time_point begin;
+  Clock::time_point end;
+  std::array<Detail, 3> details{};
+  std::string_view track;  // Empty for the calling thread's.
+};
+
+// About 130 MB. Later ones are dropped.
+inline constexpr size_t kMostEntries = 1'000'000;
+
+struct Recording {
+  std::deque<Entry> entries;
+  int64_t dropped = 0;
+};
+
+namespace internal {
+inline std::atomic<bool> recording = false;
+}  // namespace internal
+
+void Start();
+Recording Stop();
+inline bool IsOn() { return internal::recording.load(std::memory_order_relaxed); }
+
+void Add(Entry entry);
+
+// The calling thread's track from now on. At first it is "compute".
+void NameThread(std::string_view track);
+
+// An entry that lasts as long as this object.
+class Span {
+ public:
+  explicit Span(std::string_view name, Detail first = {}, Detail second = {}, Detail third = {}) {
+    if (IsOn()) entry_ = {name, Clock::now(), {}, {first, second, third}};
+  }
+  Span(const Span&) = delete;
+  Span& operator=(const Span&) = delete;
+  ~Span() {
+    if (entry_.name.empty()) return;
+    entry_.end = Clock::now();
+    Add(entry_);
+  }
+
+ private:
+  Entry entry_;
+};
+
+}  // namespace ballast::tracing

@@ -1,0 +1,82 @@
+#include "worker/trainer/distributed/transport/nccl_backend.h"
+
+#include <ATen/ops/zeros.h>
+#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
+
+#include <utility>
+#include <vector>
+
+#include "worker/trainer/distributed/transport/peer_errors.h"
+
+namespace ballast::distributed {
+namespace {
+
+// NCCL has no 16-bit integers, and a copy needs no type.
+at::Tensor Bytes(const at::Tensor& tensor) { return tensor.view(-1).view(at::kByte); }
+
+// c10d runs each call on a stream of the group's own, after the current stream's work so far, and
+// keeps the tensors' memory from being used again until then. `wait` holds up the current stream,
+// not the host. If a call outlasts the time-out, c10d's watchdog ends the process.
+class NcclTransport final : public DeviceTransport {
+ public:
+  explicit NcclTransport(c10::intrusive_ptr<c10d::Backend> backend)
+      : backend_(std::move(backend)) {}
+
+  // As one batch, or two ranks that both send first would wait for each other.
+  void BatchSendRecv(std::span<const Transfer> sends, std::span<const Transfer> receives) override {
+    if (sends.empty() && receives.empty()) return;
+    TalkingToPeers([&] {
+      backend_->startCoalescing();
+      for (const Transfer& receive : receives) {
+        std::vector<at::Tensor> tensors{Bytes(receive.tensor)};
+        backend_->recv(tensors, receive.peer, /*tag=*/0);
+      }
+      for (const Transfer& send : sends) {
+        std::vector<at::Tensor> tensors{Bytes(send.tensor)};
+        backend_->send(tensors, send.peer, /*tag=*/0);
+      }
+      backend_->endCoalescing()->wait();
+    });
+  }
+
+  void AllGather(const at::Tensor& values, const at::Tensor& own) override {
+    at::Tensor output = Bytes(values);
+    at::Tensor input = Bytes(own);
+    TalkingToPeers([&] { backend_->_allgather_base(output, input)->wait(); });
+  }
+
+  void ReduceScatter(const at::Tensor& values, const at::Tensor& own) override {
+    at::Tensor input = values.view(-1);
+    at::Tensor output = own;
+    TalkingToPeers([&] { backend_->_reduce_scatter_base(output, input)->wait(); });
+  }
+
+ private:
+  c10::intrusive_ptr<c10d::Backend> backend_;
+};
+
+}  // namespace
+
+std::unique_ptr<DeviceTransport> OpenNccl(const c10::intrusive_ptr<c10d::Store>& store, int index,
+                                          int size, at::Device device,
+                                          std::chrono::milliseconds timeout) {
+  const auto options = c10d::ProcessGroupNCCL::Options::create(/*is_high_priority_stream=*/true);
+  options->timeout = timeout;
+  auto transport = TalkingToPeers([&] {
+    const auto backend = c10::make_intrusive<c10d::ProcessGroupNCCL>(store, index, size, options);
+    // Otherwise the first exchange would form the group, and a member may have no part in that one.
+    backend->setBoundDeviceId(device);
+    backend->eagerConnectSingleDevice(device);
+    return std::make_unique<NcclTransport>(backend);
+  });
+  // NCCL connects two ranks at their first transfer, and blocks until both have come to it. A
+  // pipeline's send must not.
+  if (size == 2) {
+    const at::Tensor both = at::zeros({2, 1}, at::dtype(at::kFloat).device(device));
+    transport->BatchSendRecv(std::vector<Transfer>{{1 - index, both[0]}},
+                             std::vector<Transfer>{{1 - index, both[1]}});
+  }
+  return transport;
+}
+
+}  // namespace ballast::distributed

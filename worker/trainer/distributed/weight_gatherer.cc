@@ -1,0 +1,99 @@
+#include "worker/trainer/distributed/weight_gatherer.h"
+
+#include <algorithm>
+
+#include "common/system/stopwatch.h"
+#include "worker/trainer/base/tracing.h"
+
+namespace ballast::distributed {
+
+WeightGatherer::WeightGatherer(const layout::StateLayout& layout, at::Tensor weights,
+                               Communicator& communicator, GatherOptions options)
+    : layout_(layout),
+      weights_(std::move(weights)),
+      communicator_(communicator),
+      overlap_(options.overlap),
+      learning_(options.learn_order),
+      order_(GatherOrder::ByDefinition(layout.buckets)),
+      states_(layout.buckets.size(), State::kGathered),
+      gathers_(layout.buckets.size()) {}
+
+void WeightGatherer::Invalidate() {
+  for (size_t i = 0; i < states_.size(); ++i) {
+    TORCH_CHECK(states_[i] != State::kInFlight, "Weights changed while they were being gathered");
+    const layout::Segment& any = layout_.segments[layout_.buckets[i].segments.front()];
+    if (any.owned != any.range) states_[i] = State::kStale;
+  }
+}
+
+void WeightGatherer::BeginPasses() {
+  if (!overlap_) GatherAll();
+  // It is the last bucket, if there is one.
+  const int tied = static_cast<int>(states_.size()) - 1;
+  if (tied >= 0 && layout_.buckets[tied].replica_group == layout::ReplicaGroup::kEmbedding)
+    Start(tied);
+}
+
+void WeightGatherer::Use(int bucket) {
+  // A bucket with nothing to gather is left out, or it would break the chain.
+  const bool shared = communicator_.replicas(layout_.buckets[bucket].replica_group).size() > 1;
+  if (learning_ && shared && std::ranges::find(used_, bucket) == used_.end()) {
+    used_.push_back(bucket);
+  }
+  if (states_[bucket] == State::kGathered) return;
+  if (states_[bucket] == State::kStale && !order_.StartsAChain(bucket)) ++stats_.out_of_order;
+  Start(bucket);
+  Wait(bucket);
+  if (const std::optional<int> next = order_.After(bucket)) Start(*next);
+}
+
+void WeightGatherer::Finish() {
+  GatherAll();
+  if (learning_ && !used_.empty()) AdoptOrderOfUse();
+}
+
+void WeightGatherer::Start(int bucket) {
+  if (states_[bucket] != State::kStale) return;
+  states_[bucket] = State::kInFlight;
+  gathers_[bucket] = communicator_.comm_stream().Push([this, bucket] {
+    const tracing::Span span("gather", {"bucket", bucket});
+    const ProcessGroup& replicas = communicator_.replicas(layout_.buckets[bucket].replica_group);
+    for (const int segment : layout_.buckets[bucket].segments) {
+      const layout::Range range = layout_.segments[segment].range;
+      replicas.AllGather(weights_.slice(0, range.begin, range.end));
+    }
+  });
+}
+
+void WeightGatherer::Wait(int bucket) {
+  if (states_[bucket] != State::kInFlight) return;
+  const tracing::Span span("wait for weights", {"bucket", bucket});
+  const Stopwatch waiting;
+  gathers_[bucket].Wait();
+  stats_.wait_seconds += waiting.Seconds();
+  states_[bucket] = State::kGathered;
+}
+
+void WeightGatherer::GatherAll() {
+  const auto buckets = static_cast<int>(states_.size());
+  for (int bucket = 0; bucket < buckets; ++bucket) Start(bucket);
+  for (int bucket = 0; bucket < buckets; ++bucket) Wait(bucket);
+}
+
+// Every rank takes the order that its stage's first saw.
+void WeightGatherer::AdoptOrderOfUse() {
+  const ProcessGroup& stage = communicator_.stage();
+  std::vector<int64_t> position(states_.size());  // From 1; 0 is unused.
+  for (size_t i = 0; stage.index() == 0 && i < used_.size(); ++i) {
+    position[used_[i]] = static_cast<int64_t>(i) + 1;
+  }
+  stage.AllReduce(position);
+  used_.assign(std::ranges::max(position), 0);
+  for (int bucket = 0; std::cmp_less(bucket, position.size()); ++bucket) {
+    if (position[bucket] > 0) used_[position[bucket] - 1] = bucket;
+  }
+  order_ = GatherOrder::ByUse(used_, static_cast<int>(states_.size()));
+  learning_ = false;
+}
+
+}  // namespace ballast::distributed

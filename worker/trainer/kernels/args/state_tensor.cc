@@ -1,0 +1,89 @@
+#include "worker/trainer/kernels/args/state_tensor.h"
+
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/zeros.h>
+
+#include "worker/trainer/kernels/backend.h"
+
+namespace ballast::kernels {
+namespace {
+
+using layout::kBlock;
+using layout::StateFormat;
+
+at::Tensor ForEachElement(const at::Tensor& by_block, int64_t elements) {
+  return by_block.to(at::kLong).repeat_interleave(kBlock).narrow(0, 0, elements);
+}
+
+// The magnitude without its low bits. It rounds up as often as those bits are of a whole step.
+at::Tensor RoundedMagnitude(const at::Tensor& exact, const at::Tensor& noise, int dropped_bits) {
+  const at::Tensor bits = exact.abs().view(at::kInt).to(at::kLong);
+  return (bits + (noise & ((1 << dropped_bits) - 1))).bitwise_right_shift(dropped_bits);
+}
+
+at::Tensor FloatOf(const at::Tensor& magnitude, int dropped_bits) {
+  return magnitude.bitwise_left_shift(dropped_bits).to(at::kInt).view(at::kFloat);
+}
+
+}  // namespace
+
+StateTensor StateTensor::Zeros(StateFormat format, int64_t elements, bool is_signed,
+                               at::Device device) {
+  const at::TensorOptions options(device);
+  if (format == StateFormat::kFp8) {
+    return {at::zeros({elements}, options.dtype(at::kByte)),
+            at::zeros({layout::CeilDiv(elements, kBlock)}, options.dtype(at::kShort)), is_signed};
+  }
+  const at::ScalarType type = format == StateFormat::kBf16 ? at::kBFloat16 : at::kFloat;
+  return {at::zeros({elements}, options.dtype(type)), {}, is_signed};
+}
+
+StateFormat StateTensor::format() const {
+  if (bases.defined()) return StateFormat::kFp8;
+  return values.scalar_type() == at::kBFloat16 ? StateFormat::kBf16 : StateFormat::kFp32;
+}
+
+StateTensor StateTensor::Narrow(int64_t first, int64_t count) const {
+  if (!bases.defined()) return {values.narrow(0, first, count), {}, is_signed};
+  TORCH_CHECK(first % kBlock == 0, "An 8-bit moment was cut inside a block");
+  return {values.narrow(0, first, count),
+          bases.narrow(0, first / kBlock, layout::CeilDiv(count, kBlock)), is_signed};
+}
+
+MomentArrays StateTensor::Arrays() const {
+  return {format(), values.data_ptr(), bases.defined() ? bases.data_ptr<int16_t>() : nullptr};
+}
+
+at::Tensor StateTensor::Read() const {
+  if (format() != StateFormat::kFp8) return values.to(at::kFloat);
+  const at::Tensor codes = values.to(at::kLong) & layout::Fp8TopCode(is_signed);
+  at::Tensor magnitude =
+      FloatOf(codes + ForEachElement(bases, codes.numel()), layout::kFp8DroppedBits);
+  if (!is_signed) return magnitude;
+  return (magnitude * (codes > 0))
+      .copysign(int64_t{layout::kFp8SignBit} - 1 - values.to(at::kLong));
+}
+
+void StateTensor::Write(const at::Tensor& exact, const at::Tensor& noise) const {
+  if (format() == StateFormat::kFp32) {
+    values.copy_(exact);
+  } else if (format() == StateFormat::kBf16) {
+    values.copy_(FloatOf(RoundedMagnitude(exact, noise, 16), 16).copysign(exact));
+  } else {
+    const int64_t count = exact.numel();
+    const at::Tensor levels = RoundedMagnitude(exact, noise, layout::kFp8DroppedBits);
+    const at::Tensor highest =
+        at::constant_pad_nd(levels, {0, bases.numel() * kBlock - count}).view({-1, kBlock}).amax(1);
+    bases.copy_((highest - layout::Fp8TopCode(is_signed)).clamp_min(0));
+    const at::Tensor codes = (levels - ForEachElement(bases, count)).clamp_min(0);
+    values.copy_(codes + exact.signbit() * int64_t{layout::kFp8SignBit});
+  }
+}
+
+void StateTensor::WriteNearest(const at::Tensor& exact) const {
+  const int dropped_bits = format() == StateFormat::kFp8 ? layout::kFp8DroppedBits : 16;
+  Write(exact, exact.new_full({}, 1 << (dropped_bits - 1), at::kLong));
+}
+
+}  // namespace ballast::kernels

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+
+#include "layout/state_format.h"
+#include "worker/trainer/kernels/arrays/array.h"
+
+// What the CPU's and the GPU's AdamW kernels take.
+namespace ballast::kernels {
+
+// Adding half a bf16 step to a master's bits makes their high half the nearest bf16, with ties away
+// from zero.
+inline constexpr uint32_t kHalfStep = 0x8000;
+
+struct MomentArrays {
+  layout::StateFormat format = layout::StateFormat::kFp32;
+  void* values = nullptr;
+  int16_t* bases = nullptr;  // For 8 bits.
+};
+
+// They start on a block. An fp32 weight is its own master; a bf16 one has `master` or `residual`.
+struct AdamWArrays {
+  cpu::Array weight;
+  cpu::Array gradient;
+  float* master = nullptr;
+  uint16_t* residual = nullptr;
+  MomentArrays first_moment;
+  MomentArrays second_moment;
+  float* ema = nullptr;  // Optional.
+};
+
+// One step's constants, rounded to fp32 once so that every form of the update uses the same.
+struct AdamWConstants {
+  float gradient_scale = 1;
+  float beta1 = 0;
+  float one_minus_beta1 = 0;
+  float beta2 = 0;
+  float one_minus_beta2 = 0;
+  float inverse_root_correction2 = 1;  // 1 / sqrt(1 - beta2^t)
+  float epsilon = 0;
+  float step_size = 0;    // lr / (1 - beta1^t)
+  float weight_kept = 1;  // 1 - lr * decay
+  float ema_decay = 0;
+  float one_minus_ema_decay = 1;
+  // Element i's first moment rounds by the key's word `first_index + i`, its second by that word's
+  // `Mix32`.
+  layout::RandomKey rounding_key;
+  int64_t first_index = 0;
+};
+
+}  // namespace ballast::kernels

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <cstdint>
+
+#include "worker/trainer/kernels/arrays/adamw_arrays.h"
+
+namespace ballast::kernels::cpu {
+
+// Updates elements [begin, end) in one pass. `begin` is on a block.
+void AdamW(const AdamWArrays& arrays, const AdamWConstants& constants, int64_t begin, int64_t end);
+
+}  // namespace ballast::kernels::cpu

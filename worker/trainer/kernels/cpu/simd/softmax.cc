@@ -1,0 +1,153 @@
+#include "worker/trainer/kernels/cpu/simd/softmax.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "worker/trainer/kernels/cpu/simd/softmax.cc"
+#include "hwy/foreach_target.h"
+
+#include "worker/trainer/kernels/cpu/simd/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ballast::kernels::cpu::HWY_NAMESPACE {
+namespace {
+
+struct Exponentials {
+  float peak;
+  float sum;
+};
+
+// 2^x for x <= 0, within 2e-7 of itself. It does half the work of Highway's Exp, which takes any x.
+HWY_INLINE Floats PowerOfTwo(Floats x) {
+  // Smaller terms count for nothing, and subnormal ones would slow the products that follow.
+  constexpr float kLeast = -86;
+  // Adding it rounds x to a whole number, and leaves that one's biased exponent in the lowest bits.
+  constexpr float kRounder = 0x1.8p23F + 127;
+  const Floats rounded = x + Splat(kRounder);
+  const Floats rest = x - (rounded - Splat(kRounder));
+  Floats power = Splat(0.00132647274F);  // A minimax fit on [-0.5, 0.5].
+  power = hn::MulAdd(power, rest, Splat(0.00967151297F));
+  power = hn::MulAdd(power, rest, Splat(0.0555073375F));
+  power = hn::MulAdd(power, rest, Splat(0.240222421F));
+  power = hn::MulAdd(power, rest, Splat(0.693146978F));
+  power = hn::MulAdd(power, rest, Splat(1));
+  const Floats whole = hn::BitCast(kFloat, hn::ShiftLeft<23>(hn::BitCast(kWord, rounded)));
+  return hn::IfThenZeroElse(x < Splat(kLeast), power * whole);
+}
+
+// Calls `use(place, exp(scale * (input - peak)))` for each vector. `scale` is positive.
+template <class Use>
+HWY_INLINE Exponentials ForEachExponential(Array input, float scale, int64_t count,
+                                           const Use& use) {
+  constexpr float kLowest = std::numeric_limits<float>::lowest();
+  Floats peaks = Splat(kLowest);
+  ForEachVector(
+      count, [&](auto at) HWY_ATTR { peaks = hn::Max(peaks, at.Padded(at.Load(input), kLowest)); });
+  const float peak = hn::ReduceMax(kFloat, peaks);
+  const Floats to_base_two = Splat(scale * std::numbers::log2e_v<float>);
+  Floats sum = Splat(0);
+  ForEachVector(count, [&](auto at) HWY_ATTR {
+    const Floats term = at.Padded(PowerOfTwo((at.Load(input) - Splat(peak)) * to_base_two), 0);
+    sum = sum + term;
+    use(at, term);
+  });
+  return {peak, Total(sum)};
+}
+
+HWY_INLINE void ZeroHidden(const ScoreRow& row, float* values) {
+  std::fill(values - row.hidden_before, values, 0.0F);
+  std::fill(values + row.visible, values + row.width, 0.0F);
+}
+
+float AttentionWeights(const ScoreRow& given) {
+  const ScoreRow row = given;  // With a copy, the compiler knows that the stores cannot change it.
+  ZeroHidden(row, row.scores);
+  return ForEachExponential(row.scores, row.scale, row.visible,
+                            [&](auto at, Floats term) HWY_ATTR {
+                              at.Store(term * DropoutFactors(row.dropout, row.first_key + at.index),
+                                       row.scores);
+                            })
+      .sum;
+}
+
+void AttentionWeightsBackward(const ScoreRow& given, float* gradient) {
+  const ScoreRow row = given;
+  Floats products = Splat(0);
+  const float inverse =
+      1 /
+      ForEachExponential(row.scores, row.scale, row.visible, [&](auto at, Floats term) HWY_ATTR {
+        const Floats kept = DropoutFactors(row.dropout, row.first_key + at.index);
+        products = hn::MulAdd(term * kept, at.Load(gradient), products);
+        at.Store(term, row.scores);
+      }).sum;
+  const Floats mean_gradient = Splat(Total(products) * inverse);
+  ForEachVector(row.visible, [&](auto at) HWY_ATTR {
+    const Floats probability = at.Load(row.scores) * Splat(inverse);
+    const Floats kept = DropoutFactors(row.dropout, row.first_key + at.index);
+    at.Store(probability * (at.Load(gradient) * kept - mean_gradient) * Splat(row.scale), gradient);
+    at.Store(probability * kept, row.scores);
+  });
+  ZeroHidden(row, row.scores);
+  ZeroHidden(row, gradient);
+}
+
+float CrossEntropy(Array logits, int64_t width, int64_t label, float other_ranks_lse,
+                   float gradient_scale, float* scratch) {
+  const auto [peak, sum] = ForEachExponential(
+      logits, 1, width, [scratch](auto at, Floats term) HWY_ATTR { at.Store(term, scratch); });
+  // The log of all ranks' sum over this one's, which is 0 for a rank that is alone.
+  const float gap = other_ranks_lse - peak - std::log(sum);
+  const float excess = std::max(gap, 0.0F) + std::log1p(std::exp(-std::abs(gap)));
+  if (excess > 0) {
+    const Floats share = Splat(std::exp(-excess));
+    ForEachVector(width, [&](auto at) HWY_ATTR { at.Store(at.Load(scratch) * share, scratch); });
+  }
+  float loss = 0;
+  if (label >= 0 && label < width) {
+    loss = peak - hn::GetLane(Place<false>{label, 1}.Load(logits)) + std::log(sum) + excess;
+    scratch[label] -= sum;
+  }
+  const Floats factor = Splat(gradient_scale / sum);
+  ForEachVector(width, [&](auto at) HWY_ATTR { at.Store(at.Load(scratch) * factor, logits); });
+  return loss;
+}
+
+float LogSumExp(Array logits, int64_t width) {
+  const auto [peak, sum] =
+      ForEachExponential(logits, 1, width, [](auto /*at*/, Floats /*term*/) HWY_ATTR {});
+  return peak + std::log(sum);
+}
+
+}  // namespace
+}  // namespace ballast::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ballast::kernels::cpu {
+
+HWY_EXPORT(AttentionWeights);
+HWY_EXPORT(AttentionWeightsBackward);
+HWY_EXPORT(CrossEntropy);
+HWY_EXPORT(LogSumExp);
+
+float AttentionWeights(const ScoreRow& row) { return HWY_DYNAMIC_DISPATCH(AttentionWeights)(row); }
+
+void AttentionWeightsBackward(const ScoreRow& row, float* gradient) {
+  HWY_DYNAMIC_DISPATCH(AttentionWeightsBackward)(row, gradient);
+}
+
+float CrossEntropy(Array logits, int64_t width, int64_t label, float other_ranks_lse,
+                   float gradient_scale, float* scratch) {
+  return HWY_DYNAMIC_DISPATCH(CrossEntropy)(logits, width, label, other_ranks_lse, gradient_scale,
+                                            scratch);
+}
+
+float LogSumExp(Array logits, int64_t width) {
+  return HWY_DYNAMIC_DISPATCH(LogSumExp)(logits, width);
+}
+
+}  // namespace ballast::kernels::cpu
+#endif

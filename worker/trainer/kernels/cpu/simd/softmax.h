@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+
+#include "worker/trainer/kernels/arrays/array.h"
+
+namespace ballast::kernels::cpu {
+
+// One query's scores against `width` keys, of which it may see the first `visible`.
+struct ScoreRow {
+  float* scores = nullptr;
+  int64_t visible = 0;
+  int64_t width = 0;
+  float scale = 1;
+  RowDropout dropout;
+  int64_t first_key = 0;      // The position of the first score, for dropout.
+  int64_t hidden_before = 0;  // Scores before that one, of an earlier document.
+};
+
+// Replaces the scores by dropout(softmax(scale * scores)) times the number that it returns, and the
+// hidden ones by 0. Dividing the weighted values by that number is less work.
+float AttentionWeights(const ScoreRow& row);
+
+// The same without that factor, and turns `gradient` from that of the weights into that of the
+// scores.
+void AttentionWeightsBackward(const ScoreRow& row, float* gradient);
+
+// Returns -log softmax(logits)[label], and replaces the logits by its gradient times
+// `gradient_scale`. `scratch` holds `width` floats. `other_ranks_lse` is the log of the summed
+// exponentials of logits that other ranks hold; a label among those gives a loss of 0.
+float CrossEntropy(Array logits, int64_t width, int64_t label, float other_ranks_lse,
+                   float gradient_scale, float* scratch);
+
+float LogSumExp(Array logits, int64_t width);
+
+}  // namespace ballast::kernels::cpu

@@ -1,0 +1,39 @@
+#include "worker/trainer/model/layers/mlp.h"
+
+#include <utility>
+
+#include "worker/trainer/base/tracing.h"
+#include "worker/trainer/kernels/activation.h"
+#include "worker/trainer/model/layers/autograd.h"
+
+namespace ballast::model {
+
+Mlp::Mlp(const params::ParameterStore& store, const std::string& name, const ModelConfig& config,
+         int layer, distributed::TensorParallelGroup group)
+    : fc1_(store, name + ".fc1", group),
+      fc2_(store, name + ".fc2", group),
+      activation_(config.shape.activation),
+      recompute_activation_(config.layers_recomputing_activation.contains(layer)) {}
+
+at::Tensor Mlp::Forward(const at::Tensor& input) const {
+  const tracing::Span span("mlp", {"rows", input.size(0)});
+  const at::Tensor x = input.detach();
+  at::Tensor inner = fc1_.Apply(x, x.scalar_type());
+  at::Tensor activated = kernels::Activate(activation_, inner);
+  at::Tensor output = fc2_.Apply(activated, x.scalar_type());
+  if (recompute_activation_) activated.reset();
+
+  return Attach(input, std::move(output),
+                [this, x, inner = std::move(inner),
+                 activated = std::move(activated)](const at::Tensor& output_gradient) mutable {
+                  const tracing::Span backward("mlp backward", {"rows", x.size(0)});
+                  if (!activated.defined()) activated = kernels::Activate(activation_, inner);
+                  at::Tensor gradient = fc2_.Backward(activated, output_gradient);
+                  activated.reset();
+                  gradient = kernels::ActivateBackward(activation_, inner, gradient);
+                  inner.reset();
+                  return fc1_.Backward(x, gradient);
+                });
+}
+
+}  // namespace ballast::model

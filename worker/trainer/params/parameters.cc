@@ -1,0 +1,170 @@
+#include "worker/trainer/params/parameters.h"
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
+
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+#include "worker/trainer/base/progress.h"
+#include "worker/trainer/kernels/random.h"
+
+namespace ballast::params {
+namespace {
+
+at::Tensor Shaped(const at::Tensor& values, const layout::LocalTensor& tensor) {
+  return tensor.is_matrix ? values.view({-1, tensor.columns()}) : values;
+}
+
+}  // namespace
+
+Parameter::Parameter(at::Tensor weight, at::Tensor gradient, int bucket, const BucketHooks* hooks,
+                     layout::TensorSplit split, bool is_duplicate)
+    : weight_(std::move(weight)),
+      gradient_(std::move(gradient)),
+      bucket_(bucket),
+      hooks_(hooks),
+      split_(split),
+      is_duplicate_(is_duplicate) {}
+
+const at::Tensor& Parameter::Use() const {
+  if (hooks_ != nullptr) hooks_->before_use(bucket_);
+  return weight_;
+}
+
+void Parameter::GradientDone() const {
+  if (is_duplicate_) gradient_.zero_();
+  if (hooks_ != nullptr) hooks_->tensor_done(bucket_);
+}
+
+ParameterStore::ParameterStore(const ModelConfig& config, const layout::RankGrid& grid,
+                               const layout::LayoutOptions& options, at::Device device)
+    : layout_(layout::LayOutState(config.shape, grid, options)),
+      own_slots_(config.shape.experts / grid.expert_parallel),
+      duplicates_whole_tensors_(grid.tensor_index() > 0 && !config.sequence_parallel),
+      weights_(at::zeros({layout_.elements},
+                         at::dtype(config.bf16 ? at::kBFloat16 : at::kFloat).device(device))),
+      gradients_(
+          config.inference_only
+              ? at::Tensor()
+              : at::zeros(
+                    {layout_.elements},
+                    at::dtype(config.bf16_gradients ? at::kBFloat16 : at::kFloat).device(device))) {
+  std::vector<int> experts(own_slots_);
+  std::iota(experts.begin(), experts.end(), grid.expert_index() * own_slots_);
+  expert_in_slot_.assign(config.shape.layers, experts);
+  for (const layout::PlacedTensor& placed : layout_.tensors) {
+    index_by_name_.emplace(placed.tensor.name, index_by_name_.size());
+    if (!config.inference_only) Initialize(placed, config);
+    progress::Note();
+  }
+  for (const int layer : config.shape.ExpertLayers()) {
+    if (!layout_.HasLayer(layer)) continue;
+    for (int spare = 0; spare < config.spare_slots; ++spare)
+      AddSpareSlot(layer, own_slots_ + spare);
+    if (config.shape.expert_bias) {
+      expert_biases_[layer] =
+          at::zeros({config.shape.experts}, at::dtype(at::kFloat).device(device));
+    }
+  }
+}
+
+// It is laid out as an own slot is, so that a copy is one transfer.
+void ParameterStore::AddSpareSlot(int layer, int slot) {
+  const at::Tensor weights = at::zeros({layout_.slot_elements}, weights_.options());
+  const at::Tensor gradients = at::zeros({layout_.slot_elements}, gradients_.options());
+  const std::string name = layout::SlotName(layer, slot);
+  spares_[name] = {weights, gradients, 0, nullptr};
+  const layout::Segment& first = SlotSegment(layer, 0);
+  for (const int index : first.tensors) {
+    const layout::PlacedTensor& placed = layout_.tensors[index];
+    const auto view = [&](const at::Tensor& flat) {
+      return Shaped(flat.narrow(0, placed.range.begin - first.range.begin, placed.range.size()),
+                    placed.tensor);
+    };
+    spares_[name + placed.tensor.name.substr(layout::SlotName(layer, 0).size())] = {
+        view(weights), view(gradients), 0, nullptr};
+  }
+}
+
+Parameter ParameterStore::Get(const std::string& name) const {
+  Parameter parameter = Find(name);
+  TORCH_CHECK(parameter, "The layout has no tensor ", name);
+  return parameter;
+}
+
+Parameter ParameterStore::Find(const std::string& name) const {
+  if (const auto spare = spares_.find(name); spare != spares_.end()) return spare->second;
+  const auto found = index_by_name_.find(name);
+  if (found == index_by_name_.end()) return {};
+  const layout::PlacedTensor& placed = layout_.tensors[found->second];
+  const auto view = [&placed](const at::Tensor& flat) {
+    return flat.defined() ? Shaped(ViewOf(flat, placed.range), placed.tensor) : flat;
+  };
+  const layout::TensorSplit split = placed.tensor.split;
+  return {view(weights_), view(gradients_),
+          placed.bucket,  &hooks_,
+          split,          duplicates_whole_tensors_ && split == layout::TensorSplit::kReplicated};
+}
+
+Parameter ParameterStore::WholeSlot(int layer, int slot) const {
+  if (slot >= own_slots_) return spares_.at(layout::SlotName(layer, slot));
+  const layout::Segment& segment = SlotSegment(layer, slot);
+  return {ViewOf(weights_, segment.range), ViewOf(gradients_, segment.range),
+          layout_.tensors[segment.tensors.front()].bucket, &hooks_};
+}
+
+at::Tensor ParameterStore::ExpertBias(int layer) const {
+  const auto found = expert_biases_.find(layer);
+  return found != expert_biases_.end() ? found->second : at::Tensor();
+}
+
+const layout::Segment& ParameterStore::SlotSegment(int layer, int slot) const {
+  const int index = index_by_name_.at(layout::SlotName(layer, slot) + ".fc1.weight");
+  return layout_.segments[layout_.tensors[index].segment];
+}
+
+std::vector<LogicalRun> ParameterStore::LogicalRuns(const layout::PlacedTensor& placed,
+                                                    layout::Range within) const {
+  const layout::LocalTensor& tensor = placed.tensor;
+  const int expert = ExpertIn(tensor);
+  const int64_t start = placed.range.begin;
+  std::vector<LogicalRun> runs;
+  for (const layout::ContiguousRun& run :
+       layout::Runs(tensor, {within.begin - start, within.end - start})) {
+    runs.push_back({run.subtensor->LogicalName(expert),
+                    run.first_logical,
+                    {start + run.local.begin, start + run.local.end},
+                    run.subtensor->logical_columns});
+  }
+  return runs;
+}
+
+void ParameterStore::Initialize(const layout::PlacedTensor& placed,
+                                const ModelConfig& config) const {
+  double deviation = config.init_std;
+  switch (placed.tensor.init) {
+    case layout::Init::kZeros:
+      return;
+    case layout::Init::kOnes:
+      ViewOf(weights_, placed.range).fill_(1);
+      return;
+    case layout::Init::kNormalByDepth:
+      deviation /= std::sqrt(2.0 * config.shape.layers);
+      break;
+    case layout::Init::kNormal:
+      break;
+  }
+  // On the host, so that a job starts from the same bits on every device.
+  const at::Tensor weights = ViewOf(weights_, placed.range);
+  const at::Tensor drawn =
+      weights.is_cpu() ? weights : at::empty(weights.sizes(), weights.scalar_type());
+  for (const LogicalRun& run : LogicalRuns(placed, placed.range)) {
+    kernels::FillNormal(config.Key("weights").With(run.name), run.first, deviation,
+                        drawn.narrow(0, run.flat.begin - placed.range.begin, run.flat.size()));
+  }
+  weights.copy_(drawn);
+}
+
+}  // namespace ballast::params

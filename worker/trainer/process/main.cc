@@ -1,0 +1,169 @@
+// ballast-trainer runs one rank. A worker starts it, with its roots as the arguments, and sends it
+// its assignment.
+#include <ATen/Parallel.h>
+#include <omp.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <csignal>
+#include <cstdio>
+#include <exception>
+#include <functional>
+#include <thread>
+
+#include "absl/strings/str_cat.h"
+#include "common/system/signals.h"
+#include "plan/read.h"
+#include "protocol/device.h"
+#include "worker/trainer/base/allocator.h"
+#include "worker/trainer/base/progress.h"
+#include "worker/trainer/from_plan.h"
+#include "worker/trainer/kernels/cuda/launch/kernels.h"
+#include "worker/trainer/loop/training_loop.h"
+#include "worker/trainer/process/confinement.h"
+#include "worker/trainer/process/gpu_setup.h"
+#include "worker/trainer/process/query.h"
+#include "worker/trainer/process/worker_link.h"
+
+namespace ballast::trainer {
+namespace {
+
+at::Device DeviceOf(const v1::Assignment& assignment) {
+  if (assignment.device() != kCudaDevice) return at::kCPU;
+  return {at::kCUDA, static_cast<at::DeviceIndex>(assignment.gpu())};
+}
+
+distributed::Rendezvous RendezvousOf(const v1::Assignment& assignment, WorkerLink& link) {
+  return {
+      .host = assignment.host(),
+      .timeout = std::chrono::minutes(assignment.plan().args().distributed_timeout_minutes()),
+      .announce =
+          [&link](const distributed::Endpoint& endpoint) {
+            v1::TrainerReport report;
+            report.mutable_rendezvous()->set_host(endpoint.host);
+            report.mutable_rendezvous()->set_port(endpoint.port);
+            link.Send(report);
+          },
+      .await =
+          [&link] {
+            const v1::Rendezvous rendezvous = link.AwaitRendezvous();
+            return distributed::Endpoint{rendezvous.host(), rendezvous.port()};
+          },
+      .device = DeviceOf(assignment),
+  };
+}
+
+// LLVM's runtime leaves a file in /dev/shm unless its process ends in order, and a trainer never
+// does. It starts no thread yet.
+void StartOpenMp() {
+  omp_get_max_threads();
+  shm_unlink(absl::StrCat("/__KMP_REGISTERED_LIB_", getpid(), "_", getuid()).c_str());
+}
+
+// Without the page the rank still trains, until its worker takes it for stalled.
+void ShareStatus() {
+  constexpr auto kPulse = std::chrono::milliseconds(100);
+  void* const page =
+      mmap(nullptr, sizeof(RankStatus), PROT_READ | PROT_WRITE, MAP_SHARED, kRankStatusFd, 0);
+  if (page == MAP_FAILED) return;
+  RankStatus& status = *static_cast<RankStatus*>(page);
+  progress::ReportTo(status);
+  std::thread([&status, kPulse] {
+    for (;; std::this_thread::sleep_for(kPulse)) ++status.pulse;
+  }).detach();
+}
+
+[[noreturn]] void ExitAfter(int threads, WorkerLink& link, const std::function<void()>& work) {
+  try {
+    base::InstallTensorAllocator();
+    at::set_num_threads(threads);
+    work();
+    link.Exit(v1::RankExit::CAUSE_FINISHED, "");
+  } catch (const distributed::PeerError& error) {
+    link.Exit(v1::RankExit::CAUSE_PEER_LOST, error.what());
+  } catch (const c10::AcceleratorError& error) {
+    link.Exit(v1::RankExit::CAUSE_CRASHED, error.what_without_backtrace());
+  } catch (const kernels::cuda::GpuError& error) {
+    link.Exit(v1::RankExit::CAUSE_CRASHED, error.what());
+  } catch (const c10::Error& error) {
+    link.Exit(v1::RankExit::CAUSE_FATAL, error.what_without_backtrace());
+  } catch (const std::exception& error) {
+    link.Exit(v1::RankExit::CAUSE_FATAL, error.what());
+  }
+}
+
+// A timeline is not worth refusing a job for.
+void DropTimelineOutside(const preflight::Roots& roots, v1::Assignment& assignment,
+                         WorkerLink& link) {
+  const auto is_outside = [&roots](const v1::Patch& patch) {
+    return patch.has_timeline() && !roots.Allow(patch.timeline().folder());
+  };
+  if (google::protobuf::erase_if(*assignment.mutable_plan()->mutable_patches(), is_outside) == 0)
+    return;
+  link.Log("No timeline is written, since its folder is outside the worker's --root.");
+}
+
+[[noreturn]] void RunRank(v1::Assignment assignment, const absl::StatusOr<preflight::Roots>& roots,
+                          WorkerLink& link) {
+  const v1::Plan& plan = assignment.plan();
+  if (const absl::Status status = CheckPatchesAreKnown(plan); !status.ok()) {
+    link.Exit(v1::RankExit::CAUSE_FATAL, status.message());
+  }
+  ShareStatus();
+  // Another worker may have checked the job, or the same one long ago.
+  if (!roots.ok()) link.Exit(v1::RankExit::CAUSE_FATAL, roots.status().message());
+  if (const std::vector<v1::Diagnostic> errors = roots->Check(plan.args()); !errors.empty()) {
+    link.Exit(v1::RankExit::CAUSE_FATAL, errors.front().message());
+  }
+  DropTimelineOutside(*roots, assignment, link);
+  StopRequest stop([&link] { link.Exit(v1::RankExit::CAUSE_DRAINED, "It got SIGTERM."); });
+  // Outside the work, so that the cause is reported before the peers see their sockets close.
+  std::optional<distributed::Communicator> communicator;
+  ExitAfter(assignment.threads(), link, [&] {
+    communicator.emplace(plan::GridOf(plan, assignment.id().rank()), RendezvousOf(assignment, link),
+                         HasPatch(plan, v1::Patch::kCheckpointWriter));
+    const v1::RankExit exit = Train(assignment, *communicator, stop, link);
+    link.Exit(exit.cause(), exit.message());
+  });
+}
+
+[[noreturn]] void ReportGpus(WorkerLink& link) {
+  v1::TrainerReport report;
+  *report.mutable_gpus() = ListGpus();
+  link.Send(report);
+  link.Exit(v1::RankExit::CAUSE_FINISHED, "");
+}
+
+[[noreturn]] void RunQuery(const v1::Query& query, WorkerLink& link) {
+  ExitAfter(query.threads(), link, [&] { Answer(query, link); });
+}
+
+}  // namespace
+}  // namespace ballast::trainer
+
+int main(int argc, char** argv) {
+  ballast::BlockStopSignals();
+  // Past a limit on file size, a write should fail with its cause rather than kill the rank.
+  std::signal(SIGXFSZ, SIG_IGN);
+  ballast::trainer::StartOpenMp();
+  ballast::trainer::WorkerLink link;
+  const ballast::v1::TrainerCommand task = link.ReceiveTask();
+  if (task.has_list_gpus()) ballast::trainer::ReportGpus(link);
+  const bool uses_gpu = ballast::trainer::DeviceOf(task.assignment()).is_cuda();
+  if (const absl::Status ready =
+          uses_gpu ? ballast::trainer::PrepareGpu(task.assignment()) : absl::OkStatus();
+      !ready.ok()) {
+    link.Exit(ballast::v1::RankExit::CAUSE_CRASHED, ready.message());
+  }
+  const auto roots = ballast::preflight::Roots::Open({argv + 1, argv + argc});
+  if (roots.ok() && !ballast::trainer::Confine(*roots, uses_gpu)) {
+    std::fputs("This kernel has no Landlock, so only the job's paths are checked against --root.\n",
+               stderr);
+  }
+  if (task.has_assignment()) ballast::trainer::RunRank(task.assignment(), roots, link);
+  if (task.has_query()) ballast::trainer::RunQuery(task.query(), link);
+  std::fputs("ballast-trainer is started by a worker. To train a job, use `ballast run`.\n",
+             stderr);
+  return 2;
+}
