@@ -8,7 +8,7 @@ namespace ballast::data {
 namespace {
 
 std::vector<double> Normalized(std::span<const double> weights) {
-  // By the largest first, or the sum could overflow.
+  // Dividing by the largest weight first keeps the sum from overflowing.
   const double largest = std::ranges::max(weights);
   std::vector<double> result;
   for (const double weight : weights) result.push_back(weight / largest);
@@ -36,7 +36,7 @@ std::vector<int64_t> SharesOf(const std::vector<double>& weights) {
 Blend::Blend(std::span<const double> weights) : shares_(SharesOf(Normalized(weights))) {
   const int64_t period = std::reduce(shares_.begin(), shares_.end());
   std::vector<int64_t> taken(shares_.size());
-  std::vector<int64_t> owed = shares_;  // The rule's measure, times the period.
+  std::vector<int64_t> owed = shares_;  // This is `weight * max(n, 1) - taken`, times the period.
   draws_.reserve(2 * period);
   for (int64_t n = 0; n < 2 * period; ++n) {
     const auto source = static_cast<int32_t>(std::ranges::max_element(owed) - owed.begin());

@@ -14,16 +14,16 @@
 namespace ballast::data {
 namespace {
 
-constexpr size_t kContextBytes = 512;  // On each side of a cut.
+constexpr size_t kContextBytes = 512;  // So much text on each side of a cut is compared.
 constexpr int kMaxPlacesTried = 32;
 constexpr size_t kMaxUncutBytes = 16 << 20;
 
 size_t CharacterAround(std::string_view text, size_t at) {
-  for (int steps = 0; steps < 3 && at > 0 && !StartsCharacter(text[at]); ++steps) --at;
+  for (int steps = 0; steps < 3 && at > 0 && !formats::StartsCharacter(text[at]); ++steps) --at;
   return at;
 }
 
-bool KeepsIds(std::string_view text, Cut cut, const Tokenizer& tokenizer) {
+bool KeepsIds(std::string_view text, Cut cut, const formats::Tokenizer& tokenizer) {
   const size_t begin = CharacterAround(text, cut.end - kContextBytes);
   const size_t end = CharacterAround(text, cut.end + kContextBytes);
   std::vector<int32_t> whole;
@@ -81,8 +81,8 @@ absl::Status ForEachDocument(std::string_view lines, const std::string& key, Cor
   return absl::OkStatus();
 }
 
-absl::Status EncodeText(std::string_view text, const Tokenizer& tokenizer, CorpusPlace place,
-                        std::vector<int32_t>& ids) {
+absl::Status EncodeText(std::string_view text, const formats::Tokenizer& tokenizer,
+                        CorpusPlace place, std::vector<int32_t>& ids) {
   const absl::Status status = tokenizer.Encode(text, ids);
   if (status.ok()) return absl::OkStatus();
   int64_t lines_before = 0;
@@ -96,13 +96,14 @@ absl::Status EncodeText(std::string_view text, const Tokenizer& tokenizer, Corpu
   return place.Error(status.message());
 }
 
-std::optional<Cut> FindCut(std::string_view text, const Tokenizer& tokenizer) {
+std::optional<Cut> FindCut(std::string_view text, const formats::Tokenizer& tokenizer) {
   if (text.size() <= 2 * kContextBytes) return std::nullopt;
   const size_t last = text.size() - kContextBytes - 1;
   const size_t first = std::max(kContextBytes, last - std::min(last, kCorpusBlockBytes));
   int tried = 0;
   for (size_t at = last; at > first && tried < kMaxPlacesTried; --at) {
-    // Where a word ends or a line starts. No pattern's state carries across such a place.
+    // Only the end of a word or the start of a line is tried. No pre-tokenizer's pattern carries
+    // state across such a place.
     const bool space = absl::ascii_isspace(text[at]);
     if (space ? absl::ascii_isspace(text[at - 1]) : text[at - 1] != '\n') continue;
     ++tried;

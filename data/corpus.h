@@ -24,10 +24,11 @@ struct CorpusPlace {
   absl::Status Error(std::string_view message) const;
 };
 
-// By its extension, also before a ".gz".
+// Whether the extension, ignoring a ".gz", is one of JSON Lines.
 bool NamesJsonLines(const std::filesystem::path& path);
 
-// Such a file would train without complaint, as bytes that mean nothing.
+// Whether a file starts as compressed or binary data does. Unless it is refused, such a file would
+// be trained on as meaningless bytes.
 bool LooksBinary(std::string_view text);
 
 // Visits the string at `key` of each line that is not blank. Every error gets its line's number.
@@ -35,8 +36,8 @@ absl::Status ForEachDocument(std::string_view lines, const std::string& key, Cor
                              absl::FunctionRef<absl::Status(std::string_view)> visit);
 
 // Encodes a part of a plain text. An error gets the number of the line at fault.
-absl::Status EncodeText(std::string_view text, const Tokenizer& tokenizer, CorpusPlace place,
-                        std::vector<int32_t>& ids);
+absl::Status EncodeText(std::string_view text, const formats::Tokenizer& tokenizer,
+                        CorpusPlace place, std::vector<int32_t>& ids);
 
 // One part ends at `end`, and the next starts at `next`. Between them may lie a space, which a
 // tokenizer of SentencePiece's kind puts back.
@@ -45,10 +46,12 @@ struct Cut {
   size_t next = 0;
 };
 
-// A place near the end of `text`, which goes on, where it can be cut without changing its ids. The
-// tokenizer is tried on the text around it. Only a text of 16 MiB is cut even if there is none.
-std::optional<Cut> FindCut(std::string_view text, const Tokenizer& tokenizer);
+// `text` is the start of a longer text. Finds a place near its end where cutting does not change
+// the token ids, by trying the tokenizer on the text around it. If there is no such place it
+// returns nothing, until `text` reaches 16 MiB: then it cuts anyway.
+std::optional<Cut> FindCut(std::string_view text, const formats::Tokenizer& tokenizer);
 
+// The error for a tokenizer that lacks an end-of-document token where one is needed.
 absl::Status NoEndOfDocument();
 
 }  // namespace ballast::data

@@ -9,28 +9,29 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "ballast/v1/job.pb.h"
 #include "data/blend.h"
 #include "data/tokens.h"
 #include "layout/random_key.h"
+#include "plan/data.h"
 
 namespace ballast::data {
 
 // A job's samples. The n-th sample of a split depends on the data, the seed and n alone.
 class Dataset {
  public:
-  // `args` are resolved ones. The first million ids are checked against the vocabulary here, and
-  // the rest as they are read.
-  static absl::StatusOr<Dataset> Open(const v1::Args& args, const v1::TokenizerPatch& tokenizer);
+  // The first million token ids are checked against the vocabulary here, and the rest as they are
+  // read.
+  static absl::StatusOr<Dataset> Open(const DataConfig& config);
 
   int64_t TokensIn(layout::Split split) const;
-  // Three numbers for each source, in the order of `DataSourcesOf`.
+  // The training, validation and test token counts of each source, in the order of the config.
   std::vector<int64_t> SplitTokensBySource() const;
+  // An upper bound on the memory that opening and reading the data take.
   int64_t ResidentBytes() const { return resident_bytes_; }
-  // Whether the split has sources, and each of them a sample.
-  bool HasSamples(layout::Split split) const { return mixes_[split].blend.has_value(); }
+  // Whether the split has sources, each of which is long enough for one sample.
+  bool HasSamples(layout::Split split) const { return blends_[split].blend.has_value(); }
 
-  // `ids` holds seq-length + 1 tokens.
+  // Reads the split's n-th sample. `ids` has seq_length + 1 elements: inputs, and the last label.
   absl::Status ReadSample(layout::Split split, int64_t n, std::span<int64_t> ids) const;
 
  private:
@@ -40,8 +41,8 @@ class Dataset {
     std::unique_ptr<Tokens> tokens;
     std::array<layout::Range, 3> splits;
   };
-  struct Mix {
-    std::vector<size_t> sources;
+  struct SplitBlend {
+    std::vector<size_t> sources;  // Indices into `sources_`.
     std::optional<Blend> blend;
   };
 
@@ -51,10 +52,10 @@ class Dataset {
   absl::Status Read(const Source& source, int64_t first, std::span<int64_t> ids) const;
 
   std::vector<Source> sources_;
-  std::array<Mix, 3> mixes_;  // By split.
+  std::array<SplitBlend, 3> blends_;  // Indexed by `layout::Split`.
   layout::RandomKey key_;
-  int64_t length_ = 0;
-  int64_t vocabulary_ = 0;
+  int64_t seq_length_ = 0;
+  int64_t vocab_size_ = 0;
   int64_t resident_bytes_ = 0;
 };
 

@@ -27,12 +27,12 @@ class MappedFile {
     // Without O_NONBLOCK, opening a named pipe would wait for ever.
     const FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
     struct stat info{};
-    if (!file.valid() || fstat(file.get(), &info) != 0) return FileError(path, errno);
+    if (!file.valid() || fstat(file.get(), &info) != 0) return formats::FileError(path, errno);
     MappedFile mapped;
     mapped.size_ = info.st_size;
     if (info.st_size == 0) return mapped;
     void* data = mmap(nullptr, info.st_size, PROT_READ, MAP_SHARED, file.get(), 0);
-    if (data == MAP_FAILED) return FileError(path, errno);
+    if (data == MAP_FAILED) return formats::FileError(path, errno);
     mapped.data_.reset(static_cast<char*>(data),
                        [size = info.st_size](char* start) { munmap(start, size); });
     return mapped;
@@ -72,7 +72,7 @@ class IndexedTokens final : public Tokens {
   IndexedTokens(MappedFile index, MappedFile data, IdType type, int64_t sequences)
       : index_(std::move(index)), data_(std::move(data)), type_(type), sequences_(sequences) {}
 
-  // Empty if the sequences fill the data file exactly, one after another.
+  // Says what is wrong, or returns "" if the sequences fill the .bin file exactly and in order.
   std::string Inconsistency() const {
     int64_t end = 0;
     for (int64_t i = 0; i < sequences_; ++i) {
@@ -88,7 +88,7 @@ class IndexedTokens final : public Tokens {
     return absl::StrFormat("describes %d bytes, but the .bin file has %d", end, data_.size());
   }
 
-  // The same if each document starts where the one before it ends, and together they hold all.
+  // Says what is wrong, or returns "" if the documents cover all the sequences in order.
   std::string DocumentInconsistency(int64_t entries) const {
     int64_t last = 0;
     for (int64_t i = 0; i < entries; ++i) {
@@ -154,8 +154,8 @@ absl::StatusOr<std::unique_ptr<Tokens>> OpenIndexedTokens(const std::string& pre
 
   const auto sequences = index.At<uint64_t>(18);
   const auto document_entries = index.At<uint64_t>(26);
-  const auto room = static_cast<uint64_t>(index.size() - kIndexHeaderBytes);
-  if (sequences > room / 12 || document_entries > (room - 12 * sequences) / 8) {
+  const auto body_bytes = static_cast<uint64_t>(index.size() - kIndexHeaderBytes);
+  if (sequences > body_bytes / 12 || document_entries > (body_bytes - 12 * sequences) / 8) {
     return damaged("is cut short");
   }
   auto tokens = std::make_unique<IndexedTokens>(index, data, type->second, sequences);

@@ -21,7 +21,7 @@ constexpr uint8_t kInt32 = 4;
 constexpr uint8_t kUint16 = 8;
 
 template <typename Value>
-void Append(std::string& bytes, Value value) {
+void AppendValue(std::string& bytes, Value value) {
   bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
 }
 
@@ -46,14 +46,14 @@ IndexedWriter::IndexedWriter(std::string prefix, bool wide)
 absl::StatusOr<std::unique_ptr<IndexedWriter>> IndexedWriter::Create(std::string prefix,
                                                                      bool wide) {
   auto writer = absl::WrapUnique(new IndexedWriter(std::move(prefix), wide));
-  ABSL_ASSIGN_OR_RETURN(writer->data_, OutputFile::Open(writer->Partial(".bin")));
-  ABSL_ASSIGN_OR_RETURN(writer->index_, OutputFile::Open(writer->Partial(".idx")));
+  ABSL_ASSIGN_OR_RETURN(writer->data_, formats::OutputFile::Open(writer->Partial(".bin")));
+  ABSL_ASSIGN_OR_RETURN(writer->index_, formats::OutputFile::Open(writer->Partial(".idx")));
   return writer;
 }
 
 absl::Status IndexedWriter::AddSequence(std::span<const int32_t> ids) {
   wide_ ? AppendIds<int32_t>(data_buffer_, ids) : AppendIds<uint16_t>(data_buffer_, ids);
-  Append(index_buffer_, static_cast<int32_t>(ids.size()));
+  AppendValue(index_buffer_, static_cast<int32_t>(ids.size()));
   tokens_ += std::ssize(ids);
   ++sequences_;
   return Flush(kBufferBytes);
@@ -73,9 +73,10 @@ absl::Status IndexedWriter::Commit() {
   unlink((prefix_ + ".idx").c_str());
   for (const char* extension : {".bin", ".idx"}) {
     const std::string name = prefix_ + extension;
-    if (std::rename(Partial(extension).c_str(), name.c_str()) != 0) return WriteError(name, errno);
+    if (std::rename(Partial(extension).c_str(), name.c_str()) != 0)
+      return formats::WriteError(name, errno);
   }
-  return SyncFolder(std::filesystem::path(prefix_).parent_path());
+  return formats::SyncFolder(std::filesystem::path(prefix_).parent_path());
 }
 
 void IndexedWriter::Discard() {
@@ -100,24 +101,24 @@ absl::Status IndexedWriter::FinishIndex() {
   for (int64_t i = 0, offset = 0; i < sequences_; ++i) {
     int32_t length = 0;
     if (!lengths.read(reinterpret_cast<char*>(&length), sizeof length)) {
-      return WriteError(Partial(".idx"), EIO);
+      return formats::WriteError(Partial(".idx"), EIO);
     }
-    Append(index_buffer_, offset);
+    AppendValue(index_buffer_, offset);
     offset += int64_t{length} * (wide_ ? 4 : 2);
     ABSL_RETURN_IF_ERROR(Flush(kBufferBytes));
   }
   for (int64_t i = 0, start = 0; i <= documents_; ++i) {
-    Append(index_buffer_, start);
+    AppendValue(index_buffer_, start);
     const auto other = other_sizes_.find(i);
     start += other == other_sizes_.end() ? 1 : other->second;
     ABSL_RETURN_IF_ERROR(Flush(kBufferBytes));
   }
   ABSL_RETURN_IF_ERROR(Flush(0));
   std::string header(kIndexMagic);
-  Append<uint64_t>(header, 1);
-  Append(header, wide_ ? kInt32 : kUint16);
-  Append(header, sequences_);
-  Append(header, documents_ + 1);
+  AppendValue<uint64_t>(header, 1);
+  AppendValue(header, wide_ ? kInt32 : kUint16);
+  AppendValue(header, sequences_);
+  AppendValue(header, documents_ + 1);
   return index_->WriteAt(0, header);
 }
 

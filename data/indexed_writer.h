@@ -13,8 +13,8 @@
 
 namespace ballast::data {
 
-// Writes a .bin/.idx pair as Megatron's builder does, under other names until `Commit`. Its memory
-// does not grow with the documents that are one sequence each.
+// Writes a .bin/.idx pair as Megatron's builder does, under temporary names until `Commit`. Its
+// memory grows only with the number of documents that are not exactly one sequence.
 class IndexedWriter {
  public:
   // Ids are stored as int32 if `wide`, and else as uint16, which they must fit.
@@ -22,10 +22,10 @@ class IndexedWriter {
   ~IndexedWriter() { Discard(); }
 
   absl::Status AddSequence(std::span<const int32_t> ids);
-  // Of the sequences since the last document, which may be none.
+  // Makes a document of the sequences added since the last call. There may be none.
   void EndDocument();
 
-  // Replaces any pair at the prefix. An index never stands beside the data of another.
+  // Replaces any pair at the prefix. Even after a crash, no .idx is left with the wrong .bin.
   absl::Status Commit();
   // Removes what is not committed. Unlike the rest, it may be called from any thread.
   void Discard();
@@ -42,16 +42,17 @@ class IndexedWriter {
   const std::string prefix_;
   const std::string partial_suffix_;
   const bool wide_;
-  std::optional<OutputFile> data_;
-  std::optional<OutputFile> index_;
+  std::optional<formats::OutputFile> data_;
+  std::optional<formats::OutputFile> index_;
   std::string data_buffer_;
   std::string index_buffer_;
   int64_t tokens_ = 0;
   int64_t sequences_ = 0;
   int64_t documents_ = 0;
   int64_t document_start_ = 0;
-  std::map<int64_t, int64_t> other_sizes_;  // Sequences by document, unless there is one.
-  std::mutex names_mutex_;                  // Held while the files are renamed or removed.
+  // The number of sequences in each document that does not have exactly one.
+  std::map<int64_t, int64_t> other_sizes_;
+  std::mutex names_mutex_;  // Held while the files are renamed or removed.
 };
 
 }  // namespace ballast::data

@@ -28,13 +28,13 @@ struct Block {
   bool is_json = false;
   bool ends_file = false;
 
-  // What a thread makes of it.
+  // The thread that tokenizes the block fills these in.
   absl::Status status;
   std::vector<int32_t> ids;
   std::vector<size_t> document_sizes;
 };
 
-// A pipe or a shard has no telling name.
+// A pipe's or a shard's name may not show the format, and then the first line decides.
 bool IsJsonLines(const std::string& path, std::string_view start, const std::string& key) {
   if (NamesJsonLines(path)) return true;
   if (path.ends_with(".txt") || path.ends_with(".txt.gz")) return false;
@@ -50,11 +50,12 @@ bool IsJsonLines(const std::string& path, std::string_view start, const std::str
 // The caller's thread reads and writes, and the others tokenize the blocks between.
 class Pipeline {
  public:
-  Pipeline(const PreprocessOptions& options, const Tokenizer& tokenizer, IndexedWriter& writer)
+  Pipeline(const PreprocessOptions& options, const formats::Tokenizer& tokenizer,
+           IndexedWriter& writer)
       : options_(options), tokenizer_(tokenizer), writer_(writer), threads_(options.threads) {}
 
   absl::Status Read(const std::string& path) {
-    ABSL_ASSIGN_OR_RETURN(TextStream stream, TextStream::Open(path));
+    ABSL_ASSIGN_OR_RETURN(formats::TextStream stream, formats::TextStream::Open(path));
     std::string text;
     ABSL_RETURN_IF_ERROR(stream.Read(kCorpusBlockBytes, text));
     if (LooksBinary(text)) {
@@ -117,7 +118,7 @@ class Pipeline {
                            [&](std::string_view text) -> absl::Status {
                              const size_t before = block.ids.size();
                              ABSL_RETURN_IF_ERROR(tokenizer_.Encode(text, block.ids));
-                             // As in Megatron, a document without tokens gets no end, and no
+                             // As in Megatron, a document without tokens gets no EOD and no
                              // sequence.
                              if (options_.appended_id && block.ids.size() > before) {
                                block.ids.push_back(*options_.appended_id);
@@ -157,18 +158,18 @@ class Pipeline {
   }
 
   const PreprocessOptions& options_;
-  const Tokenizer& tokenizer_;
+  const formats::Tokenizer& tokenizer_;
   IndexedWriter& writer_;
-  int64_t bytes_before_ = 0;  // Of the files that are read to their end.
+  int64_t bytes_before_ = 0;  // The total size of the files that have been read to the end.
   size_t pushed_ = 0;
   std::vector<int32_t> text_ids_;
   std::deque<Pending> pending_;
-  std::vector<TaskQueue> threads_;  // Last, so that they end before what they use.
+  std::vector<TaskQueue> threads_;  // They are last, so they stop before what they use is gone.
 };
 
 }  // namespace
 
-absl::Status Preprocess(const PreprocessOptions& options, const Tokenizer& tokenizer,
+absl::Status Preprocess(const PreprocessOptions& options, const formats::Tokenizer& tokenizer,
                         IndexedWriter& writer) {
   Pipeline pipeline(options, tokenizer, writer);
   for (const std::string& input : options.inputs) ABSL_RETURN_IF_ERROR(pipeline.Read(input));

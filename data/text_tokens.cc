@@ -20,7 +20,7 @@ namespace fs = std::filesystem;
 
 // Every rank holds all of a text's tokens. Larger corpora belong in the indexed format.
 constexpr int64_t kMaxTextBytes = 256 << 20;
-// It stands for the end of a document among JSON documents, whose UTF-8 never holds it.
+// This byte marks the end of a JSON document in memory. It cannot occur in UTF-8.
 constexpr char kEndOfDocumentByte = '\xFF';
 
 class TextTokens final : public Tokens {
@@ -28,12 +28,13 @@ class TextTokens final : public Tokens {
   TextTokens(bool reads_bytes, int32_t end_of_document, int64_t file_bytes)
       : reads_bytes_(reads_bytes), end_of_document_(end_of_document), file_bytes_(file_bytes) {}
 
-  absl::Status ReadStream(std::string text, const Tokenizer& tokenizer, const fs::path& path) {
+  absl::Status ReadStream(std::string text, const formats::Tokenizer& tokenizer,
+                          const fs::path& path) {
     if (reads_bytes_) {
       bytes_ = std::move(text);
       return absl::OkStatus();
     }
-    // In pieces, since a tokenizer's own memory is many times its input.
+    // It goes block by block, since a tokenizer needs many times the memory of its input.
     int64_t line = 1;
     size_t reach = kCorpusBlockBytes;
     for (std::string_view rest = text; !rest.empty();) {
@@ -48,7 +49,7 @@ class TextTokens final : public Tokens {
     return absl::OkStatus();
   }
 
-  absl::Status ReadDocuments(std::string_view lines, const Tokenizer& tokenizer,
+  absl::Status ReadDocuments(std::string_view lines, const formats::Tokenizer& tokenizer,
                              const fs::path& path) {
     if (end_of_document_ < 0) return NoEndOfDocument();
     document_starts_.push_back(0);
@@ -95,16 +96,17 @@ class TextTokens final : public Tokens {
   bool reads_bytes_;
   int32_t end_of_document_;
   int64_t file_bytes_;
-  std::string bytes_;                     // ByteTokenizer's tokens.
-  std::vector<int32_t> ids_;              // Any other's.
-  std::vector<int64_t> document_starts_;  // And the last one's end. Empty for a plain text.
+  std::string bytes_;         // ByteTokenizer's tokens are kept here, one byte each.
+  std::vector<int32_t> ids_;  // Any other tokenizer's are kept here.
+  // Where each document starts, and then where the last one ends. It is empty for plain text.
+  std::vector<int64_t> document_starts_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Tokens>> OpenTextTokens(const fs::path& path,
                                                        LazyTokenizer& tokenizer) {
-  absl::StatusOr<std::string> text = ReadTextFile(path, kMaxTextBytes);
+  absl::StatusOr<std::string> text = formats::ReadTextFile(path, kMaxTextBytes);
   if (absl::IsOutOfRange(text.status())) {
     return absl::InvalidArgumentError(
         absl::StrCat(text.status().message(), " Preprocess it into a .bin/.idx pair."));
@@ -116,7 +118,7 @@ absl::StatusOr<std::unique_ptr<Tokens>> OpenTextTokens(const fs::path& path,
         "preprocess` also reads gzip.",
         Quoted(path.string())));
   }
-  ABSL_ASSIGN_OR_RETURN(const Tokenizer* opened, tokenizer.Get());
+  ABSL_ASSIGN_OR_RETURN(const formats::Tokenizer* opened, tokenizer.Get());
   auto tokens = std::make_unique<TextTokens>(tokenizer.patch().type() == "ByteTokenizer",
                                              opened->end_of_document(), std::ssize(*text));
   ABSL_RETURN_IF_ERROR(NamesJsonLines(path) ? tokens->ReadDocuments(*text, *opened, path)

@@ -7,17 +7,18 @@
 
 namespace ballast::data {
 
-absl::StatusOr<const Tokenizer*> LazyTokenizer::Get() {
+absl::StatusOr<const formats::Tokenizer*> LazyTokenizer::Get() {
   if (tokenizer_ == nullptr) {
-    ABSL_ASSIGN_OR_RETURN(tokenizer_, OpenTokenizer(patch_));
+    ABSL_ASSIGN_OR_RETURN(tokenizer_, formats::OpenTokenizer(patch_));
   }
   return tokenizer_.get();
 }
 
 int64_t LazyTokenizer::ResidentBytes() const {
-  constexpr int64_t kBytesPerId = 640;  // Most of it for the parsed JSON.
-  return tokenizer_ != nullptr && HasFiles(patch_) ? kBytesPerId * tokenizer_->vocabulary_size()
-                                                   : 0;
+  constexpr int64_t kBytesPerId = 640;  // Most of that is the parsed JSON.
+  return tokenizer_ != nullptr && formats::HasFiles(patch_)
+             ? kBytesPerId * tokenizer_->vocabulary_size()
+             : 0;
 }
 
 absl::StatusOr<std::unique_ptr<Tokens>> OpenTokens(const std::filesystem::path& path,

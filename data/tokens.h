@@ -20,7 +20,7 @@ class Tokens {
  public:
   virtual ~Tokens() = default;
 
-  // The tokens of each split. Documents are not divided, but a plain text file is.
+  // The range of tokens in each split. Splits end between documents, except in a plain text file.
   virtual std::array<layout::Range, 3> Split(const layout::SplitShares& shares) const = 0;
 
   virtual void Read(int64_t first, std::span<int64_t> ids) const = 0;
@@ -35,24 +35,24 @@ class LazyTokenizer {
   explicit LazyTokenizer(v1::TokenizerPatch patch) : patch_(std::move(patch)) {}
 
   const v1::TokenizerPatch& patch() const { return patch_; }
-  absl::StatusOr<const Tokenizer*> Get();
+  absl::StatusOr<const formats::Tokenizer*> Get();
   // The most memory that opening it took.
   int64_t ResidentBytes() const;
 
  private:
   v1::TokenizerPatch patch_;
-  std::unique_ptr<Tokenizer> tokenizer_;
+  std::unique_ptr<formats::Tokenizer> tokenizer_;
 };
 
 // Opens a text file, a JSON Lines file, or a .bin/.idx pair by its prefix or by either name.
-// NotFound if there is none of them.
+// Returns NotFound if none of those exists.
 absl::StatusOr<std::unique_ptr<Tokens>> OpenTokens(const std::filesystem::path& path,
                                                    LazyTokenizer& tokenizer);
 
-// Megatron's indexed format, memory-mapped, after a check of the whole index.
+// Memory-maps a Megatron indexed dataset, after checking its whole index.
 absl::StatusOr<std::unique_ptr<Tokens>> OpenIndexedTokens(const std::string& prefix);
 
-// Tokenized into memory. In JSON Lines, each line's "text" is a document.
+// Tokenizes a file into memory. In JSON Lines, each line's "text" is a document.
 absl::StatusOr<std::unique_ptr<Tokens>> OpenTextTokens(const std::filesystem::path& path,
                                                        LazyTokenizer& tokenizer);
 absl::StatusOr<std::unique_ptr<Tokens>> OpenTextTokens(const std::filesystem::path& path,

@@ -28,7 +28,7 @@ bool Exists(const fs::path& path) {
   return fs::exists(path, ignored);
 }
 
-// Through links, and whether or not it exists.
+// Follows symbolic links. The path need not exist.
 fs::path Resolved(const fs::path& path) {
   std::error_code ignored;
   const fs::path resolved = fs::weakly_canonical(path, ignored);
@@ -47,13 +47,12 @@ absl::Status RefuseIfMegatrons(const fs::path& checkpoint) {
   if (!found || has(kManifestName)) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrFormat(
       "%s is a checkpoint of Megatron's, which Ballast neither reads nor touches. The route for "
-      "its "
-      "weights is a Hugging Face folder, which Megatron's converter writes; and --save needs a "
+      "its weights is a Hugging Face folder, which Megatron's converter writes; and --save needs a "
       "folder of its own.",
       Quoted(checkpoint.string())));
 }
 
-std::optional<int64_t> Tracked(const fs::path& folder) {
+std::optional<int64_t> TrackedIteration(const fs::path& folder) {
   const absl::StatusOr<std::string> text = formats::ReadTextFile(folder / kTrackerName, 64);
   int64_t iteration = 0;
   return text.ok() && absl::SimpleAtoi(*text, &iteration) ? std::optional(iteration) : std::nullopt;
@@ -71,8 +70,8 @@ absl::Status NoCheckpoint(const fs::path& path) {
                           Exists(path) ? "holds no checkpoint" : "does not exist")};
 }
 
-// Whether one of `saved` is the job's own.
-absl::StatusOr<bool> HasOwn(const StartRequest& request, const Paths& saved) {
+// Whether this job wrote one of `saved`. It is an error if another has continued the run since.
+absl::StatusOr<bool> HasOwnCheckpoint(const StartRequest& request, const Paths& saved) {
   std::string later_job;
   for (const fs::path& checkpoint : request.attempt > 0 ? saved : Paths()) {
     const absl::StatusOr<v1::CheckpointManifest> manifest = ReadManifest(checkpoint);
@@ -101,7 +100,7 @@ absl::Status WouldOverwrite(const StartRequest& request, const Paths& saved) {
 absl::StatusOr<Start> ContinueInPlace(const StartRequest& request, Paths saved) {
   const std::string folder = Quoted(request.save.string());
   if (saved.empty()) {
-    // A tracker alone shows that there were checkpoints once.
+    // A tracker file without checkpoints shows that they have been deleted.
     if (request.must_load || Exists(request.save / kTrackerName)) {
       return absl::FailedPreconditionError(
           absl::StrFormat("%s should hold a checkpoint, and has none. Restore it, or to start "
@@ -113,7 +112,7 @@ absl::StatusOr<Start> ContinueInPlace(const StartRequest& request, Paths saved) 
   }
   if (request.finetune) return WouldOverwrite(request, saved);
   Start start{.candidates = std::move(saved), .in_save = true};
-  if (const std::optional<int64_t> tracked = Tracked(request.save);
+  if (const std::optional<int64_t> tracked = TrackedIteration(request.save);
       tracked && tracked < IterationOf(start.candidates.front())) {
     start.note = absl::StrFormat(
         "%s names step %d, but the job goes on from the newest. To go back, give --load that iter_ "
@@ -164,14 +163,14 @@ absl::StatusOr<Paths> CheckpointsAt(const fs::path& path) {
   }
   if (found.empty()) return NoCheckpoint(path);
   // As in Megatron, editing the tracker picks an earlier checkpoint.
-  const std::optional<int64_t> tracked = Tracked(path);
+  const std::optional<int64_t> tracked = TrackedIteration(path);
   std::erase_if(found,
                 [tracked](const fs::path& one) { return tracked && IterationOf(one) > tracked; });
   if (found.empty()) {
-    return absl::FailedPreconditionError(
-        absl::StrFormat("%s names step %d, and there is no checkpoint that early. Mend it, or name "
-                        "an iter_ folder.",
-                        Quoted((path / kTrackerName).string()), *tracked));
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "%s names step %d, and there is no checkpoint that early. Correct it, or name "
+        "an iter_ folder.",
+        Quoted((path / kTrackerName).string()), *tracked));
   }
   return found;
 }
@@ -179,7 +178,7 @@ absl::StatusOr<Paths> CheckpointsAt(const fs::path& path) {
 absl::StatusOr<Start> ChooseStart(const StartRequest& request) {
   ABSL_ASSIGN_OR_RETURN(Paths saved,
                         request.save.empty() ? Paths() : ListCheckpoints(request.save));
-  ABSL_ASSIGN_OR_RETURN(const bool has_own, HasOwn(request, saved));
+  ABSL_ASSIGN_OR_RETURN(const bool has_own, HasOwnCheckpoint(request, saved));
   if (has_own || request.has_saved) {
     return ContinueInPlace({.save = request.save, .must_load = true}, std::move(saved));
   }
@@ -198,7 +197,7 @@ absl::StatusOr<Start> ChooseStart(const StartRequest& request) {
   if (hugging_face::IsModelFolder(request.load)) return Start{.candidates = {request.load}};
   ABSL_ASSIGN_OR_RETURN(Paths candidates, CheckpointsAt(request.load));
   Start start{.candidates = std::move(candidates)};
-  if (const std::optional<int64_t> tracked = Tracked(request.load);
+  if (const std::optional<int64_t> tracked = TrackedIteration(request.load);
       tracked && tracked != IterationOf(start.candidates.front())) {
     start.note = absl::StrFormat("%s names step %d, which is not there, so the job starts from %s.",
                                  kTrackerName, *tracked, Quoted(start.candidates.front().string()));

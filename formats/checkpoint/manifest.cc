@@ -22,8 +22,8 @@ constexpr int64_t kMaxManifestBytes = 256 << 20;
 constexpr std::string_view kChecksumKey = R"("manifest_crc32c": ")";
 constexpr std::string_view kBlankChecksum = "00000000";
 
-// The text with its checksum as it should be; empty if it has no place for one.
-std::string Sealed(std::string text) {
+// Writes the correct checksum into the text. Returns "" if the text has no checksum field.
+std::string WithChecksum(std::string text) {
   const size_t key = text.rfind(kChecksumKey);
   if (key == std::string::npos) return "";
   const size_t digits = key + kChecksumKey.size();
@@ -32,7 +32,7 @@ std::string Sealed(std::string text) {
   return text.replace(digits, kBlankChecksum.size(), absl::StrFormat("%08x", checksum));
 }
 
-bool IsSound(const v1::CheckpointManifest& manifest) {
+bool IsValidManifest(const v1::CheckpointManifest& manifest) {
   for (const auto* files : {&manifest.files(), &manifest.optimizer_files()}) {
     for (const v1::CheckpointManifest::File& file : *files) {
       if (!file.name().ends_with(".safetensors") ||
@@ -67,14 +67,14 @@ std::string ManifestText(v1::CheckpointManifest manifest) {
   std::string text;
   // Only a message with an `Any` in it can fail.
   google::protobuf::json::MessageToJsonString(manifest, &text, options).IgnoreError();
-  return Sealed(std::move(text));
+  return WithChecksum(std::move(text));
 }
 
 absl::StatusOr<v1::CheckpointManifest> ReadManifest(const fs::path& checkpoint) {
   const fs::path file = checkpoint / kManifestName;
   if (access(file.c_str(), R_OK) != 0) return ReadError(file, errno);
   ABSL_ASSIGN_OR_RETURN(const std::string text, formats::ReadTextFile(file, kMaxManifestBytes));
-  if (text.empty() || Sealed(text) != text) return Damaged(file, "fails its checksum");
+  if (text.empty() || WithChecksum(text) != text) return Damaged(file, "fails its checksum");
 
   const nlohmann::json json = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (const auto version = json.find("format_version");
@@ -83,12 +83,12 @@ absl::StatusOr<v1::CheckpointManifest> ReadManifest(const fs::path& checkpoint) 
         "%s has checkpoint format %s, and this Ballast reads up to %d. Upgrade Ballast.",
         Quoted(checkpoint.string()), version->dump(), kFormatVersion));
   }
-  // A later release's flags are no new format.
+  // A later release may add flags without raising the format version.
   google::protobuf::json::ParseOptions options;
   options.ignore_unknown_fields = true;
   v1::CheckpointManifest manifest;
   if (!google::protobuf::json::JsonStringToMessage(text, &manifest, options).ok() ||
-      !IsSound(manifest)) {
+      !IsValidManifest(manifest)) {
     return Damaged(file, "is not a manifest");
   }
   return manifest;

@@ -8,22 +8,25 @@
 
 namespace ballast::checkpoint {
 
-// Version 2 has slices that are boxes. A job that cuts none still writes version 1.
+// Version 2 adds strided slices. A job without tensor parallelism still writes version 1.
 inline constexpr int kFormatVersion = 2;
 inline constexpr const char* kManifestName = "manifest.json";
 
-// The file's content, with its checksum.
+// The content of manifest.json, with its format version and checksum filled in.
 std::string ManifestText(v1::CheckpointManifest manifest);
 
-// DataLoss if it is missing or damaged, and FailedPrecondition if a newer release wrote it.
+// Returns DataLoss if it is missing or damaged, and FailedPrecondition if a newer release wrote it.
 absl::StatusOr<v1::CheckpointManifest> ReadManifest(const std::filesystem::path& checkpoint);
 
-// DataLoss, which alone makes a reader pass over a checkpoint. `what` completes a sentence.
+// A DataLoss error, the only code that makes a loader fall back to an older checkpoint. `what` is
+// the rest of a sentence that starts with the file's name.
 absl::Status Damaged(const std::filesystem::path& file, std::string_view what);
 
-// Damage if the file is gone. Other faults, such as no permission, say nothing of the checkpoint.
+// The error for an errno value. A missing file is DataLoss. Other causes, such as a lack of
+// permission, are not, because the checkpoint may be intact.
 absl::Status ReadError(const std::filesystem::path& file, int error);
 
+// Formats a digest as 16 hex digits.
 std::string DigestText(uint64_t digest);
 
 }  // namespace ballast::checkpoint

@@ -70,14 +70,8 @@ absl::Status Rename(const fs::path& from, const fs::path& to) {
 }
 
 void RemoveAll(const fs::path& path) {
-  std::error_code ignored;  // Whatever stays goes with the attempt's folder.
+  std::error_code ignored;  // Anything that is left is removed with the attempt's folder.
   fs::remove_all(path, ignored);
-}
-
-absl::Status WriteDurably(const fs::path& path, const std::string& text) {
-  ABSL_ASSIGN_OR_RETURN(formats::OutputFile file, formats::OutputFile::Create(path));
-  ABSL_RETURN_IF_ERROR(file.Write(text));
-  return file.Sync();
 }
 
 }  // namespace
@@ -94,7 +88,8 @@ absl::Status CheckNoOtherJobSaves(const fs::path& save, const std::string& job_i
   return absl::OkStatus();
 }
 
-// It shows itself before it looks, so of two that claim at once at least one sees the other.
+// It creates its own folder before it lists the others, so that of two simultaneous claims at least
+// one sees the other.
 absl::StatusOr<Publisher> Publisher::Claim(const fs::path& save, const std::string& job_id,
                                            int attempt) {
   const fs::path own = AttemptPath(save, job_id, attempt);
@@ -123,11 +118,12 @@ absl::StatusOr<Publisher> Publisher::Claim(const fs::path& save, const std::stri
 
 absl::StatusOr<fs::path> Publisher::Publish(const v1::CheckpointManifest& manifest) {
   const std::string name = IterationName(manifest.progress().iteration());
-  ABSL_RETURN_IF_ERROR(WriteDurably(own_ / name / kManifestName, ManifestText(manifest)));
-  ABSL_RETURN_IF_ERROR(SyncFolder(own_ / name));
-  // All that needs room comes before the rename, so a full disk publishes nothing.
   ABSL_RETURN_IF_ERROR(
-      WriteDurably(own_ / kTrackerName, absl::StrCat(manifest.progress().iteration())));
+      formats::WriteFileDurably(own_ / name / kManifestName, ManifestText(manifest)));
+  ABSL_RETURN_IF_ERROR(SyncFolder(own_ / name));
+  // Every write comes before the rename, so a full disk publishes nothing.
+  ABSL_RETURN_IF_ERROR(formats::WriteFileDurably(own_ / kTrackerName,
+                                                 absl::StrCat(manifest.progress().iteration())));
   ABSL_RETURN_IF_ERROR(Rename(own_ / name, save_ / name));
   ABSL_RETURN_IF_ERROR(SyncFolder(save_));
   ABSL_RETURN_IF_ERROR(Rename(own_ / kTrackerName, save_ / kTrackerName));
@@ -165,7 +161,7 @@ void Publisher::Release() {
 }
 
 absl::Status Publisher::Replace(const fs::path& file, const std::string& text) {
-  ABSL_RETURN_IF_ERROR(WriteDurably(own_ / file.filename(), text));
+  ABSL_RETURN_IF_ERROR(formats::WriteFileDurably(own_ / file.filename(), text));
   ABSL_RETURN_IF_ERROR(Rename(own_ / file.filename(), file));
   return SyncFolder(file.parent_path());
 }

@@ -10,8 +10,8 @@
 
 namespace ballast::checkpoint {
 
-// Where an attempt's ranks write a checkpoint before it is published. Its parent is the fence:
-// nobody but `Publisher::Claim` may create that.
+// Where an attempt's ranks write a checkpoint before it is published. Only `Publisher::Claim`
+// may create its parent, because removing the parent is what stops a replaced attempt's writes.
 std::filesystem::path StagingFolder(const std::filesystem::path& save, const std::string& job_id,
                                     int attempt, int64_t iteration);
 
@@ -25,9 +25,10 @@ class Publisher {
   static absl::StatusOr<Publisher> Claim(const std::filesystem::path& save,
                                          const std::string& job_id, int attempt);
 
-  // The manifest's files are synced in their staging folder. Returns the checkpoint's path, once it
-  // is durable and the tracker names it.
+  // The manifest's files must already be synced in their staging folder. Returns the checkpoint's
+  // path, once it is durable and the tracker file names it.
   absl::StatusOr<std::filesystem::path> Publish(const v1::CheckpointManifest& manifest);
+  // Points latest_checkpointed_iteration.txt at that iteration.
   absl::Status Track(int64_t iteration);
   // Removes what a failed save has staged.
   void Discard(int64_t iteration) const;
@@ -35,11 +36,12 @@ class Publisher {
   // Renames a damaged checkpoint, so that its step can be saved again. Returns the new path.
   absl::StatusOr<std::filesystem::path> SetAside(const std::filesystem::path& checkpoint);
 
-  // Removes all but the `keep` newest; 0 keeps all. The others but the newest lose their optimizer
-  // state, if their job had `no-save-optim`.
+  // Removes all but the `keep` newest checkpoints; 0 keeps all. With `drops_optimizer`, each older
+  // one that stays loses its optimizer files, if it was saved with --no-save-optim.
   absl::Status Prune(int64_t keep, bool drops_optimizer);
 
-  // After a checkpoint of this attempt, whose manifest then fences off the earlier ones.
+  // Gives up the claim. Call it only after this attempt has published a checkpoint, whose manifest
+  // then keeps earlier attempts out.
   void Release();
 
  private:
@@ -52,7 +54,7 @@ class Publisher {
 
   std::filesystem::path save_;
   std::filesystem::path own_;
-  FileDescriptor lock_;  // Held for as long as the process lives.
+  FileDescriptor lock_;  // Its flock tells other jobs that this one is alive.
 };
 
 }  // namespace ballast::checkpoint

@@ -10,6 +10,7 @@
 #include "common/text.h"
 #include "formats/checkpoint/manifest.h"
 #include "layout/state_format.h"
+#include "plan/config/optimizer.h"
 
 namespace ballast::checkpoint {
 namespace {
@@ -31,20 +32,28 @@ std::vector<v1::CheckpointManifest::File> InOrderOfOpening(const Files& files, i
   return order;
 }
 
-// A box's first column, or -1 for adjacent elements.
-int64_t BandOf(const Slice& slice) { return slice.width > 0 ? slice.first % slice.stride : -1; }
+// Returns -1 for a contiguous slice.
+int64_t FirstColumnOf(const Slice& slice) {
+  return slice.width > 0 ? slice.first % slice.stride : -1;
+}
 
 }  // namespace
 
 Reader::Reader(fs::path checkpoint, v1::CheckpointManifest manifest, int rank)
     : checkpoint_(std::move(checkpoint)),
       manifest_(std::move(manifest)),
-      unopened_weights_(InOrderOfOpening(manifest_.files(), rank)),
-      unopened_moments_(InOrderOfOpening(manifest_.optimizer_files(), rank)) {}
+      weights_files_{InOrderOfOpening(manifest_.files(), rank)},
+      optimizer_files_{InOrderOfOpening(manifest_.optimizer_files(), rank)} {}
 
 absl::StatusOr<Reader> Reader::Open(fs::path checkpoint, int rank) {
   ABSL_ASSIGN_OR_RETURN(v1::CheckpointManifest manifest, ReadManifest(checkpoint));
   return Reader(std::move(checkpoint), std::move(manifest), rank);
+}
+
+absl::StatusOr<bool> Reader::Holds(std::string_view kind) {
+  FileSet& files = FilesFor(kind);
+  while (files.kinds.empty() && !files.unopened.empty()) ABSL_RETURN_IF_ERROR(IndexNextFile(files));
+  return files.kinds.contains(kind);
 }
 
 absl::Status Reader::Read(std::string_view kind, const std::string& name, int64_t first,
@@ -53,8 +62,8 @@ absl::Status Reader::Read(std::string_view kind, const std::string& name, int64_
   if (last.name != name) last = {name};
   while (!values.empty()) {
     ABSL_ASSIGN_OR_RETURN(const Location* location, Find(kind, name, first));
-    // A row of a tensor may run through several ranks' boxes, so one of each is kept.
-    auto& [kept, decoded] = last.slices[BandOf(location->stored.slice)];
+    // One row may cross the column shards of several ranks, so a slice of each stays decoded.
+    auto& [kept, decoded] = last.slices[FirstColumnOf(location->stored.slice)];
     if (kept != location) {
       ABSL_ASSIGN_OR_RETURN(decoded, Decode(*location));
       kept = location;
@@ -69,13 +78,13 @@ absl::Status Reader::Read(std::string_view kind, const std::string& name, int64_
   return absl::OkStatus();
 }
 
-const Reader::Location* Reader::Known(std::string_view kind, const std::string& name,
-                                      int64_t element) const {
+const Reader::Location* Reader::FindIndexed(std::string_view kind, const std::string& name,
+                                            int64_t element) const {
   const auto tensor = index_.find({std::string(kind), name});
   if (tensor == index_.end()) return nullptr;
-  for (const auto& [column, band] : tensor->second) {
-    const auto after = band.upper_bound(element);
-    if (after == band.begin()) continue;
+  for (const auto& [column, shard] : tensor->second) {
+    const auto after = shard.upper_bound(element);
+    if (after == shard.begin()) continue;
     const Location& location = std::prev(after)->second;
     if (!location.stored.slice.RunFrom(element).empty()) return &location;
   }
@@ -84,21 +93,32 @@ const Reader::Location* Reader::Known(std::string_view kind, const std::string& 
 
 absl::StatusOr<const Reader::Location*> Reader::Find(std::string_view kind, const std::string& name,
                                                      int64_t element) {
-  Files& unopened = kind == kMasters || kind == kAverages ? unopened_weights_ : unopened_moments_;
-  for (;; unopened.pop_back()) {
-    if (const Location* location = Known(kind, name, element)) return location;
-    if (unopened.empty()) {
+  FileSet& files = FilesFor(kind);
+  while (true) {
+    if (const Location* location = FindIndexed(kind, name, element)) return location;
+    if (files.unopened.empty()) {
       return absl::FailedPreconditionError(absl::StrFormat(
           "%s has no %s for element %d of %s, so it holds another model. Check --load.",
           Quoted(checkpoint_.string()), kind, element, name));
     }
-    ABSL_ASSIGN_OR_RETURN(const std::vector<StoredSlice> slices,
-                          ListSlices(checkpoint_, unopened.back()));
-    for (const StoredSlice& stored : slices) {
-      index_[{stored.slice.kind, stored.slice.name}][BandOf(stored.slice)].try_emplace(
-          stored.slice.first, Location{checkpoint_ / unopened.back().name(), stored});
-    }
+    ABSL_RETURN_IF_ERROR(IndexNextFile(files));
   }
+}
+
+Reader::FileSet& Reader::FilesFor(std::string_view kind) {
+  return IsInWeightsFiles(kind) ? weights_files_ : optimizer_files_;
+}
+
+absl::Status Reader::IndexNextFile(FileSet& files) {
+  const v1::CheckpointManifest::File& file = files.unopened.back();
+  ABSL_ASSIGN_OR_RETURN(const std::vector<StoredSlice> slices, ListSlices(checkpoint_, file));
+  for (const StoredSlice& stored : slices) {
+    files.kinds.insert(stored.slice.kind);
+    index_[{stored.slice.kind, stored.slice.name}][FirstColumnOf(stored.slice)].try_emplace(
+        stored.slice.first, Location{checkpoint_ / file.name(), stored});
+  }
+  files.unopened.pop_back();
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::vector<float>> Reader::Decode(const Location& location) const {
@@ -111,7 +131,8 @@ absl::StatusOr<std::vector<float>> Reader::Decode(const Location& location) cons
                            [](uint32_t half) { return std::bit_cast<float>(half << 16); });
     return values;
   }
-  const Location* found = Known(absl::StrCat(slice.kind, kBasesSuffix), slice.name, slice.first);
+  const Location* found =
+      FindIndexed(absl::StrCat(slice.kind, kBasesSuffix), slice.name, slice.first);
   if (slice.type != SliceType::kU8 || found == nullptr ||
       found->stored.slice.type != SliceType::kI16 ||
       found->stored.slice.phase + slice.count > found->stored.slice.count * layout::kBlock) {
@@ -119,7 +140,8 @@ absl::StatusOr<std::vector<float>> Reader::Decode(const Location& location) cons
   }
   ABSL_ASSIGN_OR_RETURN(const std::string base_bytes, ReadSlice(found->file, found->stored));
   const std::vector<int16_t> bases = NumbersOf<int16_t>(base_bytes);
-  const bool is_signed = slice.kind == kFirstMoments;
+  const StateArray* array = FindStateArray(slice.kind);
+  const bool is_signed = array != nullptr && array->is_signed;
   for (int64_t i = 0; i < slice.count; ++i) {
     values[i] =
         layout::WidenFp8(static_cast<uint8_t>(bytes[i]),
@@ -130,7 +152,7 @@ absl::StatusOr<std::vector<float>> Reader::Decode(const Location& location) cons
 
 absl::Status Reader::Verify() const {
   std::map<std::string, uint64_t, std::less<>> digests = {{std::string(kMasters), 0},
-                                                          {std::string(kAverages), 0}};
+                                                          {std::string(kEma), 0}};
   for (const auto* files : {&manifest_.files(), &manifest_.optimizer_files()}) {
     for (const v1::CheckpointManifest::File& file : *files) {
       ABSL_ASSIGN_OR_RETURN(const std::vector<StoredSlice> slices, ListSlices(checkpoint_, file));
@@ -143,9 +165,9 @@ absl::Status Reader::Verify() const {
       }
     }
   }
-  const bool averages_hold = !manifest_.has_ema_digest() ||
-                             DigestText(digests.find(kAverages)->second) == manifest_.ema_digest();
-  if (DigestText(digests.find(kMasters)->second) == manifest_.weights_digest() && averages_hold) {
+  const bool ema_matches = !manifest_.has_ema_digest() ||
+                           DigestText(digests.find(kEma)->second) == manifest_.ema_digest();
+  if (DigestText(digests.find(kMasters)->second) == manifest_.weights_digest() && ema_matches) {
     return absl::OkStatus();
   }
   return Damaged(checkpoint_, "holds other weights than its manifest says");

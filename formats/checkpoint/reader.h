@@ -2,8 +2,10 @@
 
 #include <filesystem>
 #include <map>
+#include <set>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -12,20 +14,25 @@
 
 namespace ballast::checkpoint {
 
-// Reads any part of a checkpoint's logical tensors, however its writers cut them. It opens files
+// Reads any part of a checkpoint's logical tensors, however they were sharded. It opens files
 // only until it has found what is asked for, and checks all that it reads. Not thread-safe.
 class Reader {
  public:
-  // It looks in that rank's files first, which under the writers' layout hold all that it needs.
+  // It looks in that rank's files first. If the parallel layout has not changed, it opens no other.
   static absl::StatusOr<Reader> Open(std::filesystem::path checkpoint, int rank = 0);
 
   const v1::CheckpointManifest& manifest() const { return manifest_; }
 
-  // The elements from `first` on. Compact moments widen exactly.
+  // Whether the checkpoint has that array at all. It opens files only until one has a slice, since
+  // such a file has every array that belongs in files of its sort.
+  absl::StatusOr<bool> Holds(std::string_view kind);
+
+  // Reads one array of the tensor `name`, from element `first` on. Values that were stored in bf16
+  // or 8 bits are converted to fp32 exactly.
   absl::Status Read(std::string_view kind, const std::string& name, int64_t first,
                     std::span<float> values);
 
-  // Reads everything, and checks the digests too.
+  // Reads every slice, and checks its checksum and the manifest's digests.
   absl::Status Verify() const;
 
  private:
@@ -33,29 +40,38 @@ class Reader {
     std::filesystem::path file;
     StoredSlice stored;
   };
-  // Slices that do not interleave, by first element.
-  using Band = std::map<int64_t, Location>;
-  // Of one tensor, by band.
+  // The slices of a tensor that start in the same column, and so do not interleave. The key is a
+  // slice's first element.
+  using ColumnShard = std::map<int64_t, Location>;
+  // The slice that was last decoded from each column shard of one tensor.
   struct Decoded {
     std::string name;
     std::map<int64_t, std::pair<const Location*, std::vector<float>>> slices;
   };
-  using Files = std::vector<v1::CheckpointManifest::File>;
+  // All the weights files, or all the optimizer files.
+  struct FileSet {
+    std::vector<v1::CheckpointManifest::File> unopened;  // The next one to open is last.
+    std::set<std::string, std::less<>> kinds;            // What the opened ones hold.
+  };
 
   Reader(std::filesystem::path checkpoint, v1::CheckpointManifest manifest, int rank);
 
-  const Location* Known(std::string_view kind, const std::string& name, int64_t element) const;
+  FileSet& FilesFor(std::string_view kind);
+  absl::Status IndexNextFile(FileSet& files);
+  // Returns null unless a file that is already indexed holds the element.
+  const Location* FindIndexed(std::string_view kind, const std::string& name,
+                              int64_t element) const;
   absl::StatusOr<const Location*> Find(std::string_view kind, const std::string& name,
                                        int64_t element);
   absl::StatusOr<std::vector<float>> Decode(const Location& location) const;
 
   std::filesystem::path checkpoint_;
   v1::CheckpointManifest manifest_;
-  Files unopened_weights_;  // The next to open is last.
-  Files unopened_moments_;
-  // By kind and name, and then by `BandOf`.
-  std::map<std::pair<std::string, std::string>, std::map<int64_t, Band>> index_;
-  std::map<std::string, Decoded> last_read_;  // By kind.
+  FileSet weights_files_;
+  FileSet optimizer_files_;
+  // The keys are a slice's kind and name, and then its first column.
+  std::map<std::pair<std::string, std::string>, std::map<int64_t, ColumnShard>> index_;
+  std::map<std::string, Decoded> last_read_;  // The key is the kind.
 };
 
 }  // namespace ballast::checkpoint

@@ -6,22 +6,24 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <cstring>
 #include <optional>
+#include <stdexcept>
 
 #include "absl/crc/crc32c.h"
 #include "absl/status/status_macros.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "common/system/file_descriptor.h"
 #include "common/text.h"
 #include "formats/checkpoint/manifest.h"
 #include "formats/files/output_file.h"
+#include "formats/safetensors/header.h"
 #include "layout/digest.h"
 #include "layout/state_layout.h"
 #include "nlohmann/json.hpp"
+#include "plan/config/optimizer.h"
 
 namespace ballast::checkpoint {
 namespace {
@@ -30,15 +32,13 @@ namespace fs = std::filesystem;
 
 constexpr std::array<std::string_view, 4> kTypeNames = {"F32", "BF16", "I16", "U8"};
 constexpr std::array<int64_t, 4> kTypeBytes = {4, 2, 2, 1};
-constexpr int64_t kLengthBytes = 8;
-constexpr int64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
 constexpr size_t kChecksumDigits = 8;
 
 uint32_t Checksum(std::string_view bytes) {
   return static_cast<uint32_t>(absl::ComputeCrc32c(bytes));
 }
 
-// With its length in front. `checksums` is in the order of the slices' data.
+// `checksums` has eight hex digits for each slice, in the order of the slices' data.
 std::string HeaderOf(const std::vector<SliceSource>& sources, const std::string& checksums) {
   nlohmann::json json = {{"__metadata__", {{"format", "pt"}, {"crc32c", checksums}}}};
   int64_t offset = 0;
@@ -51,78 +51,61 @@ std::string HeaderOf(const std::vector<SliceSource>& sources, const std::string&
                  {"data_offsets", {offset, offset + slice.bytes()}}};
     offset += slice.bytes();
   }
-  std::string text = json.dump();
-  text.resize(layout::RoundUp(std::ssize(text), kLengthBytes), ' ');
-  const uint64_t length = text.size();
-  return std::string(reinterpret_cast<const char*>(&length), kLengthBytes) + text;
+  return safetensors::FrameHeader(json.dump());
 }
 
-// The library would convert a float of any size, which is undefined.
-int64_t IntegerOf(const nlohmann::json& number) {
-  if (!number.is_number_integer()) throw std::out_of_range("not an integer");
-  return number;
-}
-
-// Throws if the entry is not shaped as `HeaderOf` makes them.
-StoredSlice ParseEntry(const std::string& key, const nlohmann::json& entry) {
-  const std::vector<std::string> box = absl::StrSplit(key, ':');
-  const std::vector<std::string> parts = absl::StrSplit(box[0], absl::ByAnyChar("/@+"));
-  const auto type = std::ranges::find(kTypeNames, entry.at("dtype").get<std::string>());
-  StoredSlice stored{.slice = {.kind = parts.at(0),
-                               .name = parts.at(1),
-                               .first = std::stoll(parts.at(2)),
-                               .count = IntegerOf(entry.at("shape").at(0)),
-                               .type = static_cast<SliceType>(type - kTypeNames.begin()),
-                               .phase = parts.size() > 3 ? std::stoll(parts[3]) : 0,
-                               .width = box.size() > 1 ? std::stoll(box[1]) : 0,
-                               .stride = box.size() > 1 ? std::stoll(box.at(2)) : 0},
-                     .offset = IntegerOf(entry.at("data_offsets").at(0))};
-  const Slice& slice = stored.slice;
+// Throws if the tensor is not one that `HeaderOf` could have described.
+Slice ParseSlice(const std::string& key, const safetensors::TensorInfo& tensor) {
+  const std::vector<std::string> strided = absl::StrSplit(key, ':');
+  const std::vector<std::string> fields = absl::StrSplit(strided[0], absl::ByAnyChar("/@+"));
+  const auto type = std::ranges::find(kTypeNames, tensor.dtype);
+  Slice slice{.kind = fields.at(0),
+              .name = fields.at(1),
+              .first = std::stoll(fields.at(2)),
+              .count = tensor.shape.at(0),
+              .type = static_cast<SliceType>(type - kTypeNames.begin()),
+              .phase = fields.size() > 3 ? std::stoll(fields[3]) : 0,
+              .width = strided.size() > 1 ? std::stoll(strided[1]) : 0,
+              .stride = strided.size() > 1 ? std::stoll(strided.at(2)) : 0};
   if (type == kTypeNames.end() || slice.count <= 0 || slice.count > kMaxSliceElements ||
-      slice.first < 0 || slice.first > layout::kMaxTensorElements || slice.phase < 0 ||
+      slice.bytes() != tensor.bytes || slice.first < 0 ||
+      slice.first > layout::kMaxTensorElements || slice.phase < 0 ||
       slice.phase >= layout::kBlock || slice.width < 0 || slice.stride < slice.width ||
       slice.stride > layout::kMaxTensorElements) {
     throw std::out_of_range(key);
   }
-  return stored;
+  return slice;
 }
 
-std::optional<std::vector<StoredSlice>> ParseHeader(std::string_view header,
-                                                    int64_t file_bytes) try {
-  const nlohmann::json json = nlohmann::json::parse(header.substr(kLengthBytes));
+// Returns the slices in the order of their data, or nothing if a key or checksum is malformed.
+std::optional<std::vector<StoredSlice>> StoredSlicesOf(const safetensors::Header& header) try {
   std::vector<StoredSlice> slices;
-  for (const auto& [key, entry] : json.items()) {
-    if (key != "__metadata__") slices.push_back(ParseEntry(key, entry));
+  slices.reserve(header.tensors.size());
+  for (const auto& [key, tensor] : header.tensors) {
+    slices.push_back({.slice = ParseSlice(key, tensor), .offset = tensor.offset});
   }
   std::ranges::sort(slices, {}, &StoredSlice::offset);
-  const std::string checksums = json.at("__metadata__").at("crc32c");
-  int64_t end = 0;
+  const std::string& checksums = header.metadata.at("crc32c");
   for (size_t i = 0; i < slices.size(); ++i) {
-    if (slices[i].offset != end) return std::nullopt;
-    end += slices[i].slice.bytes();
-    slices[i].offset += std::ssize(header);
     slices[i].crc32c =
         std::stoul(checksums.substr(i * kChecksumDigits, kChecksumDigits), nullptr, 16);
   }
-  return std::ssize(header) + end == file_bytes ? std::optional(std::move(slices)) : std::nullopt;
+  return slices;
 } catch (const std::exception&) {
   return std::nullopt;
 }
 
-absl::StatusOr<std::string> ReadAt(const fs::path& path, int64_t offset, int64_t count) {
-  const FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!file.valid()) return ReadError(path, errno);
-  std::string bytes(count, '\0');
-  for (int64_t done = 0; done < count;) {
-    const ssize_t got = pread(file.get(), bytes.data() + done, count - done, offset + done);
-    if (got == 0) return Damaged(path, "ends too soon");
-    if (got < 0 && errno != EINTR) return ReadError(path, errno);
-    done += std::max<ssize_t>(got, 0);
-  }
-  return bytes;
+// Makes a whole error of one from formats/safetensors.
+absl::Status NameDamagedFile(const fs::path& file, absl::Status status) {
+  return absl::IsDataLoss(status) ? Damaged(file, status.message()) : std::move(status);
 }
 
 }  // namespace
+
+bool IsInWeightsFiles(std::string_view kind) {
+  const StateArray* array = FindStateArray(absl::StripSuffix(kind, kBasesSuffix));
+  return array != nullptr ? array->holds_weights : kind == kMasters;
+}
 
 int64_t Slice::bytes() const { return count * kTypeBytes[static_cast<size_t>(type)]; }
 
@@ -147,7 +130,7 @@ uint64_t Slice::Digest(std::span<const float> values) const {
 absl::StatusOr<v1::CheckpointManifest::File> WriteSliceFile(
     const fs::path& path, std::vector<SliceSource> sources,
     const std::function<void()>& on_progress) {
-  // Wide types first, so that each slice is aligned.
+  // Wider types come first, so that each slice is aligned to its element size.
   std::ranges::stable_sort(sources, {},
                            [](const SliceSource& source) { return source.slice.type; });
   ABSL_ASSIGN_OR_RETURN(formats::OutputFile file, formats::OutputFile::Create(path));
@@ -180,21 +163,25 @@ absl::StatusOr<std::vector<StoredSlice>> ListSlices(const fs::path& checkpoint,
   if (info.st_size != file.bytes()) {
     return Damaged(path, absl::StrFormat("has %d bytes instead of %d", info.st_size, file.bytes()));
   }
-  ABSL_ASSIGN_OR_RETURN(std::string header, ReadAt(path, 0, kLengthBytes));
-  int64_t length = 0;
-  std::memcpy(&length, header.data(), kLengthBytes);
-  if (length < 0 || length > std::min(kMaxHeaderBytes, file.bytes())) {
-    return Damaged(path, "has no header");
-  }
-  ABSL_ASSIGN_OR_RETURN(header, ReadAt(path, 0, kLengthBytes + length));
-  if (Checksum(header) != file.header_crc32c()) return Damaged(path, "fails its header's checksum");
-  std::optional<std::vector<StoredSlice>> slices = ParseHeader(header, file.bytes());
+  const FileDescriptor input(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!input.valid()) return ReadError(path, errno);
+  const absl::StatusOr<std::string> text = safetensors::ReadHeader(input, path, file.bytes());
+  if (!text.ok()) return NameDamagedFile(path, text.status());
+  if (Checksum(*text) != file.header_crc32c()) return Damaged(path, "fails its header's checksum");
+  const absl::StatusOr<safetensors::Header> header = safetensors::ParseHeader(*text, file.bytes());
+  if (!header.ok()) return NameDamagedFile(path, header.status());
+  std::optional<std::vector<StoredSlice>> slices = StoredSlicesOf(*header);
   if (!slices) return Damaged(path, "has a header that does not describe it");
   return *std::move(slices);
 }
 
 absl::StatusOr<std::string> ReadSlice(const fs::path& path, const StoredSlice& stored) {
-  ABSL_ASSIGN_OR_RETURN(std::string bytes, ReadAt(path, stored.offset, stored.slice.bytes()));
+  const FileDescriptor input(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!input.valid()) return ReadError(path, errno);
+  std::string bytes(stored.slice.bytes(), '\0');
+  ABSL_RETURN_IF_ERROR(NameDamagedFile(
+      path,
+      safetensors::ReadAt(input, path, stored.offset, std::as_writable_bytes(std::span(bytes)))));
   if (Checksum(bytes) == stored.crc32c) return bytes;
   return Damaged(path, absl::StrCat("fails a checksum in ", Printable(stored.slice.name)));
 }

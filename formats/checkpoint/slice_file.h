@@ -15,59 +15,65 @@
 // A safetensors file of slices of logical tensors, each with a checksum of its own.
 namespace ballast::checkpoint {
 
-// What a slice holds of its tensor.
+// A slice's kind names the array that it is cut from: the master weights, or one of `kStateArrays`.
 inline constexpr std::string_view kMasters = "master";
-inline constexpr std::string_view kAverages = "ema";
-inline constexpr std::string_view kFirstMoments = "exp_avg";
-inline constexpr std::string_view kSecondMoments = "exp_avg_sq";
-// After a moment's kind, for the bases of the blocks that an 8-bit slice touches.
+// An 8-bit slice has a companion, whose kind ends in this, with the base exponent of each block.
 inline constexpr std::string_view kBasesSuffix = "_bases";
 
-// A reader checks whole slices, so this bounds what it reads in vain.
+// Whether the slices of that kind are in the weights files, as opposed to the optimizer files.
+bool IsInWeightsFiles(std::string_view kind);
+
+// A reader checksums whole slices, so this limits how much it reads beyond what it was asked for.
 inline constexpr int64_t kMaxSliceElements = 1 << 18;
 
 enum class SliceType { kF32, kBf16, kI16, kU8 };
 
-// Elements of one logical tensor, in row-major order: adjacent ones, or rows of a box.
+// Elements of one logical tensor, which is a parameter as it would be without any parallelism,
+// flattened in row-major order. They are contiguous, or strided where tensor parallelism has split
+// the tensor's columns.
 struct Slice {
   std::string kind;
-  std::string name;
-  int64_t first = 0;
+  std::string name;   // The logical tensor's name.
+  int64_t first = 0;  // The index of the first element in the logical tensor.
   int64_t count = 0;
   SliceType type = SliceType::kF32;
-  int64_t phase = 0;  // Of bases: how far into its block element `first` lies.
-  // If above 0, the elements come in runs of `width`, which start `stride` apart.
+  // In a slice of base exponents, this is the position of element `first` within its block.
+  int64_t phase = 0;
+  // If `width` is above 0, the elements come in runs of that many, which start `stride` apart.
   int64_t width = 0;
   int64_t stride = 0;
 
   int64_t bytes() const;
-  // The positions in the slice from a logical element to the end of its run; empty if it is absent.
+  // The positions in the slice from that element of the logical tensor to the end of its run. The
+  // range is empty if the slice does not hold the element.
   layout::Range RunFrom(int64_t element) const;
-  // The slice's term of `layout::DigestOf`, given its values.
+  // What the slice adds to the model's digest, which is a sum of `layout::DigestOf` terms.
   uint64_t Digest(std::span<const float> values) const;
 };
 
 struct SliceSource {
   Slice slice;
-  // Called once. The bytes may lie in `scratch`.
+  // Returns the slice's data, for which it may use `scratch`. It is called once.
   std::function<std::string_view(std::string& scratch)> bytes;
 };
 
-// Writes and syncs a new file, in a folder that must exist. `on_progress` follows each slice.
+// Writes and syncs a new file, in a folder that must exist, and returns its entry for the manifest.
+// It calls `on_progress` after each slice.
 absl::StatusOr<v1::CheckpointManifest::File> WriteSliceFile(
     const std::filesystem::path& path, std::vector<SliceSource> sources,
     const std::function<void()>& on_progress);
 
 struct StoredSlice {
   Slice slice;
-  int64_t offset = 0;  // In the file.
+  int64_t offset = 0;  // Where the data starts in the file.
   uint32_t crc32c = 0;
 };
 
-// Checks the file's size and header against the manifest's entry.
+// Lists a file's slices, after checking its size and header against the manifest's entry.
 absl::StatusOr<std::vector<StoredSlice>> ListSlices(const std::filesystem::path& checkpoint,
                                                     const v1::CheckpointManifest::File& file);
 
+// Reads a slice's data, and verifies its checksum.
 absl::StatusOr<std::string> ReadSlice(const std::filesystem::path& path, const StoredSlice& stored);
 
 }  // namespace ballast::checkpoint

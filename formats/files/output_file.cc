@@ -48,10 +48,16 @@ absl::Status OutputFile::Sync() {
   return fsync(file_.get()) == 0 ? absl::OkStatus() : WriteError(path_, errno);
 }
 
+absl::Status WriteFileDurably(const fs::path& path, std::string_view text) {
+  ABSL_ASSIGN_OR_RETURN(OutputFile file, OutputFile::Create(path));
+  ABSL_RETURN_IF_ERROR(file.Write(text));
+  return file.Sync();
+}
+
 absl::Status SyncFolder(const fs::path& folder) {
   const FileDescriptor file(
       open(folder.empty() ? "." : folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  // Some network file systems have no such call, and need none.
+  // Some network file systems cannot sync a folder, and do not need to.
   const bool synced = file.valid() && (fsync(file.get()) == 0 || errno == EINVAL);
   return synced ? absl::OkStatus() : WriteError(folder, errno);
 }

@@ -13,10 +13,10 @@ class OutputFile {
  public:
   // Creates the file and its folders, and cuts it to its first `keep_bytes`.
   static absl::StatusOr<OutputFile> Open(const std::filesystem::path& path, int64_t keep_bytes = 0);
-  // The same in a folder that must exist.
+  // Like `Open`, but the folder must exist.
   static absl::StatusOr<OutputFile> Create(std::filesystem::path path, int64_t keep_bytes = 0);
 
-  // At the end.
+  // Appends to the file.
   absl::Status Write(std::string_view bytes) { return WriteAt(size_, bytes); }
   absl::Status WriteAt(int64_t offset, std::string_view bytes);
   // Returns once the content is on the disk.
@@ -33,15 +33,19 @@ class OutputFile {
   int64_t size_;
 };
 
-// Returns once the folder's names are on the disk.
+// Creates or replaces a file in a folder that exists, and syncs it.
+absl::Status WriteFileDurably(const std::filesystem::path& path, std::string_view text);
+
+// Returns once the folder's entries are on the disk.
 absl::Status SyncFolder(const std::filesystem::path& folder);
 
+// Creates the folder and its missing parents, and syncs each new entry.
 absl::Status CreateFoldersDurably(const std::filesystem::path& folder);
 
 // Whether this process could create files in the folder, which need not exist yet. Writes nothing.
 absl::Status CheckFolderIsWritable(const std::filesystem::path& folder);
 
-// Why a file could not be written, from errno.
+// The error for a file that could not be written. `error` is an errno value.
 absl::Status WriteError(const std::filesystem::path& path, int error);
 
 }  // namespace ballast::formats

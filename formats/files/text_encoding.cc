@@ -1,42 +1,39 @@
 #include "formats/files/text_encoding.h"
 
-#include <array>
+#include <iconv.h>
+
+#include <cerrno>
 #include <cstdint>
 
 #include "absl/strings/str_format.h"
 #include "common/text.h"
 
 namespace ballast::formats {
-namespace {
 
-void AppendUtf8(uint32_t code, std::string& out) {
-  constexpr std::array<uint32_t, 4> kLeadBits = {0x00, 0xC0, 0xE0, 0xF0};
-  const int trailing = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  out += static_cast<char>(kLeadBits[trailing] | code >> (6 * trailing));
-  for (int i = trailing - 1; i >= 0; --i) out += static_cast<char>(0x80 | (code >> (6 * i) & 0x3F));
-}
-
-}  // namespace
-
-absl::StatusOr<std::string> FromUtf16(std::string_view input, bool big_endian,
-                                      const std::filesystem::path& path) {
-  const size_t high = big_endian ? 0 : 1;
-  const auto unit = [&](size_t at) -> uint32_t {
-    return static_cast<uint8_t>(input[at + high]) << 8 | static_cast<uint8_t>(input[at + 1 - high]);
-  };
-  std::string output;
-  for (size_t at = 0; at + 1 < input.size(); at += 2) {
-    uint32_t code = unit(at);
-    if (code >> 10 == 0x36 && at + 3 < input.size() && unit(at + 2) >> 10 == 0x37) {
-      at += 2;
-      code = 0x10000 + ((code & 0x3FF) << 10 | (unit(at) & 0x3FF));
-    }
-    AppendUtf8(code, output);
+absl::StatusOr<std::string> ConsumeUtf16(std::string& input, bool big_endian, bool is_last,
+                                         const std::filesystem::path& path) {
+  iconv_t converter = iconv_open("UTF-8", big_endian ? "UTF-16BE" : "UTF-16LE");
+  if (reinterpret_cast<intptr_t>(converter) == -1) {
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "%s is in UTF-16, for which iconv could not load a converter: %s. Save it as UTF-8.",
+        Quoted(path.string()), ErrnoText(errno)));
   }
-  // A surrogate without its partner has left bytes that are not UTF-8.
-  if (input.size() % 2 == 0 && IsUtf8(output)) return output;
-  return absl::InvalidArgumentError(absl::StrFormat(
-      "%s starts like UTF-16 but is not. Save it as UTF-8.", Quoted(path.string())));
+  std::string output(input.size() / 2 * 3, '\0');  // Two bytes of UTF-16 become at most three.
+  char* in = input.data();
+  char* out = output.data();
+  size_t in_left = input.size();
+  size_t out_left = output.size();
+  iconv(converter, &in, &in_left, &out, &out_left);
+  // EINVAL means that the input ends inside a character.
+  const bool is_valid = in_left == 0 || (errno == EINVAL && !is_last);
+  iconv_close(converter);
+  if (!is_valid) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "%s starts like UTF-16 but is not. Save it as UTF-8.", Quoted(path.string())));
+  }
+  input.erase(0, input.size() - in_left);
+  output.resize(output.size() - out_left);
+  return output;
 }
 
 void NormalizeLineEnds(std::string& text) {

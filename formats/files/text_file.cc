@@ -47,7 +47,8 @@ absl::Status FileError(const std::filesystem::path& path, int error) {
 absl::StatusOr<std::string> ReadTextFile(const std::filesystem::path& path, int64_t max_bytes) {
   ABSL_ASSIGN_OR_RETURN(std::string text, ReadBytes(path, max_bytes));
   if (StartsAsUtf16(text)) {
-    ABSL_ASSIGN_OR_RETURN(text, FromUtf16(text, text.starts_with('\xFE'), path));
+    ABSL_ASSIGN_OR_RETURN(text,
+                          ConsumeUtf16(text, text.starts_with('\xFE'), /*is_last=*/true, path));
   }
   if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
   NormalizeLineEnds(text);

@@ -8,13 +8,13 @@
 
 namespace ballast::formats {
 
-// A text file as if it had been saved plainly: without a byte-order mark, in UTF-8 if it was in
-// UTF-16, and with every line ended by LF. Other bytes pass unchanged.
+// Reads a whole text file. It drops a byte-order mark, converts UTF-16 to UTF-8, and turns every
+// line end into LF. Other bytes pass unchanged.
 //
-// NotFound if it is missing, and OutOfRange if it is longer than `max_bytes`.
+// Returns NotFound if it is missing, and OutOfRange if it is longer than `max_bytes`.
 absl::StatusOr<std::string> ReadTextFile(const std::filesystem::path& path, int64_t max_bytes);
 
-// Why a file could not be opened or read, from errno.
+// The error for a file that could not be opened or read. `error` is an errno value.
 absl::Status FileError(const std::filesystem::path& path, int error);
 
 }  // namespace ballast::formats

@@ -26,37 +26,33 @@ absl::StatusOr<TextStream> TextStream::Open(const std::filesystem::path& path, L
 }
 
 absl::Status TextStream::Read(size_t bytes, std::string& text) {
-  std::string part = std::exchange(half_pair_, "");
-  ABSL_RETURN_IF_ERROR(ReadRaw(bytes - bytes % 2, part));
+  ABSL_ASSIGN_OR_RETURN(std::string block, ReadRaw(bytes - bytes % 2));
   const bool first = encoding_ == Encoding::kUnknown;
   if (first) {
-    encoding_ = !StartsAsUtf16(part)       ? Encoding::kBytes
-                : part.starts_with('\xFE') ? Encoding::kUtf16Big
-                                           : Encoding::kUtf16Little;
+    encoding_ = !StartsAsUtf16(block)       ? Encoding::kBytes
+                : block.starts_with('\xFE') ? Encoding::kUtf16Big
+                                            : Encoding::kUtf16Little;
   }
   if (encoding_ != Encoding::kBytes) {
-    const bool big = encoding_ == Encoding::kUtf16Big;
-    if (!at_end_ && (part[part.size() - (big ? 2 : 1)] & 0xFC) == 0xD8) {
-      half_pair_ = part.substr(part.size() - 2);
-      part.resize(part.size() - 2);
-    }
-    ABSL_ASSIGN_OR_RETURN(part, FromUtf16(part, big, path_));
+    unconverted_ += block;
+    ABSL_ASSIGN_OR_RETURN(
+        block, ConsumeUtf16(unconverted_, encoding_ == Encoding::kUtf16Big, at_end_, path_));
   }
-  if (first && part.starts_with(kByteOrderMark)) part.erase(0, kByteOrderMark.size());
+  if (first && block.starts_with(kByteOrderMark)) block.erase(0, kByteOrderMark.size());
   if (line_ends_ == LineEnds::kLf) {
-    if (std::exchange(after_cr_, part.ends_with('\r')) && part.starts_with('\n')) part.erase(0, 1);
-    NormalizeLineEnds(part);
+    if (std::exchange(after_cr_, block.ends_with('\r')) && block.starts_with('\n'))
+      block.erase(0, 1);
+    NormalizeLineEnds(block);
   }
-  text += part;
+  text += block;
   return absl::OkStatus();
 }
 
 int64_t TextStream::bytes_read() const { return std::max<int64_t>(0, gzoffset(file_.get())); }
 
-absl::Status TextStream::ReadRaw(size_t bytes, std::string& raw) {
-  const size_t before = raw.size();
-  raw.resize(before + bytes);
-  const int count = gzread(file_.get(), raw.data() + before, static_cast<unsigned>(bytes));
+absl::StatusOr<std::string> TextStream::ReadRaw(size_t bytes) {
+  std::string raw(bytes, '\0');
+  const int count = gzread(file_.get(), raw.data(), static_cast<unsigned>(bytes));
   const int system_error = errno;
   int error = Z_OK;
   gzerror(file_.get(), &error);
@@ -66,9 +62,9 @@ absl::Status TextStream::ReadRaw(size_t bytes, std::string& raw) {
         absl::StrFormat("%s is a gzip file that is %s. Copy it again.", Quoted(path_.string()),
                         error == Z_BUF_ERROR ? "cut short" : "damaged"));
   }
-  raw.resize(before + count);
+  raw.resize(count);
   at_end_ = std::cmp_less(count, bytes);
-  return absl::OkStatus();
+  return raw;
 }
 
 }  // namespace ballast::formats

@@ -11,7 +11,8 @@ struct gzFile_s;  // NOLINT(readability-identifier-naming): the name is zlib's.
 
 namespace ballast::formats {
 
-// A text file of any size, plain or gzipped, as `ReadTextFile` would give it. It may be a pipe.
+// Reads a text file of any size block by block, and decodes it as `ReadTextFile` does. The file may
+// be gzipped, and may be a pipe.
 class TextStream {
  public:
   enum class LineEnds { kLf, kAsSaved };
@@ -19,24 +20,24 @@ class TextStream {
   static absl::StatusOr<TextStream> Open(const std::filesystem::path& path,
                                          LineEnds line_ends = LineEnds::kLf);
 
-  // Appends the text of the next `bytes` or so, which are at least 4.
+  // Reads about `bytes` more bytes, which must be at least 4, and appends their text.
   absl::Status Read(size_t bytes, std::string& text);
 
   bool at_end() const { return at_end_; }
-  // Of the file as it is stored. 0 for a pipe.
+  // The position in the file as it is stored, before decompression. It is 0 for a pipe.
   int64_t bytes_read() const;
 
  private:
   enum class Encoding { kUnknown, kBytes, kUtf16Little, kUtf16Big };
 
   TextStream() = default;
-  absl::Status ReadRaw(size_t bytes, std::string& raw);
+  absl::StatusOr<std::string> ReadRaw(size_t bytes);
 
   std::filesystem::path path_;
   std::shared_ptr<gzFile_s> file_;
   LineEnds line_ends_ = LineEnds::kLf;
   Encoding encoding_ = Encoding::kUnknown;
-  std::string half_pair_;  // The first of two surrogates, if a read ended between them.
+  std::string unconverted_;  // The start of a UTF-16 character that the last read cut in two.
   bool after_cr_ = false;
   bool at_end_ = false;
 };

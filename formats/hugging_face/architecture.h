@@ -11,11 +11,12 @@
 
 namespace ballast::hugging_face {
 
-// What a model computes. Once normalized, it has one spelling.
+// What a model computes. After `Normalize`, two that compute the same function have equal flags.
 struct Architecture {
-  // With padded-vocab-size, and without the tokenizer, empty layers or the pattern of dense layers.
+  // The model's flags and padded-vocab-size. It has none for the tokenizer, for no-op layers, or
+  // for the pattern of dense layers.
   v1::Args flags;
-  std::set<int> dense_layers;  // Of a model with experts, from 0.
+  std::set<int> dense_layers;  // The layers of an MoE model that are dense, counted from 0.
 
   bool HasExperts(int layer) const {
     return flags.has_num_experts() && !dense_layers.contains(layer);
@@ -25,19 +26,20 @@ struct Architecture {
   }
 };
 
-// The flag must exist.
+// Looks up a flag of `v1::Args`, which must exist.
 Flag JobFlag(std::string_view name);
 
 // Fills in what is derived, and clears what has no effect.
 void Normalize(Architecture& model);
 
-// From a job's `ModelFlagsOf` and `ShapeOf`.
+// The arguments are a job's `plan::ModelFlagsOf` and `plan::ShapeOf`.
 Architecture ArchitectureOf(v1::Args model_flags, const layout::ModelShape& shape);
 
-// With the dense layers as a job gives them.
+// The model's flags, with its dense layers as --first-k-dense-replace or --moe-layer-freq.
 v1::Args JobFlagsOf(const Architecture& model);
 
-// Why `offered` computes something else than `wanted`, as in "has no --rotary-percent 0.5".
+// Lists how `offered` differs from `wanted`, as in "has no --rotary-percent 0.5". It compares every
+// declared flag, so a model option that no family knows makes an export fail.
 std::vector<std::string> Differences(const Architecture& wanted, const Architecture& offered);
 
 }  // namespace ballast::hugging_face

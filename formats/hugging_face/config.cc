@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "common/text.h"
+#include "formats/files/json_object.h"
 #include "formats/hugging_face/json_file.h"
 #include "nlohmann/json.hpp"
 
@@ -16,7 +17,7 @@ using Json = nlohmann::json;
 
 constexpr size_t kMaxShownBytes = 80;
 
-// Small enough that the product of two fits in 64 bits.
+// Whether it is an integer so small that the product of two fits in 64 bits.
 bool IsSmallInteger(const Json& value) {
   return value.is_number_integer() &&
          std::abs(value.get<double>()) <= std::numeric_limits<int32_t>::max();
@@ -114,12 +115,12 @@ void Config::Rename(std::string_view from, std::string_view to) {
 }
 
 void Config::AddMissing(std::string_view object) {
-  const Json defaults = ParseObject(object).value();
+  const Json defaults = formats::ParseJsonObject(object).value();
   for (const auto& [key, value] : defaults.items()) json_->emplace(key, value);
 }
 
 void Config::Require(std::string_view object) {
-  const Json required = ParseObject(object).value();
+  const Json required = formats::ParseJsonObject(object).value();
   for (const auto& [key, value] : required.items()) {
     if (!Has(key) || At(key) == value) continue;
     Refuse(key, absl::StrCat("and Ballast computes this family only with ", value.dump(),

@@ -16,8 +16,8 @@ namespace ballast::hugging_face {
 
 inline constexpr std::string_view kConfigName = "config.json";
 
-// A config.json. A key may be "object.member". The first refusal is kept and reading goes on with
-// zeros, so a reader asks `status` once, at its end.
+// A config.json. A key may name a nested value, as "object.member". After an error the getters
+// return zeros and the first error is kept, so a caller checks `status` once, at the end.
 class Config {
  public:
   using Value =
@@ -32,17 +32,17 @@ class Config {
   Config Copy() const;
   std::string FileText() const;
 
-  // Whether it is there and not null.
+  // Whether the key is present and not null.
   bool Has(std::string_view key) const;
   // The value as JSON.
   std::string Shown(std::string_view key) const;
 
-  // These refuse a value of another type. Null is false and the empty list.
+  // These refuse a value of another type. Null reads as false, or as the empty list.
   int64_t Integer(std::string_view key);
   double Number(std::string_view key);
   bool Switch(std::string_view key);
   std::string Text(std::string_view key);
-  // One integer is a list of one.
+  // A single integer reads as a list of one.
   std::vector<int64_t> Integers(std::string_view key);
 
   void Set(std::string_view key, const Value& value);
@@ -50,12 +50,12 @@ class Config {
   // Does nothing unless `from` is there and not null.
   void Rename(std::string_view from, std::string_view to);
 
-  // Each takes the text of a JSON object.
+  // Adds the members that the config lacks. `object` is the text of a JSON object.
   void AddMissing(std::string_view object);
-  // A key that is there and not null must have the object's value.
+  // Refuses each key of `object` that the config sets to another value than `object`'s or null.
   void Require(std::string_view object);
 
-  // `why` goes on from "has KEY: VALUE, ", and ends with the fix.
+  // Records an error. `why` continues "config.json has KEY: VALUE, ", and ends with the fix.
   void Refuse(std::string_view key, std::string_view why);
   const absl::Status& status() const { return status_; }
 

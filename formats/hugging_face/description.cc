@@ -33,7 +33,7 @@ Config NearestConfig(const Family& family, const Architecture& model) {
   return config;
 }
 
-// `model` with the biases of `offered`. As zeros, they change nothing.
+// Gives `model` the biases that `offered` has. They are exported as zeros, so they change nothing.
 Architecture WithBiasesOf(const Architecture& offered, Architecture model) {
   if (!offered.flags.disable_bias_linear()) model.flags.clear_disable_bias_linear();
   if (offered.flags.moe_router_enable_expert_bias()) {
@@ -75,7 +75,7 @@ absl::StatusOr<Description> FindFamily(const Architecture& model) {
   std::string_view nearest;
   std::vector<std::string> fewest;
   for (const Family& family : Families()) {
-    // Reading a config back shows what it left out, also of flags that no rule knows.
+    // Reading the config back reveals what it cannot express, even a flag that no rule knows.
     absl::StatusOr<Description> offer = Describe(NearestConfig(family, model));
     if (!offer.ok()) continue;
     std::vector<std::string> differences =

@@ -9,19 +9,19 @@
 
 namespace ballast::hugging_face {
 
-// A config, and what it says.
+// A config.json, and the model that it describes.
 struct Description {
   Config config;
   const Family* family = nullptr;
   Architecture model;
-  std::vector<int64_t> end_tokens;
+  std::vector<int64_t> end_tokens;  // The config's eos_token_id.
 };
 
-// Refuses by name whatever Ballast would compute differently.
+// Interprets a config. If Ballast would compute anything differently, the error names the key.
 absl::StatusOr<Description> Describe(Config config);
 
-// A config that computes exactly `model`, or else the flags that stand in the way. It may have
-// biases that `model` lacks, which must then be zero.
+// Finds a family and a config that compute exactly `model`. If there is none, the error names the
+// flags that prevent it. The config may have biases that `model` lacks, to be written as zeros.
 absl::StatusOr<Description> FindFamily(const Architecture& model);
 
 }  // namespace ballast::hugging_face

@@ -44,7 +44,7 @@ void WriteLeadingDenseLayers(const Architecture& model, Config& config) {
   config.Set("first_k_dense_replace", dense);
 }
 
-// A shared expert of no width adds nothing, so these families also fit a model without one.
+// A shared expert of size 0 adds nothing, so these families also fit a model without one.
 void ReadGatedSharedExpert(Config& config, Architecture& model) {
   const Key width = {"shared_expert_intermediate_size", kSharedFlag};
   if (config.Integer(width.name) != 0) ReadKeys({&width, 1}, config, model.flags);
@@ -59,7 +59,7 @@ void ReadCountedSharedExperts(Config& config, Architecture& model) {
   if (!config.Has("n_shared_experts")) return;
   const int64_t width = config.Integer("n_shared_experts") * model.flags.moe_ffn_hidden_size();
   if (width < 0 || static_cast<double>(width) > JobFlag(kSharedFlag).options().max()) {
-    config.Refuse("n_shared_experts", "which is out of range. Mend it.");
+    config.Refuse("n_shared_experts", "which is out of range. Correct it.");
   } else if (width > 0) {
     model.flags.set_moe_shared_expert_intermediate_size(static_cast<int32_t>(width));
   }
@@ -91,7 +91,7 @@ void WriteGreedyRouter(const Architecture& model, Config& config) {
   WriteGroups(model, config);
 }
 
-void ReadSteeredRouter(Config& config, Architecture& model) {
+void ReadExpertBiasRouter(Config& config, Architecture& model) {
   ReadKeys(kGroups, config, model.flags);
   model.flags.set_moe_router_group_score_experts(2);
   if (config.Switch("norm_topk_prob") == (model.flags.moe_router_topk() > 1)) return;
@@ -100,7 +100,7 @@ void ReadSteeredRouter(Config& config, Architecture& model) {
                 "Use another model.");
 }
 
-void WriteSteeredRouter(const Architecture& model, Config& config) {
+void WriteExpertBiasRouter(const Architecture& model, Config& config) {
   config.Set("norm_topk_prob", model.flags.moe_router_topk() > 1);
   WriteGroups(model, config);
 }
@@ -112,6 +112,6 @@ const Rule kLeadingDenseLayers = {ReadLeadingDenseLayers, WriteLeadingDenseLayer
 const Rule kGatedSharedExpert = {ReadGatedSharedExpert, WriteGatedSharedExpert};
 const Rule kCountedSharedExperts = {ReadCountedSharedExperts, WriteCountedSharedExperts};
 const Rule kGreedyRouter = {ReadGreedyRouter, WriteGreedyRouter};
-const Rule kSteeredRouter = {ReadSteeredRouter, WriteSteeredRouter};
+const Rule kExpertBiasRouter = {ReadExpertBiasRouter, WriteExpertBiasRouter};
 
 }  // namespace ballast::hugging_face

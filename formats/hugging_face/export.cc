@@ -5,6 +5,7 @@
 #include <set>
 
 #include "absl/status/status_macros.h"
+#include "formats/files/output_file.h"
 #include "formats/hugging_face/description.h"
 #include "formats/hugging_face/model_folder.h"
 #include "formats/hugging_face/new_folder.h"
@@ -13,7 +14,7 @@
 namespace ballast::hugging_face {
 namespace {
 
-// -1 if it has none.
+// Returns the tokenizer's end-of-document id, or -1 if it has none.
 absl::StatusOr<int64_t> EndOfDocument(const v1::TokenizerPatch& patch) {
   if (patch.has_end_of_document()) return patch.end_of_document();
   if (patch.type() == "NullTokenizer") return patch.vocab_size() - 1;
@@ -38,11 +39,11 @@ absl::StatusOr<Description> DescribeExport(const ExportRequest& request) {
     if (is_known && std::ranges::count(origin->end_tokens, end) == 0) {
       origin->config.Set("eos_token_id", end);
     }
-    origin->config.Erase("auto_map");  // It names code, which is not copied.
+    origin->config.Erase("auto_map");  // It refers to Python files, which are not copied.
     return origin;
   }
   ABSL_ASSIGN_OR_RETURN(Description found, FindFamily(request.model));
-  // Left out, these would be the ids of the family's own tokenizer.
+  // If these were left out, they would default to the ids of the family's own tokenizer.
   for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
     found.config.Set(key, nullptr);
   }
@@ -53,22 +54,22 @@ absl::StatusOr<Description> DescribeExport(const ExportRequest& request) {
 std::vector<StoredTensor> AllTensors(const Names& names, const Architecture& model) {
   std::vector<StoredTensor> tensors = OuterTensors(names, model);
   for (int layer = 0; layer < model.flags.num_layers(); ++layer) {
-    std::ranges::move(LayerTensors(names, model, layer, Experts::kApart),
+    std::ranges::move(LayerTensors(names, model, layer, Experts::kSeparate),
                       std::back_inserter(tensors));
   }
   return tensors;
 }
 
-// The family's, without the names of parts that `model` lacks.
+// The family's tensors. Row blocks that `model` lacks lose their names, and so become zeros.
 std::vector<StoredTensor> TensorsToWrite(const Description& family, const Architecture& model) {
   std::set<std::string> held;
   for (const StoredTensor& tensor : AllTensors(family.family->names, model)) {
-    for (const StoredTensor::Part& part : tensor.parts) held.insert(part.name);
+    for (const StoredTensor::RowBlock& block : tensor.row_blocks) held.insert(block.name);
   }
   std::vector<StoredTensor> tensors = AllTensors(family.family->names, family.model);
   for (StoredTensor& tensor : tensors) {
-    for (StoredTensor::Part& part : tensor.parts) {
-      if (!held.contains(part.name)) part.name.clear();
+    for (StoredTensor::RowBlock& block : tensor.row_blocks) {
+      if (!held.contains(block.name)) block.name.clear();
     }
   }
   return tensors;
@@ -78,7 +79,7 @@ std::vector<StoredTensor> TensorsToWrite(const Description& family, const Archit
 
 absl::StatusOr<Exported> Export(const ExportRequest& request, const std::filesystem::path& folder) {
   ABSL_ASSIGN_OR_RETURN(Description description, DescribeExport(request));
-  for (const char* key : {"dtype", "torch_dtype"}) {  // Of transformers 5, and of 4.
+  for (const char* key : {"dtype", "torch_dtype"}) {  // transformers 5 reads one, and 4 the other.
     description.config.Set(key, request.format.bf16 ? "bfloat16" : "float32");
   }
   Exported exported{description.family->name, description.family->model_type};
@@ -88,7 +89,7 @@ absl::StatusOr<Exported> Export(const ExportRequest& request, const std::filesys
         ABSL_ASSIGN_OR_RETURN(exported.weights,
                               WriteWeights(TensorsToWrite(description, request.model),
                                            request.source, request.format, hidden));
-        return WriteFile(hidden / kConfigName, description.config.FileText());
+        return formats::WriteFileDurably(hidden / kConfigName, description.config.FileText());
       }));
   return exported;
 }

@@ -13,7 +13,7 @@ namespace ballast::hugging_face {
 struct ExportRequest {
   Architecture model;
   v1::TokenizerPatch tokenizer;
-  Source source;
+  TensorReader source;
   WeightsFormat format;
   // The folder that the model came from, if any. Its config is kept if it still describes `model`,
   // and with it the family and the settings that mean nothing to Ballast.
@@ -26,7 +26,7 @@ struct Exported {
   WrittenWeights weights;
 };
 
-// Writes a model folder, whole or not at all. `folder` must be new or empty.
+// Writes a model folder atomically. `folder` must be new or empty.
 absl::StatusOr<Exported> Export(const ExportRequest& request, const std::filesystem::path& folder);
 
 }  // namespace ballast::hugging_face

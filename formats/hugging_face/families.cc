@@ -3,14 +3,14 @@
 namespace ballast::hugging_face {
 namespace {
 
-constexpr Key kHeadSize = {"head_dim", "kv-channels", Key::kIntegerOrNull};
+constexpr Key kHeadDim = {"head_dim", "kv-channels", Key::kIntegerOrNull};
 constexpr Key kUntied = {"tie_word_embeddings", "untie-embeddings-and-output-weights",
                          Key::kNegatedSwitch};
-constexpr Key kVocabulary = {"vocab_size", "padded-vocab-size"};
-constexpr Key kDenseWidth = {"intermediate_size", "ffn-hidden-size"};
+constexpr Key kVocabSize = {"vocab_size", "padded-vocab-size"};
+constexpr Key kFfnSize = {"intermediate_size", "ffn-hidden-size"};
 constexpr Key kExperts = {"num_experts", "num-experts"};
-constexpr Key kExpertWidth = {"moe_intermediate_size", "moe-ffn-hidden-size"};
-constexpr Key kOnlyExpertWidth = {"intermediate_size", "moe-ffn-hidden-size"};
+constexpr Key kMoeFfnSize = {"moe_intermediate_size", "moe-ffn-hidden-size"};
+constexpr Key kMoeOnlyFfnSize = {"intermediate_size", "moe-ffn-hidden-size"};
 constexpr Key kTopK = {"num_experts_per_tok", "moe-router-topk"};
 constexpr Key kNormalizedTopK = {"norm_topk_prob", "moe-router-pre-softmax", Key::kNegatedSwitch};
 
@@ -22,7 +22,7 @@ void Prepend(std::vector<Item>& items, std::initializer_list<Item> first) {
   items.insert(items.begin(), first);
 }
 
-// What all but GPT-2 share.
+// Adds what every family but GPT-2 shares.
 Family LikeLlama(Family family) {
   Prepend<Setting>(family.flags, {{"swiglu"},
                                   {"disable-bias-linear"},
@@ -33,9 +33,9 @@ Family LikeLlama(Family family) {
                              {"num_attention_heads", "num-attention-heads"},
                              {"max_position_embeddings", "max-position-embeddings"},
                              {"rms_norm_eps", "norm-epsilon", Key::kReal},
-                             kVocabulary,
+                             kVocabSize,
                              kUntied});
-  Prepend(family.rules, {&kGroupedHeads, &kRotary});
+  Prepend(family.rules, {&kGroupedQueryAttention, &kRope});
   return family;
 }
 
@@ -49,8 +49,8 @@ Family LikeDeepSeek(Family family) {
                 {"v_head_dim", "v-head-dim"},
                 {"n_routed_experts", "num-experts"},
                 {"routed_scaling_factor", "moe-router-topk-scaling-factor", Key::kReal},
-                kDenseWidth,
-                kExpertWidth,
+                kFfnSize,
+                kMoeFfnSize,
                 kTopK});
   Prepend(family.rules, {&kLatentAttention, &kLeadingDenseLayers, &kCountedSharedExperts});
   family.names.shared_expert = "shared_experts";
@@ -69,9 +69,9 @@ Family Gpt2() {
                    {"n_inner", "ffn-hidden-size", Key::kIntegerOrNull},
                    {"n_positions", "max-position-embeddings"},
                    {"layer_norm_epsilon", "norm-epsilon", Key::kReal},
-                   kVocabulary,
+                   kVocabSize,
                    kUntied},
-          .rules = {&kHeadsDivideWidth, &kGeluMlp},
+          .rules = {&kHeadsDivideHiddenSize, &kGeluMlp},
           .defaults = R"({"vocab_size": 50257, "n_positions": 1024, "n_embd": 768, "n_layer": 12,
               "n_head": 12, "activation_function": "gelu_new", "layer_norm_epsilon": 1e-5,
               "tie_word_embeddings": true, "eos_token_id": 50256})",
@@ -100,8 +100,8 @@ Family Llama() {
   return LikeLlama({.name = "Llama",
                     .model_type = "llama",
                     .model_class = "LlamaForCausalLM",
-                    .keys = {kHeadSize, kDenseWidth},
-                    .rules = {&kHeadsDivideWidth, &kLlamaBiases},
+                    .keys = {kHeadDim, kFfnSize},
+                    .rules = {&kHeadsDivideHiddenSize, &kLlamaBiases},
                     .defaults = R"({"vocab_size": 32000, "hidden_size": 4096,
           "intermediate_size": 11008, "num_hidden_layers": 32, "num_attention_heads": 32,
           "max_position_embeddings": 2048, "rms_norm_eps": 1e-6, "rope_theta": 1e4,
@@ -113,8 +113,8 @@ Family Mistral() {
   return LikeLlama({.name = "Mistral",
                     .model_type = "mistral",
                     .model_class = "MistralForCausalLM",
-                    .keys = {kHeadSize, kDenseWidth},
-                    .rules = {&kWindow},
+                    .keys = {kHeadDim, kFfnSize},
+                    .rules = {&kSlidingWindow},
                     .defaults = R"({"vocab_size": 32000, "hidden_size": 4096,
           "intermediate_size": 14336, "num_hidden_layers": 32, "num_attention_heads": 32,
           "num_key_value_heads": 8, "max_position_embeddings": 131072, "rms_norm_eps": 1e-6,
@@ -127,8 +127,8 @@ Family Qwen2() {
                     .model_type = "qwen2",
                     .model_class = "Qwen2ForCausalLM",
                     .flags = {{"add-qkv-bias"}},
-                    .keys = {kHeadSize, kDenseWidth},
-                    .rules = {&kSwitchedWindow},
+                    .keys = {kHeadDim, kFfnSize},
+                    .rules = {&kOptionalSlidingWindow},
                     .defaults = R"({"vocab_size": 151936, "hidden_size": 4096,
           "intermediate_size": 22016, "num_hidden_layers": 32, "num_attention_heads": 32,
           "num_key_value_heads": 32, "max_position_embeddings": 32768, "rms_norm_eps": 1e-6,
@@ -141,8 +141,8 @@ Family Qwen3() {
                     .model_type = "qwen3",
                     .model_class = "Qwen3ForCausalLM",
                     .flags = {{"qk-layernorm"}},
-                    .keys = {kHeadSize, kDenseWidth},
-                    .rules = {&kSwitchedWindow},
+                    .keys = {kHeadDim, kFfnSize},
+                    .rules = {&kOptionalSlidingWindow},
                     .defaults = R"({"vocab_size": 151936, "hidden_size": 4096,
           "intermediate_size": 22016, "num_hidden_layers": 32, "num_attention_heads": 32,
           "num_key_value_heads": 32, "head_dim": 128, "max_position_embeddings": 32768,
@@ -156,15 +156,15 @@ Family Mixtral() {
       {.name = "Mixtral",
        .model_type = "mixtral",
        .model_class = "MixtralForCausalLM",
-       .keys = {kHeadSize, {"num_local_experts", "num-experts"}, kOnlyExpertWidth, kTopK},
-       .rules = {&kWindow},
+       .keys = {kHeadDim, {"num_local_experts", "num-experts"}, kMoeOnlyFfnSize, kTopK},
+       .rules = {&kSlidingWindow},
        .defaults = R"({"vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 14336,
           "num_hidden_layers": 32, "num_attention_heads": 32, "num_key_value_heads": 8,
           "max_position_embeddings": 131072, "rms_norm_eps": 1e-5, "rope_theta": 1e6,
           "num_experts_per_tok": 2, "num_local_experts": 8, "eos_token_id": 2})",
        .fixed = kSilu,
        .aliases = {{"num_experts", "num_local_experts"}},
-       .names = {.mixture = "block_sparse_moe", .expert = {"w1", "w3", "w2"}}});
+       .names = {.moe_block = "block_sparse_moe", .expert = {"w1", "w3", "w2"}}});
 }
 
 Family Qwen2Moe() {
@@ -172,9 +172,9 @@ Family Qwen2Moe() {
       {.name = "Qwen2-MoE",
        .model_type = "qwen2_moe",
        .model_class = "Qwen2MoeForCausalLM",
-       .keys = {kHeadSize, kDenseWidth, kExperts, kExpertWidth, kTopK, kNormalizedTopK,
+       .keys = {kHeadDim, kFfnSize, kExperts, kMoeFfnSize, kTopK, kNormalizedTopK,
                 Key{"qkv_bias", "add-qkv-bias", Key::kSwitch}},
-       .rules = {&kSwitchedWindow, &kListedDenseLayers, &kGatedSharedExpert},
+       .rules = {&kOptionalSlidingWindow, &kListedDenseLayers, &kGatedSharedExpert},
        .defaults = R"({"vocab_size": 151936, "hidden_size": 2048, "intermediate_size": 5632,
           "num_hidden_layers": 24, "num_attention_heads": 16, "num_key_value_heads": 16,
           "max_position_embeddings": 32768, "rms_norm_eps": 1e-6, "rope_theta": 1e4,
@@ -191,8 +191,8 @@ Family Qwen3Moe() {
        .model_type = "qwen3_moe",
        .model_class = "Qwen3MoeForCausalLM",
        .flags = {{"qk-layernorm"}},
-       .keys = {kHeadSize, kDenseWidth, kExperts, kExpertWidth, kTopK, kNormalizedTopK},
-       .rules = {&kSwitchedWindow, &kListedDenseLayers},
+       .keys = {kHeadDim, kFfnSize, kExperts, kMoeFfnSize, kTopK, kNormalizedTopK},
+       .rules = {&kOptionalSlidingWindow, &kListedDenseLayers},
        .defaults = R"({"vocab_size": 151936, "hidden_size": 2048, "intermediate_size": 6144,
           "num_hidden_layers": 24, "num_attention_heads": 32, "num_key_value_heads": 4,
           "max_position_embeddings": 32768, "rms_norm_eps": 1e-6, "rope_theta": 1e4,
@@ -207,8 +207,8 @@ Family Olmoe() {
                     .model_type = "olmoe",
                     .model_class = "OlmoeForCausalLM",
                     .flags = {{"qk-layernorm"}, {"qk-layernorm-across-heads"}},
-                    .keys = {kExperts, kOnlyExpertWidth, kTopK, kNormalizedTopK},
-                    .rules = {&kHeadsDivideWidth},
+                    .keys = {kExperts, kMoeOnlyFfnSize, kTopK, kNormalizedTopK},
+                    .rules = {&kHeadsDivideHiddenSize},
                     .defaults = R"({"vocab_size": 50304, "hidden_size": 2048,
           "intermediate_size": 2048, "num_hidden_layers": 16, "num_attention_heads": 16,
           "max_position_embeddings": 4096, "rms_norm_eps": 1e-5, "rope_theta": 1e4,
@@ -222,7 +222,7 @@ Family DeepSeekV2() {
                        .model_type = "deepseek_v2",
                        .model_class = "DeepseekV2ForCausalLM",
                        .flags = {{"moe-router-pre-softmax"}},
-                       .rules = {&kHeadsDivideWidth, &kGreedyRouter},
+                       .rules = {&kHeadsDivideHiddenSize, &kGreedyRouter},
                        .defaults = R"({"vocab_size": 32000, "hidden_size": 4096,
           "intermediate_size": 11008, "num_hidden_layers": 32, "num_attention_heads": 32,
           "max_position_embeddings": 2048, "rms_norm_eps": 1e-6, "rope_theta": 1e4,
@@ -241,7 +241,7 @@ Family DeepSeekV3() {
        .model_type = "deepseek_v3",
        .model_class = "DeepseekV3ForCausalLM",
        .flags = {{"moe-router-score-function", {"sigmoid"}}, {"moe-router-enable-expert-bias"}},
-       .rules = {&kSteeredRouter},
+       .rules = {&kExpertBiasRouter},
        .defaults = R"({"vocab_size": 129280, "hidden_size": 7168, "intermediate_size": 18432,
           "moe_intermediate_size": 2048, "num_hidden_layers": 61, "num_attention_heads": 128,
           "num_key_value_heads": 128, "n_shared_experts": 1, "n_routed_experts": 256,

@@ -9,13 +9,15 @@
 
 namespace ballast::hugging_face {
 
-// A family's modules. Those of a layer count from it, and adjacent ones of one name are one tensor.
+// The names of a family's modules in transformers. A layer's modules are named relative to that
+// layer. Adjacent modules with the same name are fused into one tensor, as GPT-2's c_attn is.
 struct Names {
   struct Mlp {
     std::string_view gate, up, down;
   };
 
-  std::string_view prefix = "model.";  // Of all but the output layer. A folder may leave it out.
+  // It precedes every name but lm_head. A folder may leave it out.
+  std::string_view prefix = "model.";
   std::string_view embedding = "embed_tokens";
   std::string_view positions;
   std::string_view final_norm = "norm";
@@ -27,28 +29,29 @@ struct Names {
   std::string_view attention_output = "self_attn.o_proj";
   std::string_view mlp_norm = "post_attention_layernorm";
   Mlp mlp = {"gate_proj", "up_proj", "down_proj"};
-  std::string_view mixture = "mlp";
+  std::string_view moe_block = "mlp";
   Mlp expert = mlp;
   std::string_view shared_expert;
   std::string_view shared_expert_gate;
-  bool is_transposed = false;  // A layer's matrices are [inputs, outputs].
+  bool is_transposed = false;  // A layer's matrices are [in, out], as in GPT-2's Conv1D.
 };
 
+// One `model_type` of transformers, and how its config.json maps to flags.
 struct Family {
   std::string_view name;
   std::string_view model_type;
   std::string_view model_class;
-  std::vector<Setting> flags;  // That it always has, unless a rule clears them.
+  std::vector<Setting> flags;  // Every model of the family has these, unless a rule clears them.
   std::vector<Key> keys;
   std::vector<const Rule*> rules;
-  // JSON objects: transformers' defaults, and the keys that Ballast has at one value only.
-  std::string_view defaults;
-  std::string_view fixed;
-  std::vector<std::pair<std::string_view, std::string_view>> aliases;  // Another name, and ours.
+  std::string_view defaults;  // A JSON object with transformers' defaults.
+  std::string_view fixed;     // A JSON object with the keys of which Ballast supports one value.
+  // Each pair is another name for a key, and the name that this row uses.
+  std::vector<std::pair<std::string_view, std::string_view>> aliases;
   Names names;
 };
 
-// An export takes the first that fits.
+// All supported families. An export takes the first one that fits the model.
 std::span<const Family> Families();
 
 }  // namespace ballast::hugging_face

@@ -8,7 +8,7 @@
 
 #include "formats/hugging_face/description.h"
 #include "formats/hugging_face/model_folder.h"
-#include "formats/hugging_face/safetensors.h"
+#include "formats/hugging_face/safetensors_files.h"
 #include "formats/hugging_face/tensor_table.h"
 
 namespace ballast::hugging_face {
@@ -18,7 +18,7 @@ class FolderWeights final : public Weights {
  public:
   static absl::StatusOr<std::unique_ptr<FolderWeights>> Check(const std::filesystem::path& folder);
 
-  FolderWeights(std::filesystem::path folder, Description description, Safetensors files);
+  FolderWeights(std::filesystem::path folder, Description description, SafetensorsFiles files);
 
   const Description& description() const { return description_; }
   // Whether bf16 holds all its weights exactly.
@@ -27,28 +27,28 @@ class FolderWeights final : public Weights {
   absl::Status Read(const std::string& name, int64_t first, std::span<float> values) override;
 
  private:
-  // Of a logical tensor within a stored one.
+  // Where a logical tensor lies within a stored one.
   struct Place {
-    const Safetensors::Entry* entry = nullptr;
+    const SafetensorsFiles::Entry* entry = nullptr;
     int64_t first_row = 0;
     int64_t rows = 0;
     int64_t columns = 0;
     bool is_transposed = false;
   };
 
-  const Safetensors::Entry* Find(const std::string& name) const;
+  const SafetensorsFiles::Entry* Find(const std::string& name) const;
   absl::Status Locate(const StoredTensor& tensor);
-  absl::Status ReadBand(const Place& place, int64_t first_row);
+  absl::Status CacheRows(const Place& place, int64_t first_row);
 
   std::filesystem::path folder_;
   Description description_;
-  Safetensors files_;
+  SafetensorsFiles files_;
   std::map<std::string, Place> places_;
   bool is_bf16_ = true;
-  // Adjacent logical rows of a transposed tensor, from its element `band_first_` on.
-  const Place* band_place_ = nullptr;
-  int64_t band_first_ = 0;
-  std::vector<float> band_;
+  // A cache of adjacent logical rows of a transposed tensor, from element `cached_first_` on.
+  const Place* cached_place_ = nullptr;
+  int64_t cached_first_ = 0;
+  std::vector<float> cached_rows_;
 };
 
 }  // namespace ballast::hugging_face

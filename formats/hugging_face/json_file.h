@@ -8,13 +8,11 @@
 
 namespace ballast::hugging_face {
 
-// InvalidArgument that names the file. `what` completes a sentence, and adds the fix.
+// An InvalidArgument error that starts with the file's name. `what` is the rest of the sentence,
+// followed by the fix.
 absl::Status Refusal(const std::filesystem::path& file, std::string_view what);
 
-// Only an object is taken, and only one that is shallow enough to copy and print. The error's
-// message completes a sentence.
-absl::StatusOr<nlohmann::json> ParseObject(std::string_view text);
-
+// Reads a file that must hold one JSON object.
 absl::StatusOr<nlohmann::json> ReadObject(const std::filesystem::path& file);
 
 }  // namespace ballast::hugging_face

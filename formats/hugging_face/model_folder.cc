@@ -35,7 +35,7 @@ bool IsModelFolder(const std::filesystem::path& folder) {
 absl::StatusOr<v1::Args> ReadModelFlags(const std::filesystem::path& folder) {
   ABSL_ASSIGN_OR_RETURN(const auto weights, FolderWeights::Check(folder));
   v1::Args args = JobFlagsOf(weights->description().model);
-  // A checkpoint keeps the tokenizer's path, and is opened from other working folders.
+  // The path must be absolute, since checkpoints record it and are opened from anywhere.
   std::error_code ignored;
   const auto tokenizer = formats::FindTokenizer(std::filesystem::absolute(folder, ignored));
   if (absl::IsNotFound(tokenizer.status())) {

@@ -26,7 +26,7 @@ class Weights {
   static absl::StatusOr<std::unique_ptr<Weights>> Open(const std::filesystem::path& folder);
   virtual ~Weights() = default;
 
-  // The elements from `first` on, in the logical tensor's row-major order, widened exactly.
+  // Reads the logical tensor's elements from `first` on, in row-major order, as exact fp32.
   virtual absl::Status Read(const std::string& name, int64_t first, std::span<float> values) = 0;
 };
 

@@ -62,7 +62,7 @@ absl::Status WriteNewFolder(const fs::path& folder, std::string_view last,
         absl::StrCat(Quoted(folder.string()),
                      " exists and is not an empty folder. Remove it, or name another."));
   }
-  // One that exists may be a mount point or someone's working folder, so it is not replaced.
+  // An existing folder may be a mount point or someone's working folder, so it is not replaced.
   const fs::path hidden = (exists ? target : target.parent_path()) / (".partial-" + RandomHex(4));
   ABSL_RETURN_IF_ERROR(formats::CreateFoldersDurably(hidden));
   const absl::Cleanup remove = [&] { fs::remove_all(hidden, ignored); };

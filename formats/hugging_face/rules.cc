@@ -7,7 +7,7 @@
 namespace ballast::hugging_face {
 namespace {
 
-// transformers gives the latents' norms this, whatever rms_norm_eps is.
+// transformers uses this epsilon in the norms of MLA's latents, whatever rms_norm_eps is.
 constexpr double kLatentEpsilon = 1e-6;
 
 void ReadKey(const Key& key, Config& config, v1::Args& args) {
@@ -43,18 +43,19 @@ void WriteGeluMlp(const Architecture& model, Config& config) {
   config.Set("activation_function", model.flags.openai_gelu() ? "gelu_new" : "gelu");
 }
 
-void CheckHeadsDivideWidth(Config& config, Architecture& model) {
+void CheckHeadsDivideHiddenSize(Config& config, Architecture& model) {
   if (model.flags.hidden_size() % model.flags.num_attention_heads() == 0) return;
-  config.Refuse("model_type", "whose width must be a multiple of its heads. Mend one of the two.");
+  config.Refuse("model_type",
+                "whose width must be a multiple of its heads. Correct one of the two.");
 }
 
-void ReadGroupedHeads(Config& config, Architecture& model) {
+void ReadGroupedQueryAttention(Config& config, Architecture& model) {
   if (!config.Has("num_key_value_heads")) return;
   model.flags.set_group_query_attention(true);
   ReadKey({"num_key_value_heads", "num-query-groups"}, config, model.flags);
 }
 
-void WriteGroupedHeads(const Architecture& model, Config& config) {
+void WriteGroupedQueryAttention(const Architecture& model, Config& config) {
   config.Set("num_key_value_heads", model.key_value_heads());
 }
 
@@ -71,7 +72,7 @@ void WriteLlamaBiases(const Architecture& model, Config& config) {
   config.Set("mlp_bias", !model.flags.disable_bias_linear());
 }
 
-void CheckWindow(Config& config, Architecture& model) {
+void CheckSlidingWindow(Config& config, Architecture& model) {
   if (!config.Has("sliding_window") ||
       config.Integer("sliding_window") >= model.flags.max_position_embeddings()) {
     return;
@@ -81,16 +82,16 @@ void CheckWindow(Config& config, Architecture& model) {
                 "window, within which the two agree.");
 }
 
-void CheckSwitchedWindow(Config& config, Architecture& model) {
+void CheckOptionalSlidingWindow(Config& config, Architecture& model) {
   if (!config.Switch("use_sliding_window")) return;
   const bool is_used = model.flags.has_num_experts() ||
                        (config.Has("layer_types")
                             ? absl::StrContains(config.Shown("layer_types"), "sliding_attention")
                             : config.Integer("max_window_layers") < model.flags.num_layers());
-  if (is_used) CheckWindow(config, model);
+  if (is_used) CheckSlidingWindow(config, model);
 }
 
-void WriteNoWindow(const Architecture& /*model*/, Config& config) {
+void WriteNoSlidingWindow(const Architecture& /*model*/, Config& config) {
   config.Set("sliding_window", nullptr);
 }
 
@@ -134,11 +135,11 @@ void WriteKeys(std::span<const Key> keys, const v1::Args& args, Config& config) 
 }
 
 const Rule kGeluMlp = {ReadGeluMlp, WriteGeluMlp};
-const Rule kHeadsDivideWidth = {CheckHeadsDivideWidth};
-const Rule kGroupedHeads = {ReadGroupedHeads, WriteGroupedHeads};
+const Rule kHeadsDivideHiddenSize = {CheckHeadsDivideHiddenSize};
+const Rule kGroupedQueryAttention = {ReadGroupedQueryAttention, WriteGroupedQueryAttention};
 const Rule kLlamaBiases = {ReadLlamaBiases, WriteLlamaBiases};
-const Rule kWindow = {CheckWindow, WriteNoWindow};
-const Rule kSwitchedWindow = {CheckSwitchedWindow, WriteNoWindow};
+const Rule kSlidingWindow = {CheckSlidingWindow, WriteNoSlidingWindow};
+const Rule kOptionalSlidingWindow = {CheckOptionalSlidingWindow, WriteNoSlidingWindow};
 const Rule kLatentAttention = {CheckLatentAttention, WriteLatentAttention};
 
 }  // namespace ballast::hugging_face

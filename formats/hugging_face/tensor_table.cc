@@ -40,7 +40,7 @@ class TensorList {
     args_.multi_latent_attention() ? LatentAttention() : Attention();
     Norm(names_.mlp_norm, "mlp_norm", hidden_);
     if (model_.HasExperts(layer)) {
-      Mixture(experts);
+      MoeBlock(experts);
     } else {
       Mlp("mlp.", names_.mlp, "mlp.", args_.ffn_hidden_size());
     }
@@ -87,12 +87,12 @@ class TensorList {
     Linear(names_.attention_output, "attention.output", hidden_, heads * args_.v_head_dim());
   }
 
-  void Mixture(Experts experts) {
-    const std::string block = StrCat(experts == Experts::kFused ? "mlp" : names_.mixture, ".");
+  void MoeBlock(Experts experts) {
+    const std::string block = StrCat(experts == Experts::kFused ? "mlp" : names_.moe_block, ".");
     Linear(block + "gate", "router", args_.num_experts(), hidden_);
     if (args_.moe_router_enable_expert_bias()) {
       Add(block + "gate.e_score_correction_bias", "router.expert_bias", {args_.num_experts()});
-      tensors_.back().stays_fp32 = true;  // Its steps are too small for bf16.
+      tensors_.back().stays_fp32 = true;  // bf16 would round away its small updates.
     }
     if (experts == Experts::kFused) {
       FusedExperts("gate_up_proj", {"gate", "up"}, args_.moe_ffn_hidden_size(), hidden_);
@@ -117,7 +117,7 @@ class TensorList {
     tensors_.back().shape = {args_.num_experts(), std::ssize(matrices) * rows, columns};
   }
 
-  // The family has its tensors even where it has no width.
+  // The family stores these tensors even if the shared expert's size is 0.
   void SharedExpert(const std::string& block) {
     const size_t first = tensors_.size();
     const int64_t width = args_.moe_shared_expert_intermediate_size();
@@ -126,14 +126,16 @@ class TensorList {
       Linear(StrCat(block, names_.shared_expert_gate), "shared_expert_gate", 1, hidden_);
     }
     if (width > 0) return;
-    for (StoredTensor& tensor : std::span(tensors_).subspan(first)) tensor.parts[0].name.clear();
+    for (StoredTensor& tensor : std::span(tensors_).subspan(first))
+      tensor.row_blocks[0].name.clear();
   }
 
   void Mlp(const std::string& stored, const Names::Mlp& names, const std::string& logical,
            int64_t width) {
     const bool biased = !args_.disable_bias_linear();
-    if (args_.swiglu())
+    if (args_.swiglu()) {
       Linear(StrCat(stored, names.gate), logical + "gate", width, hidden_, biased);
+    }
     Linear(StrCat(stored, names.up), logical + "up", width, hidden_, biased);
     Linear(StrCat(stored, names.down), logical + "down", hidden_, width, biased);
   }
@@ -165,14 +167,15 @@ class TensorList {
     } else {
       tensors_.back().shape[tensors_.back().is_transposed ? 1 : 0] += shape[0];
     }
-    tensors_.back().parts.push_back({StrCat(logical_, logical), shape[0]});
+    tensors_.back().row_blocks.push_back({StrCat(logical_, logical), shape[0]});
   }
 
   const Names& names_;
   const Architecture& model_;
   const v1::Args& args_;
   int64_t hidden_;
-  std::string stored_;  // These two go before each name.
+  // The prefixes of the stored and the logical names that `Add` is given.
+  std::string stored_;
   std::string logical_;
   bool transposes_ = false;
   std::vector<StoredTensor> tensors_;
@@ -182,7 +185,7 @@ class TensorList {
 
 int64_t StoredTensor::rows() const {
   int64_t total = 0;
-  for (const Part& part : parts) total += part.rows;
+  for (const RowBlock& block : row_blocks) total += block.rows;
   return total;
 }
 

@@ -9,19 +9,20 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "formats/files/output_file.h"
-#include "formats/hugging_face/safetensors.h"
-#include "layout/range.h"
+#include "formats/hugging_face/safetensors_files.h"
+#include "formats/safetensors/header.h"
 
 namespace ballast::hugging_face {
 namespace {
 
-constexpr int64_t kRunElements = 1 << 18;
-// Each band of a transposed tensor is one pass over its source, so bands are large.
-constexpr int64_t kBandElements = 1 << 24;
+constexpr int64_t kWriteElements = 1 << 18;
+// A transposed tensor is written this many elements at a time. Each time takes a pass over all of
+// its rows, so the number is large.
+constexpr int64_t kTransposedWriteElements = 1 << 24;
 
 using Shard = std::vector<const StoredTensor*>;
 
-uint16_t Narrow(float value) {
+uint16_t RoundToBf16(float value) {
   const auto bits = std::bit_cast<uint32_t>(value);
   return static_cast<uint16_t>(std::isnan(value) ? bits >> 16 | 0x40 : (bits + 0x8000) >> 16);
 }
@@ -35,7 +36,7 @@ int64_t ElementBytes(const StoredTensor& tensor, const WeightsFormat& format) {
   return format.bf16 && !tensor.stays_fp32 ? 2 : 4;
 }
 
-// With its length in front. The names are the table's, which need no escapes.
+// The tensors' names come from the families' table, so they need no JSON escapes.
 std::string HeaderOf(const Shard& shard, const WeightsFormat& format) {
   std::string text = R"({"__metadata__":{"format":"pt"})";
   for (int64_t offset = 0; const StoredTensor* tensor : shard) {
@@ -46,28 +47,25 @@ std::string HeaderOf(const Shard& shard, const WeightsFormat& format) {
                           offset + tensor->size() * width);
     offset += tensor->size() * width;
   }
-  text += '}';
-  text.resize(layout::RoundUp(std::ssize(text), sizeof(uint64_t)), ' ');
-  const uint64_t length = text.size();
-  return std::string(BytesOf(std::span(&length, 1))) + text;
+  return safetensors::FrameHeader(text + '}');
 }
 
 class TensorWriter {
  public:
-  TensorWriter(const StoredTensor& tensor, const Source& source, bool narrows,
+  TensorWriter(const StoredTensor& tensor, const TensorReader& source, bool as_bf16,
                formats::OutputFile& file)
-      : tensor_(tensor), source_(source), narrows_(narrows), file_(file) {}
+      : tensor_(tensor), source_(source), as_bf16_(as_bf16), file_(file) {}
 
-  absl::Status Write() { return tensor_.is_transposed ? WriteTransposed() : WriteParts(); }
+  absl::Status Write() { return tensor_.is_transposed ? WriteTransposed() : WriteRowBlocks(); }
 
  private:
-  absl::Status WriteParts() {
-    for (const StoredTensor::Part& part : tensor_.parts) {
-      const int64_t size = part.rows * tensor_.columns;
-      for (int64_t first = 0; first < size; first += kRunElements) {
-        values_.assign(std::min(kRunElements, size - first), 0);
-        if (!part.name.empty()) {
-          ABSL_RETURN_IF_ERROR(source_(part.name, first, values_));
+  absl::Status WriteRowBlocks() {
+    for (const StoredTensor::RowBlock& block : tensor_.row_blocks) {
+      const int64_t size = block.rows * tensor_.columns;
+      for (int64_t first = 0; first < size; first += kWriteElements) {
+        values_.assign(std::min(kWriteElements, size - first), 0);
+        if (!block.name.empty()) {
+          ABSL_RETURN_IF_ERROR(source_(block.name, first, values_));
         }
         ABSL_RETURN_IF_ERROR(Flush());
       }
@@ -77,13 +75,13 @@ class TensorWriter {
 
   absl::Status WriteTransposed() {
     const int64_t rows = tensor_.rows();
-    const int64_t step = std::max<int64_t>(1, kBandElements / rows);
+    const int64_t step = std::max<int64_t>(1, kTransposedWriteElements / rows);
     for (int64_t column = 0; column < tensor_.columns; column += step) {
       std::vector<float> line(std::min(step, tensor_.columns - column));
       values_.resize(line.size() * rows);
-      for (int64_t at = 0; const StoredTensor::Part& part : tensor_.parts) {
-        for (int64_t row = 0; row < part.rows; ++row, ++at) {
-          ABSL_RETURN_IF_ERROR(source_(part.name, row * tensor_.columns + column, line));
+      for (int64_t at = 0; const StoredTensor::RowBlock& block : tensor_.row_blocks) {
+        for (int64_t row = 0; row < block.rows; ++row, ++at) {
+          ABSL_RETURN_IF_ERROR(source_(block.name, row * tensor_.columns + column, line));
           for (int64_t i = 0; i < std::ssize(line); ++i) values_[i * rows + at] = line[i];
         }
       }
@@ -93,23 +91,24 @@ class TensorWriter {
   }
 
   absl::Status Flush() {
-    if (!narrows_) return file_.Write(BytesOf(std::span(values_)));
+    if (!as_bf16_) return file_.Write(BytesOf(std::span(values_)));
     halves_.resize(values_.size());
-    std::ranges::transform(values_, halves_.begin(), [](float value) { return Narrow(value); });
+    std::ranges::transform(values_, halves_.begin(),
+                           [](float value) { return RoundToBf16(value); });
     return file_.Write(BytesOf(std::span(halves_)));
   }
 
   const StoredTensor& tensor_;
-  const Source& source_;
-  bool narrows_;
+  const TensorReader& source_;
+  bool as_bf16_;
   formats::OutputFile& file_;
   std::vector<float> values_;
   std::vector<uint16_t> halves_;
 };
 
-absl::Status WriteShard(Shard shard, const Source& source, const WeightsFormat& format,
+absl::Status WriteShard(Shard shard, const TensorReader& source, const WeightsFormat& format,
                         const std::filesystem::path& path) {
-  // Wide types first, so that each tensor is aligned.
+  // Wider types come first, so that each tensor is aligned to its element size.
   std::ranges::stable_partition(
       shard, [&](const StoredTensor* tensor) { return ElementBytes(*tensor, format) == 4; });
   ABSL_ASSIGN_OR_RETURN(formats::OutputFile file, formats::OutputFile::Create(path));
@@ -124,18 +123,18 @@ absl::Status WriteShard(Shard shard, const Source& source, const WeightsFormat& 
 }  // namespace
 
 absl::StatusOr<WrittenWeights> WriteWeights(std::span<const StoredTensor> tensors,
-                                            const Source& source, const WeightsFormat& format,
+                                            const TensorReader& source, const WeightsFormat& format,
                                             const std::filesystem::path& folder) {
   WrittenWeights written;
   std::vector<Shard> shards;
-  for (int64_t room = -1; const StoredTensor& tensor : tensors) {
+  for (int64_t bytes_left = -1; const StoredTensor& tensor : tensors) {
     const int64_t bytes = tensor.size() * ElementBytes(tensor, format);
-    if (bytes > room) {
+    if (bytes > bytes_left) {
       shards.emplace_back();
-      room = format.max_shard_bytes;
+      bytes_left = format.max_shard_bytes;
     }
     shards.back().push_back(&tensor);
-    room -= bytes;
+    bytes_left -= bytes;
     written.bytes += bytes;
   }
   written.files = std::ssize(shards);
@@ -152,17 +151,11 @@ absl::StatusOr<WrittenWeights> WriteWeights(std::span<const StoredTensor> tensor
       lines.push_back(absl::StrFormat(R"(    "%s": "%s")", tensor->name, name));
     }
   }
-  ABSL_RETURN_IF_ERROR(WriteFile(
+  ABSL_RETURN_IF_ERROR(formats::WriteFileDurably(
       folder / kIndexName,
       absl::StrFormat("{\n  \"metadata\": {\"total_size\": %d},\n  \"weight_map\": {\n%s\n  }\n}\n",
                       written.bytes, absl::StrJoin(lines, ",\n"))));
   return written;
-}
-
-absl::Status WriteFile(const std::filesystem::path& path, std::string_view text) {
-  ABSL_ASSIGN_OR_RETURN(formats::OutputFile file, formats::OutputFile::Create(path));
-  ABSL_RETURN_IF_ERROR(file.Write(text));
-  return file.Sync();
 }
 
 }  // namespace ballast::hugging_face

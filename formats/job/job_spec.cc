@@ -24,7 +24,8 @@ bool ApplyDeclared(const Setting& setting, const std::filesystem::path& base,
   return flag->Set(ResolvePaths(*flag, setting, base), holder).ok();
 }
 
-// `Flag::Text` rounds. Python's YAML takes 1e-05 for a string, and 1.0e-05 for a number.
+// Unlike `Flag::Text`, this does not round. It writes 1.0e-05, since PyYAML reads 1e-05 as a
+// string.
 std::string ExactText(double value) {
   std::array<char, 32> digits{};
   std::to_chars(digits.data(), &digits.back(), value);
@@ -67,7 +68,7 @@ std::string JobFileText(const v1::JobSpec& spec) {
     if (!value.empty()) {
       out << value;
     } else if (FindFlag(spec.GetDescriptor(), name) || FindFlag(v1::Args::descriptor(), name)) {
-      out << YAML::Flow << std::vector<std::string>();  // It lacks its value, and still does.
+      out << YAML::Flow << std::vector<std::string>();  // A known flag keeps its missing value.
     } else {
       out << true;
     }
@@ -91,7 +92,7 @@ void ApplySettings(std::span<const Setting> settings, const std::filesystem::pat
                    v1::JobSpec& spec) {
   for (const Setting& setting : settings) {
     const std::string name = Printable(setting.name);
-    // A client may have spelt it another way.
+    // A client may have put the same flag into `extra_args` under another spelling.
     auto& extra = *spec.mutable_extra_args();
     for (auto entry = extra.begin(); entry != extra.end();) {
       entry = NormalizeFlagName(entry->first) == name ? extra.erase(entry) : std::next(entry);

@@ -10,9 +10,9 @@
 
 namespace ballast::formats {
 
-// Puts settings into a spec, over what it has. Relative paths count from `base`.
+// Applies settings to a spec, replacing its values. Relative paths are resolved against `base`.
 // Nothing fails here: an unknown name or a value that does not parse travels in `extra_args`, so
-// that it is answered together with the job's other mistakes.
+// that it is reported together with the job's other mistakes.
 void ApplySettings(std::span<const Setting> settings, const std::filesystem::path& base,
                    v1::JobSpec& spec);
 

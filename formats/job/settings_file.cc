@@ -20,7 +20,7 @@ constexpr int64_t kMaxFileBytes = 1 << 20;
 
 // At a token that can start no document, such as a stray comma, yaml-cpp reads empty documents
 // for ever. This throws there instead.
-class StandstillCheck final : public YAML::EventHandler {
+class ParserProgressCheck final : public YAML::EventHandler {
  public:
   void Run(const std::string& text) {
     std::istringstream input(text);
@@ -56,7 +56,7 @@ class SettingsReader {
 
   absl::StatusOr<std::vector<Setting>> Read(const std::string& text) && {
     try {
-      StandstillCheck().Run(text);
+      ParserProgressCheck().Run(text);
       bool seen = false;
       for (const YAML::Node& document : YAML::LoadAll(text)) {
         if (document.IsNull()) continue;

@@ -17,7 +17,7 @@ char OtherMark(char mark) { return mark == '.' ? ',' : '.'; }
 
 bool IsDigits(std::string_view text) { return std::ranges::all_of(text, absl::ascii_isdigit); }
 
-// "1 234 567", or "12 34 567" as in India.
+// Digits may be grouped as in "1 234 567", or as in India's "12 34 567".
 bool IsGrouped(std::string_view whole) {
   const size_t first = whole.find(' ');
   if (first == 0 || first > 3 || whole.front() == '0') return false;

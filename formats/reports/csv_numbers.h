@@ -15,7 +15,8 @@ class DecimalMarkSurvey {
   // Returns whether the cell can be read both ways.
   bool Add(std::string_view cell);
 
-  // Nothing if the numbers allow both readings, and the two differ by more than a common factor.
+  // Returns the decimal mark, or nothing if the numbers allow both readings and the two differ by
+  // more than a common factor.
   std::optional<char> Conclude(char delimiter) const;
 
  private:

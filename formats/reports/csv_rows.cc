@@ -11,7 +11,7 @@
 namespace ballast::formats {
 namespace {
 
-// A spreadsheet's full width.
+// This is the most columns that a spreadsheet can have.
 constexpr size_t kMostCells = 16'384;
 
 // A spreadsheet's errors, such as #REF! and ####, are values that must not be skipped.

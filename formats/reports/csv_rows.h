@@ -8,7 +8,7 @@
 
 namespace ballast::formats {
 
-// Without the blanks around it, no-break spaces included.
+// Removes the blanks around a cell, no-break spaces included.
 std::string_view TrimCell(std::string_view cell);
 
 // Cuts delimited text with LF line ends into rows. A space as the delimiter stands for any run of
@@ -23,7 +23,8 @@ class CsvRows {
   // Reads the next row. An error says what is wrong with it, but not where.
   absl::Status Next();
 
-  // Trimmed and unquoted, without the empty ones at the end. A doubled quote stays doubled.
+  // The row's cells, trimmed and unquoted, without empty ones at the end. A doubled quote stays
+  // doubled.
   const std::vector<std::string_view>& cells() const { return cells_; }
   int64_t line() const { return line_; }
   char delimiter() const { return delimiter_; }

@@ -39,7 +39,7 @@ struct RowKey {
   int64_t step;
   int64_t layer;
   int64_t line;
-  size_t position;  // Among the file's rows of loads.
+  size_t position;  // Its index among the file's rows of loads.
 
   auto operator<=>(const RowKey&) const = default;
 };
@@ -123,7 +123,7 @@ class TraceParser {
   std::vector<double> loads_;
 };
 
-// The header's line also settles the delimiter. Whatever stands above it is a title.
+// The header's line also decides the delimiter. Anything above it is a title.
 absl::StatusOr<CsvRows> TraceParser::FindHeader(std::string_view text) const {
   if (TrimCell(text).empty()) {
     return absl::InvalidArgumentError(absl::StrCat(

@@ -17,13 +17,13 @@ inline constexpr int kMaxTraceLayers = 1024;
 
 // The tokens that each expert got, for every step and layer.
 struct LoadTrace {
-  std::vector<int64_t> steps;   // Rising, as the file numbers them.
-  std::vector<int64_t> layers;  // Likewise.
+  std::vector<int64_t> steps;   // The file's step numbers, in ascending order.
+  std::vector<int64_t> layers;  // The file's layer numbers, in ascending order.
   int experts = 0;
   std::vector<double> loads;  // [step][layer][expert]; finite and not negative.
   std::vector<std::string> ignored_columns;
 
-  // By position in `steps` and `layers`.
+  // The arguments are indices into `steps` and `layers`.
   std::span<const double> LoadsAt(size_t step, size_t layer) const {
     return std::span(loads).subspan((step * layers.size() + layer) * experts, experts);
   }
@@ -33,7 +33,7 @@ struct LoadTrace {
 // The path "-" is standard input. An error names the file, the line, the value and the fix.
 absl::StatusOr<LoadTrace> ReadLoadTrace(const std::filesystem::path& path);
 
-// The same for text with LF line ends, which errors call `name`.
+// Like `ReadLoadTrace`, for text with LF line ends. Errors call the text `name`.
 absl::StatusOr<LoadTrace> ParseLoadTrace(std::string_view text, std::string_view name);
 
 }  // namespace ballast::formats

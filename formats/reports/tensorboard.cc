@@ -25,7 +25,7 @@ std::string WithMaskedChecksum(const std::string& bytes) {
   return bytes + BytesOf<uint32_t>(std::rotr(checksum, 15) + 0xA282EAD8U);
 }
 
-// A TFRecord.
+// Frames the event as a TFRecord.
 std::string RecordOf(v1::TensorBoardEvent event, int64_t step) {
   event.set_wall_time(absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()));
   event.set_step(step);

@@ -14,9 +14,9 @@ namespace {
 
 using Number = std::optional<int64_t>;
 
-constexpr int kMaxDepth = 64;
+constexpr int kMaxArithmeticDepth = 64;
 constexpr int kPowerLevel = 11;
-// An operator comes before any that is its prefix.
+// Each operator is listed before its own prefixes, so that the longest one matches.
 constexpr std::array<std::pair<std::string_view, int>, 19> kLevels = {{{"||", 1},
                                                                        {"&&", 2},
                                                                        {"|", 3},
@@ -98,7 +98,7 @@ class Calculator {
   template <typename Read>
   Number Nested(bool chosen, Read read) {
     const bool was_live = std::exchange(live_, live_ && chosen);
-    const Number value = ++depth_ > kMaxDepth ? Break() : read();
+    const Number value = ++depth_ > kMaxArithmeticDepth ? Break() : read();
     --depth_;
     live_ = was_live;
     return value;

@@ -14,8 +14,8 @@ struct ArithmeticVariables {
   std::function<void(const std::string& name, std::optional<int64_t> value)> set;
 };
 
-// The value of $(( expression )) as bash has it, in 64 bits that wrap. None if the expression is
-// malformed, divides by zero or reads a variable that has no value to give.
+// The value of $(( expression )) as bash computes it, in 64 bits that wrap. There is none if the
+// expression is malformed, divides by zero or reads a variable whose value is unknown.
 std::optional<int64_t> Calculate(std::string_view expression, const ArithmeticVariables& variables);
 
 }  // namespace ballast::formats::script

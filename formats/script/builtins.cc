@@ -57,10 +57,10 @@ void Shell::Declare(const Words& command, std::span<const Assignment> assignment
   std::string options;
   const auto declare = [&](const std::string& name) {
     Variable& variable = state_.variables[name];
-    const bool is_local = command[0] != "export" && command[0] != "readonly" && !hidden_.empty() &&
-                          !absl::StrContains(options, 'g');
+    const bool is_local = command[0] != "export" && command[0] != "readonly" &&
+                          !shadowed_.empty() && !absl::StrContains(options, 'g');
     Spend(32 * std::ssize(variable.values));
-    const bool hides = is_local && hidden_.back().emplace(name, variable).second;
+    const bool hides = is_local && shadowed_.back().emplace(name, variable).second;
     variable.exported |= command[0] == "export" || absl::StrContains(options, 'x');
     if (absl::StrContains(options, 'A')) variable = {.is_associative = true};
     return hides;

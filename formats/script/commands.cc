@@ -16,7 +16,7 @@ namespace fs = std::filesystem;
 constexpr size_t kMaxLaunches = 1000;
 constexpr size_t kMaxWords = 20'000;
 
-// A script whose set-up fails starts no job, so these are taken to succeed.
+// These set-up commands are assumed to succeed, since otherwise the script would start no job.
 bool IsSetUp(std::string_view name) {
   constexpr std::array kNames = {"mkdir",  "touch", "cp",     "mv",    "rm",    "ln",
                                  "chmod",  "sleep", "wait",   "trap",  "shopt", "umask",
@@ -34,7 +34,7 @@ void Shell::RunSimple(const Node& node) {
       Set(">", Scalar(">") + substitution_);  // $(<file)
     const auto has_command = [](const Assignment& assignment) {
       return !assignment.is_array &&
-             std::ranges::count(assignment.values[0], Part::kCommand, &Part::kind) > 0;
+             std::ranges::count(assignment.values[0], WordPart::kCommand, &WordPart::kind) > 0;
     };
     for (const Assignment& assignment : node.assignments) Assign(assignment);
     if (std::ranges::none_of(node.assignments, has_command)) SetStatus("0");
@@ -55,7 +55,7 @@ void Shell::RunSimple(const Node& node) {
     state_.variables[assignment.name].exported = true;
   }
   if (node.redirects_output) hidden.emplace(">", Variable{.values = {Scalar(">")}});
-  if (!out_of_means_) RunCommand(command, input);
+  if (!over_budget_) RunCommand(command, input);
   for (auto& [name, variable] : hidden) state_.variables[name] = std::move(variable);
 }
 
@@ -98,7 +98,7 @@ void Shell::RunProgram(Words command) {
     launch->origin = Origin();
     launch->folder = Bare(Scalar("PWD"));
     launch->condition = condition_;
-    if (trace_.launches.size() < kMaxLaunches) trace_.launches.push_back(*std::move(launch));
+    if (outcome_.launches.size() < kMaxLaunches) outcome_.launches.push_back(*std::move(launch));
   }
   tasks_ = outer_tasks;
   if (!substitution_.empty()) Set(">", Scalar(">") + substitution_);
@@ -127,24 +127,24 @@ void Shell::RunChildShell(const Words& command) {
 }
 
 void Shell::Source(const std::string& file) {
-  const Level level(*this);
+  const DepthGuard level(*this);
   const std::optional<fs::path> path = FindFile(file);
   absl::StatusOr<std::string> text;
   if (path) text = ReadTextFile(*path, kMaxScriptBytes);
   SetStatus("0");
   if (!text.ok() || absl::StrContains(*text, '\0')) {
     if (path) Spend(kMaxScriptBytes);
-    if (trace_.missed_file.empty())
-      trace_.missed_file = Origin() + " reads " + Quoted(KnownPart(file));
+    if (outcome_.missed_file.empty())
+      outcome_.missed_file = Origin() + " reads " + Quoted(KnownPart(file));
     return;
   }
-  const size_t first_detour = detours_.size();
+  const size_t first_early_exit = early_exits_.size();
   const std::string outer_source = Scalar("BASH_SOURCE");
   const std::string outer_file = std::exchange(file_, path->string());
   const int outer_line = line_;
   Set("BASH_SOURCE", file_);
   RunText(*text, 1);
-  Rejoin(State::kReturn, first_detour);
+  Rejoin(State::kReturn, first_early_exit);
   if (state_.flow == State::kExit) return;
   Set("BASH_SOURCE", outer_source);
   file_ = outer_file;

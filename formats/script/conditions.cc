@@ -22,7 +22,8 @@ bool IsComparison(std::string_view sign) {
   return std::ranges::count(kSigns, sign) > 0;
 }
 
-// The first `sign` between two operands and outside parentheses, or else the size.
+// Finds the first `sign` that is between two operands and outside parentheses. If there is none, it
+// returns the number of words.
 size_t FindJoint(Span words, std::string_view sign) {
   int open = 0;
   for (size_t i = 0; i + 1 < words.size(); ++i) {
@@ -32,7 +33,7 @@ size_t FindJoint(Span words, std::string_view sign) {
   return words.size();
 }
 
-// Repeats within repeats, counts and back-references can take regcomp any time.
+// Nested repetition, counts and back-references can make regcomp take unbounded time.
 bool IsTame(std::string_view expression) {
   const auto is_repeat = [](char c) { return absl::StrContains("*+?", c); };
   return expression.size() <= 200 && std::ranges::count_if(expression, is_repeat) <= 6 &&
@@ -45,7 +46,7 @@ bool IsTame(std::string_view expression) {
 }  // namespace
 
 Shell::Status Shell::Test(Span words, bool extended) {
-  const Level level(*this);
+  const DepthGuard level(*this);
   if (words.empty() || !Spend(std::ssize(words))) return "1";
   if (words.size() == 1) return TestOne("-n", words[0]);
   if (words.size() == 3 && IsComparison(words[1])) {
@@ -80,7 +81,8 @@ Shell::Status Shell::TestOne(const std::string& sign, const std::string& operand
   }
   if (IsOpaque(operand)) return operand;
   if (sign == "-v" || operand.empty()) return StatusOf(Find(operand) != nullptr);
-  // Files are the workers' and change while a script runs, but those that it sources are here.
+  // A file test is unknown, since it would run on the workers. Files that the script sources are
+  // the exception: they are read on this machine.
   if ((operand.ends_with(".sh") || operand.ends_with(".env")) && FindFile(operand)) {
     return StatusOf(sign != "-d");
   }

@@ -83,7 +83,7 @@ Words Alternatives(std::string_view inside) {
   return words;
 }
 
-bool IsSpread(const Part& part) {
+bool IsSpread(const WordPart& part) {
   return part.text == "@" || (!part.index.empty() && Literal(part.index[0]) == "@");
 }
 
@@ -96,13 +96,13 @@ Words Shell::Fields(std::span<const Word> words) {
 }
 
 void Shell::AppendFields(const Word& word, Words& fields) {
-  const Level level(*this);
-  if (out_of_means_) return;
+  const DepthGuard level(*this);
+  if (over_budget_) return;
   for (size_t i = 0; i < word.size(); ++i) {
     const std::string& text = word[i].text;
     const size_t close = text.find('}');
     const size_t open = text.rfind('{', close);
-    if (word[i].kind != Part::kText || word[i].quoted || close == std::string::npos ||
+    if (word[i].kind != WordPart::kText || word[i].quoted || close == std::string::npos ||
         open == std::string::npos) {
       continue;
     }
@@ -116,9 +116,9 @@ void Shell::AppendFields(const Word& word, Words& fields) {
     if (!alternatives.empty()) return;
   }
   FieldWriter writer(fields, Find("IFS") != nullptr ? Scalar("IFS").substr(0, 16) : " \t\n");
-  for (const Part& part : word) {
+  for (const WordPart& part : word) {
     const auto [values, are_fields] = Expand(part, /*splits=*/true);
-    if (part.kind == Part::kText || (part.quoted && !IsSpread(part) && !are_fields)) {
+    if (part.kind == WordPart::kText || (part.quoted && !IsSpread(part) && !are_fields)) {
       writer.Keep(absl::StrJoin(values, " "), part.quoted);
       continue;
     }
@@ -135,7 +135,7 @@ void Shell::AppendFields(const Word& word, Words& fields) {
 
 std::string Shell::Text(const Word& word) {
   std::string text;
-  for (const Part& part : word) {
+  for (const WordPart& part : word) {
     const Words values = Expand(part, /*splits=*/false).values;
     const bool by_ifs = Find("IFS") != nullptr && !IsSpread(part) && part.operation.empty();
     text += absl::StrJoin(values, by_ifs ? KnownPart(Scalar("IFS")).substr(0, 1) : " ");
@@ -145,7 +145,7 @@ std::string Shell::Text(const Word& word) {
 
 std::string Shell::Pattern(const Word& word, std::string_view special) {
   std::string pattern;
-  for (const Part& part : word) {
+  for (const WordPart& part : word) {
     const Words values = Expand(part, /*splits=*/false).values;
     for (const char c : Bare(absl::StrJoin(values, " "))) {
       if (part.quoted && absl::StrContains(special, c)) pattern += '\\';
@@ -155,22 +155,22 @@ std::string Shell::Pattern(const Word& word, std::string_view special) {
   return Bounded(std::move(pattern));
 }
 
-Shell::Expansion Shell::Expand(const Part& part, bool splits) {
-  const Level level(*this);
-  if (out_of_means_) return {};
+Shell::Expansion Shell::Expand(const WordPart& part, bool splits) {
+  const DepthGuard level(*this);
+  if (over_budget_) return {};
   const int line = std::exchange(line_, part.line > 0 ? part.line : line_);
   Expansion expansion;
   Words& values = expansion.values;
-  if (part.kind == Part::kText) values = {part.text};
-  if (part.kind == Part::kParameter) expansion = Parameter(part, splits);
-  if (part.kind == Part::kArithmetic) values = {Arithmetic(Text(part.operands[0]))};
-  if (part.kind == Part::kCommand) values = {Substitute(part)};
+  if (part.kind == WordPart::kText) values = {part.text};
+  if (part.kind == WordPart::kParameter) expansion = Parameter(part, splits);
+  if (part.kind == WordPart::kArithmetic) values = {Arithmetic(Text(part.operands[0]))};
+  if (part.kind == WordPart::kCommand) values = {Substitute(part)};
   for (const std::string& value : values) Spend(std::ssize(value) + 32);
-  if (!out_of_means_) line_ = line;
+  if (!over_budget_) line_ = line;
   return expansion;
 }
 
-std::string Shell::Substitute(const Part& part) {
+std::string Shell::Substitute(const WordPart& part) {
   const std::string mark = Opaque(absl::StrCat(Quoted(Shortened(KnownPart(part.text), 80)),
                                                ", a command that Ballast does not run"));
   const std::string outer = std::exchange(substitution_, mark);

@@ -63,7 +63,7 @@ class FlagReader {
       } else if (IsOpaque(bare)) {
         ReadOpaque(word);
       } else if (open_ && bare != "\\" && bare != " ") {
-        // Those two are what is left of a line's backslash with a space after it.
+        // A lone backslash or space comes from a line continuation with a space after it.
         open_->words.push_back(word);
       }
     }
@@ -103,7 +103,7 @@ class FlagReader {
     Words& words = flag.setting.words;
     const std::string value = absl::StrJoin(words, " ");
     const bool takes_value = declared && !declared->is_switch();
-    const bool needs_value = takes_value && !IsTimelineFlag(declared->name());
+    const bool needs_value = takes_value && !declared->options().lenient();
     const std::vector<Unknown> marks = unknowns_.In(words.empty() ? name_word_ : value);
     if (IsOpaque(value)) flag.unknown = unknowns_.Cause(value);
     for (const Unknown& mark : marks) {
@@ -122,7 +122,7 @@ class FlagReader {
     for (std::string& word : words) word = KnownPart(word);
     if (takes_value && !needs_value && words.empty()) words = {""};
     flag.is_placeholder = !flag.unknown && IsPlaceholder(absl::StrJoin(words, " "));
-    // Its words are not a list of paths.
+    // The words of a placeholder must not be taken for a list of paths.
     if (flag.is_placeholder) words = {absl::StrJoin(words, " ")};
     Add(std::move(flag));
   }
@@ -139,7 +139,7 @@ class FlagReader {
   std::map<std::string, size_t> places_;
   std::optional<Setting> open_;  // The flag whose values come next.
   std::string name_word_;
-  bool after_branch_ = false;  // Values that come next are those of a flag that is unknown anyway.
+  bool after_branch_ = false;  // The next values belong to a flag that is already unknown.
 };
 
 }  // namespace

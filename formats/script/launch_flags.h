@@ -11,16 +11,16 @@
 namespace ballast::formats::script {
 
 struct LaunchFlag {
-  // Without a name, words that may hold any flags.
+  // If it has no name, it stands for unknown words that could hold any flags.
   Setting setting;
   // Why its value cannot be known, if it cannot.
   std::optional<Unknown> unknown;
-  // A variable that is not set, and so has left a hole in its value.
+  // An unset variable that was expanded inside the value, which is therefore incomplete.
   std::optional<Unknown> hole;
-  bool is_placeholder = false;
+  bool is_placeholder = false;  // The value is like "<Specify path>", for the user to fill in.
 };
 
-// The launch's world-size, then its program's flags. Of a repeated flag only the last is kept.
+// The launch's world-size, then its program's flags. A repeated flag keeps its last value.
 std::vector<LaunchFlag> FlagsOfLaunch(const Launch& launch, const Unknowns& unknowns);
 
 }  // namespace ballast::formats::script

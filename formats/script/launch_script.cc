@@ -18,7 +18,7 @@ namespace {
 
 using script::Launch;
 using script::LaunchFlag;
-using script::Trace;
+using script::ShellOutcome;
 using script::Unknown;
 
 constexpr int kTrains = 4;
@@ -127,10 +127,10 @@ void ReportDoubts(const std::vector<LaunchFlag>& flags, const std::filesystem::p
 }
 
 // The flags of the first launch, as far as those that could take its place agree.
-std::vector<LaunchFlag> FlagsOfFirst(const std::vector<Launch>& launches, const Trace& trace,
-                                     std::vector<std::string>& notes) {
+std::vector<LaunchFlag> FlagsOfFirst(const std::vector<Launch>& launches,
+                                     const ShellOutcome& outcome, std::vector<std::string>& notes) {
   const Launch& first = launches.front();
-  std::vector<LaunchFlag> flags = FlagsOfLaunch(first, trace.unknowns);
+  std::vector<LaunchFlag> flags = FlagsOfLaunch(first, outcome.unknowns);
   for (size_t i = 1; i < std::min(launches.size(), kMaxCompared); ++i) {
     const Launch& other = launches[i];
     if (other.words == first.words && other.counts == first.counts) continue;
@@ -140,7 +140,8 @@ std::vector<LaunchFlag> FlagsOfFirst(const std::vector<Launch>& launches, const 
           first.origin, other.origin));
       break;
     }
-    KeepCommon(flags, FlagsOfLaunch(other, trace.unknowns), trace.unknowns.Cause(first.condition));
+    KeepCommon(flags, FlagsOfLaunch(other, outcome.unknowns),
+               outcome.unknowns.Cause(first.condition));
     if (other.condition.empty()) break;
   }
   return flags;
@@ -164,24 +165,24 @@ absl::StatusOr<ScriptJob> ReadLaunchScript(const std::filesystem::path& path, st
     return absl::InvalidArgumentError(absl::StrFormat(
         "%s is not text. Check the path, or save it as UTF-8.", Quoted(path.string())));
   }
-  Trace trace = script::Shell(path, input).Follow(text);
-  std::vector<Launch>& launches = trace.launches;
+  ShellOutcome outcome = script::Shell(path, input).Follow(text);
+  std::vector<Launch>& launches = outcome.launches;
   int best = 0;
   for (const Launch& launch : launches) best = std::max(best, Likelihood(launch));
   std::erase_if(launches, [best](const Launch& launch) {
     return Likelihood(launch) < best || (best == 0 && launch.words.empty());
   });
-  if (best < kTrains && !trace.stop.empty()) return absl::InvalidArgumentError(trace.stop);
+  if (best < kTrains && !outcome.stop.empty()) return absl::InvalidArgumentError(outcome.stop);
   if (launches.empty()) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "%s reaches no command that starts training, such as torchrun, msrun or python%s. Check "
         "that it is the right file, and give it its arguments after `--`.",
         Quoted(path.string()),
-        trace.missed_file.empty() ? "" : " (" + trace.missed_file + ", which is not here)"));
+        outcome.missed_file.empty() ? "" : " (" + outcome.missed_file + ", which is not here)"));
   }
 
   std::vector<std::string> notes;
-  std::vector<LaunchFlag> flags = FlagsOfFirst(launches, trace, notes);
+  std::vector<LaunchFlag> flags = FlagsOfFirst(launches, outcome, notes);
   std::erase_if(flags, [&input](const LaunchFlag& flag) {
     return input.overridden.contains(flag.setting.name);
   });
@@ -192,8 +193,8 @@ absl::StatusOr<ScriptJob> ReadLaunchScript(const std::filesystem::path& path, st
                     ": The folder that this runs in cannot be known, so relative paths count from "
                     "the working folder. Name another with --workdir.");
   }
-  if (!trace.missed_file.empty()) {
-    notes.push_back(trace.missed_file +
+  if (!outcome.missed_file.empty()) {
+    notes.push_back(outcome.missed_file +
                     ", which is not here. If the job needs its variables, set them with --env.");
   }
   for (const LaunchFlag& flag : flags) {
@@ -201,7 +202,8 @@ absl::StatusOr<ScriptJob> ReadLaunchScript(const std::filesystem::path& path, st
   }
   ReportUnknown(flags, job);
   ReportDoubts(flags, path, text, job);
-  for (const std::string& warning : trace.warnings) Say(v1::Diagnostic::WARNING, {}, warning, job);
+  for (const std::string& warning : outcome.warnings)
+    Say(v1::Diagnostic::WARNING, {}, warning, job);
   for (const std::string& note : notes) Say(v1::Diagnostic::NOTE, {}, note, job);
   return job;
 }

@@ -30,17 +30,19 @@ struct ScriptInput {
 struct ScriptJob {
   // The training program's flags, each once, and world-size.
   std::vector<Setting> settings;
-  // The working folder at the launch, from which relative paths count.
+  // The working folder at the launch, against which relative paths are resolved.
   std::filesystem::path folder;
-  // An error for each cause of flags that cannot be known, which `settings` lacks; then warnings.
+  // Errors come first, one for each reason why flags are unknown and so missing from `settings`.
+  // Warnings follow.
   std::vector<v1::Diagnostic> diagnostics;
 };
 
-// By its extension or its #! line.
+// Whether the file's extension or its #! line shows that it is a shell script.
 bool IsLaunchScript(const std::filesystem::path& path, std::string_view text);
 
 // The job that a bash script would start. Nothing in it is executed, and time and memory are
-// bounded whatever it holds. InvalidArgument, with the line if there is one, if it starts no job.
+// bounded whatever it holds. If it starts no job, the error is InvalidArgument and names the line,
+// where there is one.
 absl::StatusOr<ScriptJob> ReadLaunchScript(const std::filesystem::path& path, std::string_view text,
                                            const ScriptInput& input);
 

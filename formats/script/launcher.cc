@@ -99,7 +99,7 @@ Words Counts(std::string_view launcher, const LauncherOptions& options,
     return {Option(options, {"num-gpus"}, unknown),
             Option(options, {"num-nodes"}, options.contains("hostfile") ? unknown : "1")};
   }
-  // An elastic job, MIN:MAX, starts once it has its least.
+  // An elastic job, MIN:MAX, starts once it has MIN nodes.
   const std::string nodes = Option(options, {"nnodes", "nnode"}, "1");
   return {Option(options, {"nproc-per-node", "nproc"}, "1"), nodes.substr(0, nodes.find(':'))};
 }
@@ -171,7 +171,7 @@ std::optional<Launch> ReadLaunch(const Words& command, const Words& tasks,
   Launch launch{.counts = tasks, .is_distributed = !tasks.empty()};
   std::string name = ProgramName(command[0]);
   size_t at = 0;
-  // Whatever it is, it may be Python, or a launcher.
+  // An unknown command may be Python, or a launcher.
   const bool hidden = IsOpaque(name) && !name.ends_with(".py");
   if (IsPython(name) || hidden) {
     for (at = 1; at < command.size() && Bare(command[at]) != "-m"; ++at) {
@@ -191,7 +191,7 @@ std::optional<Launch> ReadLaunch(const Words& command, const Words& tasks,
   if (IsLauncher(name)) {
     at += name == "accelerate" ? 2 : 1;
     LauncherOptions options;
-    std::string loose;  // Options that cannot be read may be the ones that count.
+    std::string loose;  // Unknown options may be the ones that set the world size.
     const auto file = std::ranges::find_if(
         command, [](const std::string& word) { return Bare(word).ends_with(".py"); });
     while (at < command.size()) {

@@ -15,12 +15,14 @@ using LauncherOptions = std::map<std::string, std::string>;
 
 struct Launch {
   std::string program;
-  Words words;   // The program's own.
+  Words words;   // The program's arguments.
   Words counts;  // Their product is the world size.
   bool is_distributed = false;
-  std::string origin;
-  std::string folder;     // The working folder.
-  std::string condition;  // Names its branch, with a mark; empty if it is sure to be reached.
+  std::string origin;  // The file and line of the command.
+  std::string folder;  // The working folder.
+  // The unknown condition on which the launch depends, as text with a mark. It is empty if the
+  // launch is sure to be reached.
+  std::string condition;
 };
 
 // The options on the script's #SBATCH lines.
@@ -34,12 +36,12 @@ std::string ProgramName(std::string_view word);
 
 bool IsShell(std::string_view name);
 
-// Removes what only wraps the command, such as `nohup` or `srun -N 2`. If that starts the command
-// several times, the factors of their number replace `tasks`; `unknown` stands for one that the
-// script does not give.
+// Removes what only wraps the command, such as `nohup` or `srun -N 2`. If the wrapper starts
+// several copies, `tasks` becomes the factors whose product is their number. `unknown` stands for
+// a factor that the script does not give.
 void Unwrap(Words& command, const LauncherOptions& batch, const std::string& unknown, Words& tasks);
 
-// None if the command starts no Python program.
+// Returns nothing if the command starts no Python program.
 std::optional<Launch> ReadLaunch(const Words& command, const Words& tasks,
                                  const std::string& unknown);
 

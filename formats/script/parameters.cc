@@ -15,7 +15,7 @@ namespace {
 
 bool IsAll(std::string_view index) { return index == "@" || index == "*"; }
 
-bool IsList(const Part& part) {
+bool IsList(const WordPart& part) {
   return IsAll(part.text) || (!part.index.empty() && IsAll(Literal(part.index[0])));
 }
 
@@ -35,8 +35,8 @@ bool Shell::Matches(const std::string& pattern, const std::string& text) {
          fnmatch(pattern.c_str(), text.c_str(), 0) == 0;
 }
 
-// None if the parameter is not set.
-std::optional<Words> Shell::Lookup(const Part& part) {
+// Returns nothing if the parameter is not set.
+std::optional<Words> Shell::Lookup(const WordPart& part) {
   const bool indirect = part.prefix == '!' && !IsList(part);
   std::string name = part.text;
   if (size_t number = 0; indirect) {
@@ -68,7 +68,7 @@ std::optional<Words> Shell::Lookup(const Part& part) {
   return std::nullopt;
 }
 
-Shell::Expansion Shell::Parameter(const Part& part, bool splits) {
+Shell::Expansion Shell::Parameter(const WordPart& part, bool splits) {
   std::optional<Words> found = Lookup(part);
   const std::string& operation = part.operation;
   if (operation == "unsupported") return {{Opaque("a kind of ${...} that Ballast does not read")}};
@@ -82,22 +82,22 @@ Shell::Expansion Shell::Parameter(const Part& part, bool splits) {
     if (IsOpaque(all)) return {{FirstMarkAs(all, Unknown::kOpaque)}};
     return {{absl::StrCat(IsList(part) ? values.size() : all.size())}};
   }
-  if (operation == ":") return {Slice(part, std::move(values))};
+  if (operation == ":") return {SubstringOrSubarray(part, std::move(values))};
   if (!operation.empty()) {
     for (std::string& value : values) value = Edit(part, value);
   }
   return {std::move(values)};
 }
 
-Shell::Expansion Shell::Default(const Part& part, std::optional<Words> values, bool splits) {
+Shell::Expansion Shell::Default(const WordPart& part, std::optional<Words> values, bool splits) {
   const char sign = part.operation.back();
   const std::string text = values ? absl::StrJoin(*values, " ") : "";
   Spend(std::ssize(text) + (values ? 32 * std::ssize(*values) : 0));
   const std::optional<bool> missing = part.operation[0] == ':' ? IsEmpty(text) : !values;
   if (!missing.has_value()) {
     if (sign != '+') return {*std::move(values)};
-    const Unknown cause = trace_.unknowns.Cause(text);
-    return {MergeWords(Fields(part.operands), {}, cause, trace_.unknowns)};
+    const Unknown cause = outcome_.unknowns.Cause(text);
+    return {MergeWords(Fields(part.operands), {}, cause, outcome_.unknowns)};
   }
   if (*missing == (sign == '+')) return {sign == '+' ? Words{} : *std::move(values)};
   if (sign == '?') return {{FirstMarkAs(Unset(part.text), Unknown::kOpaque)}};
@@ -107,19 +107,19 @@ Shell::Expansion Shell::Default(const Part& part, std::optional<Words> values, b
   }
   if (!splits || part.quoted) return {{Text(part.operands[0])}};
   const Word& word = part.operands[0];
-  if (std::ranges::none_of(word, &Part::quoted)) return {{Text(word)}};
-  // Here even the spaces that are written out part the words.
+  if (std::ranges::none_of(word, &WordPart::quoted)) return {{Text(word)}};
+  // In a default value, even literal spaces separate words.
   Words fields;
   Word piece;
-  for (const Part& inner : word) {
-    if (inner.kind != Part::kText || inner.quoted) {
+  for (const WordPart& inner : word) {
+    if (inner.kind != WordPart::kText || inner.quoted) {
       piece.push_back(inner);
       continue;
     }
     for (const char c : inner.text) {
       if (absl::ascii_isspace(c)) {
         AppendFields(std::exchange(piece, {}), fields);
-      } else if (Spend(sizeof(Part))) {
+      } else if (Spend(sizeof(WordPart))) {
         piece.push_back({.text = {c}});
       }
     }
@@ -128,7 +128,7 @@ Shell::Expansion Shell::Default(const Part& part, std::optional<Words> values, b
   return {.values = std::move(fields), .are_fields = true};
 }
 
-Words Shell::Slice(const Part& part, Words values) {
+Words Shell::SubstringOrSubarray(const WordPart& part, Words values) {
   if (IsAll(part.text)) values.insert(values.begin(), Scalar("0"));
   const std::string text = Bare(absl::StrJoin(values, ""));
   if (!Spend(std::ssize(text) + 32 * std::ssize(values))) return {};
@@ -148,7 +148,7 @@ Words Shell::Slice(const Part& part, Words values) {
   return {text.substr(begin, end - begin)};
 }
 
-std::string Shell::Edit(const Part& part, const std::string& value) {
+std::string Shell::Edit(const WordPart& part, const std::string& value) {
   const std::string& operation = part.operation;
   const std::string pattern = Pattern(part.operands[0]);
   std::string text = Bare(value);
@@ -162,7 +162,7 @@ std::string Shell::Edit(const Part& part, const std::string& value) {
   const auto match = [&](size_t start, bool at_end) -> std::optional<size_t> {
     size_t most = text.size() - start;
     if (!absl::StrContains(pattern, '*')) most = std::min(most, pattern.size());
-    for (size_t i = 0; i <= most && !out_of_means_; ++i) {
+    for (size_t i = 0; i <= most && !over_budget_; ++i) {
       const size_t size = longest ? most - i : i;
       if (Matches(pattern, text.substr(at_end ? text.size() - size : start, size))) return size;
     }
@@ -174,7 +174,7 @@ std::string Shell::Edit(const Part& part, const std::string& value) {
     return size ? text.replace(at_end ? text.size() - *size : 0, *size, replacement) : text;
   }
   std::string edited;
-  for (size_t at = 0; at < text.size() && !out_of_means_;) {
+  for (size_t at = 0; at < text.size() && !over_budget_;) {
     const size_t size = match(at, /*at_end=*/false).value_or(0);
     edited += size > 0 ? replacement : text.substr(at, 1);
     at += std::max<size_t>(size, 1);

@@ -205,7 +205,7 @@ Node Parser::ReadFor() {
       node.words.push_back(ReadWord());
     }
   } else {
-    node.words.push_back({{.kind = Part::kParameter, .quoted = true, .text = "@"}});
+    node.words.push_back({{.kind = WordPart::kParameter, .quoted = true, .text = "@"}});
   }
   node.children.push_back(ReadLoopBody(line));
   return node;
@@ -313,7 +313,7 @@ bool Parser::ReadRedirection(Node& node) {
     } else if (sign.starts_with("<<")) {
       node.input = std::make_shared<Word>();
       HereDocument document{.strips_tabs = sign == "<<-", .body = node.input};
-      for (const Part& part : target) {
+      for (const WordPart& part : target) {
         document.end += part.text;
         document.expands &= !part.quoted;
       }

@@ -11,10 +11,10 @@
 namespace ballast::formats::script {
 namespace {
 
-constexpr int kMaxDepth = 64;
+constexpr int kMaxSyntaxDepth = 64;
 
 void AppendText(std::string_view text, bool quoted, Word& word) {
-  if (word.empty() || word.back().kind != Part::kText || word.back().quoted != quoted) {
+  if (word.empty() || word.back().kind != WordPart::kText || word.back().quoted != quoted) {
     word.push_back({.quoted = quoted});
   }
   word.back().text += text;
@@ -37,7 +37,7 @@ size_t NameLength(std::string_view text) {
 }
 
 std::string_view Literal(const Word& word) {
-  if (word.size() != 1 || word[0].kind != Part::kText || word[0].quoted) return {};
+  if (word.size() != 1 || word[0].kind != WordPart::kText || word[0].quoted) return {};
   return word[0].text;
 }
 
@@ -67,8 +67,8 @@ void Parser::Close(std::string_view token, std::string_view opener, int line) {
 }
 
 bool Parser::Descend() {
-  if (++depth_ <= kMaxDepth) return true;
-  Fail(line_, absl::StrFormat("This is nested more than %d deep. Simplify it.", kMaxDepth));
+  if (++depth_ <= kMaxSyntaxDepth) return true;
+  Fail(line_, absl::StrFormat("This is nested more than %d deep. Simplify it.", kMaxSyntaxDepth));
   return false;
 }
 
@@ -99,7 +99,7 @@ Word Parser::ReadWord() {
   Word word;
   if (Rest().starts_with("~/")) {
     Advance(1);
-    word.push_back({.kind = Part::kParameter, .quoted = true, .line = line_, .text = "HOME"});
+    word.push_back({.kind = WordPart::kParameter, .quoted = true, .line = line_, .text = "HOME"});
   }
   while (true) {
     ReadUntil(" \t\n;&|()<>", /*quoted=*/false, word);
@@ -152,16 +152,16 @@ void Parser::ReadQuoted(bool doubly, Word& word) {
 
 void Parser::ReadDollar(bool quoted, Word& word) {
   Advance(1);
-  Part part{.kind = Part::kParameter, .quoted = quoted, .line = line_};
+  WordPart part{.kind = WordPart::kParameter, .quoted = quoted, .line = line_};
   const size_t start = at_;
   if (AtArithmetic() || Peek() == '[') {
     const bool brackets = Peek() == '[';
     Advance(brackets ? 1 : 2);
-    part.kind = Part::kArithmetic;
+    part.kind = WordPart::kArithmetic;
     part.operands.push_back(ReadExpression(brackets ? ']' : ')'));
     Close(brackets ? "]" : "))", brackets ? "$[" : "$((", part.line);
   } else if (Take("(")) {
-    part.kind = Part::kCommand;
+    part.kind = WordPart::kCommand;
     part.body = std::make_shared<Node>(ReadList());
     Close(")", "$(", part.line);
     part.text = absl::StrCat("$", text_.substr(start, std::min<size_t>(at_ - start, 200)));
@@ -184,7 +184,7 @@ void Parser::ReadDollar(bool quoted, Word& word) {
   word.push_back(std::move(part));
 }
 
-void Parser::ReadBraces(Part& part) {
+void Parser::ReadBraces(WordPart& part) {
   if ((Peek() == '#' || Peek() == '!') && Peek(1) != '}') part.prefix = Advance(1)[0];
   part.text = Advance(ParameterLength(Rest(), /*in_braces=*/true));
   if (Take("[")) {
@@ -199,7 +199,7 @@ void Parser::ReadBraces(Part& part) {
     break;
   }
   if (part.operation.empty() && Peek() != '}') part.operation = "unsupported";
-  // Outer quotes reach a default, but not a pattern.
+  // Quotes around ${...} apply to a default value inside it, but not to a pattern.
   const bool quoted = part.quoted && part.operation.find_first_of("-=+?") != std::string::npos;
   const bool replaces = part.operation.starts_with('/');
   ReadUntil(replaces                ? "/}"
@@ -221,14 +221,14 @@ void Parser::ReadBackquotes(bool quoted, Word& word) {
   Close("`", "`", line);
   Syntax inner = Parser(source, line, depth_).ReadScript();
   if (!inner.error.empty()) Fail(inner.error_line, inner.error);
-  word.push_back({.kind = Part::kCommand,
+  word.push_back({.kind = WordPart::kCommand,
                   .quoted = quoted,
                   .line = line,
                   .text = absl::StrCat("`", source, "`"),
                   .body = std::make_shared<Node>(std::move(inner.commands))});
 }
 
-// Up to a `stop` that is outside all parentheses and brackets.
+// Reads up to a `stop` that is outside all parentheses and brackets.
 Word Parser::ReadExpression(char stop) {
   Word word;
   for (int open = 0;;) {

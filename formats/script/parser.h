@@ -9,8 +9,8 @@
 
 namespace ballast::formats::script {
 
-// Recursive descent on characters, since the shell's tokens depend on where they stand. The first
-// mistake moves to the end of the text, which ends every loop.
+// A recursive-descent parser. It has no lexer, since the shell's tokens depend on their context.
+// The first syntax error moves the position to the end of the text, which ends every loop.
 class Parser {
  public:
   Parser(std::string_view text, int line, int depth) : text_(text), line_(line), depth_(depth) {}
@@ -40,7 +40,7 @@ class Parser {
   void ReadUntil(std::string_view stops, bool quoted, Word& word);
   void ReadQuoted(bool doubly, Word& word);
   void ReadDollar(bool quoted, Word& word);
-  void ReadBraces(Part& part);
+  void ReadBraces(WordPart& part);
   void ReadBackquotes(bool quoted, Word& word);
   Word ReadExpression(char stop);
   void ReadHereDocuments();

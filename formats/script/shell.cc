@@ -13,29 +13,29 @@ namespace {
 // Work is counted in bytes handled. A real script needs a few hundred kilobytes.
 constexpr int64_t kMaxSpentBytes = 64 << 20;
 constexpr int64_t kStepBytes = 256;
-constexpr int kMaxDepth = 200;
+constexpr int kMaxEvaluationDepth = 200;
 constexpr int kMaxRounds = 10'000;
 constexpr size_t kMaxWarnings = 20;
 
 bool HasWildcard(const Word& word) {
-  return std::ranges::any_of(word, [](const Part& part) {
-    return part.kind == Part::kText && !part.quoted && absl::StrContains(part.text, '*');
+  return std::ranges::any_of(word, [](const WordPart& part) {
+    return part.kind == WordPart::kText && !part.quoted && absl::StrContains(part.text, '*');
   });
 }
 
 }  // namespace
 
-Shell::Level::Level(Shell& shell) : shell_(shell) {
+Shell::DepthGuard::DepthGuard(Shell& shell) : shell_(shell) {
   shell_.Spend(kStepBytes);
-  if (++shell_.depth_ <= kMaxDepth) return;
+  if (++shell_.depth_ <= kMaxEvaluationDepth) return;
   shell_.Stop("Functions or sourced files call each other without end here. Remove the cycle.");
-  shell_.out_of_means_ = true;
+  shell_.over_budget_ = true;
 }
 
 Shell::Shell(const std::filesystem::path& path, const ScriptInput& input)
     : input_(input), folder_((input.folder / path).parent_path()), file_(path.string()) {}
 
-Trace Shell::Follow(std::string_view text) && {
+ShellOutcome Shell::Follow(std::string_view text) && {
   batch_ = ReadBatchOptions(text);
   std::map<std::string, std::string> environment = input_.environment;
   environment.merge(BatchVariables(batch_));
@@ -53,34 +53,34 @@ Trace Shell::Follow(std::string_view text) && {
                       last_message_.empty() ? "" : ", saying " + Quoted(last_message_),
                       ". Give it its arguments after `--`, and its variables with --env."));
   }
-  return std::move(trace_);
+  return std::move(outcome_);
 }
 
 std::string Shell::Origin() const { return absl::StrCat(Printable(file_), ":", line_); }
 
 std::string Shell::Opaque(std::string_view what) {
-  return trace_.unknowns.Mark({.origin = Origin(), .what = std::string(what)});
+  return outcome_.unknowns.Mark({.origin = Origin(), .what = std::string(what)});
 }
 
 void Shell::Warn(std::string_view message) {
   std::string warning = absl::StrCat(Origin(), ": ", message);
-  if (trace_.warnings.size() >= kMaxWarnings) return;
-  if (std::ranges::count(trace_.warnings, warning) == 0) {
-    trace_.warnings.push_back(std::move(warning));
+  if (outcome_.warnings.size() >= kMaxWarnings) return;
+  if (std::ranges::count(outcome_.warnings, warning) == 0) {
+    outcome_.warnings.push_back(std::move(warning));
   }
 }
 
 void Shell::Stop(std::string_view message) {
-  if (trace_.stop.empty()) trace_.stop = absl::StrCat(Origin(), ": ", message);
+  if (outcome_.stop.empty()) outcome_.stop = absl::StrCat(Origin(), ": ", message);
 }
 
 bool Shell::Spend(int64_t bytes) {
   spent_bytes_ += bytes;
-  if (spent_bytes_ > kMaxSpentBytes && !out_of_means_) {
+  if (spent_bytes_ > kMaxSpentBytes && !over_budget_) {
     Stop("The script loops or grows without end here. Remove that part, or write a job file.");
-    out_of_means_ = true;
+    over_budget_ = true;
   }
-  return !out_of_means_;
+  return !over_budget_;
 }
 
 void Shell::RunText(std::string_view text, int first_line) {
@@ -95,7 +95,7 @@ void Shell::RunText(std::string_view text, int first_line) {
 }
 
 void Shell::Run(const Node& node) {
-  const Level level(*this);
+  const DepthGuard level(*this);
   if (!Running()) return;
   line_ = node.line;
   const std::span<const Node> children = node.children;
@@ -147,17 +147,17 @@ void Shell::Run(const Node& node) {
 }
 
 void Shell::Branch(const Status& status, const Action& on_success, const Action& on_failure) {
-  const Level level(*this);
+  const DepthGuard level(*this);
   if (!Running()) return;
   if (!IsOpaque(status)) return status == "0" ? on_success() : on_failure();
   if (!Spend(2 * state_.Bytes())) return;
-  const Unknown reason = trace_.unknowns.Cause(status);
+  const Unknown reason = outcome_.unknowns.Cause(status);
   constexpr std::string_view kLead = "a condition on ";
   const Unknown cause = {
       .origin = Origin(),
       .what = absl::StrCat(reason.what.starts_with(kLead) ? "" : kLead, reason.what),
       .fix = reason.fix};
-  const std::string outer = std::exchange(condition_, trace_.unknowns.Mark(cause));
+  const std::string outer = std::exchange(condition_, outcome_.unknowns.Mark(cause));
   State other = state_;
   on_success();
   std::swap(state_, other);
@@ -167,13 +167,13 @@ void Shell::Branch(const Status& status, const Action& on_success, const Action&
   Spend(state_.Bytes() + other.Bytes());
   if (state_.flow > other.flow) std::swap(state_, other);
   if (state_.flow == other.flow) {
-    Merge(state_, other, cause, trace_.unknowns);
+    Merge(state_, other, cause, outcome_.unknowns);
   } else if (other.flow != State::kExit) {  // A script that exits has no job to disagree with.
-    detours_.push_back({std::move(other), cause});
+    early_exits_.push_back({std::move(other), cause});
   }
 }
 
-void Shell::Rejoin(State::Flow flow, size_t first_detour) {
+void Shell::Rejoin(State::Flow flow, size_t first_early_exit) {
   const auto arrives = [flow](State& state) {
     if (state.flow != flow) return false;
     if (state.loops_to_leave > 0) {
@@ -184,29 +184,29 @@ void Shell::Rejoin(State::Flow flow, size_t first_detour) {
     return true;
   };
   arrives(state_);
-  for (size_t i = detours_.size(); i-- > first_detour && Spend(kStepBytes);) {
-    Detour& detour = detours_[i];
-    if (!arrives(detour.state)) continue;
+  for (size_t i = early_exits_.size(); i-- > first_early_exit && Spend(kStepBytes);) {
+    EarlyExit& early_exit = early_exits_[i];
+    if (!arrives(early_exit.state)) continue;
     if (state_.flow == State::kNext) {
       Spend(state_.Bytes());
-      Merge(state_, detour.state, detour.cause, trace_.unknowns);
+      Merge(state_, early_exit.state, early_exit.cause, outcome_.unknowns);
     } else {
-      std::swap(state_, detour.state);
-      if (detour.state.flow != State::kExit) continue;
+      std::swap(state_, early_exit.state);
+      if (early_exit.state.flow != State::kExit) continue;
     }
-    detours_.erase(detours_.begin() + i);
+    early_exits_.erase(early_exits_.begin() + i);
   }
 }
 
 void Shell::InSubshell(const Action& action) {
   if (!Spend(state_.Bytes())) return;
   State outer = state_;
-  std::vector<Detour> detours = std::exchange(detours_, {});
+  std::vector<EarlyExit> detours = std::exchange(early_exits_, {});
   const int loops = std::exchange(loops_, 0);
   action();
   for (const char* kept : {"?", ">"}) outer.variables[kept] = state_.variables[kept];
   state_ = std::move(outer);
-  detours_ = std::move(detours);
+  early_exits_ = std::move(detours);
   loops_ = loops;
 }
 
@@ -236,61 +236,61 @@ void Shell::RunCase(const std::string& subject, std::span<const Node> arms) {
   Branch(status, run, try_others);
 }
 
-void Shell::RunRound(const Node& body) {
-  const size_t first_detour = detours_.size();
+void Shell::RunIteration(const Node& body) {
+  const size_t first_early_exit = early_exits_.size();
   ++loops_;
   Run(body);
   --loops_;
-  Rejoin(State::kContinue, first_detour);
+  Rejoin(State::kContinue, first_early_exit);
 }
 
 void Shell::RunFor(const Node& node) {
-  const size_t first_detour = detours_.size();
+  const size_t first_early_exit = early_exits_.size();
   Words values = Fields(node.words);
   if (std::ranges::any_of(node.words, HasWildcard)) values = {Opaque("the files that match a *")};
   for (const std::string& value : values) {
     if (!Running()) break;
     Set(node.name, value);
-    const Action round = [&] { RunRound(node.children[0]); };
+    const Action round = [&] { RunIteration(node.children[0]); };
     // A word that is wholly unknown may be any number of words.
     Branch(IsEmpty(value).has_value() ? "0" : value, round, [] {});
   }
-  Rejoin(State::kBreak, first_detour);
+  Rejoin(State::kBreak, first_early_exit);
 }
 
 void Shell::RunWhile(const Node& node) {
-  const size_t first_detour = detours_.size();
-  const size_t launches = trace_.launches.size();
+  const size_t first_early_exit = early_exits_.size();
+  const size_t launches = outcome_.launches.size();
   const Action round = [&] {
-    RunRound(node.children[1]);
+    RunIteration(node.children[1]);
     if (node.children.size() > 2) Run(node.children[2]);
   };
   for (int rounds = 0, unsure = 0; Running() && unsure < 2; ++rounds) {
     Run(node.children[0]);
     const Status status = LastStatus();
     if (status != "0" && !IsOpaque(status)) break;
-    // After a second round that may not happen, all that a round changes is unknown.
-    if (status != "0" || (rounds >= 100 && detours_.size() > first_detour)) ++unsure;
+    // After a second iteration that may not happen, everything that the body changes is unknown.
+    if (status != "0" || (rounds >= 100 && early_exits_.size() > first_early_exit)) ++unsure;
     Branch(status, round, [] {});
-    if (rounds >= (trace_.launches.size() > launches ? 200 : kMaxRounds)) {
+    if (rounds >= (outcome_.launches.size() > launches ? 200 : kMaxRounds)) {
       line_ = node.line;
       Stop("This loop does not end. Remove it, or write a job file.");
-      out_of_means_ = true;
+      over_budget_ = true;
     }
   }
-  Rejoin(State::kBreak, first_detour);
+  Rejoin(State::kBreak, first_early_exit);
 }
 
 void Shell::Call(const Function& function, const Words& arguments) {
-  const size_t first_detour = detours_.size();
+  const size_t first_early_exit = early_exits_.size();
   const std::string caller = std::exchange(file_, function.file);
   const int loops = std::exchange(loops_, 0);
-  hidden_.push_back({{"@", state_.variables["@"]}});
+  shadowed_.push_back({{"@", state_.variables["@"]}});
   SetArray("@", arguments);
   Run(*function.body);
-  Rejoin(State::kReturn, first_detour);
-  for (auto& [name, variable] : hidden_.back()) state_.variables[name] = std::move(variable);
-  hidden_.pop_back();
+  Rejoin(State::kReturn, first_early_exit);
+  for (auto& [name, variable] : shadowed_.back()) state_.variables[name] = std::move(variable);
+  shadowed_.pop_back();
   loops_ = loops;
   file_ = caller;
 }

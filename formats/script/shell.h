@@ -20,7 +20,7 @@
 namespace ballast::formats::script {
 
 // What a script would have done.
-struct Trace {
+struct ShellOutcome {
   std::vector<Launch> launches;
   Unknowns unknowns;
   std::vector<std::string> warnings;
@@ -36,10 +36,10 @@ class Shell {
  public:
   Shell(const std::filesystem::path& path, const ScriptInput& input);
 
-  Trace Follow(std::string_view text) &&;
+  ShellOutcome Follow(std::string_view text) &&;
 
  private:
-  // An exit status: "0", "1", or text with an opaque mark.
+  // An exit status is "0", "1", or text with an opaque mark if it is unknown.
   using Status = std::string;
   using Action = std::function<void()>;
 
@@ -50,20 +50,20 @@ class Shell {
 
   struct Expansion {
     Words values;
-    bool are_fields = false;  // Already split, as the words of ${x:-a "b c"} are.
+    bool are_fields = false;  // The values are already split, as those of ${x:-a "b c"} are.
   };
 
-  // A branch that has left early, until it joins the others again.
-  struct Detour {
+  // The state of a branch that ran break, continue or return, kept until control flow rejoins it.
+  struct EarlyExit {
     State state;
     Unknown cause;
   };
 
-  // Counts how deep the evaluation is, while it lives.
-  class Level {
+  // Adds one to the depth of evaluation for as long as it lives.
+  class DepthGuard {
    public:
-    explicit Level(Shell& shell);
-    ~Level() { --shell_.depth_; }
+    explicit DepthGuard(Shell& shell);
+    ~DepthGuard() { --shell_.depth_; }
 
    private:
     Shell& shell_;
@@ -75,19 +75,19 @@ class Shell {
   void Warn(std::string_view message);
   void Stop(std::string_view message);
   bool Spend(int64_t bytes);
-  bool Running() const { return state_.flow == State::kNext && !out_of_means_; }
+  bool Running() const { return state_.flow == State::kNext && !over_budget_; }
   Status LastStatus() { return Scalar("?"); }
   void SetStatus(const Status& status) { Set("?", status); }
   void RunText(std::string_view text, int first_line);
   void Run(const Node& node);
   void Branch(const Status& status, const Action& on_success, const Action& on_failure);
-  void Rejoin(State::Flow flow, size_t first_detour);
+  void Rejoin(State::Flow flow, size_t first_early_exit);
   void InSubshell(const Action& action);
   void RunIf(std::span<const Node> clauses);
   void RunCase(const std::string& subject, std::span<const Node> arms);
   void RunFor(const Node& node);
   void RunWhile(const Node& node);
-  void RunRound(const Node& body);
+  void RunIteration(const Node& body);
   void Call(const Function& function, const Words& arguments);
 
   // variables.cc
@@ -107,15 +107,15 @@ class Shell {
   void AppendFields(const Word& word, Words& fields);
   std::string Text(const Word& word);
   std::string Pattern(const Word& word, std::string_view special = "*?[]\\");
-  Expansion Expand(const Part& part, bool splits);
-  std::string Substitute(const Part& part);
+  Expansion Expand(const WordPart& part, bool splits);
+  std::string Substitute(const WordPart& part);
 
   // parameters.cc
-  std::optional<Words> Lookup(const Part& part);
-  Expansion Parameter(const Part& part, bool splits);
-  Expansion Default(const Part& part, std::optional<Words> values, bool splits);
-  Words Slice(const Part& part, Words values);
-  std::string Edit(const Part& part, const std::string& value);
+  std::optional<Words> Lookup(const WordPart& part);
+  Expansion Parameter(const WordPart& part, bool splits);
+  Expansion Default(const WordPart& part, std::optional<Words> values, bool splits);
+  Words SubstringOrSubarray(const WordPart& part, Words values);
+  std::string Edit(const WordPart& part, const std::string& value);
   bool Matches(const std::string& pattern, const std::string& text);
 
   // conditions.cc
@@ -144,17 +144,17 @@ class Shell {
   std::optional<std::string> OutputOf(const std::string& name, const Words& arguments);
 
   const ScriptInput& input_;
-  const std::filesystem::path folder_;  // The script's.
-  Trace trace_;
+  const std::filesystem::path folder_;  // The folder that holds the script.
+  ShellOutcome outcome_;
   State state_;
-  std::vector<Detour> detours_;
+  std::vector<EarlyExit> early_exits_;
   std::map<std::string, Function> functions_;
-  // For each running function, what its locals hide.
-  std::vector<std::map<std::string, Variable>> hidden_;
-  std::list<Syntax> syntaxes_;  // Functions point into them.
+  // For each running function, the variables that its locals shadow.
+  std::vector<std::map<std::string, Variable>> shadowed_;
+  std::list<Syntax> syntaxes_;  // `functions_` points into these syntax trees.
   LauncherOptions batch_;
-  Words tasks_;               // Of the srun or mpirun that is being followed.
-  std::string condition_;     // The innermost one that cannot be known.
+  Words tasks_;               // The task counts of the enclosing srun or mpirun.
+  std::string condition_;     // The innermost enclosing condition whose value is unknown.
   std::string substitution_;  // The mark for the output of the running $( ), if any.
   std::string last_message_;
   std::string file_;
@@ -162,7 +162,7 @@ class Shell {
   int depth_ = 0;
   int loops_ = 0;
   int64_t spent_bytes_ = 0;
-  bool out_of_means_ = false;
+  bool over_budget_ = false;
 };
 
 }  // namespace ballast::formats::script

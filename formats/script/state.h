@@ -9,8 +9,8 @@
 namespace ballast::formats::script {
 
 struct Variable {
-  Words values;  // One for a scalar.
-  Words keys;    // Of an associative array.
+  Words values;  // A scalar has one value.
+  Words keys;    // Only an associative array has keys.
   bool is_array = false;
   bool is_associative = false;
   bool exported = false;
@@ -23,10 +23,10 @@ struct Variable {
 struct State {
   enum Flow { kNext, kContinue, kBreak, kReturn, kExit };
   Flow flow = kNext;
-  int64_t loops_to_leave = 0;  // Besides the innermost.
+  int64_t loops_to_leave = 0;  // For `break n` and `continue n`, this is n - 1.
   std::map<std::string, Variable> variables;
 
-  // Roughly what a copy costs.
+  // The approximate size, by which the cost of a copy is counted.
   int64_t Bytes() const;
 };
 

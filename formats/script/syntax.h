@@ -10,10 +10,11 @@
 namespace ballast::formats::script {
 
 struct Node;
-struct Part;
-using Word = std::vector<Part>;
+struct WordPart;
+using Word = std::vector<WordPart>;
 
-struct Part {
+// A stretch of a word: literal text, or one expansion.
+struct WordPart {
   enum Kind { kText, kParameter, kArithmetic, kCommand };
   Kind kind = kText;
   bool quoted = false;
@@ -22,7 +23,7 @@ struct Part {
   char prefix = 0;             // The # of ${#x} or the ! of ${!x}.
   std::vector<Word> index;     // The i of ${x[i]}, if any.
   std::string operation;       // The :- of ${x:-y}.
-  std::vector<Word> operands;  // Its y, or the expression of $(( )).
+  std::vector<Word> operands;  // The y of ${x:-y}, or the expression of $(( )).
   std::shared_ptr<const Node> body;
 };
 
@@ -52,7 +53,7 @@ struct Node {
   };
   Kind kind = kSimple;
   int line = 0;
-  std::string name;  // Of a function or of a loop's variable.
+  std::string name;  // The name of a function, or of a loop's variable.
   std::string joint;
   std::vector<Assignment> assignments;
   std::vector<Word> words;
@@ -62,7 +63,7 @@ struct Node {
 };
 
 struct Syntax {
-  // As in bash, the commands before a mistake still count.
+  // As in bash, the commands before a syntax error still run.
   Node commands;
   std::string error;
   int error_line = 0;

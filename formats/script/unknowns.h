@@ -8,25 +8,26 @@
 #include <string_view>
 #include <vector>
 
-// What only running the script would tell travels inside its text, as a mark. A mark starts with
-// NUL, which no shell value can hold, and passes through quoting, splitting and eval unchanged.
+// Some values, such as the output of `date`, could be known only by running the script. Each is
+// represented by a mark inside the text. A mark starts with NUL, which no shell value can hold, and
+// passes through quoting, splitting and eval unchanged.
 namespace ballast::formats::script {
 
 using Words = std::vector<std::string>;
 
 struct Unknown {
   enum Kind : char {
-    kOpaque = 'o',  // Could be any text.
-    kUnset = 'u',   // An unset variable: empty, but worth naming if a flag needed it.
-    kGap = 'g',     // A whole word of those, which has vanished after the word that holds it.
+    kOpaque = 'o',  // The value could be any text.
+    kUnset = 'u',   // An unset variable is empty, but an error names it if a flag needed it.
+    kGap = 'g',     // The word after this one held only unset variables, and has vanished.
   };
   Kind kind = kOpaque;
-  std::string origin;  // "train.sh:12"
-  std::string what;    // Completes "... depends on".
-  std::string fix;     // Completes "..., or give --flag"; may be empty.
+  std::string origin;  // The file and line, such as "train.sh:12".
+  std::string what;    // It completes the message "... depends on".
+  std::string fix;     // It precedes ", or give --flag" in the message, and may be empty.
   bool is_argument = false;
-  // For the words in which two branches differ: the flags among them, and whether they start with
-  // a value for the flag before.
+  // If the mark stands for words in which two branches differ, these are the flags among them, and
+  // whether the words may start with a value for the preceding flag.
   std::set<std::string> flags;
   bool may_be_value = true;
 
@@ -35,11 +36,11 @@ struct Unknown {
 
 class Unknowns {
  public:
-  // The text that stands for it.
+  // Returns the mark that stands for `unknown`.
   std::string Mark(const Unknown& unknown);
-  // Those whose marks the text holds.
+  // The unknowns whose marks are in the text.
   std::vector<Unknown> In(std::string_view text) const;
-  // The first that is opaque, or else the first.
+  // The text's first opaque unknown, or its first unknown if none is opaque.
   Unknown Cause(std::string_view text) const;
 
  private:
@@ -50,7 +51,7 @@ class Unknowns {
 bool HasMark(std::string_view text, Unknown::Kind kind);
 inline bool IsOpaque(std::string_view text) { return HasMark(text, Unknown::kOpaque); }
 
-// The text as bash would have it, though with its opaque marks.
+// Removes the marks of unset variables, which expand to nothing. Opaque marks stay.
 std::string Bare(std::string_view text);
 
 // The text without any mark.
@@ -59,7 +60,7 @@ std::string KnownPart(std::string_view text);
 // Whether the text is empty, if that can be told.
 std::optional<bool> IsEmpty(std::string_view text);
 
-// The first of the text's marks, as one of another kind.
+// Returns the text's first mark, changed to that kind.
 std::string FirstMarkAs(std::string_view text, Unknown::Kind kind);
 
 }  // namespace ballast::formats::script

@@ -37,7 +37,7 @@ std::string Shell::Scalar(const std::string& name) {
 std::string Shell::Unset(const std::string& name) {
   const std::string shown = Printable(Shortened(name, 100));
   const bool is_argument = !name.empty() && absl::ascii_isdigit(name[0]);
-  return trace_.unknowns.Mark(
+  return outcome_.unknowns.Mark(
       {.kind = Unknown::kUnset,
        .origin = Origin(),
        .what =
@@ -81,7 +81,7 @@ std::optional<std::string> Shell::Element(const std::string& name, const std::st
   } else if (absl::SimpleAtoi(key, &at) && at < 0) {
     at += std::ssize(values);
   }
-  // An unknown word may be several.
+  // An unknown word may expand to several words.
   if (!by_key && !IsEmpty(values.back()).has_value() && at >= std::ssize(values)) {
     return values.back();
   }
@@ -133,7 +133,7 @@ void Shell::Assign(const Assignment& assignment) {
 std::string Shell::Arithmetic(const std::string& expression) {
   // Most are plain numbers, such as every scalar's index.
   if (expression.size() == 1 && absl::ascii_isdigit(expression[0])) return expression;
-  const Level level(*this);
+  const DepthGuard level(*this);
   if (!Spend(16 * std::ssize(expression))) return Opaque("arithmetic");
   const bool has_hole = IsOpaque(expression) || HasMark(expression, Unknown::kUnset);
   std::string cause = has_hole ? FirstMarkAs(expression, Unknown::kOpaque) : "";
@@ -151,7 +151,8 @@ std::string Shell::Arithmetic(const std::string& expression) {
             if (!value && cause.empty()) cause = Opaque("arithmetic that bash would refuse");
             SetElement(name, index, value && !has_hole ? absl::StrCat(*value) : cause);
           }};
-  // Even with a hole it is worked through, so that `x = $(date)` reaches x.
+  // An expression with an unknown part is still evaluated, so that `x = $(date)` marks x as
+  // unknown.
   const std::optional<int64_t> value = Calculate(KnownPart(expression), variables);
   if (value && !has_hole) return absl::StrCat(*value);
   if (!cause.empty()) return cause;

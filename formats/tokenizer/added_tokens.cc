@@ -25,7 +25,8 @@ void AddedTokens::Add(const AddedToken& token) {
 
 const AddedToken* AddedTokens::LongestAt(std::string_view text) const {
   const auto& tokens = by_first_byte_[static_cast<uint8_t>(text.front())];
-  // If the last token up to the text is no prefix of it, the answer lies within what they share.
+  // Take the last token that sorts at or before the text. If it is not a prefix of the text, any
+  // match lies within their common prefix.
   while (true) {
     auto last = std::ranges::upper_bound(tokens, text, {}, ContentOf);
     if (last == tokens.begin()) return nullptr;
@@ -35,12 +36,12 @@ const AddedToken* AddedTokens::LongestAt(std::string_view text) const {
   }
 }
 
-absl::Status AddedTokens::Divide(Piece piece, std::vector<int32_t>& ids, PieceSink sink) const {
-  const std::string_view text = piece.text;
+absl::Status AddedTokens::Divide(TextSpan span, std::vector<int32_t>& ids, SpanSink sink) const {
+  const std::string_view text = span.text;
   size_t done = 0;
   const auto pass_on = [&](size_t end) {
     if (end <= done) return absl::OkStatus();
-    return sink({text.substr(done, end - done), piece.starts_text && done == 0});
+    return sink({text.substr(done, end - done), span.starts_text && done == 0});
   };
   for (size_t at = 0; at < text.size();) {
     const bool may_start = !by_first_byte_[static_cast<uint8_t>(text[at])].empty();
@@ -52,14 +53,14 @@ absl::Status AddedTokens::Divide(Piece piece, std::vector<int32_t>& ids, PieceSi
     size_t begin = at;
     at += token->content.size();
     if (token->single_word && TouchesWord(text, begin, at)) continue;
-    while (token->strips_left && begin > done &&
+    while (token->lstrip && begin > done &&
            IsWhiteSpace(text.substr(PreviousCharacter(text, begin)))) {
       begin = PreviousCharacter(text, begin);
     }
     ABSL_RETURN_IF_ERROR(pass_on(begin));
     ids.push_back(token->id);
     done = at;
-    while (token->strips_right && done < text.size() && IsWhiteSpace(text.substr(done))) {
+    while (token->rstrip && done < text.size() && IsWhiteSpace(text.substr(done))) {
       done = NextCharacter(text, done);
     }
   }

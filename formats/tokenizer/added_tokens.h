@@ -16,23 +16,25 @@ struct AddedToken {
   int32_t id = 0;
   bool normalized = false;  // It is looked for after the normalizers, not before.
   bool single_word = false;
-  bool strips_left = false;  // It takes the white space on that side with it.
-  bool strips_right = false;
+  bool lstrip = false;  // The token absorbs the white space on its left, or on its right.
+  bool rstrip = false;
   bool special = false;
 };
 
-// Tokens that are found in the text as they are, the leftmost and then the longest first.
+// A tokenizer's added tokens, which are matched literally in the text. The leftmost match wins, and
+// then the longest.
 class AddedTokens {
  public:
   void Add(const AddedToken& token);
 
-  // Appends the tokens' ids, and in their turn passes on the pieces between them.
-  absl::Status Divide(Piece piece, std::vector<int32_t>& ids, PieceSink sink) const;
+  // Goes through the text in order. It appends the id of each added token, and gives `sink` the
+  // text between them.
+  absl::Status Divide(TextSpan span, std::vector<int32_t>& ids, SpanSink sink) const;
 
  private:
   const AddedToken* LongestAt(std::string_view text) const;
 
-  std::array<std::vector<AddedToken>, 256> by_first_byte_;  // Each sorted by content.
+  std::array<std::vector<AddedToken>, 256> by_first_byte_;  // Each list is sorted by content.
 };
 
 }  // namespace ballast::formats

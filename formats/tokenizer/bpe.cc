@@ -15,11 +15,11 @@ uint64_t PairOf(int32_t left, int32_t right) {
   return uint64_t{static_cast<uint32_t>(left)} << 32 | static_cast<uint32_t>(right);
 }
 
-// The first space mark that follows something else, or npos.
+// Finds the first metaspace that follows another character, or returns npos.
 size_t EndOfMarkedWord(std::string_view text) {
   size_t at = 0;
-  while (text.substr(at).starts_with(kSpaceMark)) at += kSpaceMark.size();
-  return text.find(kSpaceMark, at);
+  while (text.substr(at).starts_with(kMetaspace)) at += kMetaspace.size();
+  return text.find(kMetaspace, at);
 }
 
 }  // namespace
@@ -29,15 +29,16 @@ Bpe::Bpe(const BpeModel& model)
       ignore_merges_(model.ignore_merges),
       unknown_(model.unknown),
       fuse_unknown_(model.fuse_unknown),
-      cuts_at_marks_(!model.byte_level && !model.ignore_merges && model.ids.contains(kSpaceMark) &&
-                     (model.unknown >= 0 || model.byte_fallback)) {
+      splits_at_metaspace_(!model.byte_level && !model.ignore_merges &&
+                           model.ids.contains(kMetaspace) &&
+                           (model.unknown >= 0 || model.byte_fallback)) {
   int32_t size = 0;
   ids_.reserve(model.ids.size());
   for (const auto& [spelling, id] : model.ids) {
     size = std::max(size, id + 1);
     if (!byte_level_) {
       ids_.emplace(spelling, id);
-      if (EndOfMarkedWord(spelling) != std::string_view::npos) cuts_at_marks_ = false;
+      if (EndOfMarkedWord(spelling) != std::string_view::npos) splits_at_metaspace_ = false;
     } else if (std::optional<std::string> bytes = BytesOfSpelling(spelling)) {
       ids_.emplace(*std::move(bytes), id);
     }
@@ -57,7 +58,8 @@ Bpe::Bpe(const BpeModel& model)
 
 void Bpe::Encode(std::string_view word, std::vector<int32_t>& ids) const {
   while (!word.empty()) {
-    const std::string_view part = cuts_at_marks_ ? word.substr(0, EndOfMarkedWord(word)) : word;
+    const std::string_view part =
+        splits_at_metaspace_ ? word.substr(0, EndOfMarkedWord(word)) : word;
     EncodeOne(part, ids);
     word.remove_prefix(part.size());
   }
@@ -101,14 +103,15 @@ void Bpe::MergeFrom(size_t first, std::vector<int32_t>& ids) const {
   struct Link {
     int32_t previous;
     int32_t next;
-    Rule rule;  // For the pair that starts here.
+    Rule rule;  // The merge of this symbol with the next.
   };
   constexpr Rule kNoRule{-1, -1};
   constexpr int32_t kGone = -1;
   int32_t* symbols = ids.data() + first;
   const auto count = static_cast<int32_t>(ids.size() - first);
   absl::InlinedVector<Link, 32> links(count);
-  absl::InlinedVector<uint64_t, 64> heap;  // Of rank and position. Some entries are out of date.
+  // Each entry packs a merge's rank and position. Some entries are out of date.
+  absl::InlinedVector<uint64_t, 64> heap;
   const auto offer = [&](int32_t at) {
     Link& link = links[at];
     const auto found =

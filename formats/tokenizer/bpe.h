@@ -18,12 +18,12 @@ struct BpeModel {
     int32_t result = 0;
   };
 
-  absl::flat_hash_map<std::string, int32_t> ids;  // By the file's spelling.
-  std::vector<Merge> merges;                      // The first has the best rank.
+  absl::flat_hash_map<std::string, int32_t> ids;  // The keys are spelled as in the file.
+  std::vector<Merge> merges;                      // Earlier merges have priority.
   bool byte_level = false;     // A word starts as its bytes, not as its characters.
   bool byte_fallback = false;  // A character that is no token becomes <0xE4> and the like.
   bool ignore_merges = false;  // A word that is a token is taken whole.
-  int32_t unknown = -1;        // Without one, what has no token is dropped.
+  int32_t unknown = -1;        // The id of <unk>. If it is -1, text without a token is dropped.
   bool fuse_unknown = false;
 };
 
@@ -47,17 +47,17 @@ class Bpe {
   void MergeFrom(size_t first, std::vector<int32_t>& ids) const;
   int32_t IdOf(std::string_view text) const;
 
-  absl::flat_hash_map<std::string, int32_t> ids_;  // By the text that they stand for.
-  absl::flat_hash_map<uint64_t, Rule> rules_;      // By pair of ids.
+  absl::flat_hash_map<std::string, int32_t> ids_;  // The keys are decoded text.
+  absl::flat_hash_map<uint64_t, Rule> rules_;      // The keys are pairs of ids.
   std::array<int32_t, 256> byte_ids_{};
   bool byte_level_;
   bool ignore_merges_;
   int32_t unknown_;
   bool fuse_unknown_;
-  // No token has a space mark after a letter, so a text can be cut into words there.
-  bool cuts_at_marks_;
-  // Whether merging a token's own text gives that token. Most words are one, and so need no merging
-  // after the first time. All threads would store the same answer.
+  // It is true if no token has a metaspace after a letter, so text can be split into words there.
+  bool splits_at_metaspace_;
+  // Whether merging a token's own text gives that token. Most words are single tokens, and
+  // with this cache are merged only once. All threads would store the same answer.
   mutable std::vector<std::atomic<Whole>> whole_;
 };
 

@@ -21,7 +21,7 @@ class BpeTokenizer final : public SpelledTokenizer {
     auto ids = std::move(description_.model.ids);
     description_.model.merges = {};
     std::vector<AddedToken> added = config.added;
-    // Of two with one content, the later counts.
+    // If two added tokens have the same content, the later one wins.
     added.insert(added.end(), description_.added.begin(), description_.added.end());
     for (const auto& [spelling, id] : ids) spellings_[id].text = spelling;
     absl::flat_hash_map<std::string, AddedToken> by_content;
@@ -44,11 +44,11 @@ class BpeTokenizer final : public SpelledTokenizer {
 
   absl::Status Encode(std::string_view text, std::vector<int32_t>& ids) const override {
     ABSL_RETURN_IF_ERROR(CheckUtf8(text));
-    return raw_tokens_.Divide({text, true}, ids, [&](Piece raw) -> absl::Status {
+    return raw_tokens_.Divide({text, true}, ids, [&](TextSpan raw) -> absl::Status {
       std::string normal(raw.text);
       ABSL_RETURN_IF_ERROR(Normalize(normal));
       return normalized_tokens_.Divide({normal, raw.starts_text}, ids,
-                                       [&](Piece piece) { return EncodeFrom(0, piece, ids); });
+                                       [&](TextSpan span) { return EncodeFrom(0, span, ids); });
     });
   }
 
@@ -79,13 +79,13 @@ class BpeTokenizer final : public SpelledTokenizer {
     return absl::OkStatus();
   }
 
-  absl::Status EncodeFrom(size_t step, Piece piece, std::vector<int32_t>& ids) const {
+  absl::Status EncodeFrom(size_t step, TextSpan span, std::vector<int32_t>& ids) const {
     if (step == description_.pre_tokenizers.size()) {
-      bpe_.Encode(piece.text, ids);
+      bpe_.Encode(span.text, ids);
       return absl::OkStatus();
     }
     return description_.pre_tokenizers[step](
-        piece, [&](Piece part) { return EncodeFrom(step + 1, part, ids); });
+        span, [&](TextSpan part) { return EncodeFrom(step + 1, part, ids); });
   }
 
   std::string TextOf(const Spelling& spelling) const {
@@ -98,7 +98,7 @@ class BpeTokenizer final : public SpelledTokenizer {
         text.ends_with('>') && absl::SimpleHexAtoi(text.substr(3, 2), &byte)) {
       return {static_cast<char>(byte)};
     }
-    return absl::StrReplaceAll(text, {{description_.space_mark, " "}});
+    return absl::StrReplaceAll(text, {{description_.metaspace, " "}});
   }
 
   BpeDescription description_;

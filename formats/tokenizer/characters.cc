@@ -10,7 +10,7 @@
 namespace ballast::formats {
 namespace {
 
-// Negative if the text does not start with one.
+// Returns the first code point, or a negative number if the text does not start with one.
 int32_t FirstCode(std::string_view text) {
   int32_t code = -1;
   utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &code);

@@ -10,7 +10,7 @@
 namespace ballast::formats {
 
 // What SentencePiece writes for a space.
-inline constexpr std::string_view kSpaceMark = "▁";
+inline constexpr std::string_view kMetaspace = "▁";
 
 inline bool StartsCharacter(char byte) { return (byte & 0xC0) != 0x80; }
 
@@ -18,7 +18,7 @@ inline bool StartsCharacter(char byte) { return (byte & 0xC0) != 0x80; }
 size_t NextCharacter(std::string_view text, size_t at);
 size_t PreviousCharacter(std::string_view text, size_t at);
 
-// Of the first character.
+// These test the text's first character.
 bool IsWhiteSpace(std::string_view text);
 bool IsWordCharacter(std::string_view text);
 

@@ -18,15 +18,15 @@
 // What a tokenizer's files say, and the tokenizers that are made from it.
 namespace ballast::formats {
 
-// From the files that transformers keeps beside a tokenizer.
+// The settings from the files that transformers keeps beside a tokenizer.
 struct TokenizerConfig {
   std::string class_name;
-  std::map<std::string, std::string> roles;  // Such as "eos_token", with the token's spelling.
+  std::map<std::string, std::string> roles;  // Maps keys such as "eos_token" to the token's text.
   std::optional<int32_t> end_id;             // The model's `eos_token_id`.
   std::vector<AddedToken> added;
   std::string chat_template;
 
-  // The end of a document, or -1. `id_of` gives -1 for a spelling that is no token.
+  // Returns the end-of-document id, or -1. `id_of` must return -1 for text that is not a token.
   int32_t EndOfDocument(int32_t size, absl::FunctionRef<int32_t(const std::string&)> id_of) const;
 };
 
@@ -37,14 +37,14 @@ struct BpeDescription {
   std::vector<Normalizer> normalizers;
   std::vector<PreTokenizer> pre_tokenizers;
   BpeModel model;
-  std::string space_mark;     // What decoding turns into a space, if anything.
+  std::string metaspace;      // What decoding turns into a space, if anything.
   bool strips_space = false;  // Decoding drops the space that encoding put first.
 };
 
 // The text of a tokenizer.json, which for GPT-2's two files is made here.
 absl::StatusOr<std::string> ReadTokenizerJson(const TokenizerFiles& files,
                                               const TokenizerConfig& config);
-// That of ByteTokenizer.
+// The text of a tokenizer.json that is equivalent to ByteTokenizer.
 std::string ByteTokenizerJson();
 
 // `path` is for messages. A step or model that is not implemented is refused by name.
@@ -54,7 +54,7 @@ absl::StatusOr<BpeDescription> ParseTokenizerJson(std::string_view text,
 // A tokenizer whose tokens have spellings in its files.
 class SpelledTokenizer : public Tokenizer {
  public:
-  // Empty for an id that it lacks.
+  // The token's text as the files have it. It is empty for an unknown id.
   virtual std::string SpellingOf(int32_t id) const = 0;
 
   int32_t vocabulary_size() const final { return size_; }
@@ -72,7 +72,7 @@ absl::StatusOr<std::unique_ptr<SpelledTokenizer>> OpenSentencePiece(
     const std::filesystem::path& path, const TokenizerConfig& config);
 absl::StatusOr<std::unique_ptr<SpelledTokenizer>> OpenTokenizerFiles(const TokenizerFiles& files,
                                                                      const TokenizerConfig& config);
-// ByteTokenizer or NullTokenizer.
+// Makes a ByteTokenizer or a NullTokenizer, which have no files.
 std::unique_ptr<Tokenizer> MakePlainTokenizer(const v1::TokenizerPatch& patch);
 
 }  // namespace ballast::formats

@@ -8,7 +8,7 @@
 
 namespace ballast::formats {
 
-// Where a tokenizer that has files is.
+// The paths of a tokenizer's files.
 struct TokenizerFiles {
   enum class Format { kJson, kVocabularyAndMerges, kSentencePiece };
 
@@ -25,7 +25,8 @@ inline constexpr int32_t kMaxTokenIds = 1 << 24;
 // Whether the type is neither ByteTokenizer nor NullTokenizer.
 bool HasFiles(const v1::TokenizerPatch& patch);
 
-// The files tell the format. The type only says which to prefer in a folder that has several.
+// The file names decide the format. The type only says which to prefer in a folder that has
+// several.
 absl::StatusOr<TokenizerFiles> LocateTokenizer(const v1::TokenizerPatch& patch);
 
 // Every file that may be read for a tokenizer at this file or folder, whether or not it exists.

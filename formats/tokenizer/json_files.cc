@@ -137,8 +137,8 @@ AddedToken AddedTokenOf(const Json& object) {
   return {.content = TextAt(object, "content"),
           .normalized = SwitchAt(object, "normalized", !special),
           .single_word = SwitchAt(object, "single_word"),
-          .strips_left = SwitchAt(object, "lstrip"),
-          .strips_right = SwitchAt(object, "rstrip"),
+          .lstrip = SwitchAt(object, "lstrip"),
+          .rstrip = SwitchAt(object, "rstrip"),
           .special = special};
 }
 
@@ -148,7 +148,7 @@ absl::StatusOr<TokenizerConfig> ReadTokenizerConfig(const TokenizerFiles& files)
                                    [&](const Json& file) { return ReadSettings(file, config); }));
   ABSL_RETURN_IF_ERROR(ReadIfThere(files.Beside("special_tokens_map.json"),
                                    [&](const Json& file) { return ReadRoles(file, config); }));
-  // A file of so common a name may be anybody's, so its faults are not the tokenizer's.
+  // A config.json may belong to something else, so errors in it are ignored.
   ReadIfThere(files.Beside("config.json"), [&](const Json& file) {
     const Json& ends = Member(file, "eos_token_id");
     const auto id = TokenIdOf(ends.is_array() && !ends.empty() ? ends.front() : ends);
@@ -162,7 +162,7 @@ absl::StatusOr<std::string> ReadTokenizerJson(const TokenizerFiles& files,
                                               const TokenizerConfig& config) {
   ABSL_ASSIGN_OR_RETURN(std::string text, ReadTextFile(files.path, kMaxTokenizerFileBytes));
   if (files.format == TokenizerFiles::Format::kJson) return text;
-  // The two files do not say how words are cut, and other classes cut them otherwise.
+  // The two files do not say how text is pre-tokenized, and other classes differ from GPT-2.
   if (!config.class_name.empty() && !config.class_name.starts_with("GPT2")) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "%s is the vocabulary of a %s, not of GPT-2's tokenizer. Use its tokenizer.json.",

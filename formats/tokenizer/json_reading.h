@@ -16,14 +16,14 @@ namespace ballast::formats {
 absl::Status ReadJson(std::string_view text, const std::filesystem::path& path,
                       absl::FunctionRef<absl::Status(const nlohmann::json&)> read);
 
-// Null if there is none.
+// Returns JSON null if the object has no such key.
 const nlohmann::json& Member(const nlohmann::json& object, const char* key);
-// Empty or `otherwise` if it is null.
+// For a missing or null member, these return "" and `otherwise`.
 std::string TextAt(const nlohmann::json& object, const char* key);
 bool SwitchAt(const nlohmann::json& object, const char* key, bool otherwise = false);
 
 absl::StatusOr<int32_t> TokenIdOf(const nlohmann::json& value);
-// Without its id.
+// Reads every field but the id.
 AddedToken AddedTokenOf(const nlohmann::json& object);
 
 }  // namespace ballast::formats

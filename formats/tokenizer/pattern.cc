@@ -22,7 +22,7 @@ std::string ErrorText(int error) {
   return reinterpret_cast<const char*>(text.data());
 }
 
-absl::Status Unsupported(std::string_view expression, std::string_view why) {
+absl::Status UnsupportedPattern(std::string_view expression, std::string_view why) {
   return absl::InvalidArgumentError(absl::StrFormat(
       "has the pattern %s, which is not supported: %s", Quoted(expression), Printable(why)));
 }
@@ -32,7 +32,7 @@ absl::Status Unsupported(std::string_view expression, std::string_view why) {
 absl::StatusOr<Pattern> Pattern::Compile(std::string_view expression) {
   for (const char* other_meaning : {"&&", "\\h", "\\H"}) {
     if (absl::StrContains(absl::StrReplaceAll(expression, {{"\\\\", ""}}), other_meaning)) {
-      return Unsupported(expression, absl::StrFormat("it uses %s", other_meaning));
+      return UnsupportedPattern(expression, absl::StrFormat("it uses %s", other_meaning));
     }
   }
   // PCRE2's \s would also take U+180E. In Oniguruma, ^ and $ always match at line ends.
@@ -43,7 +43,7 @@ absl::StatusOr<Pattern> Pattern::Compile(std::string_view expression) {
   pcre2_code* code = pcre2_compile(
       reinterpret_cast<PCRE2_SPTR>(translated.data()), translated.size(),
       PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C, &error, &offset, nullptr);
-  if (code == nullptr) return Unsupported(expression, ErrorText(error));
+  if (code == nullptr) return UnsupportedPattern(expression, ErrorText(error));
   Pattern pattern;
   pattern.code_.reset(code, pcre2_code_free);
   // A system may forbid executable memory, and then the pattern is interpreted.

@@ -31,7 +31,7 @@ absl::Status Copy(const fs::path& from, const fs::path& to) {
   return Write(to, std::string(std::istreambuf_iterator<char>(file), {}));
 }
 
-// Written anew, so that it names no code of the original's.
+// The config is written anew, so that it refers to none of the original's Python code.
 absl::Status WriteConfig(const TokenizerConfig& config, const char* class_name,
                          const fs::path& folder) {
   nlohmann::json file = config.roles;
@@ -41,8 +41,8 @@ absl::Status WriteConfig(const TokenizerConfig& config, const char* class_name,
   for (const AddedToken& token : config.added) {
     file["added_tokens_decoder"][absl::StrCat(token.id)] = {
         {"content", token.content},         {"normalized", token.normalized},
-        {"single_word", token.single_word}, {"lstrip", token.strips_left},
-        {"rstrip", token.strips_right},     {"special", token.special}};
+        {"single_word", token.single_word}, {"lstrip", token.lstrip},
+        {"rstrip", token.rstrip},           {"special", token.special}};
   }
   return Write(folder / "tokenizer_config.json",
                file.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");

@@ -32,7 +32,7 @@ class SentencePiece final : public SpelledTokenizer {
 
   absl::Status Encode(std::string_view text, std::vector<int32_t>& ids) const override {
     ABSL_RETURN_IF_ERROR(CheckUtf8(text));
-    return added_.Divide({text, true}, ids, [&](Piece piece) {
+    return added_.Divide({text, true}, ids, [&](TextSpan piece) {
       std::vector<int> part;
       const auto status = processor_.Encode(piece.text, &part);
       ids.insert(ids.end(), part.begin(), part.end());

@@ -67,21 +67,20 @@ Normalizer Replace(Pattern pattern, std::string replacement) {
 }
 
 PreTokenizer SplitBy(Pattern pattern, Keep keep) {
-  return [pattern = std::move(pattern), keep](Piece piece, PieceSink sink) {
-    return pattern.Divide(piece.text, [&](std::string_view part, bool is_match) {
+  return [pattern = std::move(pattern), keep](TextSpan span, SpanSink sink) {
+    return pattern.Divide(span.text, [&](std::string_view part, bool is_match) {
       if (keep == (is_match ? Keep::kRest : Keep::kMatches)) return absl::OkStatus();
-      return sink({part, piece.starts_text && part.data() == piece.text.data()});
+      return sink({part, span.starts_text && part.data() == span.text.data()});
     });
   };
 }
 
-PreTokenizer MarkSpaces(std::string mark, Prefix prefix) {
-  return [mark = std::move(mark), prefix](Piece piece, PieceSink sink) {
-    std::string marked = absl::StrReplaceAll(piece.text, {{" ", mark}});
-    const bool wanted =
-        prefix == Prefix::kAlways || (prefix == Prefix::kFirst && piece.starts_text);
+PreTokenizer Metaspace(std::string mark, Prefix prefix) {
+  return [mark = std::move(mark), prefix](TextSpan span, SpanSink sink) {
+    std::string marked = absl::StrReplaceAll(span.text, {{" ", mark}});
+    const bool wanted = prefix == Prefix::kAlways || (prefix == Prefix::kFirst && span.starts_text);
     if (wanted && !marked.starts_with(mark)) marked.insert(0, mark);
-    return sink({marked, piece.starts_text});
+    return sink({marked, span.starts_text});
   };
 }
 

@@ -13,24 +13,25 @@ namespace ballast::formats {
 
 using Normalizer = std::function<absl::Status(std::string& text)>;
 
-// NFC, NFD, NFKC or NFKD.
+// Unicode normalization to NFC, NFD, NFKC or NFKD.
 Normalizer UnicodeForm(bool compose, bool compatibility);
 Normalizer Prepend(std::string prefix);
 Normalizer Replace(Pattern pattern, std::string replacement);
 
-struct Piece {
-  std::string_view text;  // Never empty.
+struct TextSpan {
+  std::string_view text;  // It is never empty.
   bool starts_text = false;
 };
-using PieceSink = absl::FunctionRef<absl::Status(Piece)>;
-// Passes on the pieces that it makes of one. No token spans two of them.
-using PreTokenizer = std::function<absl::Status(Piece, PieceSink)>;
+using SpanSink = absl::FunctionRef<absl::Status(TextSpan)>;
+// Splits a span, and gives each result to the sink. No token crosses from one span to the next.
+using PreTokenizer = std::function<absl::Status(TextSpan, SpanSink)>;
 
 enum class Keep { kAll, kMatches, kRest };
 PreTokenizer SplitBy(Pattern pattern, Keep keep);
 
-// Writes `mark` for each space, and before the pieces that `prefix` names if they lack it.
+// Replaces each space with `mark`. It also puts `mark` before the spans that `prefix` selects,
+// unless they already start with it.
 enum class Prefix { kAlways, kFirst, kNever };
-PreTokenizer MarkSpaces(std::string mark, Prefix prefix);
+PreTokenizer Metaspace(std::string mark, Prefix prefix);
 
 }  // namespace ballast::formats

@@ -13,23 +13,24 @@
 
 namespace ballast::formats {
 
-// Thread-safe. It only ever reads data files: no code that ships with a tokenizer is run.
+// A tokenizer is thread-safe. It only ever reads data files: no code that ships with a tokenizer is
+// run.
 class Tokenizer {
  public:
   virtual ~Tokenizer() = default;
 
   // Appends the text's ids, with no token added before or after.
   virtual absl::Status Encode(std::string_view text, std::vector<int32_t>& ids) const = 0;
-  // An id that it lacks gives nothing. The text may end inside a character.
+  // Unknown ids are skipped. The text may end inside a character.
   virtual std::string Decode(std::span<const int32_t> ids) const = 0;
 
   // One more than the highest id, added tokens included.
   virtual int32_t vocabulary_size() const = 0;
-  // -1 if it has none.
+  // The end-of-document id, or -1 if there is none.
   virtual int32_t end_of_document() const = 0;
 };
 
-// NotFound if a file of its is missing.
+// Returns NotFound if one of the tokenizer's files is missing.
 absl::StatusOr<std::unique_ptr<Tokenizer>> OpenTokenizer(const v1::TokenizerPatch& patch);
 
 // The type and paths of the tokenizer that a file or folder holds. NotFound if it holds none.

@@ -89,7 +89,7 @@ Prefix PrefixOf(const Json& metaspace) {
 absl::Status ReadMetaspace(const Json& step, BpeDescription& description) {
   const std::string mark = TextAt(step, "replacement");
   if (NextCharacter(mark, 0) != mark.size()) return Unsupported("Metaspace replacement", mark);
-  description.pre_tokenizers.push_back(MarkSpaces(mark, PrefixOf(step)));
+  description.pre_tokenizers.push_back(Metaspace(mark, PrefixOf(step)));
   if (!SwitchAt(step, "split", true)) return absl::OkStatus();
   const std::string escaped = Pattern::Escaped(mark);
   return AddSplit(absl::StrCat(escaped, "[^", escaped, "]*"), Keep::kAll, description);
@@ -102,7 +102,7 @@ absl::Status ReadPreTokenizer(const Json& step, BpeDescription& description) {
   if (type == "ByteLevel") {
     description.model.byte_level = true;
     if (SwitchAt(step, "add_prefix_space", true)) {
-      description.pre_tokenizers.push_back(MarkSpaces(" ", Prefix::kAlways));
+      description.pre_tokenizers.push_back(Metaspace(" ", Prefix::kAlways));
     }
     if (!SwitchAt(step, "use_regex", true)) return absl::OkStatus();
     return AddSplit(kGpt2Words, Keep::kAll, description);
@@ -123,10 +123,10 @@ absl::Status ReadPreTokenizer(const Json& step, BpeDescription& description) {
 absl::Status ReadDecoder(const Json& step, BpeDescription& description) {
   const std::string type = TextAt(step, "type");
   if (type == "Metaspace") {
-    description.space_mark = TextAt(step, "replacement");
+    description.metaspace = TextAt(step, "replacement");
     description.strips_space = PrefixOf(step) != Prefix::kNever;
   } else if (type == "Replace" && TextAt(step, "content") == " ") {
-    description.space_mark = TextAt(step.at("pattern"), "String");
+    description.metaspace = TextAt(step.at("pattern"), "String");
   } else if (type == "Strip" && TextAt(step, "content") == " ") {
     description.strips_space = Member(step, "start") == 1;
   } else if (type != "ByteLevel" && type != "ByteFallback" && type != "Fuse") {
@@ -157,7 +157,7 @@ absl::Status ReadMerge(const Json& merge, BpeModel& model) {
 }
 
 absl::Status ReadModel(const Json& json, BpeModel& model) {
-  // GPT-2's file is older than the key.
+  // GPT-2's tokenizer.json predates this key, and so lacks it.
   const std::string type = TextAt(json, "type");
   if (type != "BPE" && !(type.empty() && json.contains("merges"))) {
     return Unsupported("model", type);

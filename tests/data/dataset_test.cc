@@ -6,14 +6,17 @@
 #include <map>
 #include <set>
 
+#include "absl/status/status_macros.h"
 #include "data/blend.h"
 #include "data/sample_order.h"
+#include "plan/data.h"
 #include "preflight/roots.h"
 #include "tests/support/scratch_folder.h"
 
 namespace ballast::data {
 namespace {
 
+using preflight::Roots;
 using ::testing::AllOf;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
@@ -50,10 +53,15 @@ class DatasetTest : public ::testing::Test {
     tokenizer.set_vocab_size(257);
   }
 
+  absl::StatusOr<Dataset> OpenJob(const v1::Args& job) const {
+    ABSL_ASSIGN_OR_RETURN(const DataConfig config, plan::DataConfigOf(job, tokenizer));
+    return Dataset::Open(config);
+  }
+
   absl::StatusOr<Dataset> Open(const std::string& path) {
     args.clear_data_path();
     args.add_data_path(path);
-    return Dataset::Open(args, tokenizer);
+    return OpenJob(args);
   }
 
   std::string ErrorOf(const std::string& path) {
@@ -149,7 +157,7 @@ TEST_F(DatasetTest, BlendsByWeightOrElseByLength) {
   args.set_seq_length(1);
   const auto order = [this](const std::vector<std::string>& words) {
     args.mutable_data_path()->Assign(words.begin(), words.end());
-    const absl::StatusOr<Dataset> dataset = Dataset::Open(args, tokenizer);
+    const absl::StatusOr<Dataset> dataset = OpenJob(args);
     if (!dataset.ok()) return std::string(dataset.status().message());
     std::string letters;
     Ids ids(2);
@@ -178,14 +186,14 @@ TEST_F(DatasetTest, OneSourceGivesTheSameSamplesHoweverItIsNamed) {
   const auto key = layout::RandomKey{1234}.With("data").With("training");
   Ids ids(2);
   for (const v1::Args& job : {args, weighted, apart}) {
-    const absl::StatusOr<Dataset> dataset = Dataset::Open(job, tokenizer);
+    const absl::StatusOr<Dataset> dataset = OpenJob(job);
     for (int n = 0; n < 60; ++n) {
       ASSERT_TRUE(dataset->ReadSample(layout::kTrain, n, ids).ok());
       ASSERT_EQ(ids[0], text[SampleStart(key, 26, 1, n)]);
     }
     EXPECT_FALSE(dataset->HasSamples(layout::kTest));
   }
-  ASSERT_TRUE(Dataset::Open(apart, tokenizer)->ReadSample(layout::kValidation, 9, ids).ok());
+  ASSERT_TRUE(OpenJob(apart)->ReadSample(layout::kValidation, 9, ids).ok());
   EXPECT_THAT(ids, ElementsAre('1', '2'));
   EXPECT_THAT(Roots::Open({folder.path()})->Check(weighted), ::testing::IsEmpty());
 }

@@ -14,37 +14,38 @@ namespace hf = hugging_face;
 
 constexpr size_t kMaxDataBytes = 1 << 16;
 
-// What a config says, some family can say again.
+// The model of an accepted config must be safe to validate and to look up for an export.
 void CheckConfig(const std::filesystem::path& folder) {
   auto config = hf::Config::Read(folder);
-  if (!Taken(config.status())) return;
+  if (!Accepted(config.status())) return;
   const auto description = hf::Describe(*std::move(config));
-  if (!Taken(description.status())) return;
+  if (!Accepted(description.status())) return;
   v1::JobSpec spec;
   *spec.mutable_args() = hf::JobFlagsOf(description->model);
   CheckJob(spec);
-  Taken(hf::FindFamily(description->model).status());
+  Accepted(hf::FindFamily(description->model).status());
 }
 
 // A folder that passes the check can be read to the end of each tensor.
 void CheckWeights(const std::filesystem::path& folder) {
   const auto weights = hf::FolderWeights::Check(folder);
-  if (!Taken(weights.status())) return;
+  if (!Accepted(weights.status())) return;
   const hf::Names& names = (*weights)->description().family->names;
   for (const hf::StoredTensor& tensor :
-       hf::LayerTensors(names, (*weights)->description().model, 0, hf::Experts::kApart)) {
-    for (const auto& [name, rows] : tensor.parts) {
+       hf::LayerTensors(names, (*weights)->description().model, 0, hf::Experts::kSeparate)) {
+    for (const auto& [name, rows] : tensor.row_blocks) {
       if (name.empty()) continue;
       std::vector<float> values(rows * tensor.columns);
       ABSL_CHECK_OK((*weights)->Read(name, 0, values));
-      ABSL_CHECK(!Taken((*weights)->Read(name, 1, values)));
+      ABSL_CHECK(!Accepted((*weights)->Read(name, 1, values)));
     }
   }
 }
 
 }  // namespace
 
-// config.json, a safetensors header, the number of bytes after that, and perhaps an index.
+// The input is config.json, a safetensors header, the number of bytes after that, and perhaps an
+// index.
 void ModelFolder(std::string_view input) {
   const auto [config, after_config] = TwoFiles(input);
   const auto [header, after_header] = TwoFiles(after_config);

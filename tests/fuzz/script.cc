@@ -11,7 +11,7 @@ void LaunchScript(std::string_view input) {
   const auto job = formats::ReadLaunchScript(
       "train.sh", input,
       {.arguments = {"one", "2"}, .folder = Scratch().path(), .reads_other_files = false});
-  if (!Taken(job.status())) return;
+  if (!Accepted(job.status())) return;
   for (const v1::Diagnostic& diagnostic : job->diagnostics) CheckMessage(diagnostic.message());
   // The marks that stand for unknown text stay inside the reader.
   for (const Setting& setting : job->settings) {

@@ -24,6 +24,7 @@
 #include "formats/job/settings_file.h"
 #include "formats/reports/load_trace.h"
 #include "formats/reports/load_trace_writer.h"
+#include "plan/config/optimizer.h"
 #include "tests/support/scratch_folder.h"
 
 namespace ballast::fuzz {
@@ -31,21 +32,21 @@ namespace {
 
 void JobFile(std::string_view input) {
   const auto settings = formats::ReadSettingsFile(Scratch().Write("job.yaml", input));
-  if (!Taken(settings.status())) return;
+  if (!Accepted(settings.status())) return;
   v1::JobSpec spec;
   formats::ApplySettings(*settings, Scratch().path(), spec);
   CheckJob(spec);
 }
 
-// A word on each line.
+// The input has one command-line word on each line.
 void CommandLine(std::string_view input) {
   const std::vector<std::string> words = absl::StrSplit(input, '\n');
   // --config would read whatever file it names.
   if (input.find("config") == std::string_view::npos) {
-    Taken(cli::ReadCommandLine(cli::WorkerCommand(), words).status());
+    Accepted(cli::ReadCommandLine(cli::WorkerCommand(), words).status());
   }
   const auto invocation = cli::ReadCommandLine(cli::ValidateCommand(), words);
-  if (!Taken(invocation.status())) return;
+  if (!Accepted(invocation.status())) return;
   v1::JobSpec spec;
   cli::ApplyJobFlags(*invocation, spec);
   CheckJob(spec);
@@ -54,23 +55,23 @@ void CommandLine(std::string_view input) {
 void LayerPattern(std::string_view input) {
   for (const int layers : {1, 4, 61}) {
     const auto pattern = features::ParseLayerPattern(input, layers);
-    if (!Taken(pattern.status())) continue;
+    if (!Accepted(pattern.status())) continue;
     ABSL_CHECK(std::ssize(*pattern) == layers && std::ranges::count(*pattern, true) > 0);
   }
 }
 
 void LoadTrace(std::string_view input) {
   const std::string path = Scratch().Write("loads.csv", input);
-  if (const auto trace = formats::ReadLoadTrace(path); Taken(trace.status())) {
+  if (const auto trace = formats::ReadLoadTrace(path); Accepted(trace.status())) {
     ABSL_CHECK(trace->loads.size() == trace->steps.size() * trace->layers.size() * trace->experts);
     ABSL_CHECK(std::ranges::is_sorted(trace->steps) && std::ranges::is_sorted(trace->layers));
     for (const double load : trace->loads) ABSL_CHECK(std::isfinite(load) && load >= 0);
   }
-  Taken(formats::LoadTraceWriter::Open(path, 2, 1).status());
+  Accepted(formats::LoadTraceWriter::Open(path, 2, 1).status());
 }
 
 void ReadAll(const absl::StatusOr<std::unique_ptr<data::Tokens>>& tokens) {
-  if (!Taken(tokens.status())) return;
+  if (!Accepted(tokens.status())) return;
   int64_t end = 0;
   for (const layout::Range& range : (*tokens)->Split(*layout::ParseSplit("8,1,1"))) {
     ABSL_CHECK(range.begin == end && range.end >= end);
@@ -103,8 +104,8 @@ uint32_t Checksum(std::string_view bytes) {
   return static_cast<uint32_t>(absl::ComputeCrc32c(bytes));
 }
 
-// A manifest, and a header for 128 bytes of zeros. The checksums are made right, since a fuzzer
-// would never get past them.
+// The input is a manifest, and a header for 128 bytes of zeros. The checksums are made right, since
+// a fuzzer would never get past them.
 void Checkpoint(std::string_view input) {
   const auto [manifest, json] = TwoFiles(input);
   const uint64_t length = json.size();
@@ -119,18 +120,19 @@ void Checkpoint(std::string_view input) {
                   absl::StrReplaceAll(blank, {{R"(32c": "00000000")", seal}}));
 
   absl::StatusOr<checkpoint::Reader> reader = checkpoint::Reader::Open(Scratch().path());
-  if (!Taken(reader.status())) return;
-  Taken(reader->Verify());
+  if (!Accepted(reader.status())) return;
+  Accepted(reader->Verify());
   std::vector<float> values(8);
-  for (const auto kind :
-       {checkpoint::kMasters, checkpoint::kFirstMoments, checkpoint::kSecondMoments}) {
-    Taken(reader->Read(kind, "w", 0, values));
+  Accepted(reader->Read(checkpoint::kMasters, "w", 0, values));
+  for (const StateArray& array : kStateArrays) {
+    Accepted(reader->Holds(array.name).status());
+    Accepted(reader->Read(array.name, "w", 0, values));
   }
 }
 
 // What a request's Host and Authorization headers go through.
 void Headers(std::string_view input) {
-  if (const auto address = ParseAddress("http", input); Taken(address.status())) {
+  if (const auto address = ParseAddress("http", input); Accepted(address.status())) {
     const auto again = ParseAddress("http", address->ToString());
     ABSL_CHECK(again.ok() && again->host == address->host && again->port == address->port);
     ABSL_CHECK(!IsLoopback(address->host) || !IsWildcard(address->host));
@@ -154,7 +156,7 @@ void CheckMessage(std::string_view message) {
   ABSL_CHECK(!message.empty() && Printable(message) == message) << Printable(message);
 }
 
-bool Taken(const absl::Status& status) {
+bool Accepted(const absl::Status& status) {
   if (!status.ok()) CheckMessage(status.message());
   return status.ok();
 }

@@ -14,7 +14,7 @@ namespace ballast::fuzz {
 // Gives any bytes to a parser, and aborts if the answer breaks a promise of the parser's.
 using Target = void (*)(std::string_view input);
 
-// By name, which is also that of the target's folder in seeds/.
+// The key is the target's name, which is also the name of its folder in seeds/.
 const std::map<std::string, Target>& Targets();
 
 // The targets that have files of their own.
@@ -22,14 +22,14 @@ void LaunchScript(std::string_view input);
 void ModelFolder(std::string_view input);
 void TokenizerFiles(std::string_view input);
 
-// What they share.
+// The folder in which the targets write their inputs.
 const ScratchFolder& Scratch();
 // An input that stands for two files has a line "==" between them.
 std::pair<std::string_view, std::string_view> TwoFiles(std::string_view input);
-// One line that is safe on a terminal.
+// Aborts unless the message is one line that is safe to print on a terminal.
 void CheckMessage(std::string_view message);
-// Whether the input was taken. A refusal's message is checked.
-bool Taken(const absl::Status& status);
+// Whether the input was accepted. If it was not, the error's message is checked.
+bool Accepted(const absl::Status& status);
 void CheckJob(const v1::JobSpec& spec);
 
 }  // namespace ballast::fuzz

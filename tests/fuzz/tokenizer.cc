@@ -10,13 +10,13 @@ namespace {
 
 void Use(const std::string& path, std::string_view text) {
   const auto patch = formats::FindTokenizer(path);
-  if (!Taken(patch.status())) return;
+  if (!Accepted(patch.status())) return;
   const auto tokenizer = formats::OpenTokenizer(*patch);
-  if (!Taken(tokenizer.status())) return;
+  if (!Accepted(tokenizer.status())) return;
   const int32_t size = (*tokenizer)->vocabulary_size();
   ABSL_CHECK((*tokenizer)->end_of_document() < size);
   std::vector<int32_t> ids;
-  if (!Taken((*tokenizer)->Encode(text, ids))) return;
+  if (!Accepted((*tokenizer)->Encode(text, ids))) return;
   for (const int32_t id : ids) ABSL_CHECK(id >= 0 && id < size);
   ids.insert(ids.end(), {-1, size});
   (*tokenizer)->Decode(ids);
@@ -24,7 +24,7 @@ void Use(const std::string& path, std::string_view text) {
 
 }  // namespace
 
-// A tokenizer.json or vocab.json, its merges or a text, and a tokenizer_config.json.
+// The input is a tokenizer.json or vocab.json, its merges or a text, and a tokenizer_config.json.
 void TokenizerFiles(std::string_view input) {
   const auto [first, rest] = TwoFiles(input);
   const auto [second, config] = TwoFiles(rest);

@@ -12,6 +12,7 @@
 #include "formats/checkpoint/publisher.h"
 #include "formats/checkpoint/reader.h"
 #include "layout/digest.h"
+#include "plan/config/optimizer.h"
 #include "tests/support/scratch_folder.h"
 
 namespace ballast::checkpoint {
@@ -75,7 +76,7 @@ TEST_F(CheckpointTest, AReaderJoinsSlicesAndOpensOnlyWhatItNeeds) {
   ASSERT_TRUE(Reader::Open(path)->Read(kMasters, "w", 1, values).ok());
   EXPECT_THAT(values, ElementsAre(1, 2, 3));
   values.resize(5);
-  ASSERT_TRUE(Reader::Open(path)->Read(kFirstMoments, "w", 0, values).ok());
+  ASSERT_TRUE(Reader::Open(path)->Read(kExpAvg, "w", 0, values).ok());
   EXPECT_THAT(values, ElementsAre(1, -3, 4, 0, 2));
   EXPECT_THAT(Reader::Open(path)->Read(kMasters, "w", 1, values).message(),
               HasSubstr("another model"));
@@ -83,6 +84,29 @@ TEST_F(CheckpointTest, AReaderJoinsSlicesAndOpensOnlyWhatItNeeds) {
   fs::remove(path / "a.safetensors");
   values.resize(2);
   EXPECT_TRUE(Reader::Open(path, /*rank=*/1)->Read(kMasters, "w", 3, values).ok());
+}
+
+TEST_F(CheckpointTest, TheFirstFileWithASliceSaysWhichArraysThereAre) {
+  Publisher publisher = Publisher::Claim(save(), "j1", 1).value();
+  const fs::path path = Save(publisher, 1, 7).value();
+  fs::remove(path / "b.safetensors");
+  Reader reader = Reader::Open(path).value();
+  EXPECT_FALSE(reader.Holds(kEma).value());
+  EXPECT_TRUE(reader.Holds(kMasters).value());
+  EXPECT_TRUE(reader.Holds(kExpAvg).value());
+  EXPECT_FALSE(reader.Holds(kExpAvgSq).value());
+  EXPECT_TRUE(absl::IsDataLoss(Reader::Open(path, /*rank=*/1)->Holds(kEma).status()));
+
+  // Now rank 0's file is empty, rank 1's has an EMA, and there are no optimizer files.
+  v1::CheckpointManifest manifest = reader.manifest();
+  manifest.clear_optimizer_files();
+  *manifest.mutable_files(0) = WriteSliceFile(path / "a.safetensors", {}, [] {}).value();
+  const std::vector sources = {SourceOf<float>({"master", "w", 0}, {1}),
+                               SourceOf<float>({"ema", "w", 0}, {2})};
+  *manifest.mutable_files(1) = WriteSliceFile(path / "b.safetensors", sources, [] {}).value();
+  std::ofstream(path / kManifestName) << ManifestText(manifest);
+  EXPECT_TRUE(Reader::Open(path)->Holds(kEma).value());
+  EXPECT_FALSE(Reader::Open(path)->Holds(kExpAvg).value());
 }
 
 TEST_F(CheckpointTest, EveryFlippedBitAndEveryCutIsDamage) {

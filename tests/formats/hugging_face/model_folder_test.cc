@@ -12,7 +12,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "formats/hugging_face/description.h"
-#include "formats/hugging_face/safetensors.h"
+#include "formats/hugging_face/safetensors_files.h"
 #include "formats/hugging_face/weights_writer.h"
 #include "gmock/gmock.h"
 #include "tests/support/scratch_folder.h"
@@ -84,7 +84,7 @@ absl::StatusOr<Description> DescriptionOf(const std::string& members) {
 }
 
 TEST(ModelFolderTest, ReadsPartsOfFusedAndTransposedTensors) {
-  constexpr int64_t kInner = 600'000;  // More than one band.
+  constexpr int64_t kInner = 600'000;  // The transposed rows do not all fit in the cache.
   const ScratchFolder folder;
   WriteGpt2(folder, kInner);
   const auto flags = ReadModelFlags(folder.path());
@@ -96,7 +96,7 @@ TEST(ModelFolderTest, ReadsPartsOfFusedAndTransposedTensors) {
   const auto weights = *Weights::Open(folder.path());
   std::vector<float> values(3);
   ASSERT_TRUE(weights->Read("layers.0.attention.key.weight", 1, values).ok());
-  EXPECT_THAT(values, ElementsAre(8, 3, 9));  // Of columns 2 and 3 of six.
+  EXPECT_THAT(values, ElementsAre(8, 3, 9));  // These are in columns 2 and 3 of the six.
   EXPECT_FALSE(weights->Read("layers.0.attention.key.weight", 2, values).ok());
   EXPECT_FALSE(weights->Read("output.weight", 0, values).ok());
   values.resize(2 * kInner);
@@ -109,7 +109,7 @@ TEST(ModelFolderTest, WidensHalvesExactly) {
   folder.Write("model.safetensors",
                FileOf(R"({"a":{"dtype":"F16","shape":[6],"data_offsets":[0,12]}})",
                       BytesOf<uint16_t>({0x3C00, 0xFBFF, 0x0001, 0x83FF, 0x0400, 0x7C00})));
-  auto files = Safetensors::Open(folder.path());
+  auto files = SafetensorsFiles::Open(folder.path());
   std::vector<float> values(6);
   ASSERT_TRUE(files->Read(*files->Find("a"), 0, values).ok());
   EXPECT_THAT(values, ElementsAre(1, -65504, 0x1p-24, -1023 * 0x1p-24, 0x1p-14,
@@ -120,13 +120,13 @@ TEST(ModelFolderTest, WritesBf16WithTiesAwayFromZero) {
   const ScratchFolder folder;
   const std::vector<float> masters = {1 + 0x1p-8F, -1 - 0x1p-8F, 1 + 0x1p-9F,
                                       std::bit_cast<float>(0x7FFFFFFFU)};
-  const StoredTensor tensor = {.name = "a", .shape = {4}, .parts = {{"a", 4}}};
+  const StoredTensor tensor = {.name = "a", .shape = {4}, .row_blocks = {{"a", 4}}};
   const auto source = [&](const std::string&, int64_t, std::span<float> values) {
     std::ranges::copy(masters, values.begin());
     return absl::OkStatus();
   };
   ASSERT_TRUE(WriteWeights({&tensor, 1}, source, {.bf16 = true}, folder.path()).ok());
-  auto files = Safetensors::Open(folder.path());
+  auto files = SafetensorsFiles::Open(folder.path());
   std::vector<float> values(4);
   ASSERT_TRUE(files->Read(*files->Find("a"), 0, values).ok());
   EXPECT_THAT(values, ElementsAre(1 + 0x1p-7, -1 - 0x1p-7, 1, testing::IsNan()));
@@ -210,6 +210,13 @@ TEST(ModelFolderTest, RefusesWhatItWouldComputeDifferentlyByItsKey) {
         DescriptionOf(absl::StrCat(R"("model_type": ")", type, "\", ", member)).status().message(),
         HasSubstr(absl::StrCat(" has ", key, ": ")));
   }
+}
+
+TEST(ModelFolderTest, AFlagThatNoFamilyKnowsPreventsAnExport) {
+  Architecture model = DescriptionOf(R"("model_type": "llama")")->model;
+  EXPECT_EQ(FindFamily(model).status(), absl::OkStatus());
+  model.flags.set_scale_emb(12);
+  EXPECT_THAT(FindFamily(model).status().message(), HasSubstr("has no --scale-emb 12"));
 }
 
 TEST(ModelFolderTest, TakesAWindowThatIsNeverUsed) {

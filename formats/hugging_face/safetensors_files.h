@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/system/file_descriptor.h"
+#include "formats/safetensors/header.h"
 
 namespace ballast::hugging_face {
 
@@ -18,26 +19,20 @@ inline constexpr std::string_view kIndexName = "model.safetensors.index.json";
 
 // The tensors of a folder's one safetensors file, or of the shards that its index names.
 // It keeps one file open at a time. Not thread-safe.
-class Safetensors {
+class SafetensorsFiles {
  public:
-  struct Entry {
-    std::string type;  // Such as "BF16".
-    std::vector<int64_t> shape;
-    int64_t offset = 0;  // In its file.
-    int64_t bytes = 0;
-    size_t file = 0;
-
-    bool is_readable() const { return type == "F32" || type == "F16" || type == "BF16"; }
+  struct Entry : safetensors::TensorInfo {
+    size_t file = 0;  // An index into `files_`.
   };
 
   // Checks that each header describes its whole file.
-  static absl::StatusOr<Safetensors> Open(const std::filesystem::path& folder);
+  static absl::StatusOr<SafetensorsFiles> Open(const std::filesystem::path& folder);
 
-  // Null if there is none.
+  // Returns null if no file has that tensor.
   const Entry* Find(const std::string& name) const;
   const std::filesystem::path& PathOf(const Entry& entry) const { return files_[entry.file]; }
 
-  // The elements from `first` on of a readable entry, which must have them.
+  // Reads elements from `first` on, as fp32. The entry must be `is_float`, and must have them.
   absl::Status Read(const Entry& entry, int64_t first, std::span<float> values);
 
  private:

@@ -1,5 +1,5 @@
-// transformers 4 has rope_theta and rope_scaling, and 5 has both in rope_parameters. It reads the
-// older spelling too, so that is written.
+// transformers 4 has the keys rope_theta and rope_scaling, and 5 has both in rope_parameters.
+// Version 5 also reads the older keys, so an export writes those.
 #include <array>
 #include <cmath>
 
@@ -8,8 +8,8 @@
 namespace ballast::hugging_face {
 namespace {
 
-constexpr std::array<Key, 1> kBase = {{{"rope_theta", "rotary-base", Key::kReal}}};
-constexpr std::array<Key, 2> kStretch = {{
+constexpr std::array<Key, 1> kRopeBase = {{{"rope_theta", "rotary-base", Key::kReal}}};
+constexpr std::array<Key, 2> kRopeScaling = {{
     {"rope_scaling.factor", "rope-scaling-factor", Key::kReal},
     {"rope_scaling.original_max_position_embeddings", "original-max-position-embeddings"},
 }};
@@ -23,14 +23,14 @@ constexpr std::array<Key, 4> kYarn = {{
     {"rope_scaling.mscale", "rope-scaling-mscale", Key::kReal},
     {"rope_scaling.mscale_all_dim", "rope-scaling-mscale-all-dim", Key::kReal},
 }};
-constexpr std::string_view kGain = "rope_scaling.attention_factor";
+constexpr std::string_view kAttentionFactor = "rope_scaling.attention_factor";
 
-double Slope(const v1::Args& args) { return 0.1 * std::log(args.rope_scaling_factor()); }
+double YarnSlope(const v1::Args& args) { return 0.1 * std::log(args.rope_scaling_factor()); }
 
-// On the sines and cosines.
-double Gain(const v1::Args& args) {
-  return (1 + Slope(args) * args.rope_scaling_mscale()) /
-         (1 + Slope(args) * args.rope_scaling_mscale_all_dim());
+// The factor by which YaRN multiplies RoPE's sines and cosines.
+double AttentionFactor(const v1::Args& args) {
+  return (1 + YarnSlope(args) * args.rope_scaling_mscale()) /
+         (1 + YarnSlope(args) * args.rope_scaling_mscale_all_dim());
 }
 
 void ReadYarn(Config& config, v1::Args& args) {
@@ -38,30 +38,31 @@ void ReadYarn(Config& config, v1::Args& args) {
   for (const Key& key : kYarn) {
     if (config.Has(key.name)) ReadKeys({&key, 1}, config, args);
   }
-  // transformers heeds the two coefficients only if it has both.
+  // transformers uses mscale and mscale_all_dim only if both are set.
   const bool has_both = args.has_rope_scaling_mscale() && args.rope_scaling_mscale() != 0 &&
                         args.rope_scaling_mscale_all_dim() != 0;
-  double gain = has_both ? Gain(args) : 1 + Slope(args);
-  if (config.Has(kGain)) gain = config.Number(kGain);
-  if (!config.status().ok() || std::abs(gain - Gain(args)) < 1e-12) return;
-  const double scaled = gain * (1 + Slope(args) * args.rope_scaling_mscale_all_dim());
-  args.set_rope_scaling_mscale(Slope(args) > 0 ? (scaled - 1) / Slope(args) : -1);
+  double factor = has_both ? AttentionFactor(args) : 1 + YarnSlope(args);
+  if (config.Has(kAttentionFactor)) factor = config.Number(kAttentionFactor);
+  if (!config.status().ok() || std::abs(factor - AttentionFactor(args)) < 1e-12) return;
+  const double scaled = factor * (1 + YarnSlope(args) * args.rope_scaling_mscale_all_dim());
+  args.set_rope_scaling_mscale(YarnSlope(args) > 0 ? (scaled - 1) / YarnSlope(args) : -1);
   if (!JobFlag("rope-scaling-mscale").Check(args).ok()) {
-    config.Refuse(kGain, "a gain that no --rope-scaling-mscale gives. Use another model.");
+    config.Refuse(kAttentionFactor,
+                  "a factor that no --rope-scaling-mscale gives. Use another model.");
   }
 }
 
-void ReadStretch(Config& config, v1::Args& args) {
-  const std::string_view original = kStretch[1].name;
+void ReadRopeScaling(Config& config, v1::Args& args) {
+  const std::string_view original = kRopeScaling[1].name;
   if (config.Has("original_max_position_embeddings")) {
     config.Set(original, config.Integer("original_max_position_embeddings"));
   } else if (!config.Has(original)) {
     config.Set(original, args.max_position_embeddings());
   }
-  ReadKeys(kStretch, config, args);
+  ReadKeys(kRopeScaling, config, args);
 }
 
-void Read(Config& config, Architecture& model) {
+void ReadRope(Config& config, Architecture& model) {
   v1::Args& args = model.flags;
   if (!config.Has("rope_scaling")) config.Rename("rope_parameters", "rope_scaling");
   if (config.Has("rope_scaling") && config.Shown("rope_scaling").rfind('{') != 0) {
@@ -71,7 +72,7 @@ void Read(Config& config, Architecture& model) {
   if (config.Has("rope_scaling.rope_theta")) {
     config.Set("rope_theta", config.Number("rope_scaling.rope_theta"));
   }
-  ReadKeys(kBase, config, args);
+  ReadKeys(kRopeBase, config, args);
 
   const char* key =
       config.Has("rope_scaling.rope_type") ? "rope_scaling.rope_type" : "rope_scaling.type";
@@ -82,7 +83,7 @@ void Read(Config& config, Architecture& model) {
     return;
   }
   args.set_rope_scaling_type(type);
-  ReadStretch(config, args);
+  ReadRopeScaling(config, args);
   if (type == "llama3") {
     ReadKeys(kLlama3, config, args);
   } else {
@@ -90,12 +91,12 @@ void Read(Config& config, Architecture& model) {
   }
 }
 
-void Write(const Architecture& model, Config& config) {
+void WriteRope(const Architecture& model, Config& config) {
   const v1::Args& args = model.flags;
-  WriteKeys(kBase, args, config);
+  WriteKeys(kRopeBase, args, config);
   if (!args.has_rope_scaling_type()) return;
   config.Set("rope_scaling.rope_type", args.rope_scaling_type());
-  WriteKeys(kStretch, args, config);
+  WriteKeys(kRopeScaling, args, config);
   if (args.rope_scaling_type() == "llama3") {
     WriteKeys(kLlama3, args, config);
     return;
@@ -103,12 +104,12 @@ void Write(const Architecture& model, Config& config) {
   const bool is_plain = args.rope_scaling_mscale() == 1 && args.rope_scaling_mscale_all_dim() == 0;
   WriteKeys(std::span(kYarn).first(is_plain ? 2 : 4), args, config);
   if (!is_plain && args.rope_scaling_mscale() * args.rope_scaling_mscale_all_dim() == 0) {
-    config.Set(kGain, Gain(args));
+    config.Set(kAttentionFactor, AttentionFactor(args));
   }
 }
 
 }  // namespace
 
-const Rule kRotary = {Read, Write};
+const Rule kRope = {ReadRope, WriteRope};
 
 }  // namespace ballast::hugging_face
