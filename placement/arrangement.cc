@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "placement/packing.h"
-
 namespace ballast::placement {
 
 MoveCosts::MoveCosts(const Placement& origin, int experts, std::span<const int> host_of_rank)
@@ -33,14 +31,14 @@ double MoveCosts::Of(const Placement& placement) const {
 Arrangement::Arrangement(Loads loads, Placement start, const MoveCosts& costs)
     : placement_(std::move(start)),
       costs_(&costs),
-      copy_load_(CopyLoads(loads, CopiesIn(placement_, std::ssize(loads)))),
+      replica_load_(ReplicaLoads(loads, ReplicaCounts(placement_, std::ssize(loads)))),
       rank_load_(placement_.ranks),
       holds_(loads.size() * placement_.ranks),
       moves_(costs.Of(placement_)) {
   for (int rank = 0; rank < ranks(); ++rank) {
     std::ranges::sort(SlotsOf(rank), [this](int a, int b) { return IsLighter(a, b); });
     for (const int expert : SlotsOf(rank)) holds_[Cell(expert, rank)] = true;
-    AddUp(rank);
+    RecomputeRankLoad(rank);
   }
 }
 
@@ -59,7 +57,7 @@ void Arrangement::Apply(const Swap& swap) {
 }
 
 bool Arrangement::IsLighter(int first, int second) const {
-  return std::pair(copy_load_[first], first) < std::pair(copy_load_[second], second);
+  return std::pair(replica_load_[first], first) < std::pair(replica_load_[second], second);
 }
 
 std::span<int> Arrangement::SlotsOf(int rank) {
@@ -77,13 +75,13 @@ void Arrangement::Replace(int rank, int leaving, int arriving) {
   slots[at] = arriving;
   holds_[Cell(leaving, rank)] = false;
   holds_[Cell(arriving, rank)] = true;
-  AddUp(rank);
+  RecomputeRankLoad(rank);
 }
 
-// Summed afresh, so that rounding does not depend on the swaps that led here.
-void Arrangement::AddUp(int rank) {
+// The load is summed from scratch, so that its rounding does not depend on the earlier swaps.
+void Arrangement::RecomputeRankLoad(int rank) {
   double total = 0;
-  for (const int expert : SlotsOf(rank)) total += copy_load_[expert];
+  for (const int expert : SlotsOf(rank)) total += replica_load_[expert];
   rank_load_[rank] = total;
 }
 

@@ -6,12 +6,12 @@
 
 #include "placement/placement.h"
 
-// The planner's working state. Its loads are shares of the mean rank load, so a peak is an
-// imbalance.
+// The working state of the planner's local search. Loads here are divided by the mean rank load, so
+// the peak (the busiest rank's load) equals the imbalance.
 namespace ballast::placement {
 
-// What it takes to have an expert on a rank, in moves: nothing where it already is, half a move
-// from the same host, and a whole one from another.
+// The cost of putting an expert on a rank, counted in moves: 0 if `origin` has it there already,
+// half a move if it comes from the same host, and a whole move if it comes from another host.
 class MoveCosts {
  public:
   MoveCosts(const Placement& origin, int experts, std::span<const int> host_of_rank);
@@ -21,10 +21,11 @@ class MoveCosts {
 
  private:
   size_t experts_;
+  // The costs in half moves, as a [ranks, experts] matrix.
   std::vector<uint8_t> halves_;
 };
 
-// Trades the experts `leaving` on rank `from` and `arriving` on rank `to`.
+// Sends expert `leaving` from rank `from` to rank `to`, and expert `arriving` the other way.
 struct Swap {
   int from = 0;
   int leaving = 0;
@@ -34,27 +35,28 @@ struct Swap {
   Swap Reversed() const { return {from, arriving, to, leaving}; }
 };
 
-// A placement under change. It keeps each rank's experts lightest first.
+// A mutable placement that tracks its rank loads and its cost in moves as swaps are applied. Each
+// rank's experts are kept sorted by load, lightest first.
 class Arrangement {
  public:
-  // No rank of `start` holds an expert twice. `costs` must outlive this.
+  // No rank of `start` may hold an expert twice. `costs` must outlive the arrangement.
   Arrangement(Loads loads, Placement start, const MoveCosts& costs);
 
   const Placement& placement() const { return placement_; }
   const MoveCosts& costs() const { return *costs_; }
   int ranks() const { return placement_.ranks; }
   double moves() const { return moves_; }
-  double CopyLoad(int expert) const { return copy_load_[expert]; }
+  double ReplicaLoad(int expert) const { return replica_load_[expert]; }
   double RankLoad(int rank) const { return rank_load_[rank]; }
   int Busiest() const;
   int Lightest() const;
   double Peak() const { return RankLoad(Busiest()); }
 
-  // False if a rank would hold an expert twice.
+  // Returns false if the swap would give a rank two replicas of one expert.
   bool Allows(const Swap& swap) const {
     return !holds_[Cell(swap.leaving, swap.to)] && !holds_[Cell(swap.arriving, swap.from)];
   }
-  // Negative if experts return to where they started.
+  // The change in `moves()` that the swap causes. It is negative if experts return to their origin.
   double MovesAddedBy(const Swap& swap) const {
     return costs_->Of(swap.leaving, swap.to) - costs_->Of(swap.leaving, swap.from) +
            costs_->Of(swap.arriving, swap.from) - costs_->Of(swap.arriving, swap.to);
@@ -62,15 +64,15 @@ class Arrangement {
   void Apply(const Swap& swap);
 
  private:
-  size_t Cell(int expert, int rank) const { return rank * copy_load_.size() + expert; }
+  size_t Cell(int expert, int rank) const { return rank * replica_load_.size() + expert; }
   bool IsLighter(int first, int second) const;
   std::span<int> SlotsOf(int rank);
   void Replace(int rank, int leaving, int arriving);
-  void AddUp(int rank);
+  void RecomputeRankLoad(int rank);
 
   Placement placement_;
   const MoveCosts* costs_;
-  std::vector<double> copy_load_;
+  std::vector<double> replica_load_;
   std::vector<double> rank_load_;
   std::vector<bool> holds_;
   double moves_;

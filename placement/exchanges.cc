@@ -8,8 +8,8 @@ namespace {
 
 // On a rank with many experts, only this many on each side of the ideal partner are tried.
 constexpr int kPartners = 8;
-// With more slots than this, single swaps come in fine enough sizes and pairs take too long.
-constexpr int kMostSlotsForPairs = 12;
+// With more slots per rank than this, single swaps are fine-grained enough, and pairs are too slow.
+constexpr int kMaxSlotsForPairs = 12;
 constexpr int kChainsTried = 6;
 constexpr int kUndoPasses = 4;
 
@@ -17,26 +17,26 @@ void KeepBetter(const Exchange& candidate, std::optional<Exchange>& best) {
   if (!best || candidate.net_gain > best->net_gain) best = candidate;
 }
 
-struct Pair {
+struct ExpertPair {
   double load;
   int first;
   int second;
 };
 
-std::vector<Pair> PairsOn(const Arrangement& arrangement, int rank) {
+std::vector<ExpertPair> PairsOn(const Arrangement& arrangement, int rank) {
   const std::span<const int> experts = arrangement.placement().ExpertsOn(rank);
-  std::vector<Pair> pairs;
+  std::vector<ExpertPair> pairs;
   pairs.reserve(experts.size() * experts.size() / 2);
   for (size_t i = 0; i < experts.size(); ++i) {
     for (size_t j = 0; j < i; ++j) {
-      pairs.push_back({arrangement.CopyLoad(experts[i]) + arrangement.CopyLoad(experts[j]),
+      pairs.push_back({arrangement.ReplicaLoad(experts[i]) + arrangement.ReplicaLoad(experts[j]),
                        experts[i], experts[j]});
     }
   }
   return pairs;
 }
 
-// The swap that saves most moves by taking `expert` off `rank`, within `peak`.
+// The swap that saves the most moves by taking `expert` off `rank`, with no load above `peak`.
 std::optional<Swap> BestReturn(const Arrangement& arrangement, int expert, int rank, double peak) {
   std::optional<Swap> best;
   double least_added = 0;
@@ -44,7 +44,7 @@ std::optional<Swap> BestReturn(const Arrangement& arrangement, int expert, int r
   for (int to = 0; cost > 0 && to < arrangement.ranks(); ++to) {
     if (arrangement.costs().Of(expert, to) >= cost) continue;
     for (const int arriving : arrangement.placement().ExpertsOn(to)) {
-      const double shift = arrangement.CopyLoad(expert) - arrangement.CopyLoad(arriving);
+      const double shift = arrangement.ReplicaLoad(expert) - arrangement.ReplicaLoad(arriving);
       if (arrangement.RankLoad(to) + shift > peak) continue;
       if (arrangement.RankLoad(rank) - shift > peak) break;
       const Swap swap{rank, expert, to, arriving};
@@ -68,7 +68,7 @@ std::optional<Exchange> ExchangeFinder::BestSwap(const Arrangement& arrangement)
     const int to = (lightest + turn) % arrangement.ranks();
     const double gap = arrangement.RankLoad(from) - arrangement.RankLoad(to);
     // At best a swap closes the gap and refunds two moves.
-    if (gap <= kRounding || (best && gap / 2 + 2 * price_ <= best->net_gain)) continue;
+    if (gap <= kLoadEpsilon || (best && gap / 2 + 2 * price_ <= best->net_gain)) continue;
     TrySwapsWith(arrangement, from, to, best);
   }
   return best;
@@ -82,14 +82,14 @@ void ExchangeFinder::TrySwapsWith(const Arrangement& arrangement, int from, int 
   const int count = static_cast<int>(partners.size());
   int ideal = 0;
   for (const int leaving : arrangement.placement().ExpertsOn(from)) {
-    const double load = arrangement.CopyLoad(leaving);
-    while (ideal < count && arrangement.CopyLoad(partners[ideal]) < load - gap / 2) ++ideal;
+    const double load = arrangement.ReplicaLoad(leaving);
+    while (ideal < count && arrangement.ReplicaLoad(partners[ideal]) < load - gap / 2) ++ideal;
     const auto helps = [&](int index) {
       ++work_;
       const Swap swap{from, leaving, to, partners[index]};
-      const double shift = load - arrangement.CopyLoad(swap.arriving);
+      const double shift = load - arrangement.ReplicaLoad(swap.arriving);
       const double gain = std::min({shift, gap - shift, excess});
-      if (gain <= kRounding) return false;
+      if (gain <= kLoadEpsilon) return false;
       const double net_gain = gain - price_ * arrangement.MovesAddedBy(swap);
       if ((!best || net_gain > best->net_gain) && arrangement.Allows(swap)) {
         best = {swap, std::nullopt, net_gain};
@@ -106,14 +106,14 @@ void ExchangeFinder::TryPairsWith(const Arrangement& arrangement, int from, int 
                                   std::optional<Exchange>& best) {
   const double gap = arrangement.RankLoad(from) - arrangement.RankLoad(to);
   const double excess = arrangement.RankLoad(from) - floor_;
-  if (gap <= kRounding) return;
-  const std::vector<Pair> partners = PairsOn(arrangement, to);
-  for (const Pair& leaving : PairsOn(arrangement, from)) {
+  if (gap <= kLoadEpsilon) return;
+  const std::vector<ExpertPair> partners = PairsOn(arrangement, to);
+  for (const ExpertPair& leaving : PairsOn(arrangement, from)) {
     work_ += std::ssize(partners);
-    for (const Pair& arriving : partners) {
+    for (const ExpertPair& arriving : partners) {
       const double shift = leaving.load - arriving.load;
       const double gain = std::min({shift, gap - shift, excess});
-      if (gain <= kRounding) continue;
+      if (gain <= kLoadEpsilon) continue;
       const Swap first{from, leaving.first, to, arriving.first};
       const Swap second{from, leaving.second, to, arriving.second};
       if (!arrangement.Allows(first) || !arrangement.Allows(second)) continue;
@@ -123,7 +123,7 @@ void ExchangeFinder::TryPairsWith(const Arrangement& arrangement, int from, int 
   }
 }
 
-// Swaps that relieve `from`, in order of the load that they leave on the other rank.
+// Returns a few swaps that relieve `from`: those that leave the least load on the other rank.
 std::vector<Swap> ExchangeFinder::MildestOverloads(const Arrangement& arrangement, int from) {
   std::vector<std::pair<double, Swap>> mildest;
   for (int to = 0; to < arrangement.ranks(); ++to) {
@@ -131,15 +131,15 @@ std::vector<Swap> ExchangeFinder::MildestOverloads(const Arrangement& arrangemen
     size_t lighter = 0;
     for (const int leaving : arrangement.placement().ExpertsOn(from)) {
       ++work_;
-      const double load = arrangement.CopyLoad(leaving);
+      const double load = arrangement.ReplicaLoad(leaving);
       while (lighter < partners.size() &&
-             arrangement.CopyLoad(partners[lighter]) < load - kRounding) {
+             arrangement.ReplicaLoad(partners[lighter]) < load - kLoadEpsilon) {
         ++lighter;
       }
       if (lighter == 0) continue;
       const Swap swap{from, leaving, to, partners[lighter - 1]};
       if (!arrangement.Allows(swap)) continue;
-      const double after = arrangement.RankLoad(to) + load - arrangement.CopyLoad(swap.arriving);
+      const double after = arrangement.RankLoad(to) + load - arrangement.ReplicaLoad(swap.arriving);
       mildest.emplace(std::ranges::upper_bound(mildest, after, {}, &std::pair<double, Swap>::first),
                       after, swap);
       if (mildest.size() > kChainsTried) mildest.pop_back();
@@ -160,7 +160,7 @@ std::optional<Exchange> ExchangeFinder::BestDoubleSwap(Arrangement& arrangement)
     arrangement.Apply(first);
     std::optional<Exchange> relief;
     for (int to = 0; to < arrangement.ranks(); ++to) {
-      // Only a rank with this much room can take the overload.
+      // Skip a rank that is too loaded to absorb the overload.
       if (arrangement.RankLoad(first.to) + arrangement.RankLoad(to) >= 2 * peak) continue;
       TrySwapsWith(arrangement, first.to, to, relief);
     }
@@ -170,25 +170,25 @@ std::optional<Exchange> ExchangeFinder::BestDoubleSwap(Arrangement& arrangement)
       const double gain =
           peak - std::max({arrangement.RankLoad(from), floor_, arrangement.RankLoad(second.from),
                            arrangement.RankLoad(second.to)});
-      if (gain > kRounding) {
+      if (gain > kLoadEpsilon) {
         KeepBetter({first, second, gain - price_ * (arrangement.moves() - moves)}, best);
       }
       arrangement.Apply(second.Reversed());
     }
     arrangement.Apply(first.Reversed());
   }
-  if (arrangement.placement().slots_per_rank() > kMostSlotsForPairs) return best;
+  if (arrangement.placement().slots_per_rank() > kMaxSlotsForPairs) return best;
   for (int to = 0; to < arrangement.ranks(); ++to) TryPairsWith(arrangement, from, to, best);
   return best;
 }
 
 void UndoNeedlessMoves(Arrangement& arrangement) {
-  const double peak = arrangement.Peak() + kRounding / 16;
+  const double peak = arrangement.Peak() + kLoadEpsilon / 16;
   for (int pass = 0; pass < kUndoPasses; ++pass) {
     const double moves = arrangement.moves();
     for (int rank = 0; rank < arrangement.ranks(); ++rank) {
       const std::span<const int> held = arrangement.placement().ExpertsOn(rank);
-      // A copy, since a swap reorders the rank.
+      // The loop runs over a copy, because a swap reorders the rank's experts.
       for (const int expert : std::vector(held.begin(), held.end())) {
         if (const auto swap = BestReturn(arrangement, expert, rank, peak)) arrangement.Apply(*swap);
       }

@@ -8,30 +8,34 @@
 
 namespace ballast::placement {
 
-// Differences below this share of the mean rank load are rounding, and could make a search cycle.
-inline constexpr double kRounding = 1e-9;
+// Load differences below this fraction of the mean rank load are treated as rounding error. Acting
+// on them could make the search cycle.
+inline constexpr double kLoadEpsilon = 1e-9;
 
-// One or two swaps that leave every rank they touch below the busiest rank's present load.
+// One step of the local search: one or two swaps that leave every rank that they touch below the
+// current peak load.
 struct Exchange {
   Swap first;
   std::optional<Swap> second;
-  double net_gain = 0;  // After the price of its moves, so it may be negative.
+  // The load taken off the busiest rank, minus the price of the moves. It may be negative.
+  double net_gain = 0;
 };
 
-// Finds the exchanges that relieve the busiest rank most for their price.
+// Finds the exchange with the highest net gain for the busiest rank.
 class ExchangeFinder {
  public:
-  // Load that is taken off below `floor` is no gain.
+  // `floor` is a lower bound on the peak. Relieving a rank below it does not count as a gain.
   ExchangeFinder(double price_per_move, double floor) : price_(price_per_move), floor_(floor) {}
 
-  // One expert for another.
+  // The best exchange that trades one expert for another, if any lowers the busiest rank's load.
   std::optional<Exchange> BestSwap(const Arrangement& arrangement);
 
-  // Two experts for two, or a swap that overloads a rank and then one that relieves it. Slower, and
-  // for when no single swap helps. It tries swaps on `arrangement` and takes them back.
+  // The best exchange of two swaps: either two experts for two, or a swap that overloads a rank
+  // followed by one that relieves it. This is slower, so use it only when no single swap helps. It
+  // tries swaps on `arrangement`, and reverts them before it returns.
   std::optional<Exchange> BestDoubleSwap(Arrangement& arrangement);
 
-  // Candidates looked at so far. It bounds a search without a clock.
+  // The number of candidates examined so far. Unlike a time limit, a limit on it is deterministic.
   int64_t work() const { return work_; }
 
  private:
@@ -46,7 +50,7 @@ class ExchangeFinder {
   int64_t work_ = 0;
 };
 
-// Sends experts back to their ranks, or at least their hosts, wherever the peak does not rise.
+// Returns experts to their original ranks, or at least hosts, wherever the peak does not rise.
 void UndoNeedlessMoves(Arrangement& arrangement);
 
 }  // namespace ballast::placement

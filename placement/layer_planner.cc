@@ -1,7 +1,6 @@
 #include "placement/layer_planner.h"
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
 #include "placement/load_change.h"
@@ -9,7 +8,7 @@
 namespace ballast::placement {
 namespace {
 
-// An expert that stays on its rank keeps its slot, so any other content of a slot has arrived.
+// An expert that stays on its rank keeps its slot, so every changed or new slot is an arrival.
 int CountArrivals(const Placement& before, const Placement& after) {
   int arrivals = after.slots();
   for (int rank = 0; rank < before.ranks; ++rank) {
@@ -35,15 +34,12 @@ int LayerPlanner::Plan(Loads loads) {
   options.match_greedy = options.match_greedy && change == LoadChange::kAbrupt;
   const int slots_per_rank = static_cast<int>(loads.size()) / options_.ranks + options_.spare_slots;
   const Placement before =
-      std::exchange(placement_, PlanWithCopies(loads, placement_, slots_per_rank, options));
+      std::exchange(placement_, PlanWithReplicas(loads, placement_, slots_per_rank, options));
   return CountArrivals(before, placement_);
 }
 
 double LayerPlanner::ImbalanceUnder(Loads loads) const {
-  const double total = std::accumulate(loads.begin(), loads.end(), 0.0);
-  if (total <= 0) return 1;
-  const double peak = std::ranges::max(RankLoads(LoadsPerCopy(loads, placement_), placement_));
-  return std::max(1.0, peak * placement_.ranks / total);
+  return std::max(1.0, Imbalance(loads, placement_));
 }
 
 }  // namespace ballast::placement

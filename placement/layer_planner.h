@@ -9,25 +9,27 @@ namespace ballast::placement {
 
 struct LayerPlannerOptions {
   int ranks = 1;
-  int spare_slots = 0;  // For each rank.
-  // Its `match_greedy` applies to the first load and to abrupt changes, so that drift stays cheap.
+  int spare_slots = 0;  // The number of extra slots on each rank, for expert replicas.
+  // `match_greedy` applies only to the first load and to abrupt changes, so that following a slow
+  // drift takes few moves.
   PlannerOptions planner;
-  // Keeps the placement while the load differs from the one last planned for only by noise.
+  // Keeps the placement while the load differs from the last planned one only by sampling noise.
   bool ignore_noise = true;
 };
 
-// Follows one layer through a series of raw loads, starting from its experts in order.
+// Re-plans one layer's placement for each of a series of unsmoothed loads. It starts from
+// `Placement::InOrder`.
 class LayerPlanner {
  public:
-  // The ranks divide the experts, and a rank has no more slots than there are experts.
+  // `options.ranks` must divide `experts`, and a rank may have at most `experts` slots.
   LayerPlanner(int experts, LayerPlannerOptions options);
 
-  // Returns how many copies arrived on a rank that did not hold their expert.
+  // Updates the placement, and returns how many experts had to be sent to a rank that lacked them.
   int Plan(Loads loads);
 
   const Placement& placement() const { return placement_; }
 
-  // The present placement's, with a load split evenly among an expert's copies.
+  // The imbalance of the current placement under `loads`. It is never below 1, even by rounding.
   double ImbalanceUnder(Loads loads) const;
 
  private:

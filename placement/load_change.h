@@ -5,12 +5,13 @@
 namespace ballast::placement {
 
 enum class LoadChange {
-  kNoise,   // What two samples of tokens from one router would show.
-  kDrift,   // Any other small change, or none.
-  kAbrupt,  // Beyond any noise, experts' shares changed by more than 6%, as a root mean square.
+  kNoise,   // The change is within the sampling noise of an unchanged router.
+  kDrift,   // The change is small but not noise, or there is none.
+  kAbrupt,  // Net of noise, the experts' shares changed by over 6% (RMS).
 };
 
-// Only whole numbers, 20 or more per expert on average, are taken for sampled counts.
+// Classifies the change between two loads of one layer with a chi-square test. Loads can count as
+// noise only if they look like sampled counts: whole numbers that average 20 or more per expert.
 LoadChange ClassifyChange(Loads before, Loads after);
 
 }  // namespace ballast::placement

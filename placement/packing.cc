@@ -19,11 +19,11 @@ std::vector<int> HeaviestFirst(Loads loads) {
   return order;
 }
 
-// Ranks that are being filled.
+// The bins of the packing, one for each rank.
 class Bins {
  public:
-  Bins(Loads copy_load, int ranks, int slots_per_rank)
-      : copy_load_(copy_load), capacity_(slots_per_rank), experts_(ranks), load_(ranks) {
+  Bins(Loads replica_load, int ranks, int slots_per_rank)
+      : replica_load_(replica_load), capacity_(slots_per_rank), experts_(ranks), load_(ranks) {
     for (std::vector<int>& experts : experts_) experts.reserve(capacity_);
   }
 
@@ -31,10 +31,10 @@ class Bins {
 
   void Add(int expert, int rank) {
     experts_[rank].push_back(expert);
-    load_[rank] += copy_load_[expert];
+    load_[rank] += replica_load_[expert];
   }
 
-  // The lightest rank with a free slot, of those that do not hold `without`.
+  // Returns the lightest rank that has a free slot and does not hold `without`, or `kNone`.
   int LightestOpen(int without = kNone) const {
     int best = kNone;
     for (int rank = 0; rank < std::ssize(load_); ++rank) {
@@ -47,7 +47,7 @@ class Bins {
 
   void AddWhereMissing(int expert) {
     const int rank = LightestOpen(expert);
-    Add(expert, rank != kNone ? rank : MakeRoomFor(expert));
+    Add(expert, rank != kNone ? rank : FreeSlotFor(expert));
   }
 
   void RemoveFromBusiest(int expert) {
@@ -74,12 +74,13 @@ class Bins {
 
   void Remove(int expert, int rank) {
     std::erase(experts_[rank], expert);
-    load_[rank] -= copy_load_[expert];
+    load_[rank] -= replica_load_[expert];
   }
 
-  // Every rank with room holds `expert`, so one that lacks it is full. It has more experts than
-  // an open rank, and can therefore pass one on.
-  int MakeRoomFor(int expert) {
+  // Frees a slot on a rank that lacks `expert`, and returns that rank. Every rank with a free slot
+  // holds `expert` already, so a rank that lacks it is full. That rank has more experts than an
+  // open one, and can therefore pass one of them on.
+  int FreeSlotFor(int expert) {
     const int open = LightestOpen();
     int full = 0;
     while (Holds(full, expert)) ++full;
@@ -90,7 +91,7 @@ class Bins {
     return full;
   }
 
-  Loads copy_load_;
+  Loads replica_load_;
   size_t capacity_;
   std::vector<std::vector<int>> experts_;
   std::vector<double> load_;
@@ -98,58 +99,48 @@ class Bins {
 
 }  // namespace
 
-std::vector<int> CopiesIn(const Placement& placement, int experts) {
-  std::vector<int> copies(experts);
-  for (const int expert : placement.expert_in_slot) ++copies[expert];
-  return copies;
-}
-
-std::vector<double> CopyLoads(Loads loads, std::span<const int> copies) {
-  std::vector<double> split(loads.size());
-  for (size_t expert = 0; expert < loads.size(); ++expert) {
-    split[expert] = loads[expert] / copies[expert];
-  }
-  return split;
-}
-
-std::vector<int> Replicate(Loads loads, int slots, int most) {
-  std::vector<int> copies(loads.size(), 1);
-  if (slots == std::ssize(loads)) return copies;
-  std::priority_queue<std::pair<double, int>> waiting;  // Ids are negated: the lowest wins a tie.
+std::vector<int> AllocateReplicas(Loads loads, int slots, int max_replicas) {
+  std::vector<int> replicas(loads.size(), 1);
+  if (slots == std::ssize(loads)) return replicas;
+  // The ids are negated, so that the lowest id wins a tie.
+  std::priority_queue<std::pair<double, int>> waiting;
   for (int expert = 0; expert < std::ssize(loads); ++expert) {
     waiting.emplace(loads[expert], -expert);
   }
   for (auto slot = std::ssize(loads); slot < slots; ++slot) {
     const int expert = -waiting.top().second;
     waiting.pop();
-    if (++copies[expert] < most) waiting.emplace(loads[expert] / copies[expert], -expert);
+    if (++replicas[expert] < max_replicas)
+      waiting.emplace(loads[expert] / replicas[expert], -expert);
   }
-  return copies;
+  return replicas;
 }
 
 double GreedyPeak(Loads loads, int ranks, int slots) {
-  const std::vector<int> copies = Replicate(loads, slots, slots);
-  const std::vector<double> copy_load = CopyLoads(loads, copies);
-  Bins bins(copy_load, ranks, slots / ranks);
-  for (const int expert : HeaviestFirst(copy_load)) {
-    for (int copy = 0; copy < copies[expert]; ++copy) bins.Add(expert, bins.LightestOpen());
+  const std::vector<int> replicas = AllocateReplicas(loads, slots, slots);
+  const std::vector<double> replica_load = ReplicaLoads(loads, replicas);
+  Bins bins(replica_load, ranks, slots / ranks);
+  for (const int expert : HeaviestFirst(replica_load)) {
+    for (int replica = 0; replica < replicas[expert]; ++replica)
+      bins.Add(expert, bins.LightestOpen());
   }
   return bins.Peak();
 }
 
-Placement Pack(Loads loads, std::span<const int> copies, const Placement& kept) {
-  const std::vector<double> copy_load = CopyLoads(loads, copies);
-  Bins bins(copy_load, kept.ranks, std::accumulate(copies.begin(), copies.end(), 0) / kept.ranks);
+Placement Pack(Loads loads, std::span<const int> replicas, const Placement& kept) {
+  const std::vector<double> replica_load = ReplicaLoads(loads, replicas);
+  Bins bins(replica_load, kept.ranks,
+            std::accumulate(replicas.begin(), replicas.end(), 0) / kept.ranks);
   for (int rank = 0; rank < kept.ranks; ++rank) {
     for (const int expert : kept.ExpertsOn(rank)) bins.Add(expert, rank);
   }
-  const std::vector<int> order = HeaviestFirst(copy_load);
-  std::vector<int> placed = CopiesIn(kept, std::ssize(loads));
+  const std::vector<int> order = HeaviestFirst(replica_load);
+  std::vector<int> placed = ReplicaCounts(kept, std::ssize(loads));
   for (const int expert : order) {
-    for (; placed[expert] > copies[expert]; --placed[expert]) bins.RemoveFromBusiest(expert);
+    for (; placed[expert] > replicas[expert]; --placed[expert]) bins.RemoveFromBusiest(expert);
   }
   for (const int expert : order) {
-    for (; placed[expert] < copies[expert]; ++placed[expert]) bins.AddWhereMissing(expert);
+    for (; placed[expert] < replicas[expert]; ++placed[expert]) bins.AddWhereMissing(expert);
   }
   return bins.ToPlacement();
 }
@@ -159,7 +150,8 @@ Placement MatchRanks(const Placement& packed, const Placement& current, int expe
   for (int rank = 0; rank < current.ranks; ++rank) {
     for (const int expert : current.ExpertsOn(rank)) holders[expert].push_back(rank);
   }
-  std::vector<std::tuple<int, int, int>> pairs;  // Minus the experts in common, bin, rank.
+  // Each entry is (-experts in common, bin, rank), so that sorting puts the best matches first.
+  std::vector<std::tuple<int, int, int>> pairs;
   for (int bin = 0; bin < packed.ranks; ++bin) {
     std::vector<int> common(current.ranks);
     for (const int expert : packed.ExpertsOn(bin)) {
@@ -192,21 +184,21 @@ Placement MatchRanks(const Placement& packed, const Placement& current, int expe
 
 Placement KeepSlots(const Placement& planned, const Placement& current, int experts) {
   Placement ordered{planned.ranks, {}};
-  std::vector<bool> unseated(experts);
+  std::vector<bool> unassigned(experts);
   for (int rank = 0; rank < planned.ranks; ++rank) {
-    for (const int expert : planned.ExpertsOn(rank)) unseated[expert] = true;
+    for (const int expert : planned.ExpertsOn(rank)) unassigned[expert] = true;
     std::vector<int> slots(planned.slots_per_rank(), kNone);
     const std::span<const int> before = current.ExpertsOn(rank);
     for (size_t slot = 0; slot < before.size(); ++slot) {
-      if (unseated[before[slot]]) slots[slot] = before[slot];
-      unseated[before[slot]] = false;
+      if (unassigned[before[slot]]) slots[slot] = before[slot];
+      unassigned[before[slot]] = false;
     }
     auto vacant = slots.begin();
     for (const int expert : planned.ExpertsOn(rank)) {
-      if (!unseated[expert]) continue;
+      if (!unassigned[expert]) continue;
       while (*vacant != kNone) ++vacant;
       *vacant = expert;
-      unseated[expert] = false;
+      unassigned[expert] = false;
     }
     ordered.expert_in_slot.insert(ordered.expert_in_slot.end(), slots.begin(), slots.end());
   }

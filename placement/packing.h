@@ -5,24 +5,22 @@
 
 #include "placement/placement.h"
 
-// Builds whole placements, heaviest expert first. `copies` is a count for each expert.
+// Greedy bin packing, which builds a whole placement by taking the heaviest expert first.
+// `replicas` is the number of slots that each expert gets, and is at least 1.
 namespace ballast::placement {
 
-std::vector<int> CopiesIn(const Placement& placement, int experts);
+// Returns each expert's replica count. Every expert gets one slot, and each remaining slot goes to
+// the expert with the highest load per replica, up to `max_replicas` for each.
+std::vector<int> AllocateReplicas(Loads loads, int slots, int max_replicas);
 
-// Each expert's load, split evenly among its copies.
-std::vector<double> CopyLoads(Loads loads, std::span<const int> copies);
-
-// Gives each slot beyond one per expert to the highest load per copy, up to `most` copies each.
-std::vector<int> Replicate(Loads loads, int slots, int most);
-
-// The busiest rank's load under the published baselines: greedy, or with more slots than experts
-// replicate+pack, which may put two copies on one rank.
+// The busiest rank's load under the published baselines: greedy packing or, with more slots than
+// experts, replication followed by packing. The latter may put an expert on one rank twice.
 double GreedyPeak(Loads loads, int ranks, int slots);
 
-// A placement with exactly these copies, none twice on a rank. It keeps what it can of `kept`,
-// which may have fewer slots or none, and puts each missing copy on the lightest rank with room.
-Placement Pack(Loads loads, std::span<const int> copies, const Placement& kept);
+// Returns a placement with exactly these replica counts, and no expert twice on a rank. It keeps as
+// much as it can of `kept`, which may have fewer slots or none, and puts each missing replica on
+// the lightest rank that has a free slot.
+Placement Pack(Loads loads, std::span<const int> replicas, const Placement& kept);
 
 // Renumbers the ranks of `packed`, so that many experts are where `current` has them.
 Placement MatchRanks(const Placement& packed, const Placement& current, int experts);

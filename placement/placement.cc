@@ -11,6 +11,11 @@ double Sum(std::span<const double> values) {
   return std::accumulate(values.begin(), values.end(), 0.0);
 }
 
+double PeakOverMeanWithTotal(std::span<const double> rank_loads, double total) {
+  if (total <= 0) return 1;
+  return std::ranges::max(rank_loads) * static_cast<double>(rank_loads.size()) / total;
+}
+
 }  // namespace
 
 Placement Placement::InOrder(int experts, int ranks) {
@@ -40,26 +45,46 @@ std::vector<Move> MovesBetween(const Placement& before, const Placement& after) 
   return moves;
 }
 
+std::vector<int> ReplicaCounts(const Placement& placement, int experts) {
+  std::vector<int> replicas(experts);
+  for (const int expert : placement.expert_in_slot) ++replicas[expert];
+  return replicas;
+}
+
+std::vector<double> ReplicaLoads(Loads loads, std::span<const int> replicas) {
+  std::vector<double> split(loads.size());
+  for (size_t expert = 0; expert < loads.size(); ++expert) {
+    split[expert] = loads[expert] / replicas[expert];
+  }
+  return split;
+}
+
 std::vector<double> RankLoads(Loads loads, const Placement& placement) {
+  const std::vector<double> replica_load =
+      ReplicaLoads(loads, ReplicaCounts(placement, static_cast<int>(loads.size())));
   std::vector<double> totals(placement.ranks);
   for (int slot = 0; slot < placement.slots(); ++slot) {
-    totals[placement.RankOfSlot(slot)] += loads[placement.expert_in_slot[slot]];
+    totals[placement.RankOfSlot(slot)] += replica_load[placement.expert_in_slot[slot]];
   }
   return totals;
 }
 
+double PeakOverMean(std::span<const double> rank_loads) {
+  return PeakOverMeanWithTotal(rank_loads, Sum(rank_loads));
+}
+
+// The total is summed by expert, so that its rounding is the same under every placement.
 double Imbalance(Loads loads, const Placement& placement) {
-  const double total = Sum(loads);
-  if (total <= 0) return 1;
-  return std::ranges::max(RankLoads(loads, placement)) * placement.ranks / total;
+  return PeakOverMeanWithTotal(RankLoads(loads, placement), Sum(loads));
 }
 
 double LowerBound(Loads loads, int ranks) {
   const double total = Sum(loads);
   if (total <= 0) return 1;
-  std::vector<double> rising(loads.begin(), loads.end());
-  std::ranges::sort(rising);
-  const double peak = rising.back() + Sum(std::span(rising).first(rising.size() / ranks - 1));
+  std::vector<double> ascending(loads.begin(), loads.end());
+  std::ranges::sort(ascending);
+  const double peak =
+      ascending.back() + Sum(std::span(ascending).first(ascending.size() / ranks - 1));
   return std::max(1.0, peak * ranks / total);
 }
 
@@ -72,10 +97,10 @@ double SampleDeviation(std::span<const double> values) {
   return std::sqrt(squares / (count - 1));
 }
 
-double Variation(Loads loads, const Placement& placement) {
-  const double total = Sum(loads);
+double CoefficientOfVariation(std::span<const double> rank_loads) {
+  const double total = Sum(rank_loads);
   if (total <= 0) return 0;
-  return SampleDeviation(RankLoads(loads, placement)) * placement.ranks / total;
+  return SampleDeviation(rank_loads) * static_cast<double>(rank_loads.size()) / total;
 }
 
 }  // namespace ballast::placement

@@ -15,127 +15,124 @@ namespace ballast::placement {
 namespace {
 
 // Each round but the last gains at least the price of a swap, and a third round is rare.
-constexpr int kMostRounds = 16;
-// A copy goes to another expert once that one's load per copy is higher by this factor.
-constexpr double kCopyHysteresis = 1.25;
-// Enough to try many counts where slots are few, which is where they matter.
-constexpr int64_t kMostWorkForCounts = 100'000;
+constexpr int kMaxRounds = 16;
+// A slot is reassigned only to an expert whose load per replica is higher by this factor.
+constexpr double kReplicaHysteresis = 1.25;
+// This is enough work to try many replica counts when slots are few, which is when they matter.
+constexpr int64_t kMaxWorkForCounts = 100'000;
 
-Placement PackAfresh(Loads loads, std::span<const int> copies, const Placement& current) {
-  return MatchRanks(Pack(loads, copies, {current.ranks, {}}), current, std::ssize(loads));
+Placement PackFromScratch(Loads loads, std::span<const int> replicas, const Placement& current) {
+  return MatchRanks(Pack(loads, replicas, {current.ranks, {}}), current, std::ssize(loads));
 }
 
-// Passes copies from the experts that least need them to those that clearly need them more.
-std::vector<int> Recount(Loads loads, std::vector<int> copies, const std::vector<int>& ideal) {
+// Moves `replicas` towards `ideal`, by reassigning slots from the experts that need them least to
+// those that clearly need them more.
+std::vector<int> AdjustReplicaCounts(Loads loads, std::vector<int> replicas,
+                                     const std::vector<int>& ideal) {
   for (;;) {
-    int giver = -1;
-    int taker = -1;
+    int donor = -1;
+    int recipient = -1;
     const auto load = [&](int expert, int change) {
-      return loads[expert] / (copies[expert] + change);
+      return loads[expert] / (replicas[expert] + change);
     };
     for (int e = 0; e < std::ssize(loads); ++e) {
-      if (copies[e] > ideal[e] && (giver < 0 || load(e, -1) < load(giver, -1))) giver = e;
-      if (copies[e] < ideal[e] && (taker < 0 || load(e, 0) > load(taker, 0))) taker = e;
+      if (replicas[e] > ideal[e] && (donor < 0 || load(e, -1) < load(donor, -1))) donor = e;
+      if (replicas[e] < ideal[e] && (recipient < 0 || load(e, 0) > load(recipient, 0))) {
+        recipient = e;
+      }
     }
-    if (giver < 0 || load(taker, 0) <= kCopyHysteresis * load(giver, -1)) return copies;
-    --copies[giver];
-    ++copies[taker];
+    if (donor < 0 || load(recipient, 0) <= kReplicaHysteresis * load(donor, -1)) return replicas;
+    --replicas[donor];
+    ++replicas[recipient];
   }
 }
 
-// With few slots, the counts that level the copies need not be those that pack best. This passes
-// one copy at a time to another expert, going on from the counts that have packed best so far.
-void TryOtherCounts(Loads loads, const std::vector<int>& ideal, const Placement& current,
-                    Search& search) {
+// With few slots, the replica counts that equalize the load per replica need not pack best. This is
+// a best-first search over counts, in which each step reassigns one slot to another expert.
+void TryOtherReplicaCounts(Loads loads, const std::vector<int>& ideal, const Placement& current,
+                           Search& search) {
   const int experts = static_cast<int>(loads.size());
   std::set<std::vector<int>> tried = {ideal};
   std::multimap<double, std::vector<int>> by_peak = {{0, ideal}};
   while (!by_peak.empty()) {
-    const std::vector<int> copies = std::move(by_peak.extract(by_peak.begin()).mapped());
-    for (int giver = 0; giver < experts; ++giver) {
-      for (int taker = 0; taker < experts && copies[giver] > 1; ++taker) {
-        if (!search.TrailsGreedy() || search.work() > kMostWorkForCounts) return;
-        std::vector<int> trial = copies;
-        --trial[giver];
-        if (++trial[taker] > current.ranks || !tried.insert(trial).second) continue;
-        by_peak.emplace(search.DescendFrom(PackAfresh(loads, trial, current)), trial);
+    const std::vector<int> replicas = std::move(by_peak.extract(by_peak.begin()).mapped());
+    for (int donor = 0; donor < experts; ++donor) {
+      for (int recipient = 0; recipient < experts && replicas[donor] > 1; ++recipient) {
+        if (!search.TrailsGreedy() || search.work() > kMaxWorkForCounts) return;
+        std::vector<int> trial = replicas;
+        --trial[donor];
+        if (++trial[recipient] > current.ranks || !tried.insert(trial).second) continue;
+        by_peak.emplace(search.DescendFrom(PackFromScratch(loads, trial, current)), trial);
       }
     }
   }
 }
 
 // Searches from the nearest starting points first, since they move fewest experts.
-Placement PlanOnce(Loads loads, const Placement& current, const std::vector<int>& ideal_copies,
-                   const Marks& marks, const PlannerOptions& options) {
+Placement PlanOnce(Loads loads, const Placement& current, const std::vector<int>& ideal_replicas,
+                   const PeakTargets& targets, const PlannerOptions& options) {
   const int experts = static_cast<int>(loads.size());
-  const int slots = std::accumulate(ideal_copies.begin(), ideal_copies.end(), 0);
-  Placement filled = current.slots() == slots ? current : Pack(loads, ideal_copies, current);
-  Search search(loads, current, filled, marks, options);
+  const int slots = std::accumulate(ideal_replicas.begin(), ideal_replicas.end(), 0);
+  Placement filled = current.slots() == slots ? current : Pack(loads, ideal_replicas, current);
+  Search search(loads, current, filled, targets, options);
   if (!search.CanGain()) return filled;
 
-  const std::vector<int> copies = CopiesIn(filled, experts);
-  const std::vector<int> recounted = Recount(loads, copies, ideal_copies);
-  // No exchange helps a copy that outweighs a whole rank.
-  if (recounted == copies || std::ranges::max(CopyLoads(loads, copies)) <= marks.greedy) {
+  const std::vector<int> replicas = ReplicaCounts(filled, experts);
+  const std::vector<int> adjusted = AdjustReplicaCounts(loads, replicas, ideal_replicas);
+  // No exchange helps if a single replica's load exceeds greedy packing's peak.
+  if (adjusted == replicas || std::ranges::max(ReplicaLoads(loads, replicas)) <= targets.greedy) {
     search.DescendFrom(filled);
   }
-  if (recounted != copies && !search.HasReachedMarks()) {
-    search.DescendFrom(Pack(loads, recounted, current));
+  if (adjusted != replicas && !search.HasReachedTargets()) {
+    search.DescendFrom(Pack(loads, adjusted, current));
   }
-  if (search.TrailsGreedy() && ideal_copies != recounted) {
-    search.DescendFrom(Pack(loads, ideal_copies, current));
+  if (search.TrailsGreedy() && ideal_replicas != adjusted) {
+    search.DescendFrom(Pack(loads, ideal_replicas, current));
   }
   if (search.TrailsGreedy()) {
-    const double peak = search.DescendFrom(PackAfresh(loads, ideal_copies, current));
-    if (peak > marks.greedy + kRounding) TryOtherCounts(loads, ideal_copies, current, search);
+    const double peak = search.DescendFrom(PackFromScratch(loads, ideal_replicas, current));
+    if (peak > targets.greedy + kLoadEpsilon) {
+      TryOtherReplicaCounts(loads, ideal_replicas, current, search);
+    }
   }
   return search.best();
-}
-
-double VariationWithCopies(Loads loads, const Placement& placement) {
-  const std::vector<double> totals = RankLoads(LoadsPerCopy(loads, placement), placement);
-  return SampleDeviation(totals) * placement.ranks /
-         std::accumulate(totals.begin(), totals.end(), 0.0);
 }
 
 }  // namespace
 
 Placement PlanPlacement(Loads loads, const Placement& current, const PlannerOptions& options) {
-  return PlanWithCopies(loads, current, current.slots_per_rank(), options);
+  return PlanWithReplicas(loads, current, current.slots_per_rank(), options);
 }
 
-Placement PlanWithCopies(Loads loads, const Placement& current, int slots_per_rank,
-                         const PlannerOptions& options) {
+Placement PlanWithReplicas(Loads loads, const Placement& current, int slots_per_rank,
+                           const PlannerOptions& options) {
   const int experts = static_cast<int>(loads.size());
   const int slots = slots_per_rank * current.ranks;
-  const std::vector<int> copies = Replicate(loads, slots, current.ranks);
+  const std::vector<int> replicas = AllocateReplicas(loads, slots, current.ranks);
   const double total = std::accumulate(loads.begin(), loads.end(), 0.0);
   if (total <= 0 || !std::isfinite(total)) {
-    return current.slots() == slots ? current : Pack(loads, copies, current);
+    return current.slots() == slots ? current : Pack(loads, replicas, current);
   }
-  std::vector<double> shares(loads.begin(), loads.end());
-  for (double& share : shares) share = share / total * current.ranks;
-  // Packed in tokens, where ties between ranks are exact.
-  const Marks marks{.greedy = GreedyPeak(loads, current.ranks, slots) / total * current.ranks,
-                    .bound = slots == experts ? LowerBound(loads, current.ranks) : 1};
+  std::vector<double> relative_loads(loads.begin(), loads.end());
+  for (double& load : relative_loads) load = load / total * current.ranks;
+  // The greedy baseline packs the raw token counts, in which ties between ranks are exact.
+  const PeakTargets targets{
+      .greedy = GreedyPeak(loads, current.ranks, slots) / total * current.ranks,
+      .bound = slots == experts ? LowerBound(loads, current.ranks) : 1};
 
   // A plan is final only once planning from it changes nothing.
   Placement planned = current;
-  for (int round = 0; round < kMostRounds; ++round) {
-    Placement next = PlanOnce(shares, planned, copies, marks, options);
+  for (int round = 0; round < kMaxRounds; ++round) {
+    Placement next = PlanOnce(relative_loads, planned, replicas, targets, options);
     if (next == planned) break;
     planned = std::move(next);
   }
-  if (options.min_variation_drop > 0 && current.slots() == slots &&
-      VariationWithCopies(loads, current) - VariationWithCopies(loads, planned) <
-          options.min_variation_drop) {
-    return current;
+  if (options.min_variation_drop > 0 && current.slots() == slots) {
+    const double drop = CoefficientOfVariation(RankLoads(loads, current)) -
+                        CoefficientOfVariation(RankLoads(loads, planned));
+    if (drop < options.min_variation_drop) return current;
   }
   return KeepSlots(planned, current, experts);
-}
-
-std::vector<double> LoadsPerCopy(Loads loads, const Placement& placement) {
-  return CopyLoads(loads, CopiesIn(placement, static_cast<int>(loads.size())));
 }
 
 void UpdatePrediction(Loads observed, std::span<double> predicted) {

@@ -7,20 +7,21 @@
 
 namespace ballast::placement {
 
-// A wider layer takes more moves to level, and they overlap in time. Beyond this many experts, the
-// price of one move therefore falls in proportion.
+// A layer with more experts takes more moves to balance, and those moves overlap in time. Beyond
+// this many experts, the price of one move therefore falls in proportion.
 inline constexpr int kExpertsAtFullPrice = 32;
 
 struct PlannerOptions {
-  // What moving one expert must take off the busiest rank, as a share of the mean rank load. In a
-  // layer of any width, a plan must also gain twice this: the price of one swap.
+  // The load that moving one expert must take off the busiest rank, as a fraction of the mean rank
+  // load. Whatever the number of experts, a plan must also gain twice this, the price of one swap.
   double move_price = 0.005;
-  // A plan that lowers `Variation` by less is dropped; 0 keeps every plan.
+  // A plan is dropped if it lowers the rank loads' `CoefficientOfVariation` by less than this. 0
+  // keeps every plan.
   double min_variation_drop = 0;
-  // Equal numbers mark ranks that share a host. Where there are several hosts, a move within one
-  // costs half. Empty if unknown.
+  // A host id for each rank, or empty if the hosts are unknown. If there are several hosts, a move
+  // within one of them costs half.
   std::vector<int> host_of_rank;
-  // Ends no higher than packing from scratch would, even if the moves do not pay.
+  // Requires a peak no higher than greedy packing's, even if the moves cost more than they gain.
   bool match_greedy = false;
 };
 
@@ -30,17 +31,15 @@ struct PlannerOptions {
 // plan, and its work is bounded without a clock.
 Placement PlanPlacement(Loads loads, const Placement& current, const PlannerOptions& options);
 
-// The same for `slots_per_rank` slots, where those beyond one per expert hold further copies and a
-// load is split evenly among an expert's copies. Every slot is filled, every expert has a copy, and
-// no rank holds an expert twice. The same must be true of `current`, but it may have fewer slots.
-// `slots_per_rank` is at most the number of experts.
-Placement PlanWithCopies(Loads loads, const Placement& current, int slots_per_rank,
-                         const PlannerOptions& options);
+// Like `PlanPlacement`, but with `slots_per_rank` slots on each rank. The slots beyond one per
+// expert hold replicas, and an expert's load is split evenly among its replicas. In the result
+// every slot is filled, every expert has a slot, and no rank holds an expert twice. The same must
+// be true of `current`, but it may have fewer slots. `slots_per_rank` is at most the number of
+// experts.
+Placement PlanWithReplicas(Loads loads, const Placement& current, int slots_per_rank,
+                           const PlannerOptions& options);
 
-// The load of one copy of each expert, which is what `RankLoads` needs if there are several.
-std::vector<double> LoadsPerCopy(Loads loads, const Placement& placement);
-
-// Folds one step's loads into a moving average, with MindSpeed's weights: 0.9 old, 0.1 new.
+// Updates the predicted loads, an EMA with MindSpeed's weights: 0.9 * predicted + 0.1 * observed.
 void UpdatePrediction(Loads observed, std::span<double> predicted);
 
 }  // namespace ballast::placement

@@ -10,39 +10,40 @@
 
 namespace ballast::placement {
 
-// Peaks against which a plan is judged.
-struct Marks {
-  double greedy = 1;
-  double bound = 1;
+// The peaks that a plan tries to reach, relative to the mean rank load.
+struct PeakTargets {
+  double greedy = 1;  // What greedy packing from scratch reaches.
+  double bound = 1;   // No placement has a lower peak.
 };
 
-// Improves the placements that it is given by exchanges, and keeps the best that it passes.
+// A local search that improves placements by exchanges, and keeps the best one that it has seen.
 //
-// A plan counts only if it gains more than its moves cost. Of those, the best has the lowest sum of
-// peak and cost, except that a plan which spends a small part of its gain wins by matching greedy,
-// and next by coming close to the bound.
+// A plan counts only if it gains more than its moves cost. Among those, the best has the lowest sum
+// of peak and cost, with one exception. A plan that spends only a small part of its gain on moves
+// is preferred if it matches greedy packing, and next if it comes close to the lower bound.
 class Search {
  public:
-  // `loads` are shares of the mean rank load. `incumbent` is the plan to beat: `origin` itself,
-  // unless that has slots to fill.
-  Search(Loads loads, const Placement& origin, const Placement& incumbent, const Marks& marks,
-         const PlannerOptions& options);
+  // `loads` are relative to the mean rank load. Moves are counted from `origin`. `incumbent` is the
+  // plan to beat, which is `origin` with any new slots filled.
+  Search(Loads loads, const Placement& origin, const Placement& incumbent,
+         const PeakTargets& targets, const PlannerOptions& options);
 
-  // False if not even a plan at the bound could pay.
-  bool CanGain() const { return Pays(marks_.bound, incumbent_moves_); }
-  // Whether a plan as good as greedy's is still missing, and could pay.
+  // Returns false if not even a plan at the lower bound would be worth its moves.
+  bool CanGain() const { return IsWorthMoves(targets_.bound, incumbent_moves_); }
+  // Whether the best plan is worse than greedy packing, and matching that could be worth the moves.
   bool TrailsGreedy() const;
-  bool HasReachedMarks() const { return best_.score.first == 0; }
+  bool HasReachedTargets() const { return best_.score.first == 0; }
   int64_t work() const { return finder_.work() + setup_work_; }
 
-  // Returns the lowest peak that it reached, whether or not that pays.
+  // Applies exchanges to `start` until none helps. Returns the lowest peak that it reached, whether
+  // or not that is worth the moves.
   double DescendFrom(Placement start);
 
-  // The order within its ranks is arbitrary.
+  // The best placement so far. The order of the experts within each rank is arbitrary.
   const Placement& best() const { return best_.placement; }
 
  private:
-  // The marks that are missed, and then peak plus cost. Lower is better.
+  // A penalty for the missed targets, and then the peak plus the cost of moves. Lower is better.
   using Score = std::pair<int, double>;
   struct Candidate {
     Placement placement;
@@ -51,15 +52,15 @@ class Search {
   };
 
   double Cost(double moves) const { return price_ * (moves - incumbent_moves_); }
-  bool Pays(double peak, double moves) const;
+  bool IsWorthMoves(double peak, double moves) const;
   Score ScoreOf(double peak, double moves) const;
-  void Offer(const Arrangement& arrangement);
+  void Consider(const Arrangement& arrangement);
 
   Loads loads_;
-  Marks marks_;
+  PeakTargets targets_;
   MoveCosts costs_;
   double price_;
-  double least_gain_;
+  double min_gain_;
   ExchangeFinder finder_;
   int64_t setup_work_ = 0;
   double incumbent_peak_ = 0;

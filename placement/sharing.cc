@@ -8,7 +8,7 @@
 namespace ballast::placement {
 namespace {
 
-constexpr double kTolerance = 1.01;
+constexpr double kAcceptableImbalance = 1.01;
 
 std::vector<int64_t> HomeLoads(std::span<const int64_t> tokens, const Placement& placement) {
   std::vector<int64_t> loads(placement.ranks);
@@ -23,19 +23,19 @@ int64_t MeanRoundedUp(std::span<const int64_t> loads) {
   return (std::accumulate(loads.begin(), loads.end(), int64_t{0}) + count - 1) / count;
 }
 
-// A maximum flow by augmenting paths. Tokens flow from a rank to any other host of an expert of
-// which it has a share.
-class Leveller {
+// Minimizes the busiest rank's tokens, as a maximum flow by augmenting paths. Tokens of an expert
+// can flow from a rank that has some to any other rank that holds that expert.
+class MaxFlowBalancer {
  public:
-  Leveller(std::vector<std::vector<TokenShare>>& shares, std::vector<int64_t> loads)
+  MaxFlowBalancer(std::vector<std::vector<TokenShare>>& shares, std::vector<int64_t> loads)
       : loads_(std::move(loads)), links_(loads_.size()), limit_(MeanRoundedUp(loads_)) {
-    for (std::vector<TokenShare>& hosts : shares) {
-      if (hosts.size() == 1) continue;
-      for (TokenShare& host : hosts) links_[host.rank].push_back({&host, hosts});
+    for (std::vector<TokenShare>& holders : shares) {
+      if (holders.size() == 1) continue;
+      for (TokenShare& holder : holders) links_[holder.rank].push_back({&holder, holders});
     }
   }
 
-  void Level() {
+  void Balance() {
     for (int rank = 0; std::cmp_less(rank, loads_.size()); ++rank) {
       while (loads_[rank] > limit_) Relieve(rank);
     }
@@ -44,7 +44,7 @@ class Leveller {
  private:
   struct Link {
     TokenShare* own;
-    std::span<TokenShare> hosts;
+    std::span<TokenShare> holders;
   };
   struct Hop {
     TokenShare* from = nullptr;
@@ -57,11 +57,11 @@ class Leveller {
     for (size_t next = 0; next < reached.size(); ++next) {
       for (const Link& link : links_[reached[next]]) {
         if (link.own->tokens == 0) continue;
-        for (TokenShare& host : link.hosts) {
-          if (host.rank == source || reached_by[host.rank].to != nullptr) continue;
-          reached_by[host.rank] = {link.own, &host};
-          if (loads_[host.rank] < limit_) return Push(source, host.rank, reached_by);
-          reached.push_back(host.rank);
+        for (TokenShare& holder : link.holders) {
+          if (holder.rank == source || reached_by[holder.rank].to != nullptr) continue;
+          reached_by[holder.rank] = {link.own, &holder};
+          if (loads_[holder.rank] < limit_) return Push(source, holder.rank, reached_by);
+          reached.push_back(holder.rank);
         }
       }
     }
@@ -85,62 +85,65 @@ class Leveller {
   }
 
   std::vector<int64_t> loads_;
-  std::vector<std::vector<Link>> links_;  // By rank.
-  int64_t limit_;                         // No split has a lower peak.
+  // For each rank, its shares of the experts that have replicas.
+  std::vector<std::vector<Link>> links_;
+  int64_t limit_;  // A lower bound on the peak under any split.
 };
 
 }  // namespace
 
-// Walker's alias method: the lightest rank is filled to the mean from the busiest, even if that
-// leaves the busiest short, since it has spare slots of its own to make that up with.
+// This follows Walker's alias method. The lightest rank is filled up to the mean from the busiest,
+// even if that takes the busiest below the mean, because its own spare slots can then refill it.
 ReplicaMap ChooseReplicas(std::span<const int64_t> tokens, const Placement& placement,
                           int spare_slots) {
   std::vector<int64_t> loads = HomeLoads(tokens, placement);
   std::vector<int64_t> at_home(tokens.begin(), tokens.end());
   const int64_t mean = MeanRoundedUp(loads);
-  ReplicaMap copies(placement.ranks);
+  ReplicaMap replicas(placement.ranks);
   for (;;) {
     const auto busiest = static_cast<int>(std::ranges::max_element(loads) - loads.begin());
-    if (static_cast<double>(loads[busiest]) <= kTolerance * static_cast<double>(mean)) break;
+    if (static_cast<double>(loads[busiest]) <= kAcceptableImbalance * static_cast<double>(mean)) {
+      break;
+    }
     const int expert = std::ranges::max(placement.ExpertsOn(busiest), {},
                                         [&at_home](int id) { return at_home[id]; });
-    std::optional<int> host;
+    std::optional<int> holder;
     for (int rank = 0; rank < placement.ranks; ++rank) {
-      if (rank == busiest || std::ssize(copies[rank]) == spare_slots ||
-          std::ranges::count(copies[rank], expert) > 0) {
+      if (rank == busiest || std::ssize(replicas[rank]) == spare_slots ||
+          std::ranges::count(replicas[rank], expert) > 0) {
         continue;
       }
-      if (!host || loads[rank] < loads[*host]) host = rank;
+      if (!holder || loads[rank] < loads[*holder]) holder = rank;
     }
-    if (!host) break;
-    // A host that is itself above the mean can only meet the busiest halfway.
-    const int64_t room =
-        loads[*host] < mean ? mean - loads[*host] : (loads[busiest] - loads[*host]) / 2;
-    const int64_t moved = std::min(room, at_home[expert]);
+    if (!holder) break;
+    // A rank that is itself above the mean takes only half of its difference from the busiest.
+    const int64_t headroom =
+        loads[*holder] < mean ? mean - loads[*holder] : (loads[busiest] - loads[*holder]) / 2;
+    const int64_t moved = std::min(headroom, at_home[expert]);
     if (moved == 0) break;
-    copies[*host].push_back(expert);
+    replicas[*holder].push_back(expert);
     at_home[expert] -= moved;
     loads[busiest] -= moved;
-    loads[*host] += moved;
+    loads[*holder] += moved;
   }
-  return copies;
+  return replicas;
 }
 
 std::vector<std::vector<TokenShare>> ShareTokens(std::span<const int64_t> tokens,
                                                  const Placement& placement,
-                                                 const ReplicaMap& copies) {
+                                                 const ReplicaMap& replicas) {
   const int own_slots = placement.slots_per_rank();
   std::vector<std::vector<TokenShare>> shares(tokens.size());
   for (int slot = 0; slot < placement.slots(); ++slot) {
     const int expert = placement.expert_in_slot[slot];
     shares[expert].push_back({placement.RankOfSlot(slot), slot % own_slots, tokens[expert]});
   }
-  if (copies.empty()) return shares;
+  if (replicas.empty()) return shares;
   for (int rank = 0; rank < placement.ranks; ++rank) {
     int slot = own_slots;
-    for (const int expert : copies[rank]) shares[expert].push_back({rank, slot++, 0});
+    for (const int expert : replicas[rank]) shares[expert].push_back({rank, slot++, 0});
   }
-  Leveller(shares, HomeLoads(tokens, placement)).Level();
+  MaxFlowBalancer(shares, HomeLoads(tokens, placement)).Balance();
   return shares;
 }
 

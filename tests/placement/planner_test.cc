@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 #include <random>
@@ -16,7 +17,7 @@ using ::testing::DoubleNear;
 using ::testing::ElementsAre;
 using ::testing::UnorderedElementsAre;
 
-// Near-even, skewed, mostly idle, full of ties, and with one dominant expert.
+// The kinds are: nearly even, skewed, mostly idle, full of ties, and with one dominant expert.
 constexpr int kKindsOfLoad = 5;
 
 std::vector<double> RandomLoads(int kind, int experts, std::mt19937& random) {
@@ -42,17 +43,17 @@ double PeakOf(Loads loads, const Placement& placement) {
   return std::ranges::max(totals);
 }
 
-// Greedy, or replicate+pack if there are spare slots.
+// An independent version of greedy packing, preceded by replication if there are spare slots.
 double BaselinePeak(Loads loads, int ranks, int slots_per_rank) {
   std::vector<double> split(loads.begin(), loads.end());
-  std::vector<int> copies(loads.size(), 1);
+  std::vector<int> replicas(loads.size(), 1);
   for (auto slot = std::ssize(loads); slot < ranks * slots_per_rank; ++slot) {
     const size_t hottest = std::ranges::max_element(split) - split.begin();
-    split[hottest] = loads[hottest] / ++copies[hottest];
+    split[hottest] = loads[hottest] / ++replicas[hottest];
   }
   std::multiset<double, std::greater<>> pieces;
   for (size_t expert = 0; expert < loads.size(); ++expert) {
-    for (int copy = 0; copy < copies[expert]; ++copy) pieces.insert(split[expert]);
+    for (int replica = 0; replica < replicas[expert]; ++replica) pieces.insert(split[expert]);
   }
   std::vector<double> open(ranks);
   std::vector<int> used(ranks);
@@ -113,8 +114,8 @@ TEST(PlannerTest, ReachesTheBestPeakWithFewMoves) {
       {"which the price forbids", {101, 101, 100, 100}, {}, 202, 0},
       {"a gain of 60% at 31% a move", {8, 8, 2, 2}, {.move_price = 0.31}, 16, 0},
       {"and at 29%", {8, 8, 2, 2}, {.move_price = 0.29}, 10, 2},
-      {"a drop of 0.0566 passes no gate", {26, 26, 24, 24}, {}, 50, 2},
-      {"but not one of 0.08", {26, 26, 24, 24}, {.min_variation_drop = 0.08}, 52, 0},
+      {"a variation drop of 0.0566 with no threshold", {26, 26, 24, 24}, {}, 50, 2},
+      {"the same with a threshold of 0.08", {26, 26, 24, 24}, {.min_variation_drop = 0.08}, 52, 0},
   };
   for (const auto& c : cases) {
     const Placement current = Placement::InOrder(static_cast<int>(c.loads.size()), 2);
@@ -155,7 +156,7 @@ TEST(PlannerTest, FindsTheOptimumForEightExperts) {
   }
 }
 
-TEST(PlannerTest, MatchesGreedyOnEveryLoadAndThenRests) {
+TEST(PlannerTest, MatchesGreedyOnEveryLoadAndIsIdempotent) {
   std::mt19937 random(2);
   const PlannerOptions options{.match_greedy = true};
   for (const auto& [experts, ranks] :
@@ -200,7 +201,7 @@ TEST(PlannerTest, CrossesHostsWhereItMust) {
   EXPECT_EQ(PeakOf(loads, PlanPlacement(loads, Placement::InOrder(8, 4), options)), 10);
 }
 
-TEST(PlannerTest, LevelsThousandsOfSortedExperts) {
+TEST(PlannerTest, BalancesThousandsOfSortedExperts) {
   std::vector<double> loads(4096);
   std::iota(loads.begin(), loads.end(), 1);
   for (const int ranks : {2, 512}) {
@@ -208,14 +209,15 @@ TEST(PlannerTest, LevelsThousandsOfSortedExperts) {
   }
 }
 
-TEST(CopiesTest, SpreadsADominantExpert) {
+TEST(ReplicasTest, SpreadsADominantExpert) {
   const std::vector<double> loads = {90, 2, 2, 2};
-  const Placement plan = PlanWithCopies(loads, Placement::InOrder(4, 2), 3, {});
+  const Placement plan = PlanWithReplicas(loads, Placement::InOrder(4, 2), 3, {});
   EXPECT_EQ(PeakOf(loads, plan), 48);
-  EXPECT_THAT(LoadsPerCopy(loads, plan), UnorderedElementsAre(45, 1, 2, 2));
+  EXPECT_THAT(ReplicaLoads(loads, ReplicaCounts(plan, 4)), UnorderedElementsAre(45, 1, 2, 2));
+  EXPECT_THAT(RankLoads(loads, plan), ElementsAre(48, 48));
 }
 
-TEST(CopiesTest, AreValidForAnyNumberOfSlotsAndNeverWorse) {
+TEST(ReplicasTest, AreValidForAnyNumberOfSlotsAndNeverWorse) {
   std::mt19937 random(3);
   for (int round = 0; round < 300; ++round) {
     const int ranks = 1 + static_cast<int>(random() % 6);
@@ -225,16 +227,16 @@ TEST(CopiesTest, AreValidForAnyNumberOfSlotsAndNeverWorse) {
     Placement current = Placement::InOrder(experts, ranks);
     for (int step = 0; step < 3; ++step) {
       const std::vector<double> loads = RandomLoads((round + step) % kKindsOfLoad, experts, random);
-      const Placement plan = PlanWithCopies(loads, current, slots, {});
+      const Placement plan = PlanWithReplicas(loads, current, slots, {});
       ASSERT_NO_FATAL_FAILURE(ExpectValid(plan, current, experts, slots));
       ASSERT_TRUE(step == 0 || PeakOf(loads, plan) <= PeakOf(loads, current));
-      ASSERT_EQ(PlanWithCopies(loads, plan, slots, {}), plan);
+      ASSERT_EQ(PlanWithReplicas(loads, plan, slots, {}), plan);
       current = plan;
     }
   }
 }
 
-TEST(CopiesTest, KeepUpWithReplicateAndPackOverATrace) {
+TEST(ReplicasTest, KeepUpWithReplicateAndPackOverATrace) {
   std::mt19937 random(4);
   for (const auto& [experts, ranks] : {std::pair{8, 2}, {8, 4}, {16, 16}, {64, 16}, {256, 32}}) {
     for (int kind = 0; kind < kKindsOfLoad; ++kind) {
@@ -245,7 +247,7 @@ TEST(CopiesTest, KeepUpWithReplicateAndPackOverATrace) {
       for (int step = 0; step < 12; ++step) {
         const std::vector<double> loads = RandomLoads(kind, experts, random);
         const double total = std::max(1.0, std::accumulate(loads.begin(), loads.end(), 0.0));
-        current = PlanWithCopies(loads, current, slots, {.match_greedy = true});
+        current = PlanWithReplicas(loads, current, slots, {.match_greedy = true});
         planned += PeakOf(loads, current) / total;
         baseline += BaselinePeak(loads, ranks, slots) / total;
       }
@@ -259,10 +261,17 @@ TEST(PlacementTest, MeasuresTheWorkedExample) {
   const Placement in_order = Placement::InOrder(8, 2);
   EXPECT_THAT(RankLoads(loads, in_order), ElementsAre(250, 50));
   EXPECT_DOUBLE_EQ(Imbalance(loads, in_order), 250.0 / 150);
-  EXPECT_NEAR(Variation(loads, in_order), 0.9428, 1e-4);
-  EXPECT_NEAR(Variation(loads, {2, {0, 3, 5, 6, 1, 2, 4, 7}}), 0.0377, 1e-4);
+  EXPECT_NEAR(CoefficientOfVariation(RankLoads(loads, in_order)), 0.9428, 1e-4);
+  EXPECT_NEAR(CoefficientOfVariation(RankLoads(loads, {2, {0, 3, 5, 6, 1, 2, 4, 7}})), 0.0377,
+              1e-4);
   EXPECT_EQ(LowerBound(loads, 2), 1);
   EXPECT_DOUBLE_EQ(LowerBound(loads, 4), (90.0 + 4) / 75);
+}
+
+TEST(PlacementTest, PeakOverMeanIsOneWithoutLoad) {
+  EXPECT_EQ(PeakOverMean(std::array{6.0, 1.0, 2.0}), 2);
+  EXPECT_EQ(PeakOverMean(std::array{0.0, 0.0}), 1);
+  EXPECT_EQ(PeakOverMean({}), 1);
 }
 
 TEST(PredictionTest, IsMindSpeedsMovingAverage) {

@@ -20,13 +20,14 @@ using Shares = std::vector<std::vector<TokenShare>>;
 
 std::vector<int64_t> ByRank(const Shares& shares, int ranks) {
   std::vector<int64_t> loads(ranks);
-  for (const std::vector<TokenShare>& hosts : shares) {
-    for (const TokenShare& share : hosts) loads[share.rank] += share.tokens;
+  for (const std::vector<TokenShare>& holders : shares) {
+    for (const TokenShare& share : holders) loads[share.rank] += share.tokens;
   }
   return loads;
 }
 
-// By Hall's theorem: the most that any set of ranks must take, each, of experts with no other host.
+// The optimal peak by Hall's theorem: the maximum, over all sets of ranks, of the tokens per rank
+// of the experts that are held only within the set.
 int64_t LeastPeak(const std::vector<int64_t>& tokens, const Shares& shares, int ranks) {
   int64_t peak = 0;
   for (unsigned set = 1; set < 1U << ranks; ++set) {
@@ -40,22 +41,22 @@ int64_t LeastPeak(const std::vector<int64_t>& tokens, const Shares& shares, int 
   return peak;
 }
 
-TEST(SharingTest, OneSpareSlotLevelsADominantExpert) {
+TEST(SharingTest, OneSpareSlotBalancesADominantExpert) {
   const std::vector<int64_t> tokens = {700, 0, 90, 10, 100, 0, 50, 50};
   const Placement homes = Placement::InOrder(8, 4);
-  const ReplicaMap copies = ChooseReplicas(tokens, homes, 1);
-  EXPECT_THAT(copies, ElementsAre(IsEmpty(), ElementsAre(0), ElementsAre(0), ElementsAre(0)));
-  EXPECT_THAT(ByRank(ShareTokens(tokens, homes, copies), 4), Each(250));
+  const ReplicaMap replicas = ChooseReplicas(tokens, homes, 1);
+  EXPECT_THAT(replicas, ElementsAre(IsEmpty(), ElementsAre(0), ElementsAre(0), ElementsAre(0)));
+  EXPECT_THAT(ByRank(ShareTokens(tokens, homes, replicas), 4), Each(250));
 }
 
-TEST(SharingTest, AnEvenLoadGetsNoCopies) {
+TEST(SharingTest, AnEvenLoadGetsNoReplicas) {
   for (const std::vector<int64_t>& tokens :
        {std::vector<int64_t>{500, 503, 499, 498}, std::vector<int64_t>{0, 0, 0, 0}}) {
     EXPECT_THAT(ChooseReplicas(tokens, Placement::InOrder(4, 2), 2), Each(IsEmpty()));
   }
 }
 
-TEST(SharingTest, NoSplitHasALowerPeakEvenForCopiesChosenForOtherCounts) {
+TEST(SharingTest, NoSplitHasALowerPeakEvenForReplicasChosenForOtherCounts) {
   std::mt19937 random(4);
   std::lognormal_distribution<double> skewed(3, 1.5);
   for (int round = 0; round < 1000; ++round) {
@@ -66,17 +67,17 @@ TEST(SharingTest, NoSplitHasALowerPeakEvenForCopiesChosenForOtherCounts) {
     std::vector<int64_t> tokens(homes.slots());
     const auto draw = [&] { return random() % 5 == 0 ? 0 : std::llround(skewed(random)); };
     std::ranges::generate(tokens, draw);
-    const ReplicaMap copies = ChooseReplicas(tokens, homes, spare);
+    const ReplicaMap replicas = ChooseReplicas(tokens, homes, spare);
     for (int rank = 0; rank < ranks; ++rank) {
-      ASSERT_LE(std::ssize(copies[rank]), spare);
-      for (const int expert : copies[rank]) {
-        ASSERT_EQ(std::ranges::count(copies[rank], expert), 1);
+      ASSERT_LE(std::ssize(replicas[rank]), spare);
+      for (const int expert : replicas[rank]) {
+        ASSERT_EQ(std::ranges::count(replicas[rank], expert), 1);
         ASSERT_EQ(std::ranges::count(homes.ExpertsOn(rank), expert), 0);
       }
     }
     if (round % 2 == 0) std::ranges::generate(tokens, draw);
 
-    const Shares shares = ShareTokens(tokens, homes, copies);
+    const Shares shares = ShareTokens(tokens, homes, replicas);
     for (size_t expert = 0; expert < tokens.size(); ++expert) {
       int64_t sum = 0;
       for (const TokenShare& share : shares[expert]) {
@@ -89,7 +90,7 @@ TEST(SharingTest, NoSplitHasALowerPeakEvenForCopiesChosenForOtherCounts) {
   }
 }
 
-TEST(SharingTest, AHostKeepsItsOwnTokensFirst) {
+TEST(SharingTest, ARankWithAShareKeepsItsOwnTokensFirst) {
   const std::vector<TokenShare> shares = {{.rank = 2, .tokens = 12}, {.rank = 0, .tokens = 3}};
   EXPECT_THAT(SplitBySource(shares, {5, 6, 4}),
               ElementsAre(ElementsAre(2, 6, 4), ElementsAre(3, 0, 0)));
