@@ -26,8 +26,8 @@ namespace {
 constexpr absl::Duration kTickInterval = absl::Milliseconds(100);
 constexpr auto kShutdownGrace = std::chrono::milliseconds(200);
 
-// Prometheus's HTTP service discovery.
-HttpResponse Targets(const std::vector<v1::Worker>& workers) {
+// Lists the workers' metrics addresses in the format of Prometheus's HTTP service discovery.
+HttpResponse ScrapeTargets(const std::vector<v1::Worker>& workers) {
   nlohmann::json groups = nlohmann::json::array();
   for (const v1::Worker& worker : workers) {
     if (worker.http().empty()) continue;
@@ -36,14 +36,14 @@ HttpResponse Targets(const std::vector<v1::Worker>& workers) {
   return {.content_type = "application/json", .body = groups.dump()};
 }
 
-std::shared_ptr<grpc::ServerCredentials> TransportOf(const Credentials& credentials) {
+std::shared_ptr<grpc::ServerCredentials> ServerCredentialsOf(const Credentials& credentials) {
   if (credentials.certificate.empty()) return grpc::InsecureServerCredentials();
   grpc::SslServerCredentialsOptions options;
   options.pem_key_cert_pairs.push_back({credentials.private_key, credentials.certificate});
   return grpc::SslServerCredentials(options);
 }
 
-// Fills in the port, if 0 was asked for.
+// Starts both gRPC services. If `address` has port 0, it receives the port that was chosen.
 absl::StatusOr<std::unique_ptr<grpc::Server>> StartGrpc(Address& address, ApiService& api,
                                                         WorkerService& link,
                                                         const Credentials& credentials) {
@@ -52,7 +52,7 @@ absl::StatusOr<std::unique_ptr<grpc::Server>> StartGrpc(Address& address, ApiSer
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
   int port = 0;
-  builder.AddListeningPort(address.ToString(), TransportOf(credentials), &port);
+  builder.AddListeningPort(address.ToString(), ServerCredentialsOf(credentials), &port);
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
                              kKeepAliveMilliseconds / 2);
@@ -88,7 +88,7 @@ absl::Status ServeCoordinator(const v1::CoordinatorSettings& settings,
 
   HttpRoutes routes = DaemonRoutes(metrics.collectable(), [] { return true; });
   routes["/targets"] = [&coordinator](const HttpRequest&) {
-    return Targets(coordinator.Workers());
+    return ScrapeTargets(coordinator.Workers());
   };
   routes.merge(page::Routes(coordinator, credentials.user_token));
   ABSL_ASSIGN_OR_RETURN(const auto http, HttpServer::Start(http_address, routes, credentials));

@@ -6,32 +6,33 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "common/text.h"
-#include "server/api/gate.h"
+#include "server/api/auth.h"
 
 namespace ballast::server {
 namespace {
 
-// A status travels in metadata, of which most clients take 8 KiB, and details grow by a third.
+// A status is sent in gRPC metadata, which most clients limit to 8 KiB. Base64 makes the details a
+// third larger.
 constexpr size_t kMaxStatusMessageBytes = 1800;
 constexpr size_t kMaxStatusDetailsBytes = 3800;
 constexpr size_t kMaxKeyBytes = 256;
 constexpr size_t kMaxRequestBytes = 1 << 20;
 
-// How often a watcher with no news looks whether its client is still there.
-constexpr absl::Duration kWatchPatience = absl::Milliseconds(250);
+// While a job has no new events, `WatchJob` checks this often whether its client is still there.
+constexpr absl::Duration kWatchPollInterval = absl::Milliseconds(250);
 
 grpc::Status ToGrpc(const absl::Status& status) {
   return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
 }
 
 template <typename Response>
-grpc::Status Answer(absl::StatusOr<Response> result, Response* response) {
+grpc::Status Respond(absl::StatusOr<Response> result, Response* response) {
   if (!result.ok()) return ToGrpc(result.status());
   *response = *std::move(result);
   return grpc::Status::OK;
 }
 
-grpc::Status Refusal(const features::Resolution& resolution) {
+grpc::Status InvalidJobStatus(const features::Resolution& resolution) {
   std::string message = Shortened(resolution.Errors(), kMaxStatusMessageBytes);
   v1::StatusDetails details;
   details.set_code(grpc::StatusCode::INVALID_ARGUMENT);
@@ -49,17 +50,18 @@ grpc::Status Refusal(const features::Resolution& resolution) {
 
 }  // namespace
 
-grpc::Status ApiService::Serve(const char* method, const grpc::ServerContext& context,
-                               const google::protobuf::Message& request,
-                               const std::function<grpc::Status()>& answer) {
-  if (grpc::Status status = Admit(context, Role::kUser, credentials_); !status.ok()) return status;
+grpc::Status ApiService::ServeUnary(const char* method, const grpc::ServerContext& context,
+                                    const google::protobuf::Message& request,
+                                    const std::function<grpc::Status()>& handler) {
+  if (grpc::Status status = Authorize(context, Role::kUser, credentials_); !status.ok())
+    return status;
   if (request.ByteSizeLong() > kMaxRequestBytes) {
     return {
         grpc::StatusCode::INVALID_ARGUMENT,
         "The request is larger than the limit of 1 MiB. Check that it holds a job's flags alone."};
   }
   const Clock::time_point start = Clock::now();
-  grpc::Status status = answer();
+  grpc::Status status = handler();
   metrics_.ObserveCall(method, std::chrono::duration<double>(Clock::now() - start).count());
   return status;
 }
@@ -67,7 +69,7 @@ grpc::Status ApiService::Serve(const char* method, const grpc::ServerContext& co
 grpc::Status ApiService::ValidateJob(grpc::ServerContext* context,
                                      const v1::ValidateJobRequest* request,
                                      v1::ValidateJobResponse* response) {
-  return Serve("ValidateJob", *context, *request, [&] {
+  return ServeUnary("ValidateJob", *context, *request, [&] {
     *response = features::Resolve(request->spec()).ToResponse();
     return grpc::Status::OK;
   });
@@ -75,42 +77,44 @@ grpc::Status ApiService::ValidateJob(grpc::ServerContext* context,
 
 grpc::Status ApiService::SubmitJob(grpc::ServerContext* context,
                                    const v1::SubmitJobRequest* request, v1::Job* response) {
-  return Serve("SubmitJob", *context, *request, [&]() -> grpc::Status {
+  return ServeUnary("SubmitJob", *context, *request, [&]() -> grpc::Status {
     if (request->idempotency_key().size() > kMaxKeyBytes) {
       return {grpc::StatusCode::INVALID_ARGUMENT,
               "The idempotency key is longer than 256 bytes. Use a shorter one."};
     }
     const features::Resolution resolution = features::Resolve(request->spec());
-    if (!resolution.valid) return Refusal(resolution);
-    return Answer(coordinator_.Submit(*request, resolution), response);
+    if (!resolution.valid) return InvalidJobStatus(resolution);
+    return Respond(coordinator_.Submit(*request, resolution), response);
   });
 }
 
 grpc::Status ApiService::GetJob(grpc::ServerContext* context, const v1::GetJobRequest* request,
                                 v1::Job* response) {
-  return Serve("GetJob", *context, *request,
-               [&] { return Answer(coordinator_.Get(*request), response); });
+  return ServeUnary("GetJob", *context, *request,
+                    [&] { return Respond(coordinator_.Get(*request), response); });
 }
 
 grpc::Status ApiService::ListJobs(grpc::ServerContext* context, const v1::ListJobsRequest* request,
                                   v1::ListJobsResponse* response) {
-  return Serve("ListJobs", *context, *request,
-               [&] { return Answer(coordinator_.List(*request), response); });
+  return ServeUnary("ListJobs", *context, *request,
+                    [&] { return Respond(coordinator_.List(*request), response); });
 }
 
-// It writes outside the coordinator's lock, from its own cursor, so a slow client delays nobody.
+// Each watcher has its own cursor, and writes outside the coordinator's lock, so a slow client
+// delays nobody else.
 grpc::Status ApiService::WatchJob(grpc::ServerContext* context, const v1::WatchJobRequest* request,
                                   grpc::ServerWriter<v1::Event>* writer) {
-  if (grpc::Status status = Admit(*context, Role::kUser, credentials_); !status.ok()) return status;
+  if (grpc::Status status = Authorize(*context, Role::kUser, credentials_); !status.ok())
+    return status;
   const absl::Cleanup leave = [this] { --watchers_; };
   if (++watchers_ > max_watchers_) {
     return {grpc::StatusCode::RESOURCE_EXHAUSTED,
             absl::StrCat("The coordinator has its ", Plural(max_watchers_, "watcher"),
                          " already. Try later, or raise its --max-watchers.")};
   }
-  const absl::Duration patience = request->no_follow() ? absl::ZeroDuration() : kWatchPatience;
+  const absl::Duration timeout = request->no_follow() ? absl::ZeroDuration() : kWatchPollInterval;
   for (int64_t cursor = request->cursor(); !context->IsCancelled();) {
-    const auto page = coordinator_.Events(request->job_id(), cursor, patience);
+    const auto page = coordinator_.Events(request->job_id(), cursor, timeout);
     if (!page.ok()) return ToGrpc(page.status());
     if (page->events.empty() && (page->job_ended || request->no_follow())) return grpc::Status::OK;
     for (const v1::Event& event : page->events) {
@@ -124,14 +128,14 @@ grpc::Status ApiService::WatchJob(grpc::ServerContext* context, const v1::WatchJ
 
 grpc::Status ApiService::CancelJob(grpc::ServerContext* context,
                                    const v1::CancelJobRequest* request, v1::Job* response) {
-  return Serve("CancelJob", *context, *request,
-               [&] { return Answer(coordinator_.Cancel(*request), response); });
+  return ServeUnary("CancelJob", *context, *request,
+                    [&] { return Respond(coordinator_.Cancel(*request), response); });
 }
 
 grpc::Status ApiService::ListWorkers(grpc::ServerContext* context,
                                      const v1::ListWorkersRequest* request,
                                      v1::ListWorkersResponse* response) {
-  return Serve("ListWorkers", *context, *request, [&] {
+  return ServeUnary("ListWorkers", *context, *request, [&] {
     for (v1::Worker& worker : coordinator_.Workers()) *response->add_workers() = std::move(worker);
     return grpc::Status::OK;
   });

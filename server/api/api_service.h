@@ -10,7 +10,8 @@
 
 namespace ballast::server {
 
-// `ballast.v1.Coordinator`. Each handler calls, converts the status and counts.
+// The users' gRPC service, `ballast.v1.Coordinator`. Each handler authorizes the call, forwards it
+// to the `Coordinator` and converts the status.
 class ApiService final : public v1::Coordinator::Service {
  public:
   ApiService(Coordinator& coordinator, CoordinatorMetrics& metrics, const Credentials& credentials,
@@ -36,10 +37,10 @@ class ApiService final : public v1::Coordinator::Service {
                            v1::ListWorkersResponse* response) override;
 
  private:
-  // Admits and times a unary call.
-  grpc::Status Serve(const char* method, const grpc::ServerContext& context,
-                     const google::protobuf::Message& request,
-                     const std::function<grpc::Status()>& answer);
+  // Authorizes a unary call and checks its size, then runs `handler` and records its latency.
+  grpc::Status ServeUnary(const char* method, const grpc::ServerContext& context,
+                          const google::protobuf::Message& request,
+                          const std::function<grpc::Status()>& handler);
 
   Coordinator& coordinator_;
   CoordinatorMetrics& metrics_;

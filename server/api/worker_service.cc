@@ -5,20 +5,21 @@
 #include <string>
 #include <utility>
 
-#include "server/api/gate.h"
+#include "server/api/auth.h"
 
 namespace ballast::server {
 namespace {
 
-// gRPC allows one write at a time, and none after `Finish`. It deletes the stream through `OnDone`.
+// One worker's stream. gRPC allows one write at a time and none after `Finish`, so messages wait in
+// a queue. The stream deletes itself in `OnDone`.
 class WorkerStream final
     : public grpc::ServerBidiReactor<v1::WorkerMessage, v1::CoordinatorMessage>,
       public WorkerChannel {
  public:
   WorkerStream(Coordinator& coordinator, grpc::CallbackServerContext& context,
-               const grpc::Status& admission)
+               const grpc::Status& authorization)
       : coordinator_(coordinator), context_(context) {
-    admission.ok() ? StartRead(&incoming_) : Finish(admission);
+    authorization.ok() ? StartRead(&incoming_) : Finish(authorization);
   }
 
   void Send(v1::CoordinatorMessage message) override {
@@ -73,7 +74,8 @@ class WorkerStream final
   void OnDone() override { delete this; }
 
  private:
-  // The coordinator no longer knows this stream, so nothing more is sent.
+  // Ends the stream once the queue is empty. The coordinator must no longer know this stream, so
+  // that nothing more is queued.
   void FinishAfterWrites(const grpc::Status& status) {
     {
       const absl::MutexLock lock(mutex_);
@@ -89,7 +91,8 @@ class WorkerStream final
   std::string worker_id_;
 
   absl::Mutex mutex_;
-  std::deque<v1::CoordinatorMessage> outgoing_ ABSL_GUARDED_BY(mutex_);  // The first is in flight.
+  // The front message is being written.
+  std::deque<v1::CoordinatorMessage> outgoing_ ABSL_GUARDED_BY(mutex_);
   std::optional<grpc::Status> ending_ ABSL_GUARDED_BY(mutex_);
 };
 
@@ -97,7 +100,7 @@ class WorkerStream final
 
 grpc::ServerBidiReactor<v1::WorkerMessage, v1::CoordinatorMessage>* WorkerService::Attach(
     grpc::CallbackServerContext* context) {
-  return new WorkerStream(coordinator_, *context, Admit(*context, Role::kWorker, credentials_));
+  return new WorkerStream(coordinator_, *context, Authorize(*context, Role::kWorker, credentials_));
 }
 
 }  // namespace ballast::server

@@ -6,7 +6,8 @@
 
 namespace ballast::server {
 
-// `ballast.v1.WorkerLink`. It works by callbacks, so a worker costs no thread.
+// The workers' gRPC service, `ballast.v1.WorkerLink`. It uses gRPC's callback API, so a connected
+// worker occupies no thread.
 class WorkerService final : public v1::WorkerLink::CallbackService {
  public:
   WorkerService(Coordinator& coordinator, const Credentials& credentials)

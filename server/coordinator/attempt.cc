@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "plan/read.h"
 #include "protocol/device.h"
 
 namespace ballast::server {
@@ -14,18 +15,19 @@ namespace {
 using Rank = v1::AttemptRecord::Rank;
 using Exit = v1::RankExit;
 
-constexpr absl::Duration kLongestBackOff = absl::Seconds(30);
+constexpr absl::Duration kMaxBackoff = absl::Seconds(30);
 
-// How well an exit explains the end of an attempt. A drain comes after a crash, since the worker
-// that was drained may be gone before its report arrives.
-std::pair<int64_t, bool> Weight(const Rank& rank) {
-  constexpr std::array kRising = {Exit::CAUSE_FINISHED, Exit::CAUSE_STOPPED, Exit::CAUSE_PEER_LOST,
-                                  Exit::CAUSE_CRASHED,  Exit::CAUSE_DRAINED, Exit::CAUSE_FATAL};
-  return {std::ranges::find(kRising, rank.exit().cause()) - kRising.begin(),
+// Orders exits by how likely each is to be the root cause. A drain outranks a crash, because a
+// drained worker may be gone before its report arrives, which looks like a crash.
+std::pair<int64_t, bool> RootCausePriority(const Rank& rank) {
+  constexpr std::array kAscending = {Exit::CAUSE_FINISHED,  Exit::CAUSE_STOPPED,
+                                     Exit::CAUSE_PEER_LOST, Exit::CAUSE_CRASHED,
+                                     Exit::CAUSE_DRAINED,   Exit::CAUSE_FATAL};
+  return {std::ranges::find(kAscending, rank.exit().cause()) - kAscending.begin(),
           !rank.exit().message().empty()};
 }
 
-std::string Account(int64_t rank, const Exit& exit) {
+std::string DescribeExit(int64_t rank, const Exit& exit) {
   std::string_view what = "failed";
   if (exit.cause() == Exit::CAUSE_PEER_LOST) what = "lost a peer";
   if (exit.cause() == Exit::CAUSE_DRAINED) what = "was drained";
@@ -45,20 +47,21 @@ std::string RestartPoint(const v1::JobRecord& record) {
 
 }  // namespace
 
-void TakeDemand(const v1::Plan& plan, v1::JobRecord& record) {
-  record.mutable_job()->set_world_size(plan.world_size());
-  record.set_tensor_ranks(plan.args().tensor_model_parallel_size());
-  record.set_expert_ranks(plan.args().expert_model_parallel_size());
+void RecordResourceRequest(const v1::Plan& plan, v1::JobRecord& record) {
+  const layout::RankGrid grid = plan::GridOf(plan);
+  record.mutable_job()->set_world_size(grid.world);
+  record.set_tensor_ranks(grid.tensor_parallel);
+  record.set_expert_ranks(grid.expert_parallel);
   record.set_peak_bytes(plan.memory().peak_bytes());
 }
 
-Demand DemandOf(const v1::JobRecord& record) {
+ResourceRequest ResourceRequestOf(const v1::JobRecord& record) {
   const v1::Job& job = record.job();
-  Demand demand{job.world_size(), record.peak_bytes(), std::max(1, record.tensor_ranks()),
-                std::max(1, record.expert_ranks())};
-  if (job.device().empty()) demand.device = Device::kEither;
-  if (job.device() == kCudaDevice) demand.device = Device::kCuda;
-  return demand;
+  ResourceRequest request{job.world_size(), record.peak_bytes(), std::max(1, record.tensor_ranks()),
+                          std::max(1, record.expert_ranks())};
+  if (job.device().empty()) request.device = Device::kAny;
+  if (job.device() == kCudaDevice) request.device = Device::kCuda;
+  return request;
 }
 
 int64_t HostBytesPerRank(const v1::JobRecord& record) {
@@ -78,36 +81,36 @@ bool HasFailed(const v1::AttemptRecord& attempt) {
 Outcome OutcomeOf(const v1::JobRecord& record, const v1::AttemptRecord& attempt) {
   if (!HasFailed(attempt)) return {v1::JOB_STATE_SUCCEEDED, attempt.ranks(0).exit().message()};
   const v1::Job& job = record.job();
-  const auto culprit = std::ranges::max_element(attempt.ranks(), {}, Weight);
-  const Exit::Cause cause = culprit->exit().cause();
-  const std::string account = Account(culprit - attempt.ranks().begin(), culprit->exit());
+  const auto root_cause = std::ranges::max_element(attempt.ranks(), {}, RootCausePriority);
+  const Exit::Cause cause = root_cause->exit().cause();
+  const std::string description =
+      DescribeExit(root_cause - attempt.ranks().begin(), root_cause->exit());
 
   if (record.cancel_requested()) {
     std::string reason = "Cancelled while it ran.";
-    if (cause == Exit::CAUSE_FATAL) absl::StrAppend(&reason, " ", account);
+    if (cause == Exit::CAUSE_FATAL) absl::StrAppend(&reason, " ", description);
     if (job.checkpoint_iteration() > 0) {
       absl::StrAppendFormat(&reason, " Its last checkpoint is of step %d.",
                             job.checkpoint_iteration());
     }
     return {v1::JOB_STATE_CANCELLED, reason};
   }
-  if (cause == Exit::CAUSE_FATAL) return {v1::JOB_STATE_FAILED, account};
+  if (cause == Exit::CAUSE_FATAL) return {v1::JOB_STATE_FAILED, description};
   if (cause == Exit::CAUSE_DRAINED) {
     return {v1::JOB_STATE_QUEUED,
-            absl::StrCat(account, " ", RestartPoint(record), ", without spending a restart.")};
+            absl::StrCat(description, " ", RestartPoint(record), ", without spending a restart.")};
   }
   if (job.restarts() >= record.max_restarts()) {
     return {v1::JOB_STATE_FAILED, absl::StrFormat("%s No restart is left of --max-restarts %d.",
-                                                  account, record.max_restarts())};
+                                                  description, record.max_restarts())};
   }
-  return {v1::JOB_STATE_QUEUED, absl::StrCat(account, " ", RestartPoint(record), "."),
+  return {v1::JOB_STATE_QUEUED, absl::StrCat(description, " ", RestartPoint(record), "."),
           /*spends_restart=*/true};
 }
 
-absl::Duration BackOff(int earlier_failures) {
+absl::Duration RestartBackoff(int earlier_failures) {
   if (earlier_failures == 0) return absl::ZeroDuration();
-  return std::min(kLongestBackOff,
-                  absl::Milliseconds(500) * (1 << std::min(earlier_failures - 1, 10)));
+  return std::min(kMaxBackoff, absl::Milliseconds(500) * (1 << std::min(earlier_failures - 1, 10)));
 }
 
 }  // namespace ballast::server

@@ -7,16 +7,18 @@
 #include "ballast/v1/store.pb.h"
 #include "server/scheduler/scheduler.h"
 
-// How an attempt's ranks decide what becomes of their job.
+// An attempt is one run of a job, from the start of its ranks until all of them have exited. These
+// functions give the resources that an attempt needs, and what its exits mean for the job.
 namespace ballast::server {
 
-// Records what an attempt will need. A job's files may change that after its submission.
-void TakeDemand(const v1::Plan& plan, v1::JobRecord& record);
+// Copies the plan's rank counts and peak memory into the record. Call it whenever the plan changes,
+// as it may once the job's files have been read.
+void RecordResourceRequest(const v1::Plan& plan, v1::JobRecord& record);
 
-// Its device is open until the job names one or has had an attempt.
-Demand DemandOf(const v1::JobRecord& record);
+// The request's device is `kAny` unless the job names one or has had an attempt.
+ResourceRequest ResourceRequestOf(const v1::JobRecord& record);
 
-// What each running rank holds of its worker's memory. One on a GPU is charged to that alone.
+// The host memory that is reserved for each rank. A rank on a GPU reserves only that GPU.
 int64_t HostBytesPerRank(const v1::JobRecord& record);
 
 bool AllRanksEnded(const v1::AttemptRecord& attempt);
@@ -25,16 +27,18 @@ bool AllRanksEnded(const v1::AttemptRecord& attempt);
 bool HasFailed(const v1::AttemptRecord& attempt);
 
 struct Outcome {
-  v1::JobState state = v1::JOB_STATE_UNSPECIFIED;  // Queued means a restart.
+  // `JOB_STATE_QUEUED` means that the job restarts.
+  v1::JobState state = v1::JOB_STATE_UNSPECIFIED;
   std::string reason;
+  // Whether the restart counts against --max-restarts.
   bool spends_restart = false;
 };
 
-// For an attempt whose ranks have all ended. The reason is that of the rank that best explains the
-// end, not of the peers that lost it.
+// Decides the job's next state once all ranks of the attempt have ended. The reason comes from the
+// rank that is the root cause, not from the peers that only lost their connection to it.
 Outcome OutcomeOf(const v1::JobRecord& record, const v1::AttemptRecord& attempt);
 
 // The wait before a restart: none at first, then from 0.5 s, doubling, up to 30 s.
-absl::Duration BackOff(int earlier_failures);
+absl::Duration RestartBackoff(int earlier_failures);
 
 }  // namespace ballast::server

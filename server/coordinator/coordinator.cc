@@ -1,4 +1,4 @@
-// What clients ask of the coordinator.
+// The methods of `Coordinator` that serve the API.
 #include "server/coordinator/coordinator.h"
 
 #include <algorithm>
@@ -23,12 +23,12 @@ namespace {
 
 constexpr int kMaxPageSize = 1000;
 constexpr int kEventsPerRead = 256;
-constexpr absl::Duration kCancelPatience = absl::Seconds(5);
+constexpr absl::Duration kCancelTimeout = absl::Seconds(5);
 
 v1::JobRecord NewRecord(const features::Resolution& resolution) {
   const v1::JobSpec& spec = resolution.spec;
   v1::JobRecord record;
-  TakeDemand(resolution.plan, record);
+  RecordResourceRequest(resolution.plan, record);
   record.set_max_restarts(spec.max_restarts());
   record.set_threads(spec.threads_per_rank());
   record.set_progress_timeout(spec.progress_timeout());
@@ -75,10 +75,10 @@ absl::StatusOr<v1::Job> Coordinator::Submit(const v1::SubmitJobRequest& request,
   ABSL_RETURN_IF_ERROR(CheckAdmissible(stored.record));
   *stored.record.mutable_job() = WithWaitingReason(stored);
   ABSL_RETURN_IF_ERROR(store_.Add(stored, request.spec(), resolution.plan, key));
-  v1::Job job = Admit(std::move(stored)).job();
+  v1::Job job = AddLiveJob(std::move(stored)).job();
   Log(LogLevel::kInfo, {job.job_id()},
       absl::StrFormat("Accepted %s from %s.", Quoted(job.name()), Quoted(job.user())));
-  Advance();
+  Schedule();
   return job;
 }
 
@@ -132,11 +132,11 @@ absl::StatusOr<v1::Job> Coordinator::Cancel(const v1::CancelJobRequest& request)
       OrExit(store_.Save(live.stored, nullptr));
       StopRanks(live, request.force());
     } else {
-      Conclude(live, {v1::JOB_STATE_CANCELLED, "Cancelled while it was queued."});
-      Advance();
+      ApplyOutcome(live, {v1::JOB_STATE_CANCELLED, "Cancelled while it was queued."});
+      Schedule();
     }
   }
-  AwaitEvent(job_id, std::numeric_limits<int64_t>::max(), kCancelPatience);
+  AwaitEvent(job_id, std::numeric_limits<int64_t>::max(), kCancelTimeout);
   ABSL_ASSIGN_OR_RETURN(const StoredJob stored, store_.Find(job_id));
   return stored.record.job();
 }
@@ -157,30 +157,31 @@ std::vector<v1::Worker> Coordinator::Workers() {
 }
 
 absl::StatusOr<Coordinator::EventPage> Coordinator::Events(const std::string& job_id,
-                                                           int64_t cursor,
-                                                           absl::Duration patience) {
+                                                           int64_t cursor, absl::Duration timeout) {
   const absl::MutexLock lock(mutex_);
-  if (!AwaitEvent(job_id, cursor, patience)) return EventPage{};
+  if (!AwaitEvent(job_id, cursor, timeout)) return EventPage{};
   ABSL_ASSIGN_OR_RETURN(const StoredJob stored, store_.Find(job_id));
   ABSL_ASSIGN_OR_RETURN(std::vector<v1::Event> events,
                         store_.EventsAfter(stored, cursor, kEventsPerRead));
   return EventPage{std::move(events), HasEnded(stored.record.job().state())};
 }
 
-// Not `Mutex::Await`, which would test every watcher's condition at every heartbeat.
-bool Coordinator::AwaitEvent(const std::string& job_id, int64_t cursor, absl::Duration patience) {
-  const absl::Time deadline = absl::Now() + patience;
-  for (bool timed_out = patience <= absl::ZeroDuration();;) {
+// This uses a condition variable for each job, because `Mutex::Await` would evaluate every
+// watcher's condition at every heartbeat.
+bool Coordinator::AwaitEvent(const std::string& job_id, int64_t cursor, absl::Duration timeout) {
+  const absl::Time deadline = absl::Now() + timeout;
+  for (bool timed_out = timeout <= absl::ZeroDuration();;) {
     const auto found = live_.find(job_id);
     if (found == live_.end() || found->second.stored.last_cursor > cursor) return true;
     if (timed_out) return false;
-    const std::shared_ptr<absl::CondVar> news = found->second.news;
-    timed_out = news->WaitWithDeadline(&mutex_, deadline);
+    const std::shared_ptr<absl::CondVar> event_added = found->second.event_added;
+    timed_out = event_added->WaitWithDeadline(&mutex_, deadline);
   }
 }
 
 absl::Status Coordinator::CheckAdmissible(const v1::JobRecord& record) const {
-  // Links and other coordinators' jobs are left to the lock that a job takes in the folder itself.
+  // This compares paths as text. A clash through a symbolic link, or with another coordinator's
+  // job, is caught by the lock that a job takes in the folder itself.
   if (const auto taken = save_folders_.find(record.save_folder()); taken != save_folders_.end()) {
     return absl::InvalidArgumentError(
         absl::StrFormat("Job %s saves in %s too. Cancel that job, or give --save another folder.",

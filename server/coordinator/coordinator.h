@@ -1,12 +1,13 @@
 #pragma once
 
-#include <algorithm>
+#include <chrono>
 #include <limits>
 #include <map>
 #include <memory>
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -22,29 +23,33 @@
 
 namespace ballast::server {
 
-// The life of every job, from its submission to its end. It knows nothing of gRPC. Thread-safe.
+// Manages every job from its submission to its end. It knows nothing of gRPC. Thread-safe.
 //
-// Whatever changes is stored before anyone hears of it. If the store fails at any point but a
-// submission, the process exits: workers keep what it did not acknowledge, and the next start
-// carries on from there.
+// Every change is stored before any client or worker learns of it. If the store fails at any point
+// other than a submission, the process exits. Workers keep the reports that it has not
+// acknowledged, so the next start continues from there.
+//
+// Before a job can start, one worker runs its preflight check: it reads the job's files and replies
+// with `Facts`, from which the final plan is resolved.
 class Coordinator {
  public:
   struct Options {
     std::chrono::duration<double> worker_timeout;
     absl::Duration job_retention = absl::InfiniteDuration();
-    // New attempts and requests for facts go only to workers of this version.
+    // Only workers of this version get new attempts and preflight checks.
     std::string release = std::string(Version());
     int64_t max_queued_jobs = std::numeric_limits<int64_t>::max();
-    int64_t max_log_bytes = std::numeric_limits<int64_t>::max();  // Of one job's log text.
+    // The limit on each job's stored log text.
+    int64_t max_log_bytes = std::numeric_limits<int64_t>::max();
   };
 
   Coordinator(JobStore store, const Options& options, CoordinatorMetrics& metrics);
 
-  // Takes up the store's queued and running jobs. Call it once, first. A queued job that this
-  // release finds invalid fails now, and a running one if it needs another attempt.
+  // Loads the store's queued and running jobs. Call it once, before anything else. A queued job
+  // that this release finds invalid fails now, and a running one fails if it needs another attempt.
   absl::Status Restore();
 
-  // For clients. `resolution` is the valid one of `request.spec()`.
+  // These serve the API. `resolution` must be valid, and be that of `request.spec()`.
   absl::StatusOr<v1::Job> Submit(const v1::SubmitJobRequest& request,
                                  const features::Resolution& resolution);
   absl::StatusOr<v1::Job> Get(const v1::GetJobRequest& request);
@@ -54,7 +59,7 @@ class Coordinator {
   std::vector<v1::Worker> Workers();
 
   struct JobDetails {
-    v1::Job job;  // With its plan.
+    v1::Job job;  // Its `plan` field is set.
     v1::JobSpec spec;
     v1::Facts facts;
     v1::ExpertLoads loads;  // Empty until rank 0 has sent one.
@@ -63,73 +68,82 @@ class Coordinator {
 
   struct EventPage {
     std::vector<v1::Event> events;
-    bool job_ended = false;  // With no events, nothing more will come.
+    // If this is true and `events` is empty, no more events will come.
+    bool job_ended = false;
   };
-  // The next events after `cursor`. If there are none yet, it waits for up to `patience`.
+  // Returns the next events after `cursor`. If there are none yet, it waits for up to `timeout`.
   absl::StatusOr<EventPage> Events(const std::string& job_id, int64_t cursor,
-                                   absl::Duration patience);
+                                   absl::Duration timeout);
 
-  // For workers' streams. `channel` must live from its `Attach` to its `Detach`.
+  // These serve the workers' streams. `channel` must live from its `Attach` to its `Detach`.
   void Attach(const v1::Hello& hello, WorkerChannel& channel);
   void Receive(const std::string& worker_id, const WorkerChannel& channel,
                const v1::WorkerMessage& message);
   void Detach(const std::string& worker_id, const WorkerChannel& channel);
 
-  // Gives up on silent workers, ends back-offs and prunes old jobs. Call it several times a second.
+  // Times out silent workers, ends backoffs and prunes old jobs. Call it several times a second.
   void Tick();
 
  private:
+  // A job that is queued or running.
   struct LiveJob {
     StoredJob stored;
     std::optional<v1::AttemptRecord> attempt;  // Set while the job runs.
-    std::string checking_worker;               // Has been asked to read the job's files.
-    // Why the job does not fit in that much memory. It takes some trials to find the remedy.
+    // The id of the worker that is running the job's preflight check, if any.
+    std::string preflight_worker;
+    // A memory limit, and the advice for a job that exceeds it. It is cached because finding the
+    // advice takes several memory estimates.
     std::pair<features::MemoryLimit, std::string> shortfall;
-    std::optional<Clock::time_point> back_off_until;
+    std::optional<Clock::time_point> backoff_until;
     Clock::time_point attempt_start = Clock::now();
-    std::map<int, std::string> last_phases;  // By rank, from its worker's heartbeats.
-    // Signalled at each event. Those who wait share it, since the job may end meanwhile.
-    std::shared_ptr<absl::CondVar> news = std::make_shared<absl::CondVar>();
+    // Each rank's latest phase, from its worker's heartbeats.
+    std::map<int, std::string> last_phases;
+    // Waiters hold a reference to this, because the job may end while they wait.
+    std::shared_ptr<absl::CondVar> event_added = std::make_shared<absl::CondVar>();
 
     const v1::Job& job() const { return stored.record.job(); }
-    QueuePlace place() const { return {job().priority(), stored.number}; }
+    QueuePosition position() const { return {job().priority(), stored.number}; }
     bool IsStopping() const { return stored.record.cancel_requested() || HasFailed(*attempt); }
     v1::RankId RankId(int rank) const;
-    // A cancelled job may save, for as long as all its ranks are there.
+    // A cancelled job is asked to save and stop. Its ranks are killed instead if `force` is set or
+    // one of them has failed.
     v1::CoordinatorMessage StopMessage(int rank, bool force) const;
   };
 
-  // All of these need `mutex_`.
+  // All private methods require `mutex_` to be held.
 
-  // For clients; in `coordinator.cc`.
+  // Helpers for the API, in `coordinator.cc`.
   absl::Status CheckAdmissible(const v1::JobRecord& record) const;
   // Waits until the job has an event after `cursor` or has ended. False if the time runs out.
-  bool AwaitEvent(const std::string& job_id, int64_t cursor, absl::Duration patience);
+  bool AwaitEvent(const std::string& job_id, int64_t cursor, absl::Duration timeout);
 
-  // The queue; in `coordinator_queue.cc`.
-  LiveJob& Admit(StoredJob stored);
+  // Queueing and scheduling, in `coordinator_queue.cc`.
+  LiveJob& AddLiveJob(StoredJob stored);
   void Enqueue(const LiveJob& live);
-  // Makes a queued job's plan afresh, or fails the job, which is then gone.
+  // Resolves a queued job's plan again. If the job is now invalid it fails, and `live` is
+  // destroyed.
   void Replan(LiveJob& live);
   const JobQueue::Entry* QueueHead();
   v1::Job WithWaitingReason(const StoredJob& stored);
   std::string WaitingReason(const StoredJob& stored);
-  // The job that a queued one must let start first, or null.
-  const JobQueue::Entry* JobAhead(const QueuePlace& place, const Demand& demand);
-  // The most that the idle workers could give to each rank of the job.
-  features::MemoryLimit LimitFor(const LiveJob& live);
-  std::string Shortfall(LiveJob& live);
-  void Advance();
-  // Starts the job unless it is not ready, or `room` does not hold it.
-  bool TryToStart(const JobQueue::Entry& entry, const Room& room);
+  // Returns the job that must start before a job at `position` can, or null.
+  const JobQueue::Entry* JobAhead(const QueuePosition& position, const ResourceRequest& request);
+  // The most memory that each rank of the job could have if nothing else ran.
+  features::MemoryLimit MemoryLimitFor(const LiveJob& live);
+  std::string MemoryShortfall(LiveJob& live);
+  // Requests the pending preflight checks, and starts every job that can start now.
+  void Schedule();
+  // Starts the job if it has passed its preflight check, is not in backoff, and fits `capacity`.
+  bool TryToStart(const JobQueue::Entry& entry, const Capacity& capacity);
   void RequestFacts();
   void ApplyFacts(const std::string& worker_id, const v1::FactsReply& reply);
   void ForgetFactsRequests(const std::string& worker_id);
-  void Append(LiveJob& live, const v1::Event& event, const std::optional<ReportId>& report = {});
-  // Moves a job on from the queue or from an attempt. One that has ended is gone afterwards.
-  void Conclude(LiveJob& live, const Outcome& outcome);
+  void AppendEvent(LiveJob& live, const v1::Event& event,
+                   const std::optional<ReportId>& report = {});
+  // Gives a queued or running job its next state. If that is a final one, `live` is destroyed.
+  void ApplyOutcome(LiveJob& live, const Outcome& outcome);
 
-  // Attempts and workers; in `coordinator_attempts.cc`.
+  // Attempts and workers, in `coordinator_attempts.cc`.
   void StartAttempt(LiveJob& live, Device device, const std::vector<const v1::Worker*>& workers);
   LiveJob* RunningJobOf(const std::string& worker_id, const v1::RankId& id);
   void ApplyReport(const std::string& worker_id, const v1::RankReport& report);
@@ -140,6 +154,7 @@ class Coordinator {
   std::vector<v1::RankId> RanksOn(const std::string& worker_id) const;
   void LoseWorker(const std::string& worker_id, const std::string& what);
 
+  // These log the error and exit the process if a call of the store has failed.
   static void OrExit(const absl::Status& status);
   template <typename Value>
   static Value OrExit(absl::StatusOr<Value> value) {
@@ -150,17 +165,19 @@ class Coordinator {
   const Options options_;
   CoordinatorMetrics& metrics_;
 
-  absl::Mutex mutex_;  // Guards all below.
+  absl::Mutex mutex_;  // It guards all of the members below.
   JobStore store_;
   WorkerPool pool_;
-  std::map<std::string, LiveJob> live_;              // Queued and running jobs, by id.
-  std::map<std::string, std::string> save_folders_;  // The id of the live job that has each.
+  std::map<std::string, LiveJob> live_;  // Queued and running jobs, by id.
+  // Maps each --save folder to the id of the live job that uses it.
+  std::map<std::string, std::string> save_folders_;
   JobQueue queue_;
-  std::map<QueuePlace, LiveJob*> unasked_;  // Queued jobs whose files no worker is reading yet.
-  std::map<QueuePlace, LiveJob*> asked_;    // Those whose files one is reading.
+  // Queued jobs whose preflight check has not been sent to a worker.
+  std::map<QueuePosition, LiveJob*> awaiting_preflight_;
+  std::map<QueuePosition, LiveJob*> in_preflight_;  // Queued jobs whose preflight check is running.
   std::set<LiveJob*> backing_off_;
   std::set<LiveJob*> running_;
-  size_t next_checker_ = 0;
+  size_t next_preflight_worker_ = 0;
   std::optional<int64_t> pool_changes_in_metrics_;
   Clock::time_point last_tick_ = Clock::now();
 };

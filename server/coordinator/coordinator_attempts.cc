@@ -1,4 +1,4 @@
-// What the coordinator does with workers and the attempts that run on them.
+// The methods of `Coordinator` that handle workers and the attempts that run on them.
 #include <algorithm>
 #include <limits>
 #include <utility>
@@ -65,13 +65,14 @@ void Coordinator::Attach(const v1::Hello& hello, WorkerChannel& channel) {
 
   // Whatever was sent on an earlier stream may have been lost.
   ForgetFactsRequests(worker_id);
-  // These come first, since a rank that starts may wait for the GPU of one that is to be killed.
+  // Stale ranks are killed first, because a rank that starts may need the GPU of one of them.
   for (const v1::RankId& id : hello.ranks()) {
     if (RunningJobOf(worker_id, id) == nullptr) channel.Send(KillMessage(id));
   }
   for (const v1::RankId& id : RanksOn(worker_id)) {
-    if (std::ranges::any_of(hello.ranks(), [&](const auto& own) { return SameRank(own, id); }))
+    if (std::ranges::any_of(hello.ranks(), [&](const auto& own) { return SameRank(own, id); })) {
       continue;
+    }
     LiveJob& live = live_.at(id.job_id());
     if (live.IsStopping()) {
       v1::RankExit never_started;
@@ -90,14 +91,14 @@ void Coordinator::Attach(const v1::Hello& hello, WorkerChannel& channel) {
       SendRendezvous(*live, id.rank());
     }
   }
-  Advance();
+  Schedule();
 }
 
 void Coordinator::Receive(const std::string& worker_id, const WorkerChannel& channel,
                           const v1::WorkerMessage& message) {
   const absl::MutexLock lock(mutex_);
   if (!pool_.IsAttached(worker_id, channel)) return;
-  pool_.Heard(worker_id, Clock::now());
+  pool_.MarkSeen(worker_id, Clock::now());
   if (message.has_report()) {
     ApplyReport(worker_id, message.report());
     v1::CoordinatorMessage receipt;
@@ -115,7 +116,9 @@ void Coordinator::Receive(const std::string& worker_id, const WorkerChannel& cha
   } else if (message.has_goodbye()) {
     LoseWorker(worker_id, "was stopped");
   }
-  if (message.report().body().has_exit() || message.has_facts() || message.has_goodbye()) Advance();
+  if (message.report().body().has_exit() || message.has_facts() || message.has_goodbye()) {
+    Schedule();
+  }
 }
 
 void Coordinator::Detach(const std::string& worker_id, const WorkerChannel& channel) {
@@ -123,27 +126,28 @@ void Coordinator::Detach(const std::string& worker_id, const WorkerChannel& chan
   if (!pool_.IsAttached(worker_id, channel)) return;
   pool_.Detach(worker_id);
   ForgetFactsRequests(worker_id);
-  Advance();
+  Schedule();
 }
 
 void Coordinator::Tick() {
   const absl::MutexLock lock(mutex_);
   const Clock::time_point now = Clock::now();
   const auto timeout = std::chrono::duration_cast<Clock::duration>(options_.worker_timeout);
-  // If this process was paused, the silence was its own.
-  if (now - std::exchange(last_tick_, now) > timeout / 2) pool_.HeardAll(now);
+  // If this process was paused, the workers are not to blame for the silence.
+  if (now - std::exchange(last_tick_, now) > timeout / 2) pool_.MarkAllSeen(now);
   const std::vector<std::string> silent = pool_.SilentSince(now - timeout);
   for (const std::string& worker_id : silent) {
     metrics_.CountLostWorker();
     LoseWorker(worker_id, absl::StrFormat("was silent for %g s", options_.worker_timeout.count()));
   }
   const size_t woken = std::erase_if(backing_off_, [&](LiveJob* live) {
-    if (*live->back_off_until <= now) live->back_off_until.reset();
-    return !live->back_off_until;
+    if (*live->backoff_until <= now) live->backoff_until.reset();
+    return !live->backoff_until;
   });
-  if (woken > 0 || !silent.empty()) Advance();
-  if (options_.job_retention != absl::InfiniteDuration())
+  if (woken > 0 || !silent.empty()) Schedule();
+  if (options_.job_retention != absl::InfiniteDuration()) {
     OrExit(store_.PruneSome(absl::Now() - options_.job_retention));
+  }
   metrics_.SetJobs(queue_.size(), std::ssize(running_));
   if (std::exchange(pool_changes_in_metrics_, pool_.changes()) != pool_.changes()) {
     metrics_.SetWorkers(pool_.List());
@@ -170,12 +174,13 @@ void Coordinator::StartAttempt(LiveJob& live, Device device,
   job.set_threads_per_rank(record.threads());
   live.attempt_start = Clock::now();
   live.last_phases.clear();
-  if (job.attempt() == 1) job.clear_reason();  // A later one keeps why it was needed.
+  // A later attempt keeps the reason for its restart.
+  if (job.attempt() == 1) job.clear_reason();
   OrExit(store_.SaveState(live.stored, &attempt));
-  live.news->SignalAll();
-  queue_.Remove(live.place());
+  live.event_added->SignalAll();
+  queue_.Remove(live.position());
   running_.insert(&live);
-  metrics_.JobRuns(job);
+  metrics_.JobStarted(job);
   Log(LogLevel::kInfo, {job.job_id(), job.attempt()},
       absl::StrFormat("Starting %s of %s%s.", Plural(std::ssize(workers), "rank"),
                       Plural(record.threads(), "thread"),
@@ -197,7 +202,8 @@ void Coordinator::SendAssignment(const LiveJob& live, const v1::Plan& plan, int 
   SendRendezvous(live, rank);
 }
 
-// Null unless that rank of that attempt still runs on that worker, which fences off all the past.
+// Returns null unless that rank of that attempt still runs on that worker. This fences off messages
+// from earlier attempts.
 Coordinator::LiveJob* Coordinator::RunningJobOf(const std::string& worker_id,
                                                 const v1::RankId& id) {
   const auto found = live_.find(id.job_id());
@@ -217,7 +223,7 @@ void Coordinator::ApplyReport(const std::string& worker_id, const v1::RankReport
   const v1::TrainerReport& body = report.body();
   if (body.has_event()) {
     if (body.event().has_checkpoint()) live->stored.record.set_failures_in_a_row(0);
-    Append(*live, body.event(), ReportId{worker_id, report.sequence()});
+    AppendEvent(*live, body.event(), ReportId{worker_id, report.sequence()});
     if (!body.event().has_log()) metrics_.JobProgressed(report.id().job_id());
   } else if (body.has_expert_loads()) {
     OrExit(store_.SaveLoads(live->stored, body.expert_loads()));
@@ -256,7 +262,7 @@ void Coordinator::EndRank(LiveJob& live, int rank, v1::RankExit exit) {
   *attempt.mutable_ranks(rank)->mutable_exit() = std::move(exit);
   pool_.ReleaseSlot(worker_id, HostBytesPerRank(live.stored.record));
   if (AllRanksEnded(attempt)) {
-    Conclude(live, OutcomeOf(live.stored.record, attempt));
+    ApplyOutcome(live, OutcomeOf(live.stored.record, attempt));
     return;
   }
   OrExit(store_.Save(live.stored, &attempt));
@@ -281,7 +287,8 @@ void Coordinator::LoseWorker(const std::string& worker_id, const std::string& wh
   if (pool_.IsDraining(worker_id)) {
     exit.set_cause(v1::RankExit::CAUSE_DRAINED);
   } else if (!pool_.HasAttached(worker_id)) {
-    // Nobody was there to hear why, and a whole cluster's restart is no fault of the job.
+    // The coordinator was down when the worker went, perhaps in a restart of the whole cluster.
+    // That is not the job's fault, so it does not count against --max-restarts.
     exit.set_cause(v1::RankExit::CAUSE_DRAINED);
     exit.set_message(absl::StrFormat("Its worker %s went while the coordinator was away.",
                                      pool_.Label(worker_id)));

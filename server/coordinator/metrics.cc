@@ -51,7 +51,7 @@ void CoordinatorMetrics::SetWorkers(std::span<const v1::Worker> workers) {
   slots_.Add({{"state", "used"}}).Set(slots - free_slots);
 }
 
-void CoordinatorMetrics::JobRuns(const v1::Job& job) {
+void CoordinatorMetrics::JobStarted(const v1::Job& job) {
   const JobSeries series{
       &job_info_.Add({{"job_id", job.job_id()}, {"name", job.name()}, {"user", job.user()}}),
       &job_progress_.Add({{"job_id", job.job_id()}})};

@@ -13,7 +13,8 @@
 
 namespace ballast::server {
 
-// Thread-safe, except that the three `Job` calls must not overlap.
+// The coordinator's Prometheus metrics. Thread-safe, except that calls of `JobStarted`,
+// `JobProgressed` and `JobStopped` must not overlap.
 class CoordinatorMetrics {
  public:
   CoordinatorMetrics();
@@ -25,11 +26,11 @@ class CoordinatorMetrics {
   void CountLostWorker() { lost_workers_.Increment(); }
 
   // A job has series of its own only while it runs. Starting counts as progress.
-  void JobRuns(const v1::Job& job);
+  void JobStarted(const v1::Job& job);
   void JobProgressed(const std::string& job_id);
   void JobStopped(const std::string& job_id);
 
-  // The state in which an attempt, or a job that never had one, left its job.
+  // Counts an ended job if `state` is a final one, and otherwise a restart.
   void CountOutcome(v1::JobState state);
   void ObserveCall(const std::string& method, double seconds);
 

@@ -13,33 +13,33 @@ void WorkerPool::Attach(const v1::Worker& worker, WorkerChannel& channel, Clock:
   if (entry.channel != nullptr) entry.channel->Close();
   entry.info = worker;
   entry.channel = &channel;
-  entry.heard = now;
-  RosterChanged();
+  entry.last_seen = now;
+  MembershipChanged();
 }
 
 void WorkerPool::Detach(const std::string& id) {
   workers_.at(id).channel = nullptr;
-  RosterChanged();
+  MembershipChanged();
 }
 
 void WorkerPool::Remove(const std::string& id) {
   const auto removed = workers_.extract(id);
   if (removed && removed.mapped().channel != nullptr) removed.mapped().channel->Close();
-  RosterChanged();
+  MembershipChanged();
 }
 
 void WorkerPool::SetDraining(const std::string& id) {
   workers_.at(id).info.set_draining(true);
-  RosterChanged();
+  MembershipChanged();
 }
 
 void WorkerPool::SlotsChanged() {
   ++changes_;
-  supply_.reset();
+  snapshot_.reset();
 }
 
-void WorkerPool::RosterChanged() {
-  ++roster_;
+void WorkerPool::MembershipChanged() {
+  ++pool_version_;
   SlotsChanged();
 }
 
@@ -48,18 +48,18 @@ bool WorkerPool::IsAttached(const std::string& id, const WorkerChannel& channel)
   return found != workers_.end() && found->second.channel == &channel;
 }
 
-void WorkerPool::Heard(const std::string& id, Clock::time_point now) {
-  workers_.at(id).heard = now;
+void WorkerPool::MarkSeen(const std::string& id, Clock::time_point now) {
+  workers_.at(id).last_seen = now;
 }
 
-void WorkerPool::HeardAll(Clock::time_point now) {
-  for (auto& [id, entry] : workers_) entry.heard = now;
+void WorkerPool::MarkAllSeen(Clock::time_point now) {
+  for (auto& [id, entry] : workers_) entry.last_seen = now;
 }
 
 std::vector<std::string> WorkerPool::SilentSince(Clock::time_point time) const {
   std::vector<std::string> ids;
   for (const auto& [id, entry] : workers_) {
-    if (entry.heard < time) ids.push_back(id);
+    if (entry.last_seen < time) ids.push_back(id);
   }
   return ids;
 }
@@ -73,7 +73,7 @@ void WorkerPool::TakeSlot(const std::string& id, int64_t bytes) {
 }
 
 void WorkerPool::ReleaseSlot(const std::string& id, int64_t bytes) {
-  Capacity& used = workers_.at(id).used;
+  Resources& used = workers_.at(id).used;
   --used.slots;
   used.bytes -= bytes;
   SlotsChanged();
@@ -102,26 +102,27 @@ std::vector<v1::Worker> WorkerPool::List() const {
   return workers;
 }
 
-const WorkerPool::Supply& WorkerPool::supply() {
-  if (supply_) return *supply_;
-  Supply& supply = supply_.emplace(Supply{.roster = roster_});
+const WorkerPool::Snapshot& WorkerPool::snapshot() {
+  if (snapshot_) return *snapshot_;
+  Snapshot& snapshot = snapshot_.emplace(Snapshot{.pool_version = pool_version_});
   for (const auto& [id, entry] : workers_) {
     const v1::Worker& worker = entry.info;
     if (entry.channel == nullptr || worker.draining()) continue;
     if (worker.version() != release_) {
-      ++supply.other_workers;
-      supply.other_versions.insert(worker.version());
+      ++snapshot.other_workers;
+      snapshot.other_versions.insert(worker.version());
       continue;
     }
-    supply.workers.push_back(&worker);
-    supply.offers.push_back({{worker.slots(), worker.memory_bytes()},
-                             entry.Free(),
-                             worker.device() == kCudaDevice ? worker.gpu_memory_bytes() : 0});
-    supply.most_threads = std::max(supply.most_threads, worker.cores() / worker.slots());
+    snapshot.workers.push_back(&worker);
+    snapshot.nodes.push_back({{worker.slots(), worker.memory_bytes()},
+                              entry.Free(),
+                              worker.device() == kCudaDevice ? worker.gpu_memory_bytes() : 0});
+    snapshot.max_threads_per_rank =
+        std::max(snapshot.max_threads_per_rank, worker.cores() / worker.slots());
   }
-  supply.idle = Rooms(supply.offers, &Offer::all);
-  supply.free = Rooms(supply.offers, &Offer::free);
-  return supply;
+  snapshot.total = ClusterCapacity(snapshot.nodes, &NodeResources::total);
+  snapshot.free = ClusterCapacity(snapshot.nodes, &NodeResources::free);
+  return snapshot;
 }
 
 }  // namespace ballast::server

@@ -16,7 +16,7 @@ namespace ballast::server {
 
 using Clock = std::chrono::steady_clock;
 
-// A worker's stream. Neither call blocks or calls back.
+// The coordinator's end of a worker's stream. Neither method blocks or calls the coordinator back.
 class WorkerChannel {
  public:
   virtual ~WorkerChannel() = default;
@@ -35,16 +35,18 @@ class WorkerPool {
   void Detach(const std::string& id);
   void Remove(const std::string& id);
 
-  // Whether this is the worker's present stream.
+  // Whether `channel` is the worker's current stream.
   bool IsAttached(const std::string& id, const WorkerChannel& channel) const;
 
-  // False for one that is known only from the store.
+  // Whether the worker has connected since the coordinator started. If it has not, it is known only
+  // from a running job in the store.
   bool HasAttached(const std::string& id) const { return workers_.at(id).info.slots() > 0; }
   void SetDraining(const std::string& id);
   bool IsDraining(const std::string& id) const { return workers_.at(id).info.draining(); }
 
-  void Heard(const std::string& id, Clock::time_point now);
-  void HeardAll(Clock::time_point now);
+  // These track the time of each worker's last message, for the heartbeat timeout.
+  void MarkSeen(const std::string& id, Clock::time_point now);
+  void MarkAllSeen(Clock::time_point now);
   std::vector<std::string> SilentSince(Clock::time_point time) const;
 
   // Taking a slot of an unknown worker adds it as disconnected, as after a coordinator's restart.
@@ -52,54 +54,56 @@ class WorkerPool {
   void ReleaseSlot(const std::string& id, int64_t bytes);
   bool HasRanks(const std::string& id) const { return workers_.at(id).used.slots > 0; }
 
-  // Dropped if the worker is disconnected.
+  // The message is dropped if the worker is disconnected.
   void Send(const std::string& id, v1::CoordinatorMessage message) const;
 
-  // For messages.
+  // The worker's id and name, as they appear in logs and in jobs' reasons.
   std::string Label(const std::string& id) const;
 
   std::vector<v1::Worker> List() const;
-  // Rises whenever that list may have changed.
+  // A counter that increases whenever the result of `List` may have changed.
   int64_t changes() const { return changes_; }
 
-  // What the workers that take new work offer: those of the release that are connected and not
-  // draining.
-  struct Supply {
+  // The scheduler's view of the schedulable workers: those that are connected, are not draining,
+  // and run the coordinator's release.
+  struct Snapshot {
     std::vector<const v1::Worker*> workers;
-    std::vector<Offer> offers;  // Index by index.
-    Rooms idle;
-    Rooms free;
-    int most_threads = 0;  // That any of them has for a rank.
-    int64_t roster = 0;    // Changes when they do.
-    // Of the workers that are left out for their version alone.
+    std::vector<NodeResources> nodes;  // `nodes[i]` belongs to `workers[i]`.
+    ClusterCapacity total;
+    ClusterCapacity free;
+    int max_threads_per_rank = 0;  // The most cores that any of these workers has for one rank.
+    // It changes whenever the set of schedulable workers may have changed.
+    int64_t pool_version = 0;
+    // The number and the versions of the workers that are unschedulable only because of their
+    // version.
     int64_t other_workers = 0;
     std::set<std::string> other_versions;
   };
-  // Valid until a worker or one of its slots changes, and cheap to ask for again until then.
-  const Supply& supply();
+  // The snapshot is cached. The reference is valid until a worker or one of its slots changes.
+  const Snapshot& snapshot();
 
  private:
   struct Entry {
     v1::Worker info;
     WorkerChannel* channel = nullptr;
-    // One that is known only from the store first needs time to redial.
-    Clock::time_point heard = Clock::now() + std::chrono::seconds(2);
-    Capacity used;
+    // The initial value gives a worker that is known only from the store some time to reconnect.
+    Clock::time_point last_seen = Clock::now() + std::chrono::seconds(2);
+    Resources used;
 
-    Capacity Free() const {
+    Resources Free() const {
       return {std::max(0, info.slots() - used.slots),
               std::max<int64_t>(0, info.memory_bytes() - used.bytes)};
     }
   };
 
   void SlotsChanged();
-  void RosterChanged();
+  void MembershipChanged();
 
   std::string release_;
   std::map<std::string, Entry> workers_;
   int64_t changes_ = 0;
-  int64_t roster_ = 0;
-  std::optional<Supply> supply_;
+  int64_t pool_version_ = 0;
+  std::optional<Snapshot> snapshot_;
 };
 
 }  // namespace ballast::server

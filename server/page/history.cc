@@ -7,7 +7,7 @@ namespace ballast::server::page {
 namespace {
 
 // An imbalance is at least 1, so 0 means that the step did not report one.
-Statistic Imbalance(double value) { return value > 0 ? Statistic(value) : Statistic(); }
+Statistic ReportedImbalance(double value) { return value > 0 ? Statistic(value) : Statistic(); }
 
 }  // namespace
 
@@ -28,7 +28,7 @@ double Statistic::mean() const {
   return count_ > 0 ? sum_ / count_ : std::numeric_limits<double>::quiet_NaN();
 }
 
-void Steps::Merge(const Steps& later) {
+void StepStats::Merge(const StepStats& later) {
   loss.Merge(later.loss);
   imbalance.Merge(later.imbalance);
   static_imbalance.Merge(later.static_imbalance);
@@ -38,7 +38,8 @@ void Steps::Merge(const Steps& later) {
 }
 
 void RankTokens::Merge(const RankTokens& later) {
-  if (later.sums.size() != sums.size()) {  // The job went on under another layout.
+  // The job resumed with another expert-parallel size.
+  if (later.sums.size() != sums.size()) {
     *this = later;
     return;
   }
@@ -75,8 +76,8 @@ void History::AddStep(const v1::StepEvent& step) {
   summary_.reset();
   steps_.Add(step.iteration(),
              {.loss = Statistic(step.lm_loss()),
-              .imbalance = Imbalance(step.expert_imbalance()),
-              .static_imbalance = Imbalance(step.static_imbalance()),
+              .imbalance = ReportedImbalance(step.expert_imbalance()),
+              .static_imbalance = ReportedImbalance(step.static_imbalance()),
               .tokens = step.tokens(),
               .seconds = step.seconds(),
               .skipped = step.skipped() ? 1 : 0},

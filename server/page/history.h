@@ -10,7 +10,7 @@
 
 namespace ballast::server::page {
 
-// Of the finite samples only. Without any, the three figures are NaN.
+// The mean, minimum and maximum of the finite samples. All three are NaN if there are none.
 class Statistic {
  public:
   Statistic() = default;
@@ -28,7 +28,8 @@ class Statistic {
   double high_ = std::numeric_limits<double>::quiet_NaN();
 };
 
-struct Steps {
+// The metrics of one training step, or of several consecutive ones after `Merge`.
+struct StepStats {
   Statistic loss;
   Statistic imbalance;
   Statistic static_imbalance;
@@ -36,17 +37,18 @@ struct Steps {
   double seconds = 0;
   int64_t skipped = 0;
 
-  void Merge(const Steps& later);
+  void Merge(const StepStats& later);
 };
 
 struct RankTokens {
-  std::vector<int64_t> sums;  // By expert-parallel rank.
+  // Each expert-parallel rank's tokens, summed over `steps` steps.
+  std::vector<int64_t> sums;
   int64_t steps = 1;
 
   void Merge(const RankTokens& later);
 };
 
-// Re-plans that moved an expert.
+// The totals of one or more placement updates that moved at least one expert.
 struct Migrations {
   int64_t count = 1;
   int64_t experts_moved = 0;
@@ -58,8 +60,8 @@ struct Migrations {
   void Merge(const Migrations& later);
 };
 
-// A job's curves, in space that does not grow with its length. An attempt that repeats an iteration
-// supersedes all that was known from there on. Not thread-safe.
+// A job's training curves, in memory that does not grow with the job's length. If a restarted job
+// repeats an iteration, everything recorded from that iteration on is dropped. Not thread-safe.
 class History {
  public:
   static constexpr size_t kMaxPoints = 512;
@@ -67,18 +69,18 @@ class History {
   static constexpr size_t kMaxRankValues = 16384;
   static constexpr size_t kMinRankPoints = 16;
 
-  // Takes the job's events in order.
+  // The job's events must be added in order.
   void Add(const v1::Event& event);
 
-  // Of the last event that was added.
+  // The cursor of the last event that was added.
   int64_t cursor() const { return cursor_; }
-  const Series<Steps>& steps() const { return steps_; }
+  const Series<StepStats>& steps() const { return steps_; }
   const Series<RankTokens>& rank_tokens() const { return rank_tokens_; }
   const Series<Statistic>& validation_loss() const { return validation_loss_; }
   const Series<Statistic>& test_loss() const { return test_loss_; }
   const Series<Migrations>& migrations() const { return migrations_; }
   const std::optional<v1::StepEvent>& last_step() const { return last_step_; }
-  // Unset again if the job goes on after it.
+  // The summary is cleared if another step follows it.
   const std::optional<v1::SummaryEvent>& summary() const { return summary_; }
 
  private:
@@ -87,7 +89,7 @@ class History {
   void DropFrom(int64_t iteration);
 
   int64_t cursor_ = 0;
-  Series<Steps> steps_;
+  Series<StepStats> steps_;
   Series<RankTokens> rank_tokens_;
   Series<Statistic> validation_loss_;
   Series<Statistic> test_loss_;

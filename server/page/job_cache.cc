@@ -20,7 +20,7 @@ constexpr int kMaxReadsPerView = 256;
 // The coordinator's mutex is not fair: a thread that waits for it needs time to wake and take it.
 constexpr absl::Duration kPauseBetweenReads = absl::Microseconds(200);
 
-// Whether it came to the end of the job's events.
+// Adds the job's new events to `history`. Returns whether it has read all of them.
 absl::StatusOr<bool> ReadEvents(Coordinator& coordinator, const std::string& job_id,
                                 History& history) {
   for (int read = 0; read < kMaxReadsPerView; ++read) {
@@ -39,7 +39,7 @@ struct JobCache::Entry {
   explicit Entry(std::string id) : job_id(std::move(id)) {}
 
   const std::string job_id;
-  absl::Mutex mutex;  // Guards all below.
+  absl::Mutex mutex;  // It guards all of the members below.
   History history;
   // The diagnostics, and what they were resolved from.
   std::optional<std::vector<v1::Diagnostic>> diagnostics;
@@ -50,7 +50,7 @@ struct JobCache::Entry {
 absl::StatusOr<JobView> JobCache::View(const std::string& job_id) {
   // This comes first, so that an ended job's history is whole and an unknown id evicts nothing.
   ABSL_ASSIGN_OR_RETURN(Coordinator::JobDetails details, coordinator_.Describe(job_id));
-  const std::shared_ptr<Entry> entry = Use(job_id);
+  const std::shared_ptr<Entry> entry = FindOrInsert(job_id);
   const absl::MutexLock lock(entry->mutex);
   if (!entry->diagnostics || !MessageDifferencer::Equals(entry->spec, details.spec) ||
       !MessageDifferencer::Equals(entry->facts, details.facts)) {
@@ -66,7 +66,7 @@ absl::StatusOr<JobView> JobCache::View(const std::string& job_id) {
                  .caught_up = caught_up};
 }
 
-std::shared_ptr<JobCache::Entry> JobCache::Use(const std::string& job_id) {
+std::shared_ptr<JobCache::Entry> JobCache::FindOrInsert(const std::string& job_id) {
   const absl::MutexLock lock(mutex_);
   const auto found = std::ranges::find(entries_, job_id, &Entry::job_id);
   if (found != entries_.end()) {

@@ -14,23 +14,25 @@ class Coordinator;
 
 namespace ballast::server::page {
 
-// Keeps what is slow to work out, for the few jobs that were looked at last. Thread-safe.
+// An LRU cache of what is slow to compute for a job's page: its history and diagnostics.
+// Thread-safe.
 class JobCache {
  public:
   explicit JobCache(Coordinator& coordinator) : coordinator_(coordinator) {}
 
   // Reads a bounded number of new events, so a long job takes several calls to catch up. The
-  // coordinator is free between one short read and the next.
+  // coordinator's lock is released between one short read and the next.
   absl::StatusOr<JobView> View(const std::string& job_id);
 
  private:
   struct Entry;
 
-  std::shared_ptr<Entry> Use(const std::string& job_id);
+  std::shared_ptr<Entry> FindOrInsert(const std::string& job_id);
 
   Coordinator& coordinator_;
   absl::Mutex mutex_;
-  std::list<std::shared_ptr<Entry>> entries_;  // Last used first. Guarded by `mutex_`.
+  // The most recently used entry is first. Guarded by `mutex_`.
+  std::list<std::shared_ptr<Entry>> entries_;
 };
 
 }  // namespace ballast::server::page

@@ -6,14 +6,15 @@
 #include "absl/status/status_macros.h"
 #include "google/protobuf/json/json.h"
 #include "nlohmann/json.hpp"
+#include "plan/read.h"
 
 namespace ballast::server::page {
 namespace {
 
-// It keeps fields in their messages' order, and writes NaN as null.
+// This type keeps keys in insertion order, and writes NaN as null.
 using Json = nlohmann::ordered_json;
 
-// As the commands print it under --json.
+// Converts a message to the same JSON that the commands print under --json.
 absl::StatusOr<Json> MessageJson(const google::protobuf::Message& message) {
   google::protobuf::json::PrintOptions options;
   options.preserve_proto_field_names = true;
@@ -37,7 +38,7 @@ absl::StatusOr<Json> ListJson(const Messages& messages) {
 
 Json Fields(const Statistic& loss) { return {{"loss", loss.mean()}}; }
 
-Json Fields(const Steps& steps) {
+Json Fields(const StepStats& steps) {
   return {{"loss", steps.loss.mean()},
           {"loss_low", steps.loss.low()},
           {"loss_high", steps.loss.high()},
@@ -91,6 +92,8 @@ absl::StatusOr<std::string> JobJson(const JobView& view) {
   ABSL_ASSIGN_OR_RETURN(json["job"], MessageJson(view.job));
   ABSL_ASSIGN_OR_RETURN(json["diagnostics"], ListJson(view.diagnostics));
   ABSL_ASSIGN_OR_RETURN(json["loads"], MessageJson(view.loads));
+  // The plan's `args` omit a flag that has its default, so the page cannot read this from them.
+  json["model"] = {{"moe_router_topk", plan::ShapeOf(view.job.plan()).top_k}};
   if (history.last_step()) {
     ABSL_ASSIGN_OR_RETURN(json["last_step"], MessageJson(*history.last_step()));
   }

@@ -22,12 +22,12 @@ constexpr const char* kContentPolicy =
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'; trusted-types 'none'";
 
-// Every route of the page goes through this.
-HttpHandler Guarded(HttpHandler handler, const std::string& token) {
+// Wraps a handler with authentication and the security headers. Every route of the page uses it.
+HttpHandler WithAuthAndHeaders(HttpHandler handler, const std::string& token) {
   return [handler = std::move(handler), token](const HttpRequest& request) {
-    const bool admitted = token.empty() || Carries(request.authorization, token);
+    const bool authenticated = token.empty() || Carries(request.authorization, token);
     HttpResponse response =
-        admitted
+        authenticated
             ? handler(request)
             : HttpResponse{.status = 401,
                            .body = "Sign in with any name, and the users' token as the password.\n",
@@ -93,7 +93,7 @@ HttpRoutes Routes(Coordinator& coordinator, const std::string& token) {
                             std::make_shared<JobCache>(coordinator)](const HttpRequest& request) {
     return JsonResponse(JobData(*cache, request));
   };
-  for (auto& [path, handler] : routes) handler = Guarded(std::move(handler), token);
+  for (auto& [path, handler] : routes) handler = WithAuthAndHeaders(std::move(handler), token);
   return routes;
 }
 

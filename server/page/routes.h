@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string>
+
 #include "common/service/http_server.h"
 
 namespace ballast::server {
@@ -8,9 +10,8 @@ class Coordinator;
 
 namespace ballast::server::page {
 
-// The page at /, its files under /assets/ and its data under /api/. None of them changes anything.
-// `coordinator` must outlive the routes.
-// They need the token, unless it is empty.
+// The read-only routes of the web page: the page at /, its files under /assets/ and its data under
+// /api/. They require `token`, unless it is empty. `coordinator` must outlive them.
 HttpRoutes Routes(Coordinator& coordinator, const std::string& token);
 
 }  // namespace ballast::server::page

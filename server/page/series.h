@@ -7,13 +7,14 @@
 
 namespace ballast::server::page {
 
-// Values by iteration, in bounded space. Each point covers one stretch of iterations, and the
-// stretches double in length whenever there are too many points. `Value::Merge(later)` joins two.
+// A downsampled series of values by iteration. Each point covers one window of iterations, and the
+// windows double in length whenever there are too many points. `Value::Merge(later)` must combine
+// two adjacent values.
 template <typename Value>
 class Series {
  public:
   struct Point {
-    // The iterations of its first and last values.
+    // The iterations of the first and last values that were merged into this point.
     int64_t first = 0;
     int64_t last = 0;
     Value value;
@@ -29,7 +30,7 @@ class Series {
     }
   }
 
-  // A point cannot be split, so one that only ends at or after `iteration` goes too.
+  // Drops the values from `iteration` on. A point cannot be split, so one that spans it is dropped.
   void DropFrom(int64_t iteration) {
     while (!points_.empty() && points_.back().last >= iteration) points_.pop_back();
     if (points_.empty()) doublings_ = 0;
@@ -38,12 +39,12 @@ class Series {
   const std::vector<Point>& points() const { return points_; }
 
  private:
-  uint64_t StretchOf(int64_t iteration) const {
+  uint64_t WindowOf(int64_t iteration) const {
     return (static_cast<uint64_t>(iteration) - 1) >> doublings_;
   }
 
   void Append(Point point) {
-    if (points_.empty() || StretchOf(points_.back().last) != StretchOf(point.first)) {
+    if (points_.empty() || WindowOf(points_.back().last) != WindowOf(point.first)) {
       points_.push_back(std::move(point));
       return;
     }

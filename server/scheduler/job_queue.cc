@@ -5,33 +5,34 @@
 namespace ballast::server {
 
 void JobQueue::Put(Entry entry) {
-  const QueuePlace place = entry.place;
-  entries_.insert_or_assign(place, std::move(entry));
-  for (Search* search : {&head_, &head_for_cpu_workers_}) {
-    if (!search->from || place < *search->from) search->from = place;
+  const QueuePosition position = entry.position;
+  entries_.insert_or_assign(position, std::move(entry));
+  for (SearchCursor* search : {&head_, &head_for_cpu_workers_}) {
+    if (!search->from || position < *search->from) search->from = position;
   }
 }
 
-const JobQueue::Entry* JobQueue::Head(const Rooms& idle, int64_t roster) {
-  return First(head_, roster, [&idle](const Demand& demand) {
-    return idle.For(Settle(demand, idle)).Holds(demand);
+const JobQueue::Entry* JobQueue::Head(const ClusterCapacity& total, int64_t pool_version) {
+  return First(head_, pool_version, [&total](const ResourceRequest& request) {
+    return total.For(ChooseDevice(request, total)).CanFit(request);
   });
 }
 
-const JobQueue::Entry* JobQueue::HeadForCpuWorkers(const Rooms& idle, int64_t roster) {
-  return First(head_for_cpu_workers_, roster, [&idle](const Demand& demand) {
-    return Settle(demand, idle).device == Device::kCpu && idle.cpu_workers.Holds(demand);
+const JobQueue::Entry* JobQueue::HeadForCpuWorkers(const ClusterCapacity& total,
+                                                   int64_t pool_version) {
+  return First(head_for_cpu_workers_, pool_version, [&total](const ResourceRequest& request) {
+    return ChooseDevice(request, total).device == Device::kCpu && total.cpu_workers.CanFit(request);
   });
 }
 
-const JobQueue::Entry* JobQueue::First(Search& search, int64_t roster,
-                                       absl::FunctionRef<bool(const Demand&)> fits) {
+const JobQueue::Entry* JobQueue::First(SearchCursor& search, int64_t pool_version,
+                                       absl::FunctionRef<bool(const ResourceRequest&)> fits) {
   auto next = entries_.begin();
-  if (std::exchange(search.roster, roster) == roster) {
+  if (std::exchange(search.pool_version, pool_version) == pool_version) {
     next = search.from ? entries_.lower_bound(*search.from) : entries_.end();
   }
   for (; next != entries_.end(); ++next) {
-    if (!fits(next->second.demand)) continue;
+    if (!fits(next->second.request)) continue;
     search.from = next->first;
     return &next->second;
   }

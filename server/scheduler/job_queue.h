@@ -10,40 +10,43 @@
 
 namespace ballast::server {
 
-// The jobs that wait, in their order. Not thread-safe.
+// The queued jobs, ordered by `QueuePosition`. Not thread-safe.
 class JobQueue {
  public:
   struct Entry {
-    QueuePlace place;
+    QueuePosition position;
     std::string job_id;
-    Demand demand;
+    ResourceRequest request;
   };
 
-  // Replaces the entry at that place, if there is one.
+  // Adds the entry, or replaces the one at the same position.
   void Put(Entry entry);
-  void Remove(const QueuePlace& place) { entries_.erase(place); }
+  void Remove(const QueuePosition& position) { entries_.erase(position); }
   int64_t size() const { return std::ssize(entries_); }
 
-  // The first job that would fit if nothing else ran, or null. It holds up those behind it, so
-  // that small jobs cannot starve it; those before it are passed over. `roster` must change
-  // whenever `idle` does: until then, they are not looked at again.
-  const Entry* Head(const Rooms& idle, int64_t roster);
+  // Returns the first job that would fit if nothing else ran, or null. That job blocks those behind
+  // it, so that small jobs cannot starve it. Jobs ahead of it are skipped, and are not examined
+  // again until `pool_version` changes, which it must whenever `total` does.
+  const Entry* Head(const ClusterCapacity& total, int64_t pool_version);
 
-  // The first CPU job that would fit on the CPU workers alone, or null. There it cannot delay a
-  // head that waits for GPUs.
-  const Entry* HeadForCpuWorkers(const Rooms& idle, int64_t roster);
+  // Returns the first CPU job that would fit on the CPU workers alone, or null. It can be
+  // backfilled there, since it cannot delay a head that waits for GPUs.
+  const Entry* HeadForCpuWorkers(const ClusterCapacity& total, int64_t pool_version);
 
  private:
-  struct Search {
-    int64_t roster = 0;
-    std::optional<QueuePlace> from;  // No job before it fits; unset if none does at all.
+  // Where the last search for a head stopped, so that the next one can resume there.
+  struct SearchCursor {
+    int64_t pool_version = 0;
+    // No job before this position fits. It is unset if no job fits at all.
+    std::optional<QueuePosition> from;
   };
 
-  const Entry* First(Search& search, int64_t roster, absl::FunctionRef<bool(const Demand&)> fits);
+  const Entry* First(SearchCursor& search, int64_t pool_version,
+                     absl::FunctionRef<bool(const ResourceRequest&)> fits);
 
-  std::map<QueuePlace, Entry> entries_;
-  Search head_;
-  Search head_for_cpu_workers_;
+  std::map<QueuePosition, Entry> entries_;
+  SearchCursor head_;
+  SearchCursor head_for_cpu_workers_;
 };
 
 }  // namespace ballast::server

@@ -9,71 +9,59 @@
 namespace ballast::server {
 namespace {
 
-int RanksThatFit(const Offer& offer, const Demand& demand) {
-  const int64_t bytes = demand.bytes_per_rank;
-  int64_t by_memory = bytes > 0 ? offer.free.bytes / bytes : offer.free.slots;
-  if (demand.device == Device::kCuda) {
-    by_memory = offer.gpu_bytes >= std::max<int64_t>(1, bytes) ? offer.free.slots : 0;
+int RanksThatFit(const NodeResources& node, const ResourceRequest& request) {
+  const int64_t bytes = request.bytes_per_rank;
+  int64_t by_memory = bytes > 0 ? node.free.bytes / bytes : node.free.slots;
+  if (request.device == Device::kCuda) {
+    by_memory = node.gpu_bytes >= std::max<int64_t>(1, bytes) ? node.free.slots : 0;
   }
-  return static_cast<int>(std::max<int64_t>(0, std::min<int64_t>(offer.free.slots, by_memory)));
+  return static_cast<int>(std::max<int64_t>(0, std::min<int64_t>(node.free.slots, by_memory)));
 }
 
-int64_t Sum(const std::vector<int>& rooms) {
-  return std::accumulate(rooms.begin(), rooms.end(), int64_t{0});
+int64_t TotalVacancies(const std::vector<int>& vacancies) {
+  return std::accumulate(vacancies.begin(), vacancies.end(), int64_t{0});
 }
 
-std::string MissingGpus(const Demand& demand, const Room& idle, const Room& free) {
-  const int ranks = demand.ranks;
-  if (const int64_t all = idle.slots(); all < ranks) {
-    return absl::StrFormat(
-        "Lacks %s: it needs %d, and %s. Start workers that have GPUs, or run the job with --device "
-        "cpu.",
-        Plural(ranks - all, "GPU"), ranks,
-        all == 0 ? "no worker has one" : absl::StrFormat("the workers have %d", all));
-  }
-  if (free.slots() < ranks) {
-    return absl::StrFormat("Waits for a free GPU: it needs %d, and other jobs leave %d.", ranks,
-                           free.slots());
-  }
-  if (free.Holds(demand)) return "";
-  return absl::StrFormat("Waits for larger GPUs that other jobs hold: it needs %s on each.",
-                         FormatBytes(demand.bytes_per_rank));
-}
-
-// Adds whole runs of ranks to `workers`, up to `ranks` in all, for as long as `rooms` hold them.
-void PlaceRuns(int run, int ranks, std::vector<int>& rooms, std::vector<int>& workers) {
+// Places runs of `run` adjacent ranks, each run on one worker, until `workers` has `ranks` entries
+// or no run fits. `vacancies` is how many more ranks each worker can take, and is updated.
+void PlaceRuns(int run, int ranks, std::vector<int>& vacancies, std::vector<int>& workers) {
   int left = ranks - static_cast<int>(workers.size());
   if (left == 0) return;
-  const auto room = [&](int index) { return rooms[index]; };
-  std::vector<int> rising(rooms.size());
-  std::iota(rising.begin(), rising.end(), 0);
-  std::ranges::stable_sort(rising, {}, room);
-  while (left > 0 && !rising.empty() && room(rising.back()) >= run) {
-    // The smallest offer that takes all the rest, or else the largest.
-    auto chosen = std::ranges::lower_bound(rising, left, {}, room);
-    if (chosen == rising.end()) --chosen;
-    const int taken = std::min(left, room(*chosen) / run * run);
+  const auto vacancy = [&](int index) { return vacancies[index]; };
+  std::vector<int> by_vacancy(vacancies.size());
+  std::iota(by_vacancy.begin(), by_vacancy.end(), 0);
+  std::ranges::stable_sort(by_vacancy, {}, vacancy);
+  while (left > 0 && !by_vacancy.empty() && vacancy(by_vacancy.back()) >= run) {
+    // Best fit: take the smallest vacancy that holds all remaining ranks, or else the largest.
+    auto chosen = std::ranges::lower_bound(by_vacancy, left, {}, vacancy);
+    if (chosen == by_vacancy.end()) --chosen;
+    const int taken = std::min(left, vacancy(*chosen) / run * run);
     workers.insert(workers.end(), taken, *chosen);
-    rooms[*chosen] -= taken;
-    rising.erase(chosen);
+    vacancies[*chosen] -= taken;
+    by_vacancy.erase(chosen);
     left -= taken;
   }
 }
 
 }  // namespace
 
-Room::Room(std::span<const Offer> offers, Capacity Offer::* which, Of of) {
-  for (const Offer& offer : offers) {
-    const Capacity& capacity = offer.*which;
-    if (capacity.slots <= 0 || of == (offer.gpu_bytes > 0 ? Of::kCpuWorkers : Of::kGpus)) continue;
-    slots_ += capacity.slots;
-    const int64_t bytes = of == Of::kGpus ? offer.gpu_bytes : std::max<int64_t>(0, capacity.bytes);
-    next_splits_.push_back({.worker = {capacity.slots, bytes}, .is_shared = of != Of::kGpus});
+Capacity::Capacity(std::span<const NodeResources> nodes, Resources NodeResources::* which,
+                   Scope scope) {
+  for (const NodeResources& node : nodes) {
+    const Resources& resources = node.*which;
+    if (resources.slots <= 0 || scope == (node.gpu_bytes > 0 ? Scope::kCpuWorkers : Scope::kGpus)) {
+      continue;
+    }
+    slots_ += resources.slots;
+    const int64_t bytes =
+        scope == Scope::kGpus ? node.gpu_bytes : std::max<int64_t>(0, resources.bytes);
+    next_splits_.push_back(
+        {.worker = {resources.slots, bytes}, .is_shared = scope != Scope::kGpus});
   }
   std::ranges::make_heap(next_splits_, {}, &Split::share);
 }
 
-int64_t Room::MostBytesPerRank(int ranks) const {
+int64_t Capacity::MaxBytesPerRank(int ranks) const {
   if (ranks < 1 || ranks > slots_) return 0;
   while (std::ssize(shares_) < ranks) {
     std::ranges::pop_heap(next_splits_, {}, &Split::share);
@@ -89,53 +77,61 @@ int64_t Room::MostBytesPerRank(int ranks) const {
   return shares_[ranks - 1];
 }
 
-Rooms::Rooms(std::span<const Offer> offers, Capacity Offer::* which)
-    : hosts(offers, which),
-      cpu_workers(offers, which, Room::Of::kCpuWorkers),
-      gpus(offers, which, Room::Of::kGpus) {}
+ClusterCapacity::ClusterCapacity(std::span<const NodeResources> nodes,
+                                 Resources NodeResources::* which)
+    : hosts(nodes, which),
+      cpu_workers(nodes, which, Capacity::Scope::kCpuWorkers),
+      gpus(nodes, which, Capacity::Scope::kGpus) {}
 
-Demand Settle(Demand demand, const Rooms& idle) {
-  if (demand.device == Device::kEither) {
-    demand.device = idle.gpus.Holds(demand) ? Device::kCuda : Device::kCpu;
+ResourceRequest ChooseDevice(ResourceRequest request, const ClusterCapacity& total) {
+  if (request.device == Device::kAny) {
+    request.device = total.gpus.CanFit(request) ? Device::kCuda : Device::kCpu;
   }
-  return demand;
+  return request;
 }
 
-std::vector<int> PlaceGang(const Demand& demand, std::span<const Offer> offers) {
-  std::vector<int> on_cpu_workers(offers.size());
-  std::vector<int> on_gpu_workers(offers.size());
-  for (size_t i = 0; i < offers.size(); ++i) {
-    (offers[i].gpu_bytes > 0 ? on_gpu_workers : on_cpu_workers)[i] =
-        RanksThatFit(offers[i], demand);
+std::vector<int> PlaceGang(const ResourceRequest& request, std::span<const NodeResources> nodes) {
+  std::vector<int> on_cpu_workers(nodes.size());
+  std::vector<int> on_gpu_workers(nodes.size());
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    (nodes[i].gpu_bytes > 0 ? on_gpu_workers : on_cpu_workers)[i] = RanksThatFit(nodes[i], request);
   }
-  const int64_t cpu_room = Sum(on_cpu_workers);
-  if (cpu_room + Sum(on_gpu_workers) < demand.ranks) return {};
-  const bool uses_cpu_workers = cpu_room > 0;
-  const bool uses_gpu_workers = cpu_room < demand.ranks;
+  const int64_t cpu_vacancies = TotalVacancies(on_cpu_workers);
+  if (cpu_vacancies + TotalVacancies(on_gpu_workers) < request.ranks) return {};
+  const bool uses_cpu_workers = cpu_vacancies > 0;
+  const bool uses_gpu_workers = cpu_vacancies < request.ranks;
   std::vector<int> workers;
-  // Each size divides the one before, so its runs stay aligned and cost the smaller ones no room.
-  for (const int run : {std::lcm(demand.tensor_ranks, demand.expert_ranks), demand.tensor_ranks,
-                        std::gcd(demand.tensor_ranks, demand.expert_ranks), 1}) {
-    if (uses_cpu_workers) PlaceRuns(run, demand.ranks, on_cpu_workers, workers);
-    if (uses_gpu_workers) PlaceRuns(run, demand.ranks, on_gpu_workers, workers);
+  // Each run length divides the previous one, so the runs stay aligned with the groups, and a
+  // longer run wastes no slot that a shorter one could use.
+  for (const int run :
+       {std::lcm(request.tensor_parallel, request.expert_parallel), request.tensor_parallel,
+        std::gcd(request.tensor_parallel, request.expert_parallel), 1}) {
+    if (uses_cpu_workers) PlaceRuns(run, request.ranks, on_cpu_workers, workers);
+    if (uses_gpu_workers) PlaceRuns(run, request.ranks, on_gpu_workers, workers);
   }
   return workers;
 }
 
-std::string MissingRoom(const Demand& demand, const Room& idle, const Room& free) {
-  if (demand.device == Device::kCuda) return MissingGpus(demand, idle, free);
-  const int ranks = demand.ranks;
-  if (const int64_t all = idle.slots(); all < ranks) {
-    return absl::StrFormat("Lacks %s: it needs %d, and the workers have %d. Start more workers.",
-                           Plural(ranks - all, "slot"), ranks, all);
+std::string ExplainInsufficientCapacity(const ResourceRequest& request, const Capacity& total,
+                                        const Capacity& free) {
+  const bool on_gpus = request.device == Device::kCuda;
+  const char* unit = on_gpus ? "GPU" : "slot";
+  const int ranks = request.ranks;
+  if (const int64_t slots = total.slots(); slots < ranks) {
+    return absl::StrFormat(
+        "Lacks %s: it needs %d, and %s. %s", Plural(ranks - slots, unit), ranks,
+        on_gpus && slots == 0 ? "no worker has one" : absl::StrFormat("the workers have %d", slots),
+        on_gpus ? "Start workers that have GPUs, or run the job with --device cpu."
+                : "Start more workers.");
   }
   if (free.slots() < ranks) {
-    return absl::StrFormat("Waits for a free slot: it needs %d, and other jobs leave %d.", ranks,
-                           free.slots());
+    return absl::StrFormat("Waits for a free %s: it needs %d, and other jobs leave %d.", unit,
+                           ranks, free.slots());
   }
-  if (free.Holds(demand)) return "";
-  return absl::StrFormat("Waits for memory that other jobs hold: it needs %s for each rank.",
-                         FormatBytes(demand.bytes_per_rank));
+  if (free.CanFit(request)) return "";
+  return absl::StrFormat("Waits for %s that other jobs hold: it needs %s %s.",
+                         on_gpus ? "larger GPUs" : "memory", FormatBytes(request.bytes_per_rank),
+                         on_gpus ? "on each" : "for each rank");
 }
 
 }  // namespace ballast::server

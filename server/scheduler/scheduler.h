@@ -6,100 +6,114 @@
 #include <tuple>
 #include <vector>
 
-// The scheduling policy. It sees only what it is given.
+// The gang-scheduling policy, as pure functions of the workers' resources and a job's request. A
+// slot is a worker's place for one rank.
 namespace ballast::server {
 
-// Orders the queue: higher priority first, then the older job.
-struct QueuePlace {
+// A job's position in the queue. A higher priority comes first, and then the older job.
+struct QueuePosition {
   int priority = 0;
   int64_t number = 0;
 
-  bool operator<(const QueuePlace& other) const {
+  bool operator<(const QueuePosition& other) const {
     return std::tie(other.priority, number) < std::tie(priority, other.number);
   }
 };
 
-struct Capacity {
+struct Resources {
   int slots = 0;
-  int64_t bytes = 0;  // Shared by the slots.
+  int64_t bytes = 0;  // Host memory, which the slots share.
 };
 
-// What one worker could give to a job.
-struct Offer {
-  Capacity all;
-  Capacity free;
-  int64_t gpu_bytes = 0;  // Of the GPU that each slot has to itself; 0 for a CPU worker.
+// One worker's resources, in total and net of the ranks that run there.
+struct NodeResources {
+  Resources total;
+  Resources free;
+  // The memory of the GPU that each slot has to itself, or 0 for a worker without GPUs.
+  int64_t gpu_bytes = 0;
 };
 
-enum class Device { kCpu, kCuda, kEither };
+enum class Device { kCpu, kCuda, kAny };
 
-struct Demand {
+// The resources that a job needs. All of its ranks start together, or none does.
+struct ResourceRequest {
   int ranks = 0;
-  int64_t bytes_per_rank = 0;  // Of its GPU under `kCuda`, and of its worker's memory otherwise.
-  // The sizes of the groups, each a run of adjacent ranks, that talk within every layer.
-  int tensor_ranks = 1;
-  int expert_ranks = 1;
+  // GPU memory if `device` is `kCuda`, and host memory otherwise.
+  int64_t bytes_per_rank = 0;
+  // Tensor- and expert-parallel groups are runs of adjacent ranks. They communicate in every layer,
+  // so each group should be on one worker.
+  int tensor_parallel = 1;
+  int expert_parallel = 1;
   Device device = Device::kCpu;
 };
 
-// What some workers can hold together. After the first time, an answer takes no longer for more
-// workers. Not thread-safe.
-class Room {
+// Answers whether a job fits on a set of workers. Answers are cached, so a repeated query takes no
+// longer for more workers. Not thread-safe.
+class Capacity {
  public:
-  enum class Of { kAllHosts, kCpuWorkers, kGpus };
+  // Which workers count. `kGpus` counts GPU memory, and the others count host memory.
+  enum class Scope { kAllHosts, kCpuWorkers, kGpus };
 
-  Room() = default;
-  Room(std::span<const Offer> offers, Capacity Offer::* which, Of of = Of::kAllHosts);
+  Capacity() = default;
+  // `which` selects the workers' total or free resources.
+  Capacity(std::span<const NodeResources> nodes, Resources NodeResources::* which,
+           Scope scope = Scope::kAllHosts);
 
   int64_t slots() const { return slots_; }
-  // The most memory that each of so many ranks could have; 0 if slots are lacking.
-  int64_t MostBytesPerRank(int ranks) const;
-  bool Holds(const Demand& demand) const {
-    return demand.ranks <= slots_ && demand.bytes_per_rank <= MostBytesPerRank(demand.ranks);
+  // The most memory that each of `ranks` ranks could have, or 0 if there are too few slots.
+  int64_t MaxBytesPerRank(int ranks) const;
+  bool CanFit(const ResourceRequest& request) const {
+    return request.ranks <= slots_ && request.bytes_per_rank <= MaxBytesPerRank(request.ranks);
   }
 
  private:
-  // A worker's memory, split between so many ranks.
+  // A worker's memory, divided evenly among `ranks` ranks.
   struct Split {
-    Capacity worker;
+    Resources worker;
     int ranks = 1;
-    bool is_shared = true;  // A GPU's memory is not.
+    bool is_shared = true;  // False for GPUs, of which each rank has its own.
 
     int64_t share() const { return is_shared ? worker.bytes / ranks : worker.bytes; }
   };
 
   int64_t slots_ = 0;
-  // Each further rank goes where its share is largest. These are the shares so far, which fall,
-  // and a heap of each worker's next split.
+  // Ranks are assigned greedily, each to the worker where it gets the most memory. `shares_[i]` is
+  // what rank `i` gets, so it is in descending order. `next_splits_` is a max-heap of what each
+  // worker would give one more rank.
   mutable std::vector<int64_t> shares_;
   mutable std::vector<Split> next_splits_;
 };
 
-// The room that the same workers have for each kind of job.
-struct Rooms {
-  Rooms() = default;
-  Rooms(std::span<const Offer> offers, Capacity Offer::* which);
+// The capacity of one set of workers, for each kind of job.
+struct ClusterCapacity {
+  ClusterCapacity() = default;
+  ClusterCapacity(std::span<const NodeResources> nodes, Resources NodeResources::* which);
 
-  // `demand` has been settled.
-  const Room& For(const Demand& demand) const {
-    return demand.device == Device::kCuda ? gpus : hosts;
+  // `request` must have been through `ChooseDevice`.
+  const Capacity& For(const ResourceRequest& request) const {
+    return request.device == Device::kCuda ? gpus : hosts;
   }
 
-  Room hosts;  // A CPU job may run on any worker.
-  Room cpu_workers;
-  Room gpus;
+  Capacity hosts;  // The host memory of all workers, since a CPU job may run on any of them.
+  Capacity cpu_workers;
+  Capacity gpus;
 };
 
-// A job that may use either device takes the GPUs if they could hold it when idle.
-Demand Settle(Demand demand, const Rooms& idle);
+// Resolves `Device::kAny`. The job takes the GPUs if it would fit on them with nothing else
+// running.
+ResourceRequest ChooseDevice(ResourceRequest request, const ClusterCapacity& total);
 
-// For each rank of a settled demand, the index of its worker's offer; empty unless every rank gets
-// a slot and its memory. A CPU job keeps off the GPU workers if the others have room for it. A job
-// keeps as many tensor groups as it can on one worker each, and then expert groups. Within that it
-// fills CPU workers first, and uses as few workers as it can, and of those the fullest.
-std::vector<int> PlaceGang(const Demand& demand, std::span<const Offer> offers);
+// Returns the index in `nodes` of each rank's worker, or an empty list unless every rank gets a
+// slot and its memory. `request` must have been through `ChooseDevice`.
+//
+// A CPU job avoids the GPU workers if it fits on the others. A job keeps as many tensor-parallel
+// groups as it can on one worker each, and then expert-parallel groups. Within that, it fills CPU
+// workers first, uses as few workers as it can, and prefers the fullest ones.
+std::vector<int> PlaceGang(const ResourceRequest& request, std::span<const NodeResources> nodes);
 
-// Why `PlaceGang` fails, in words; empty if it does not. The rooms are those for its device.
-std::string MissingRoom(const Demand& demand, const Room& idle, const Room& free);
+// Tells the user why `PlaceGang` fails, or returns "" if it succeeds. The capacities must be those
+// for the request's device.
+std::string ExplainInsufficientCapacity(const ResourceRequest& request, const Capacity& total,
+                                        const Capacity& free);
 
 }  // namespace ballast::server

@@ -22,11 +22,12 @@ namespace {
 using Row = Database::Row;
 
 struct SchemaStep {
-  int version;  // The first that has it.
+  int version;  // The schema version that introduced the statement.
   const char* statement;
 };
 
-// Released steps never change: a store of any version is brought up to date by those after it.
+// The schema migrations. A released one must never change, because a store is upgraded by running
+// those that are newer than its version.
 constexpr SchemaStep kSchema[] = {
     {1, R"(CREATE TABLE jobs (
              number INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -110,7 +111,8 @@ absl::Status JobStore::Prepare(const std::filesystem::path& file) {
     return absl::OkStatus();
   }));
   if (version > kSchemaVersion) {
-    if (had_log) database_.KeepLogOnClose();  // A coordinator that was killed leaves one.
+    // A killed coordinator leaves a write-ahead log, and a newer store must stay untouched.
+    if (had_log) database_.KeepLogOnClose();
     return absl::FailedPreconditionError(absl::StrFormat(
         "%s has schema version %d, and this coordinator reads up to %d. Upgrade Ballast.",
         Quoted(file.string()), version, kSchemaVersion));
@@ -198,7 +200,8 @@ absl::Status JobStore::AppendLog(StoredJob& job, v1::Event line,
   }
   return database_.Transact([&]() -> absl::Status {
     ABSL_RETURN_IF_ERROR(WriteEvent(job, std::move(line), report));
-    if (database_.rows_changed() == 0) return absl::OkStatus();  // It was counted the first time.
+    // This is a resent line, which has been counted already.
+    if (database_.rows_changed() == 0) return absl::OkStatus();
     if (total > max_bytes) {
       job.record.set_log_is_full(true);
     } else {

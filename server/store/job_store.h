@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -16,18 +17,19 @@
 namespace ballast::server {
 
 struct StoredJob {
-  int64_t number = 0;  // Rises with the time of submission.
+  int64_t number = 0;  // The job's row id, which increases in order of submission.
   v1::JobRecord record;
-  int64_t last_cursor = 0;  // Of its newest event.
+  int64_t last_cursor = 0;  // The cursor of the job's newest event.
 };
 
-// The worker's report that an event came in. A report that is sent twice is stored once.
+// Identifies the worker's report that carried an event, so that a resent report is stored only
+// once.
 struct ReportId {
   std::string worker_id;
   int64_t sequence = 0;
 };
 
-// Jobs, attempts and events in one SQLite file. Each call that writes is one transaction.
+// Stores jobs, attempts and events in one SQLite file. Each call that writes is one transaction.
 // Not thread-safe.
 class JobStore {
  public:
@@ -37,34 +39,37 @@ class JobStore {
   // open, and leaves one of a newer schema untouched.
   static absl::StatusOr<JobStore> Open(const std::filesystem::path& folder);
 
-  // Stores a job with its first state event, and syncs it to disk. Sets the number and the cursor.
+  // Stores a job with its first state event, and syncs it to disk. Sets `job.number` and
+  // `job.last_cursor`.
   absl::Status Add(StoredJob& job, const v1::JobSpec& spec, const v1::Plan& plan,
                    const std::string& idempotency_key);
 
-  // Stores the record, and with it a state event and the attempt as it now stands, if any.
+  // Stores the record, a state event and `attempt` unless that is null, and syncs them to disk.
   absl::Status SaveState(StoredJob& job, const v1::AttemptRecord* attempt);
-  // The same without an event.
+  // Like `SaveState`, but without the event or the sync.
   absl::Status Save(const StoredJob& job, const v1::AttemptRecord* attempt);
   absl::Status SavePlan(const StoredJob& job, const v1::Plan& plan);
-  // Replaces the job's earlier loads.
+  // Replaces the job's expert loads. Only the newest are kept.
   absl::Status SaveLoads(const StoredJob& job, const v1::ExpertLoads& loads);
 
   // Appends an event of the current attempt. A step or a checkpoint also advances the job's record.
   absl::Status Append(StoredJob& job, v1::Event event, const std::optional<ReportId>& report);
-  // The same for a log line. The one that would take the job's log text past `max_bytes` gives way
-  // to a notice, and all after it are dropped.
+  // Appends a log line. The line that would take the job's log past `max_bytes` is replaced by a
+  // notice, and all later ones are dropped.
   absl::Status AppendLog(StoredJob& job, v1::Event line, const std::optional<ReportId>& report,
                          int64_t max_bytes);
 
-  // Removes part of a job that ended before `time`: little enough to hold nobody up.
+  // Deletes a job that ended before `time`, or one batch of its events if it has many. Each call is
+  // short enough not to delay other work.
   absl::Status PruneSome(absl::Time time);
 
-  // NotFound if there is none.
+  // These return NotFound if there is no such job.
   absl::StatusOr<StoredJob> Find(const std::string& job_id);
   absl::StatusOr<StoredJob> FindByKey(const std::string& idempotency_key);
 
+  // Returns the queued and running jobs.
   absl::StatusOr<std::vector<StoredJob>> LiveJobs();
-  // Newest first.
+  // Returns up to `limit` jobs whose numbers are below `number`, newest first.
   absl::StatusOr<std::vector<StoredJob>> JobsBefore(int64_t number, int limit);
 
   absl::StatusOr<v1::JobSpec> Spec(const StoredJob& job);
@@ -78,7 +83,7 @@ class JobStore {
   JobStore(FileDescriptor lock, Database database);
 
   absl::Status Prepare(const std::filesystem::path& file);
-  // A transaction that has reached the disk, not just the system, when it returns.
+  // Runs a transaction that has been synced to disk when this returns.
   absl::Status TransactDurably(const std::function<absl::Status()>& body);
   absl::Status WriteRecord(const StoredJob& job, const v1::AttemptRecord* attempt);
   absl::Status WriteEvent(StoredJob& job, v1::Event event, const std::optional<ReportId>& report);

@@ -63,7 +63,8 @@ absl::Status Database::Run(const std::string& sql, std::initializer_list<Value> 
   const absl::Cleanup reset = [&statement, &sql] {
     sqlite3_reset(statement.get());
     sqlite3_clear_bindings(statement.get());
-    if (sql.starts_with("PRAGMA")) statement.reset();  // It may do its work when it is prepared.
+    // A PRAGMA may take effect when it is prepared, so it cannot be reused.
+    if (sql.starts_with("PRAGMA")) statement.reset();
   };
   int index = 0;
   for (const Value& value : values) {

@@ -29,7 +29,7 @@ class Database {
    public:
     explicit Row(sqlite3_stmt* statement) : statement_(statement) {}
     int64_t Integer(int column) const;
-    std::string_view Bytes(int column) const;  // Valid until the next row.
+    std::string_view Bytes(int column) const;  // The view is valid until the next row.
 
    private:
     sqlite3_stmt* statement_;
@@ -44,10 +44,10 @@ class Database {
   // Commits if `body` succeeds, and otherwise rolls back.
   absl::Status Transact(const std::function<absl::Status()>& body);
 
-  // Closing otherwise folds the write-ahead log into the file, and deletes the log.
+  // Keeps the write-ahead log on closing. By default SQLite merges it into the file and deletes it.
   void KeepLogOnClose();
 
-  // Of the last statement.
+  // These describe the last statement that was run.
   int64_t rows_changed() const;
   int64_t inserted_id() const;
 

@@ -119,7 +119,7 @@ export class ClusterView {
     );
   }
 
-  refuse() {
+  showNotFound() {
     render(this.#main, empty("No such page of jobs", html("a", { href: "./" }, "See the newest")));
   }
 }

@@ -2,7 +2,7 @@
 import * as format from "./format.js";
 import { sum } from "./numbers.js";
 
-// More ranks than colours are drawn as their range.
+// If there are more ranks than colours, the chart shows only their range and mean.
 const RANK_COLOURS = 8;
 
 const line = (name, style, points, value) => ({

@@ -1,4 +1,5 @@
-// Figures as text. They take protobuf's JSON, where 64-bit integers and NaN are strings.
+// Formats numbers as text. The inputs are protobuf's JSON, where 64-bit integers and NaN are
+// strings.
 
 export const MISSING = "–";
 

@@ -8,39 +8,36 @@ const LEAST_CELL_WIDTH = 3;
 const LINE_HEIGHT = 13;
 const ROW_HEIGHTS = { least: 9, most: 46, together: 184 };
 
-function cellsOf({ tokens, ranks, balance }, byRank) {
+function cellsOf({ tokens, ranks, dead_experts: deadExperts }, byRank) {
   const mean = sum(tokens) / tokens.length || 1;
   const cells = tokens.map((load, expert) => ({
     expert,
     rank: ranks[expert],
     tokens: load,
     share: load / mean,
-    dead: false,
+    dead: deadExperts.includes(expert),
   }));
-  // The report counts a layer's dead experts without naming them. They have the lowest averages.
-  const lightest = cells.toSorted((a, b) => a.tokens - b.tokens);
-  for (const cell of lightest.slice(0, balance?.dead_experts ?? 0)) cell.dead = true;
   return byRank ? cells.sort((a, b) => a.rank - b.rank) : cells;
 }
 
-// Labels every 1st, 2nd, 4th... of `count` things, as the room allows.
-function labelled(count, pitch, room) {
-  return multiples(2 ** Math.max(0, Math.ceil(Math.log2(room / pitch))), 0, count - 1);
+// Picks every 1st, 2nd, 4th... of `count` items that are `pitch` apart, so that no labels overlap.
+function labelled(count, pitch, labelSize) {
+  return multiples(2 ** Math.max(0, Math.ceil(Math.log2(labelSize / pitch))), 0, count - 1);
 }
 
 const text = (x, y, anchor, content, style) =>
   svg("text", { x, y, "text-anchor": anchor, class: style }, content);
 
-// By rank, each rank's experts stand side by side; every rank holds as many.
+// If `byRank` is true, each rank's experts are side by side. Every rank holds the same number.
 export class HeatGrid {
-  constructor(layers, byRank, room) {
+  constructor(layers, byRank, availableWidth) {
     this.layers = layers;
     this.byRank = byRank;
     this.rows = layers.map((layer) => cellsOf(layer, byRank));
     this.columns = this.rows[0].length;
     this.groups = byRank ? new Set(layers[0].ranks).size : 1;
     this.perGroup = this.columns / this.groups;
-    const inner = room - MARGIN.left - MARGIN.right;
+    const inner = availableWidth - MARGIN.left - MARGIN.right;
     this.gap = clamp(Math.floor(inner / this.groups / 10), 1, 10);
     const gaps = this.gap * (this.groups - 1);
     this.cellWidth = Math.max((inner - gaps) / this.columns, LEAST_CELL_WIDTH);
@@ -59,7 +56,7 @@ export class HeatGrid {
     return MARGIN.top + row * this.cellHeight;
   }
 
-  // Null outside the cells.
+  // Returns {row, column}, or null for a position outside the cells.
   cellAt(x, y) {
     const row = Math.floor((y - MARGIN.top) / this.cellHeight);
     if (!this.rows[row] || x < MARGIN.left || x > this.width - MARGIN.right) return null;
@@ -72,13 +69,13 @@ export class HeatGrid {
     const rows = labelled(this.rows.length, this.cellHeight, LINE_HEIGHT).map((row) =>
       text(MARGIN.left - 8, this.y(row + 0.5) + 4, "end", this.layers[row].layer),
     );
-    const turned = `translate(10 ${(MARGIN.top + bottom) / 2}) rotate(-90)`;
+    const rotated = `translate(10 ${(MARGIN.top + bottom) / 2}) rotate(-90)`;
     const middle = (MARGIN.left + this.width - MARGIN.right) / 2;
     return [
       rows,
       this.#imbalances(),
       this.byRank ? this.#rankLabels() : this.#expertLabels(),
-      svg("text", { transform: turned, "text-anchor": "middle" }, "Layer"),
+      svg("text", { transform: rotated, "text-anchor": "middle" }, "Layer"),
       text(this.width - 1, MARGIN.top - 10, "end", "Imbalance"),
       text(
         middle,
@@ -89,7 +86,7 @@ export class HeatGrid {
     ];
   }
 
-  // Figures where the rows have room for them, and otherwise bars from 1 to the worst.
+  // Shows each layer's imbalance as a number if the rows are tall enough, and otherwise as a bar.
   #imbalances() {
     const values = this.layers.map((layer) => layer.balance?.imbalance ?? 1);
     const figure = (y, value) => text(this.width - 1, y, "end", format.ratio(value));

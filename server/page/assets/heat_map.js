@@ -97,7 +97,7 @@ export class HeatMap {
       ["Of an even share", format.ratio(cell.share)],
       ["Its rank's tokens", format.count(rankTokens[cell.rank])],
       ["Layer's imbalance", format.ratio(balance?.imbalance)],
-      ["Best without copies", format.ratio(balance?.lower_bound)],
+      ["Best without replicas", format.ratio(balance?.lower_bound)],
     ];
     return {
       x: x + width / 2,
@@ -118,9 +118,9 @@ export class HeatMap {
   }
 
   #draw() {
-    const room = this.#scroller.clientWidth;
-    if (this.#layers.length === 0 || room === 0) return;
-    const grid = (this.#grid = new HeatGrid(this.#layers, this.#byRank, room));
+    const width = this.#scroller.clientWidth;
+    if (this.#layers.length === 0 || width === 0) return;
+    const grid = (this.#grid = new HeatGrid(this.#layers, this.#byRank, width));
     this.#plot.style.width = `${grid.width}px`;
     this.#overlay.setAttribute("width", grid.width);
     this.#overlay.setAttribute("height", grid.height);

@@ -78,8 +78,8 @@ export class Inspector {
       ]);
     render(this.#tooltip, html("h3", {}, title), html("dl", {}, items));
     const { offsetWidth: width, offsetHeight: height, style } = this.#tooltip;
-    const room = document.documentElement.clientWidth - width - 4;
-    style.left = `${clamp(x + GAP <= room ? x + GAP : x - GAP - width, 4, room)}px`;
+    const maxLeft = document.documentElement.clientWidth - width - 4;
+    style.left = `${clamp(x + GAP <= maxLeft ? x + GAP : x - GAP - width, 4, maxLeft)}px`;
     style.top = `${Math.min(y + GAP, innerHeight - height - 4)}px`;
   }
 }

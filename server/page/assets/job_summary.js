@@ -1,4 +1,4 @@
-// What a job is, and its figures at a glance.
+// The heading of a job's page, and the tiles with its main figures.
 import { html } from "./dom.js";
 import * as format from "./format.js";
 import { sum } from "./numbers.js";
@@ -7,9 +7,9 @@ import { badge, bar, tile } from "./parts.js";
 // Speed and imbalance jump from step to step, so their tiles average the last few.
 const RECENT_STEPS = 10;
 
-function modelFacts({ args, parameters }) {
+function modelFacts({ args, parameters }, model) {
   const experts = args.num_experts
-    ? `${format.plural(args.num_experts, "expert")}, top ${args.moe_router_topk ?? 2}`
+    ? `${format.plural(args.num_experts, "expert")}, top ${model.moe_router_topk}`
     : "dense, so no expert load";
   return [
     `${format.compact(parameters)} parameters`,
@@ -18,7 +18,7 @@ function modelFacts({ args, parameters }) {
   ];
 }
 
-function splitFacts({ args }) {
+function parallelismFacts({ args }) {
   const sizes = {
     TP: args.tensor_model_parallel_size,
     PP: args.pipeline_model_parallel_size,
@@ -26,15 +26,15 @@ function splitFacts({ args }) {
   return Object.entries(sizes).map(([name, size]) => size > 1 && `${name} ${size}`);
 }
 
-export function jobHeading({ job, history }) {
+export function jobHeading({ job, model, history }) {
   const state = format.stateWord(job);
   const saved = Number(job.checkpoint_iteration);
   const facts = [
     html("code", {}, job.job_id),
     ["submitted ", format.time(job.submit_time), job.user && ` by ${job.user}`],
     format.plural(job.world_size, "rank"),
-    ...splitFacts(job.plan),
-    ...modelFacts(job.plan),
+    ...parallelismFacts(job.plan),
+    ...modelFacts(job.plan, model),
     job.attempt > 1 && `attempt ${job.attempt}`,
     saved > 0 && `saved at step ${format.count(saved)}`,
     job.priority !== 0 && `priority ${job.priority}`,
@@ -79,13 +79,14 @@ function speedTile({ job, last_step: step }, recent) {
   const speed = sum(recent, (point) => point.tokens) / sum(recent, (point) => point.seconds);
   const stepSeconds = step.tokens / speed;
   const left = format.duration(stepSeconds * (job.train_iters - job.iteration));
-  const pace = `${format.duration(stepSeconds)} a step`;
+  const stepTime = `${format.duration(stepSeconds)} a step`;
   const running = format.stateWord(job) === "running";
-  return tile("Tokens per second", format.compact(speed), running ? `${pace}, ${left} left` : pace);
+  const detail = running ? `${stepTime}, ${left} left` : stepTime;
+  return tile("Tokens per second", format.compact(speed), detail);
 }
 
-// Otherwise there is no load to balance.
-export const spreadsExperts = (job) => job.plan.args.expert_model_parallel_size > 1;
+// Without expert parallelism, there is no load to balance between ranks.
+export const hasExpertParallelism = (job) => job.plan.args.expert_model_parallel_size > 1;
 
 function balanceTiles({ migrations }, recent) {
   const mean = (field) => format.ratio(sum(recent, (point) => point[field] ?? NaN) / recent.length);
@@ -101,7 +102,7 @@ function balanceTiles({ migrations }, recent) {
   ];
 }
 
-// For a job that has finished a step.
+// The job must have finished at least one step.
 export function jobTiles(data) {
   const { steps } = data.history;
   const recent = steps.filter((point) => point.last > steps.at(-1).last - RECENT_STEPS);
@@ -111,6 +112,6 @@ export function jobTiles(data) {
     stepTile(data.job),
     lossTile(data),
     speedTile(data, recent),
-    spreadsExperts(data.job) && balanceTiles(data.history, recent),
+    hasExpertParallelism(data.job) && balanceTiles(data.history, recent),
   );
 }

@@ -3,7 +3,7 @@ import { imbalanceCurves, lossCurves, rankCurves } from "./curves.js";
 import { html, render } from "./dom.js";
 import * as format from "./format.js";
 import { HeatMap } from "./heat_map.js";
-import { jobHeading, jobTiles, spreadsExperts } from "./job_summary.js";
+import { hasExpertParallelism, jobHeading, jobTiles } from "./job_summary.js";
 import { LineChart } from "./line_chart.js";
 import { memoryCard } from "./memory.js";
 import { card, empty } from "./parts.js";
@@ -65,7 +65,7 @@ export class JobView {
     render(this.#details, column, patchCard(job.plan));
   }
 
-  refuse() {
+  showNotFound() {
     document.title = "No such job · Ballast";
     const advice = ["This coordinator knows no job ", html("code", {}, this.#jobId), ". "];
     const link = html("a", { href: "./" }, "See all jobs");
@@ -79,8 +79,8 @@ export class JobView {
     this.#charts.hidden = history.steps.length === 0;
     if (this.#charts.hidden) return;
     heat.hidden = loads.layers.length === 0;
-    ranks.hidden = !spreadsExperts(job) || history.ranks.length === 0;
-    imbalance.hidden = !spreadsExperts(job);
+    ranks.hidden = !hasExpertParallelism(job) || history.ranks.length === 0;
+    imbalance.hidden = !hasExpertParallelism(job);
     this.#loss.update(lossCurves(history));
     if (!heat.hidden) this.#heatMap.update(loads);
     if (!ranks.hidden) this.#ranks.update(rankCurves(history));

@@ -1,4 +1,4 @@
-// Lines over steps, with marks along the top.
+// A line chart over training steps, with marks for events along its top.
 import { Axes } from "./axes.js";
 import { html, render, svg } from "./dom.js";
 import * as format from "./format.js";
@@ -7,10 +7,10 @@ import { clamp, nearest } from "./numbers.js";
 import { swatch } from "./parts.js";
 
 const HEIGHT = 232;
-// With less room than this for each, dots and full-sized marks would hide the lines.
+// With fewer pixels than this for each, dots and full-sized marks would hide the lines.
 const ROOMY_PIXELS = 12;
 
-// The stretches between missing values.
+// Splits [step, value] pairs into runs of consecutive values that are not null.
 function runs(values) {
   const found = [[]];
   for (const value of values) {
@@ -28,11 +28,10 @@ function dot(axes, style, [step, value]) {
 }
 
 function drawLine(axes, { style, values, dots }) {
-  const d = runs(values)
-    .map((run) => `M${through(axes, run)}`)
-    .join("");
+  const segments = runs(values);
+  const d = segments.map((run) => `M${through(axes, run)}`).join("");
   const allDotted = dots && isRoomy(axes, values.length);
-  const dotted = runs(values).filter((run) => allDotted || run.length === 1);
+  const dotted = segments.filter((run) => allDotted || run.length === 1);
   return [
     svg("path", { class: `curve ${style}`, d }),
     dotted.flat().map((value) => dot(axes, style, value)),

@@ -2,7 +2,7 @@
 import { html } from "./dom.js";
 import { badge, card, table } from "./parts.js";
 
-// "1–3, 7" for [1, 2, 3, 7].
+// Formats [1, 2, 3, 7] as "1–3, 7".
 function ranges(numbers) {
   const runs = [];
   for (const number of numbers) {

@@ -1,4 +1,4 @@
-// Keeps a view fed, and says whether the coordinator answers.
+// Polls the coordinator for a view's data, and shows whether it answers.
 import { render } from "./dom.js";
 import { time } from "./format.js";
 
@@ -39,8 +39,8 @@ function untilVisible() {
   });
 }
 
-// A view has a `url`, `show(data)`, `refuse(message)` for an address that names nothing, and
-// `behind`, which is true while more data waits.
+// A view has a `url`, `show(data)`, `showNotFound()` for an address that names nothing, and
+// `behind`, which is true while more data is waiting to be fetched.
 export async function poll(view) {
   let shown = null;
   let lastHeard = null;
@@ -53,7 +53,7 @@ export async function poll(view) {
       shown = text;
       try {
         if (status === 200) view.show(JSON.parse(text));
-        else view.refuse(text);
+        else view.showNotFound();
       } catch (error) {
         reportError(error); // The next answer may fare better.
       }

@@ -30,7 +30,7 @@ v1::Event Eval(int64_t iteration, const char* split = "validation") {
   return event;
 }
 
-v1::Event Placement(int64_t iteration, int experts_moved) {
+v1::Event PlacementUpdate(int64_t iteration, int experts_moved) {
   v1::Event event;
   event.mutable_placement()->set_iteration(iteration);
   event.mutable_placement()->set_experts_moved(experts_moved);
@@ -47,8 +47,8 @@ std::vector<int64_t> Iterations(const Series<Value>& series) {
 
 TEST(HistoryTest, AShortJobKeepsEachEventButIdlePlans) {
   History history;
-  for (const v1::Event& event : {Step(1, 5), Placement(1, 0), Step(2, 4), Placement(2, 3), Eval(2),
-                                 Eval(2, "test"), Step(3, 3)}) {
+  for (const v1::Event& event : {Step(1, 5), PlacementUpdate(1, 0), Step(2, 4),
+                                 PlacementUpdate(2, 3), Eval(2), Eval(2, "test"), Step(3, 3)}) {
     history.Add(event);
   }
   EXPECT_THAT(Iterations(history.steps()), ElementsAre(1, 2, 3));
@@ -64,7 +64,7 @@ TEST(HistoryTest, ALongJobIsBoundedAndKeepsItsMeansExtremesAndTotals) {
   History history;
   for (int64_t iteration = 1; iteration <= kSteps; ++iteration) {
     history.Add(Step(iteration, iteration));
-    if (iteration % 10 == 0) history.Add(Placement(iteration, 2));
+    if (iteration % 10 == 0) history.Add(PlacementUpdate(iteration, 2));
   }
   EXPECT_LE(history.steps().points().size(), History::kMaxPoints);
   EXPECT_GT(history.steps().points().size(), History::kMaxPoints / 2);
@@ -101,7 +101,8 @@ TEST(HistoryTest, ManyRanksGetFewerPoints) {
 TEST(HistoryTest, ALaterAttemptSupersedesFromWhereItStarts) {
   History history;
   for (int iteration = 1; iteration <= 4; ++iteration) {
-    for (const v1::Event& event : {Step(iteration, 9), Placement(iteration, 1), Eval(iteration)}) {
+    for (const v1::Event& event :
+         {Step(iteration, 9), PlacementUpdate(iteration, 1), Eval(iteration)}) {
       history.Add(event);
     }
   }
@@ -137,10 +138,10 @@ TEST(HistoryTest, LossesThatAreNotFiniteAreCountedAndLeftOut) {
   for (int iteration = 1; iteration <= 1024; ++iteration) {
     history.Add(Step(iteration, iteration <= 2 ? NAN : iteration == 3 ? INFINITY : 2));
   }
-  const Steps& none = history.steps().points()[0].value;
+  const StepStats& none = history.steps().points()[0].value;
   EXPECT_TRUE(std::isnan(none.loss.mean()));
   EXPECT_EQ(none.skipped, 2);
-  const Steps& half = history.steps().points()[1].value;
+  const StepStats& half = history.steps().points()[1].value;
   EXPECT_EQ(half.loss.mean(), 2);
   EXPECT_EQ(half.loss.high(), 2);
   EXPECT_EQ(half.skipped, 1);

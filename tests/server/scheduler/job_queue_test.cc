@@ -5,10 +5,11 @@
 namespace ballast::server {
 namespace {
 
-// With one worker of so many slots, which also serves as the roster.
+// Returns the queue's head for one worker with `slots` slots, which also serves as the pool
+// version.
 std::string HeadWith(int slots, JobQueue& queue) {
-  const std::vector<Offer> offers = {{{slots}, {slots}}};
-  const JobQueue::Entry* head = queue.Head(Rooms(offers, &Offer::all), slots);
+  const std::vector<NodeResources> nodes = {{{slots}, {slots}}};
+  const JobQueue::Entry* head = queue.Head(ClusterCapacity(nodes, &NodeResources::total), slots);
   return head == nullptr ? "none" : head->job_id;
 }
 

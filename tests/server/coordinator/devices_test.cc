@@ -1,4 +1,4 @@
-// Which device the coordinator gives a job, over its attempts and its own restarts.
+// Tests which device the coordinator gives a job, across the job's attempts and its own restarts.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
@@ -60,7 +60,7 @@ class DevicesTest : public ::testing::Test {
     return id;
   }
 
-  // Ends the rank that the worker got last.
+  // Ends the rank that the worker started most recently.
   void End(FakeWorker& worker, v1::RankExit::Cause cause) {
     v1::WorkerMessage message;
     *message.mutable_report()->mutable_id() = worker.started.back().id();
@@ -74,12 +74,12 @@ class DevicesTest : public ::testing::Test {
     return coordinator_->Get(request).value();
   }
 
-  // As a release that knew no GPU left a queued job.
+  // Stores a queued job as a release without GPU support would have left it.
   void StoreOldJob(const std::string& id, const std::string& flags, int attempts) {
     const v1::JobSpec spec = SmallJob(flags);
     const v1::Plan plan = features::Resolve(spec).plan;
     StoredJob stored;
-    TakeDemand(plan, stored.record);
+    RecordResourceRequest(plan, stored.record);
     stored.record.mutable_job()->set_job_id(id);
     stored.record.mutable_job()->set_state(v1::JOB_STATE_QUEUED);
     stored.record.mutable_job()->set_attempt(attempts);

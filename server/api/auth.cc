@@ -1,4 +1,4 @@
-#include "server/api/gate.h"
+#include "server/api/auth.h"
 
 #include <string>
 #include <string_view>
@@ -11,7 +11,7 @@
 namespace ballast::server {
 namespace {
 
-std::string_view Metadata(const grpc::ServerContextBase& call, const char* key) {
+std::string_view ClientMetadata(const grpc::ServerContextBase& call, const char* key) {
   const auto found = call.client_metadata().find(key);
   if (found == call.client_metadata().end()) return "";
   return {found->second.data(), found->second.size()};
@@ -33,18 +33,19 @@ grpc::Status CheckToken(std::string_view authorization, Role role, const Credent
 
 }  // namespace
 
-grpc::Status Admit(const grpc::ServerContextBase& call, Role role, const Credentials& credentials) {
-  if (grpc::Status status = CheckToken(Metadata(call, "authorization"), role, credentials);
+grpc::Status Authorize(const grpc::ServerContextBase& call, Role role,
+                       const Credentials& credentials) {
+  if (grpc::Status status = CheckToken(ClientMetadata(call, "authorization"), role, credentials);
       !status.ok()) {
     return status;
   }
-  const std::string_view protocol = Metadata(call, kProtocolKey);
+  const std::string_view protocol = ClientMetadata(call, kProtocolKey);
   if (protocol.empty() || protocol == kProtocol) return grpc::Status::OK;
   return {grpc::StatusCode::FAILED_PRECONDITION,
           absl::StrFormat("This %s is Ballast %s with protocol %s, and the coordinator is %s with "
                           "protocol %s. Install the coordinator's release.",
                           role == Role::kUser ? "client" : "worker",
-                          Printable(Shortened(Metadata(call, kVersionKey), 40)),
+                          Printable(Shortened(ClientMetadata(call, kVersionKey), 40)),
                           Printable(Shortened(protocol, 10)), Version(), kProtocol)};
 }
 
