@@ -3,10 +3,10 @@
 image:
   # No image is published: build the Dockerfile, and name where you pushed it.
   repository: ballast
-  tag: "" # the chart's appVersion
+  tag: "" # empty means the chart's appVersion
   digest: "" # sha256:...; wins over the tag
   pullPolicy: IfNotPresent
-  pullSecrets: [] # names
+  pullSecrets: [] # the names of image pull Secrets
 
 # A Secret that is not named here is generated at the install, and kept by upgrades.
 credentials:
@@ -16,7 +16,7 @@ credentials:
   # Further DNS names and IPv4 addresses for the generated certificate, such as a load balancer's.
   extraHosts: []
 
-# Of both kinds of pod. Set the ids to null where the platform assigns them.
+# For the coordinator's and the workers' pods. Set the ids to null where the platform assigns them.
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 65532
@@ -27,7 +27,7 @@ podSecurityContext:
     type: RuntimeDefault
 
 coordinator:
-  # Keys of its config file, such as job-retention.
+  # Keys of the coordinator's config file, such as job-retention.
   settings:
     log-format: json
   resources:
@@ -36,7 +36,7 @@ coordinator:
   # The job store. SQLite needs a block device or a local disk, not NFS.
   volume:
     existingClaim: ""
-    storageClass: "" # the cluster's default
+    storageClass: "" # empty means the cluster's default class
     accessModes: [ReadWriteOnce]
     size: 10Gi
   service:
@@ -54,14 +54,14 @@ workers:
   gpus: 0 # for each worker; they need an image built with `--build-arg DEVICE=cuda`
   gpuResource: nvidia.com/gpu
   slots: 0 # ranks on each worker; 0 is one for each GPU, or else 1
-  # A worker shares out its limits among its slots. Extended resources, such as RDMA, go here too.
+  # A worker divides its limits among its slots. Extended resources, such as RDMA, go here too.
   resources:
     limits: {cpu: 2, memory: 4Gi}
-  # /dev/shm. What is used of it counts against the memory limit.
+  # The size of /dev/shm. What is used of it counts against the memory limit.
   sharedMemory: 1Gi
   # Seconds that jobs get to save when a pod is stopped. The grace period is 30 more.
   drainTimeout: 600
-  # Keys of their config file, such as metrics-retention.
+  # Keys of the workers' config file, such as metrics-retention.
   settings:
     log-format: json
   # Every worker mounts these, and jobs may use no other path. Add more, or set one to null.

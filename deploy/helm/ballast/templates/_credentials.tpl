@@ -1,6 +1,6 @@
 {{/*
-The Secrets' data, in base64, as YAML: what the cluster has, or else something new. It is made once
-and kept in the root, so that the Secrets and the pods' checksums see the same random values.
+The Secrets' data, in base64, as YAML: the cluster's existing values, or else new ones. It is
+cached in the root context, so that the Secrets and the pods' checksums see the same random values.
 */}}
 {{- define "ballast.credentials" -}}
 {{- if not (hasKey . "credentials") -}}
@@ -44,14 +44,14 @@ tls.key: {{ b64enc $new.Key }}
 {{- end -}}
 {{- end }}
 
-{{/* Loopback is for `kubectl port-forward`. */}}
+{{/* The names in the generated certificate. The loopback ones are for `kubectl port-forward`. */}}
 {{- define "ballast.certificateHosts" -}}
 {{- $host := include "ballast.host" . -}}
 {{- $own := list $host (print $host ".cluster.local") (trimSuffix ".svc" $host) (print (include "ballast.name" .) "-coordinator") "localhost" "127.0.0.1" -}}
 {{- concat $own (.Values.credentials.extraHosts | default list) | uniq | sortAlpha | join "," -}}
 {{- end }}
 
-{{/* Takes the authority's data and the hosts. */}}
+{{/* Issues the coordinator's certificate. Takes a list of the CA's Secret data and the hosts. */}}
 {{- define "ballast.issue" -}}
 {{- $authority := first . -}}
 {{- $addresses := list -}}

@@ -35,7 +35,7 @@ app.kubernetes.io/component: coordinator
 app.kubernetes.io/component: worker
 {{- end }}
 
-{{/* Not for pods, which a new chart version alone must not restart. */}}
+{{/* The labels of every object but the pods, which a new chart version alone must not restart. */}}
 {{- define "ballast.labels" -}}
 {{ include "ballast.releaseSelector" . }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
@@ -43,7 +43,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 helm.sh/chart: {{ print .Chart.Name "-" .Chart.Version | replace "+" "_" }}
 {{- end }}
 
-{{/* Takes the root, the name's suffix and, optionally, more labels. */}}
+{{/* An object's metadata. Takes a list of the root context, a name suffix and optional labels. */}}
 {{- define "ballast.metadata" -}}
 {{- $root := first . -}}
 {{- $more := slice . 2 | first | default dict -}}

@@ -1,4 +1,4 @@
-{{/* What both kinds of pod have in their spec. Takes the root and the daemon's values. */}}
+{{/* The spec fields common to all pods. Takes a list of the root context and a daemon's values. */}}
 {{- define "ballast.podSpec" -}}
 {{- $values := (first .).Values -}}
 automountServiceAccountToken: false
@@ -18,7 +18,7 @@ imagePullSecrets:
 {{- end }}
 {{- end }}
 
-{{/* What both kinds of container have. */}}
+{{/* The fields common to the coordinator's container and the workers'. */}}
 {{- define "ballast.container" -}}
 {{- with .Values.image -}}
 {{- $version := .digest | empty | ternary (print ":" (.tag | default $.Chart.AppVersion)) (print "@" .digest) -}}
@@ -33,7 +33,7 @@ securityContext:
     drop: [ALL]
 {{- end }}
 
-{{/* Takes the port's name and its scheme. A worker without a coordinator is alive, but not ready. */}}
+{{/* Takes a list of a port's name and scheme. A worker with no coordinator is alive but not ready. */}}
 {{- define "ballast.probes" -}}
 {{- $where := printf "port: %s, scheme: %s" (first .) (last .) -}}
 startupProbe:

@@ -1,7 +1,7 @@
 {{- define "ballast.coordinatorSettings" -}}
 state-dir: /var/lib/ballast/state
-listen: 0.0.0.0:7460
-http: 0.0.0.0:7461
+listen: 0.0.0.0:{{ include "ballast.grpcPort" . }}
+http: 0.0.0.0:{{ include "ballast.httpsPort" . }}
 token-file: /etc/ballast/credentials/user-token
 worker-token-file: /etc/ballast/credentials/worker-token
 tls-cert: /etc/ballast/credentials/tls.crt
@@ -12,8 +12,8 @@ tls-key: /etc/ballast/credentials/tls.key
 {{- end }}
 
 {{- define "ballast.workerSettings" -}}
-coordinator: {{ include "ballast.host" . }}:7460
-http: 0.0.0.0:7462
+coordinator: {{ include "ballast.host" . }}:{{ include "ballast.grpcPort" . }}
+http: 0.0.0.0:{{ include "ballast.metricsPort" . }}
 worker-token-file: /etc/ballast/credentials/worker-token
 tls-ca: /etc/ballast/credentials/ca.crt
 {{- with .Values.workers }}

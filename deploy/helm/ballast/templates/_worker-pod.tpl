@@ -1,9 +1,9 @@
-{{/* It changes exactly when the workers are replaced, and not when they are scaled. */}}
+{{/* A hash of the workers' pod template. It changes when they are replaced, but not when scaled. */}}
 {{- define "ballast.revision" -}}
 {{ include "ballast.workerPod" (list . "") | fromYaml | toJson | sha256sum | trunc 12 }}
 {{- end }}
 
-{{/* Takes the root and the revision. */}}
+{{/* The workers' pod template. Takes a list of the root context and the revision. */}}
 {{- define "ballast.workerPod" -}}
 {{- $root := first . -}}
 {{- $workers := $root.Values.workers -}}
@@ -40,7 +40,7 @@ spec:
         {{- toYaml . | nindent 8 }}
         {{- end }}
       ports:
-        - {name: metrics, containerPort: 7462}
+        - {name: metrics, containerPort: {{ include "ballast.metricsPort" $root }}}
       {{- include "ballast.probes" (list "metrics" "HTTP") | nindent 6 }}
       resources: {{- toYaml $resources | nindent 8 }}
       volumeMounts:

@@ -26,8 +26,8 @@ spec:
             - --config=/etc/ballast/settings/coordinator.yaml
             - --revision={{ include "ballast.revision" . }}
           ports:
-            - {name: grpc, containerPort: 7460}
-            - {name: https, containerPort: 7461}
+            - {name: grpc, containerPort: {{ include "ballast.grpcPort" . }}}
+            - {name: https, containerPort: {{ include "ballast.httpsPort" . }}}
           {{- include "ballast.probes" (list "https" "HTTPS") | nindent 10 }}
           resources: {{- toYaml $coordinator.resources | nindent 12 }}
           volumeMounts:

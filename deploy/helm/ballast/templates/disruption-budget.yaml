@@ -1,4 +1,4 @@
-{{- /* The coordinator has none: jobs train on without it, and one would block its node's drain. */ -}}
+{{- /* The coordinator has no budget: jobs run on without it, and one would block node drains. */ -}}
 {{- if .Values.workers.disruptionBudget.enabled -}}
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -12,7 +12,7 @@ spec:
     - from:
         - podSelector:
             matchLabels: {{- include "ballast.workerSelector" . | nindent 14 }}
-    - ports: [{port: 7462}]
+    - ports: [{port: {{ include "ballast.metricsPort" $ }}}]
       {{- with $policy.metricsFrom }}
       from: {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -25,16 +25,16 @@ spec:
     matchLabels: {{- include "ballast.coordinatorSelector" . | nindent 6 }}
   policyTypes: [Ingress]
   ingress:
-    - ports: [{port: 7460}]
+    - ports: [{port: {{ include "ballast.grpcPort" $ }}}]
       from:
         - podSelector:
             matchLabels: {{- include "ballast.workerSelector" . | nindent 14 }}
-    - ports: [{port: 7460}, {port: 7461}]
+    - ports: [{port: {{ include "ballast.grpcPort" $ }}}, {port: {{ include "ballast.httpsPort" $ }}}]
       {{- with $policy.clientsFrom }}
       from: {{- toYaml . | nindent 8 }}
       {{- end }}
     {{- with $policy.metricsFrom }}
-    - ports: [{port: 7461}]
+    - ports: [{port: {{ include "ballast.httpsPort" $ }}}]
       from: {{- toYaml . | nindent 8 }}
     {{- end }}
 {{- end }}

@@ -9,5 +9,5 @@ spec:
   type: {{ .Values.coordinator.service.type }}
   selector: {{- include "ballast.coordinatorSelector" . | nindent 4 }}
   ports:
-    - {name: grpc, port: 7460, targetPort: grpc}
-    - {name: https, port: 7461, targetPort: https}
+    - {name: grpc, port: {{ include "ballast.grpcPort" . }}, targetPort: grpc}
+    - {name: https, port: {{ include "ballast.httpsPort" . }}, targetPort: https}
