@@ -1,5 +1,6 @@
 #include "layout/data_split.h"
 
+#include <algorithm>
 #include <cmath>
 #include <vector>
 

@@ -9,12 +9,12 @@
 
 namespace ballast::layout {
 
-// Indexes the arrays below.
+// The three parts of a data set. The values index the arrays in this file.
 enum Split : int { kTrain = 0, kValidation = 1, kTest = 2 };
 
 inline constexpr std::array<std::string_view, 3> kSplitNames = {"training", "validation", "test"};
 
-using SplitShares = std::array<double, 3>;  // They add up to 1.
+using SplitShares = std::array<double, 3>;  // Each split's fraction. They add up to 1.
 
 // Reads Megatron's `--split`: up to three weights, such as "969,30,1".
 absl::StatusOr<SplitShares> ParseSplit(std::string_view text);

@@ -9,9 +9,9 @@
 
 namespace ballast::layout {
 
-// The term of a model's digest for the elements of one logical tensor from `first` on: a sum,
-// modulo 2^64, of one hash for each. The hash takes the name, the index and the bits, so the sum of
-// all terms does not depend on how the tensors are cut.
+// A model's digest is a checksum: the sum, modulo 2^64, of a hash of each element's logical tensor
+// name, index and bits. It therefore does not depend on how the tensors are sharded. This returns
+// the part of that sum for `values`, which are the elements of tensor `name` from index `first` on.
 inline uint64_t DigestOf(std::string_view name, int64_t first, std::span<const float> values) {
   const uint64_t key = RandomKey{}.With(name).value;
   auto index = static_cast<uint64_t>(first);

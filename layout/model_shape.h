@@ -10,13 +10,13 @@ namespace ballast::layout {
 enum class NormKind { kLayerNorm, kRmsNorm };
 enum class Activation { kGelu, kGeluTanh, kSwiglu };
 
-// Columns that the first MLP matrix produces for each of the activation's outputs.
+// How many columns an MLP's fc1 yields for each of the activation's outputs. A gated one takes two.
 constexpr int InputsPerOutput(Activation activation) {
   return activation == Activation::kSwiglu ? 2 : 1;
 }
 
-// DeepSeek's attention. A head's first `qk_nope_head_dim` are made from the latent and do not turn;
-// the rest of a key is shared by all heads.
+// The sizes of multi-head latent attention (MLA). The first `qk_nope_head_dim` dimensions of a key
+// head come from the latent and get no RoPE. The rest get RoPE, and all heads share them.
 struct LatentAttention {
   int64_t q_lora_rank = 0;  // 0 projects the queries directly.
   int64_t kv_lora_rank = 0;
@@ -29,32 +29,33 @@ struct ModelShape {
   int layers = 0;
   int64_t hidden = 0;
   int64_t heads = 0;
-  int64_t key_value_heads = 0;
-  int64_t head_dim = 0;
-  int64_t ffn = 0;
-  int experts = 0;  // 0 is a dense model.
-  int64_t expert_ffn = 0;
+  int64_t key_value_heads = 0;  // Megatron's `--num-query-groups`.
+  int64_t head_dim = 0;         // The size of a query or key head.
+  int64_t ffn = 0;              // The hidden size of a dense MLP.
+  int experts = 0;              // The routed experts in each MoE layer, or 0 for a dense model.
+  int64_t expert_ffn = 0;       // The hidden size of a routed expert.
   int top_k = 0;
-  int64_t vocabulary = 0;     // With padding.
-  int64_t position_rows = 0;  // 0 has no learned positions.
-  bool tied_output = false;
+  int64_t vocabulary = 0;     // It includes the padding rows.
+  int64_t position_rows = 0;  // The number of learned position embeddings, which may be 0.
+  bool tied_output = false;   // The output layer shares the word embeddings' weight.
   NormKind norm = NormKind::kLayerNorm;
   Activation activation = Activation::kGelu;
   bool qk_norm = false;
-  bool rotary = false;
+  bool rotary = false;  // Queries and keys get RoPE.
   bool linear_bias = false;
   bool qkv_bias = false;
-  std::set<int> dense_layers;  // Of a model with experts: those that have none, from 0.
-  int64_t shared_ffn = 0;      // 0 has no shared expert.
-  bool shared_gate = false;
-  bool expert_bias = false;  // A router's bias that steers its choice and has no gradient.
-  bool qk_norm_across_heads = false;
+  std::set<int> dense_layers;         // The layers of an MoE model, from 0, that have a dense MLP.
+  int64_t shared_ffn = 0;             // The hidden size of the shared expert, or 0 for none.
+  bool shared_gate = false;           // A sigmoid gate scales the shared expert's output.
+  bool expert_bias = false;           // Routers have a bias for aux-loss-free load balancing.
+  bool qk_norm_across_heads = false;  // The QK norm spans all heads, and not each by itself.
   std::optional<LatentAttention> latent;
 
   int64_t value_head_dim() const { return latent ? latent->v_head_dim : head_dim; }
   bool has_experts() const { return experts > 0; }
   bool HasExperts(int layer) const { return has_experts() && !dense_layers.contains(layer); }
 
+  // The MoE layers, in ascending order.
   std::vector<int> ExpertLayers() const {
     std::vector<int> found;
     for (int layer = 0; layer < layers; ++layer) {

@@ -17,21 +17,21 @@ std::vector<ModelChunk> ChunksOfStage(int layers, std::span<const int> chunk_lay
   return chunks;
 }
 
-// As many micro-batches as there are stages go through one chunk, and then through the next.
+// Micro-batches go in groups of `stages`. A group passes through each chunk before the next starts.
 PipelineOp PipelineSchedule::Forward(int64_t index) const {
-  const int64_t turn = index / stages;
-  return {true, static_cast<int>(turn % chunks), turn / chunks * stages + index % stages};
+  const int64_t group = index / stages;
+  return {true, static_cast<int>(group % chunks), group / chunks * stages + index % stages};
 }
 
 PipelineOp PipelineSchedule::operator[](int64_t index) const {
   const int64_t later_stages = stages - stage - 1;
-  const int64_t filling = std::min(
+  const int64_t warmup = std::min(
       passes(), chunks == 1 ? later_stages : 2 * later_stages + int64_t{chunks - 1} * stages);
-  if (index < filling) return Forward(index);
-  const bool in_turns = index < size() - filling;
-  const int64_t turn = (index - filling) / 2;
-  if (in_turns && (index - filling) % 2 == 0) return Forward(filling + turn);
-  const PipelineOp mirrored = Forward(in_turns ? turn : index - passes());
+  if (index < warmup) return Forward(index);
+  const bool in_steady_state = index < size() - warmup;
+  const int64_t steady_index = (index - warmup) / 2;
+  if (in_steady_state && (index - warmup) % 2 == 0) return Forward(warmup + steady_index);
+  const PipelineOp mirrored = Forward(in_steady_state ? steady_index : index - passes());
   return {false, chunks - 1 - mirrored.chunk, mirrored.micro_batch};
 }
 

@@ -6,46 +6,48 @@
 
 #include "layout/range.h"
 
-// How layers are dealt out to pipeline stages, and the order in which a stage runs them.
+// How layers are assigned to pipeline stages, and the order in which a stage runs them.
 namespace ballast::layout {
 
-// Adjacent layers that one stage runs in one go.
+// Consecutive layers on one pipeline stage. With a virtual pipeline, a stage has several chunks.
 struct ModelChunk {
   Range layers;
-  bool is_first = true;  // Of the model: it has the embedding.
-  bool is_last = true;   // It has the final norm and the output layer.
+  bool is_first = true;  // It is the model's first chunk, and has the embedding.
+  bool is_last = true;   // It is the model's last, and has the final norm and the output layer.
 };
 
-// `chunk_layers` counts the layers of each of the model's chunks, and chunk c is on stage c mod
-// `stages`. Empty is one chunk of an even share on each.
+// Returns one stage's chunks. `chunk_layers` has the number of layers in each of the model's
+// chunks, and chunk c is on stage c mod `stages`. If it is empty, the layers are split evenly into
+// one chunk for each stage.
 std::vector<ModelChunk> ChunksOfStage(int layers, std::span<const int> chunk_layers, int stages,
                                       int stage);
 
+// The forward or backward pass of one micro-batch through one model chunk.
 struct PipelineOp {
   bool is_forward = true;
-  int chunk = 0;  // Among the stage's own.
+  int chunk = 0;  // An index into this stage's chunks.
   int64_t micro_batch = 0;
   bool operator==(const PipelineOp&) const = default;
 };
 
-// One stage's operations in one step, in Megatron's order: some forward passes to fill the
-// pipeline, then one forward and one backward in turn, then the backward passes that are left.
-// With several chunks, the micro-batches must be a multiple of the stages.
+// One stage's operations in one step, in the order of Megatron's 1F1B schedule: warm-up forward
+// passes, a steady state of one forward and one backward pass, and cool-down backward passes. With
+// several chunks it is interleaved 1F1B, and `micro_batches` must be a multiple of `stages`.
 struct PipelineSchedule {
   int stages = 1;
   int stage = 0;
-  int chunks = 1;  // On each stage.
+  int chunks = 1;  // The model chunks on each stage: the virtual pipeline size.
   int64_t micro_batches = 1;
 
-  // Forward passes; there are as many backward ones.
+  // The number of forward passes. There are as many backward passes.
   int64_t passes() const { return micro_batches * chunks; }
   int64_t size() const { return 2 * passes(); }
   PipelineOp operator[](int64_t index) const;
 
   // The `index`-th forward pass. An evaluation runs these alone.
   PipelineOp Forward(int64_t index) const;
-  // The share of a step for which a stage is idle, if chunks take equally long and transfers no
-  // time.
+  // The pipeline bubble: the fraction of a step for which a stage is idle, if all chunks take
+  // equally long and communication takes no time.
   double Bubble() const;
 };
 

@@ -24,10 +24,11 @@ constexpr uint32_t Mix32(uint32_t x) {
   return x ^ (x >> 16);
 }
 
+// Identifies one stream of random numbers, as a JAX PRNG key does.
 struct RandomKey {
   uint64_t value = 0;
 
-  // The key of a sub-stream.
+  // Derives the key of an independent stream, like JAX's `fold_in`.
   constexpr RandomKey With(uint64_t number) const {
     return {Mix64(Mix64(value + 0x9E3779B97F4A7C15ULL) ^ number)};
   }

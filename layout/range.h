@@ -29,9 +29,10 @@ constexpr int64_t RoundUp(int64_t value, int64_t multiple) {
   return CeilDiv(value, multiple) * multiple;
 }
 
-// The `index`-th of `parts` adjacent shares of [0, total). None is larger than the first.
-constexpr Range EvenShard(int64_t total, int64_t parts, int64_t index) {
-  return {CeilDiv(total * index, parts), CeilDiv(total * (index + 1), parts)};
+// Splits [0, total) into `shards` contiguous shards and returns the one at `index`. Their sizes
+// differ by at most 1, and none is larger than the first.
+constexpr Range EvenShard(int64_t total, int64_t shards, int64_t index) {
+  return {CeilDiv(total * index, shards), CeilDiv(total * (index + 1), shards)};
 }
 
 }  // namespace ballast::layout

@@ -4,15 +4,17 @@
 
 namespace ballast::layout {
 
-// One rank's place among a job's ranks, in Megatron's order. A pipeline stage is a run of adjacent
-// ranks, which is cut twice: into runs that are tensor groups, and into runs that are expert
-// groups. The ranks at the same place in each run hold the same tensors.
+// One rank's coordinates among a job's ranks, in Megatron's default order (tp-ep-dp-pp). A pipeline
+// stage is a block of consecutive ranks. It is divided in two independent ways: into
+// tensor-parallel groups for the dense layers, and into expert-parallel groups for the experts. The
+// ranks with the same index in each such group hold the same tensors, and form a data-parallel or
+// an expert-data-parallel group. Each `*_index` is this rank's rank within that group.
 struct RankGrid {
   int world = 1;
-  int expert_parallel = 1;  // Divides a stage's ranks.
+  int expert_parallel = 1;  // It divides `stage_ranks()`.
   int rank = 0;
-  int tensor_parallel = 1;  // Likewise.
-  int stages = 1;           // Divides `world`.
+  int tensor_parallel = 1;  // It divides `stage_ranks()`.
+  int stages = 1;           // The pipeline-parallel size, which divides `world`.
 
   int stage_ranks() const { return world / stages; }
   int stage() const { return rank / stage_ranks(); }
@@ -25,18 +27,18 @@ struct RankGrid {
 
   // The grid as another rank sees it.
   RankGrid At(int other) const { return {world, expert_parallel, other, tensor_parallel, stages}; }
-  // The rank at this one's place in a stage.
+  // The global rank in another stage that belongs to this rank's pipeline-parallel group.
   int PeerIn(int other_stage) const { return other_stage * stage_ranks() + index_in_stage(); }
 
-  // Members of this rank's groups, rising.
-  std::vector<int> WorldGroup() const { return Stride(0, 1, world); }
-  std::vector<int> StageGroup() const { return Copies(1); }
-  std::vector<int> TensorGroup() const { return Run(tensor_parallel); }
-  std::vector<int> DataGroup() const { return Copies(tensor_parallel); }
-  std::vector<int> ExpertGroup() const { return Run(expert_parallel); }
-  std::vector<int> ExpertDataGroup() const { return Copies(expert_parallel); }
-  // The data groups of the first and the last of several stages, which share a tied embedding.
-  // A rank between them is alone.
+  // The global ranks in each of this rank's groups, in ascending order.
+  std::vector<int> WorldGroup() const { return StridedRanks(0, 1, world); }
+  std::vector<int> StageGroup() const { return SameIndexRanks(1); }
+  std::vector<int> TensorGroup() const { return ConsecutiveRanks(tensor_parallel); }
+  std::vector<int> DataGroup() const { return SameIndexRanks(tensor_parallel); }
+  std::vector<int> ExpertGroup() const { return ConsecutiveRanks(expert_parallel); }
+  std::vector<int> ExpertDataGroup() const { return SameIndexRanks(expert_parallel); }
+  // The ranks that share a tied embedding: the data-parallel groups of the first and the last
+  // stage. In a middle stage, or without a pipeline, it is this rank alone.
   std::vector<int> EmbeddingGroup() const {
     if (stages == 1 || (stage() > 0 && stage() < stages - 1)) return {rank};
     std::vector<int> ranks = At(PeerIn(0)).DataGroup();
@@ -45,11 +47,15 @@ struct RankGrid {
   }
 
  private:
-  std::vector<int> Run(int length) const { return Stride(rank - rank % length, 1, length); }
-  std::vector<int> Copies(int run) const {
-    return Stride(rank - index_in_stage() + rank % run, run, stage_ranks() / run);
+  // The aligned block of `length` ranks that contains this one.
+  std::vector<int> ConsecutiveRanks(int length) const {
+    return StridedRanks(rank - rank % length, 1, length);
   }
-  static std::vector<int> Stride(int first, int step, int count) {
+  // The ranks of this stage that have this rank's index within their blocks of `length`.
+  std::vector<int> SameIndexRanks(int length) const {
+    return StridedRanks(rank - index_in_stage() + rank % length, length, stage_ranks() / length);
+  }
+  static std::vector<int> StridedRanks(int first, int step, int count) {
     std::vector<int> ranks(count);
     for (int i = 0; i < count; ++i) ranks[i] = first + i * step;
     return ranks;

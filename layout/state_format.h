@@ -7,11 +7,11 @@
 
 namespace ballast::layout {
 
-// How one of Adam's moments is held between steps. The compact ones round stochastically.
+// How an array of optimizer state is stored between steps. bf16 and fp8 round stochastically.
 enum class StateFormat {
   kFp32,
   kBf16,
-  kFp8,  // A byte for each element, and two for each block.
+  kFp8,  // It takes a byte for each element, and a 16-bit base for each block.
 };
 
 // An 8-bit moment is an fp32 with three fraction bits. Its exponent and fraction together form a
@@ -19,13 +19,14 @@ enum class StateFormat {
 // puts the block's highest level at the top of the byte's range. Since the levels are absolute, a
 // new base rounds nothing again, which is what lets a slow moment stay accurate.
 //
-// A first moment has a sign and 7 bits, as E4M3 has, and 0 means zero. A second moment has 8 bits,
-// so 2^32 of range, and 0 means the base: too small a one is raised, never lost.
+// A first moment has a sign and 7 bits, as E4M3 has, and the code 0 means zero. A second moment has
+// 8 unsigned bits, which span a factor of 2^32, and the code 0 means the base. A second moment that
+// is too small is therefore rounded up to the base, and never flushed to zero.
 inline constexpr int kFp8DroppedBits = 20;
 inline constexpr uint32_t kFp8SignBit = 0x80;
 constexpr int32_t Fp8TopCode(bool is_signed) { return is_signed ? 0x7F : 0xFF; }
 
-// Of the moment as an fp32.
+// Decodes an 8-bit moment into the bits of its fp32 value.
 constexpr uint32_t Fp8Bits(uint8_t byte, int16_t base, bool is_signed) {
   const int32_t code = byte & Fp8TopCode(is_signed);
   const auto level = static_cast<uint32_t>(is_signed && code == 0 ? 0 : code + base);
@@ -37,7 +38,7 @@ constexpr float WidenFp8(uint8_t byte, int16_t base, bool is_signed) {
   return std::bit_cast<float>(Fp8Bits(byte, base, is_signed));
 }
 
-// `elements` is whole blocks.
+// The size of an array of `elements`, which must be a multiple of `kBlock`.
 constexpr int64_t StateBytes(StateFormat format, int64_t elements) {
   if (format == StateFormat::kFp8) return elements + 2 * (elements / kBlock);
   return elements * (format == StateFormat::kBf16 ? 2 : 4);

@@ -9,35 +9,36 @@
 namespace ballast::layout {
 namespace {
 
-// Tensors that no bucket boundary may separate.
-struct Unit {
+// One dense tensor, or all the tensors of one expert. No bucket boundary may fall inside it.
+struct BucketItem {
   std::vector<int> tensors;
   int64_t elements = 0;
 };
 
-std::vector<Unit> UnitsOf(const std::vector<LocalTensor>& tensors, ReplicaGroup replica_group) {
-  std::vector<Unit> units;
+std::vector<BucketItem> BucketItemsOf(const std::vector<LocalTensor>& tensors,
+                                      ReplicaGroup replica_group) {
+  std::vector<BucketItem> items;
   const LocalTensor* previous = nullptr;
   for (int i = 0; std::cmp_less(i, tensors.size()); ++i) {
     const LocalTensor& tensor = tensors[i];
     if (tensor.replica_group != replica_group) continue;
     const bool same_expert = previous != nullptr && tensor.is_expert() &&
                              previous->layer == tensor.layer && previous->slot == tensor.slot;
-    if (!same_expert) units.emplace_back();
-    units.back().tensors.push_back(i);
-    units.back().elements += tensor.size();
+    if (!same_expert) items.emplace_back();
+    items.back().tensors.push_back(i);
+    items.back().elements += tensor.size();
     previous = &tensor;
   }
-  return units;
+  return items;
 }
 
-// Ranges of units, one for each bucket.
-std::vector<Range> CutBuckets(const std::vector<Unit>& units, int64_t bucket_elements) {
+// Returns each bucket's range of `items`.
+std::vector<Range> CutBuckets(const std::vector<BucketItem>& items, int64_t bucket_elements) {
   std::vector<Range> buckets;
-  int64_t end = std::ssize(units);
+  int64_t end = std::ssize(items);
   int64_t filled = 0;
   for (int64_t i = end - 1; i >= 0; --i) {
-    filled += units[i].elements;
+    filled += items[i].elements;
     if (i == 0 || (bucket_elements > 0 && filled >= bucket_elements)) {
       buckets.push_back({i, end});
       end = i;
@@ -77,33 +78,34 @@ void AddSegment(std::vector<int> tensors, int64_t group_size, int64_t group_inde
 }  // namespace
 
 bool StateLayout::HasLayer(int layer) const {
-  return std::ranges::any_of(chunks,
-                             [layer](const ModelChunk& own) { return own.layers.Contains(layer); });
+  return std::ranges::any_of(
+      chunks, [layer](const ModelChunk& chunk) { return chunk.layers.Contains(layer); });
 }
 
 StateLayout LayOutState(const ModelShape& shape, const RankGrid& grid,
                         const LayoutOptions& options) {
   StateLayout layout;
   layout.chunks = ChunksOfStage(shape.layers, options.chunk_layers, grid.stages, grid.stage());
-  // Shares may be uneven, so the first rank's decide where all of a tensor group cut their buckets.
+  // Tensor-parallel shards may differ in size, but all ranks of a stage need the same buckets. The
+  // sizes on tensor-parallel rank 0 therefore decide the boundaries.
   std::vector<LocalTensor> tensors =
       LocalTensors(shape, grid.At(grid.rank - grid.tensor_index()), layout.chunks);
-  std::map<ReplicaGroup, std::vector<Unit>> units_by_group;
+  std::map<ReplicaGroup, std::vector<BucketItem>> items_by_group;
   for (const ReplicaGroup replica_group : kReplicaGroups)
-    units_by_group[replica_group] = UnitsOf(tensors, replica_group);
+    items_by_group[replica_group] = BucketItemsOf(tensors, replica_group);
   if (grid.tensor_index() > 0) tensors = LocalTensors(shape, grid, layout.chunks);
   for (LocalTensor& tensor : tensors) layout.tensors.push_back({.tensor = std::move(tensor)});
 
-  for (const auto& [replica_group, units] : units_by_group) {
-    const std::vector<int> holders = RanksOf(replica_group, grid);
-    const int64_t index = std::ranges::find(holders, grid.rank) - holders.begin();
-    for (const Range cut : CutBuckets(units, options.bucket_elements)) {
+  for (const auto& [replica_group, items] : items_by_group) {
+    const std::vector<int> ranks = RanksOf(replica_group, grid);
+    const int64_t index = std::ranges::find(ranks, grid.rank) - ranks.begin();
+    for (const Range cut : CutBuckets(items, options.bucket_elements)) {
       layout.buckets.push_back({.replica_group = replica_group});
       std::vector<int> members;
       for (int64_t i = cut.begin; i < cut.end; ++i) {
-        members.insert(members.end(), units[i].tensors.begin(), units[i].tensors.end());
+        members.insert(members.end(), items[i].tensors.begin(), items[i].tensors.end());
         if (replica_group == ReplicaGroup::kExpert || i + 1 == cut.end) {
-          AddSegment(std::exchange(members, {}), std::ssize(holders), index, options, layout);
+          AddSegment(std::exchange(members, {}), std::ssize(ranks), index, options, layout);
         }
       }
     }

@@ -4,37 +4,43 @@
 #include <vector>
 
 #include "layout/model_shape.h"
+#include "layout/pipeline.h"
 #include "layout/range.h"
 #include "layout/rank_grid.h"
 #include "layout/tensors.h"
 
-// Where a rank's tensors lie in its flat weight, gradient and optimizer arrays.
+// Where a rank's tensors lie in its flat weight and gradient buffers, and in its optimizer state.
+// All sizes and ranges count elements.
 namespace ballast::layout {
 
-// Tensors and shards start on a block, so a block never holds two tensors or has two owners.
+// Tensors and shards are aligned to blocks of this many elements, so that a block never holds two
+// tensors or belongs to two ranks.
 inline constexpr int64_t kBlock = 128;
 
 struct LayoutOptions {
-  bool sharded = false;           // Each rank updates its shard alone.
-  int64_t bucket_elements = 0;    // 0 puts each buffer in one bucket.
-  int64_t shard_multiple = 1;     // In elements. Shards are also whole blocks.
-  std::vector<int> chunk_layers;  // As for `ChunksOfStage`.
+  bool sharded = false;           // The distributed optimizer: each rank updates only its shard.
+  int64_t bucket_elements = 0;    // 0 gives each replica group a single bucket.
+  int64_t shard_multiple = 1;     // A shard's size is a multiple of this and of `kBlock`.
+  std::vector<int> chunk_layers;  // The layers in each model chunk; see `ChunksOfStage`.
 };
 
-// What is split evenly over a group: a whole dense bucket, or one expert.
+// A padded range of the flat buffers that is sharded evenly over a replica group. It is a whole
+// dense bucket or one expert, so that an expert can migrate without resharding the others.
 struct Segment {
   Range range;
-  Range shard;               // This rank's part, whose gradient it sums.
-  Range owned;               // What this rank updates: the shard if sharded, else all.
-  int64_t state_offset = 0;  // Of `owned` in the optimizer's arrays.
-  std::vector<int> tensors;
+  Range shard;               // The part that this rank gets from the reduce-scatter.
+  Range owned;               // What this rank updates: `shard` if sharded, and otherwise `range`.
+  int64_t state_offset = 0;  // Where `owned` starts in the optimizer's arrays.
+  std::vector<int> tensors;  // Indices into `StateLayout::tensors`.
 };
 
+// The unit in which gradients are reduced and weights are all-gathered.
 struct Bucket {
   ReplicaGroup replica_group = ReplicaGroup::kDense;
-  std::vector<int> segments;
+  std::vector<int> segments;  // Indices into `StateLayout::segments`.
 };
 
+// A local tensor, with its range in the flat buffers and the segment and bucket that contain it.
 struct PlacedTensor {
   LocalTensor tensor;
   Range range;
@@ -44,13 +50,14 @@ struct PlacedTensor {
 
 struct StateLayout {
   std::vector<ModelChunk> chunks;
-  std::vector<PlacedTensor> tensors;  // In order of definition.
+  std::vector<PlacedTensor> tensors;  // They are in the order in which the model defines them.
   std::vector<Segment> segments;
-  std::vector<Bucket> buckets;  // Buffer by buffer, each in order of definition.
-  int64_t elements = 0;         // Of the weights, and of the gradients.
-  int64_t owned_elements = 0;   // Of each optimizer array.
-  int64_t slot_elements = 0;    // Of one expert's segment.
+  std::vector<Bucket> buckets;  // They are sorted by replica group, and then in that order.
+  int64_t elements = 0;         // The size of the weight buffer, and of the gradient buffer.
+  int64_t owned_elements = 0;   // The size of each array of optimizer state.
+  int64_t slot_elements = 0;    // The size of one expert's segment.
 
+  // Whether the layer is on this rank's pipeline stage.
   bool HasLayer(int layer) const;
 };
 

@@ -1,5 +1,6 @@
 #include "layout/tensors.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -8,16 +9,18 @@
 namespace ballast::layout {
 namespace {
 
-// A logical module's rows in a local tensor, which several may share.
-struct Part {
+// A module whose weight is one logical tensor. A local tensor may fuse several, as QKV does.
+struct LogicalModule {
   std::string name;
   int64_t rows = 0;
 };
-using Parts = std::vector<Part>;
+using FusedModules = std::vector<LogicalModule>;
 
-class TensorList {
+// Walks the model as Megatron constructs it. Each method appends one module's tensors.
+class LocalTensorBuilder {
  public:
-  TensorList(ModelShape shape, const RankGrid& grid) : shape_(std::move(shape)), grid_(grid) {}
+  LocalTensorBuilder(ModelShape shape, const RankGrid& grid)
+      : shape_(std::move(shape)), grid_(grid) {}
 
   std::vector<LocalTensor> Build(std::span<const ModelChunk> chunks) && {
     for (const ModelChunk& chunk : chunks) {
@@ -84,10 +87,10 @@ class TensorList {
     const int64_t query = shape_.heads * shape_.head_dim;
     const int64_t key = shape_.key_value_heads * shape_.head_dim;
     Linear(name + ".output", {{name + ".output", shape_.hidden}},
-           shape_.heads * shape_.value_head_dim(), Init::kNormalByDepth, shape_.linear_bias,
+           shape_.heads * shape_.value_head_dim(), Init::kScaledNormal, shape_.linear_bias,
            kRowParallel);
     if (shape_.latent) {
-      Latents(name, *shape_.latent);
+      MlaProjections(name, *shape_.latent);
       return;
     }
     Linear(name + ".qkv", {{name + ".query", query}, {name + ".key", key}, {name + ".value", key}},
@@ -98,9 +101,9 @@ class TensorList {
     Norm(name + ".key_norm", across ? key : shape_.head_dim, kReplicatedPerHead);
   }
 
-  void Latents(const std::string& name, const LatentAttention& latent) {
-    const auto matrix = [&](const char* part, int64_t rows, int64_t columns, TensorSplit split) {
-      Matrix(name + part, {{name + part, rows}}, columns, Init::kNormal, split);
+  void MlaProjections(const std::string& name, const LatentAttention& latent) {
+    const auto matrix = [&](const char* suffix, int64_t rows, int64_t columns, TensorSplit split) {
+      Matrix(name + suffix, {{name + suffix, rows}}, columns, Init::kNormal, split);
     };
     const bool has_query_latent = latent.q_lora_rank > 0;
     if (has_query_latent) matrix(".query_down", latent.q_lora_rank, shape_.hidden, kReplicated);
@@ -116,14 +119,14 @@ class TensorList {
   }
 
   void Mlp(const std::string& name, const std::string& logical, int64_t width) {
-    Parts first = {{logical + ".up", width}};
+    FusedModules fc1 = {{logical + ".up", width}};
     if (shape_.activation == Activation::kSwiglu) {
-      first.insert(first.begin(), {logical + ".gate", width});
+      fc1.insert(fc1.begin(), {logical + ".gate", width});
     }
     const bool is_expert = slot_ != kNoSlot;
-    Linear(name + ".fc1", first, shape_.hidden, Init::kNormal, shape_.linear_bias,
+    Linear(name + ".fc1", fc1, shape_.hidden, Init::kNormal, shape_.linear_bias,
            is_expert ? kReplicated : kColumnParallel);
-    Linear(name + ".fc2", {{logical + ".down", shape_.hidden}}, width, Init::kNormalByDepth,
+    Linear(name + ".fc2", {{logical + ".down", shape_.hidden}}, width, Init::kScaledNormal,
            shape_.linear_bias, is_expert ? kReplicated : kRowParallel);
   }
 
@@ -133,23 +136,23 @@ class TensorList {
     if (shape_.norm == NormKind::kLayerNorm) Bias(name, {{name, width}}, split);
   }
 
-  void Linear(const std::string& name, const Parts& parts, int64_t inputs, Init init, bool bias,
-              TensorSplit split) {
-    Matrix(name, parts, inputs, init, split);
-    if (bias) Bias(name, parts, split == kRowParallel ? kReplicated : split);
+  void Linear(const std::string& name, const FusedModules& modules, int64_t inputs, Init init,
+              bool bias, TensorSplit split) {
+    Matrix(name, modules, inputs, init, split);
+    if (bias) Bias(name, modules, split == kRowParallel ? kReplicated : split);
   }
 
-  void Matrix(const std::string& name, const Parts& parts, int64_t columns, Init init,
+  void Matrix(const std::string& name, const FusedModules& modules, int64_t columns, Init init,
               TensorSplit split) {
-    Add({.name = name, .init = init, .split = split}, ".weight", parts, columns);
+    Add({.name = name, .init = init, .split = split}, ".weight", modules, columns);
   }
 
-  void Bias(const std::string& name, const Parts& parts, TensorSplit split) {
-    Add({.name = name, .is_matrix = false, .init = Init::kZeros, .split = split}, ".bias", parts,
+  void Bias(const std::string& name, const FusedModules& modules, TensorSplit split) {
+    Add({.name = name, .is_matrix = false, .init = Init::kZeros, .split = split}, ".bias", modules,
         1);
   }
 
-  void Add(LocalTensor tensor, const char* suffix, const Parts& parts, int64_t columns) {
+  void Add(LocalTensor tensor, const char* suffix, const FusedModules& modules, int64_t columns) {
     tensor.name += suffix;
     tensor.layer = layer_;
     tensor.slot = slot_;
@@ -159,13 +162,13 @@ class TensorList {
                tensor.split != kRowParallel) {
       tensor.replica_group = ReplicaGroup::kStage;
     }
-    const auto own = [&](int64_t total, TensorSplit along) {
+    const auto shard = [&](int64_t total, TensorSplit along) {
       return tensor.split == along ? EvenShard(total, grid_.tensor_parallel, grid_.tensor_index())
                                    : Range{0, total};
     };
-    for (const auto& [part, rows] : parts) {
-      tensor.subtensors.push_back(
-          {part + suffix, columns, own(rows, kColumnParallel), own(columns, kRowParallel)});
+    for (const auto& [module_name, rows] : modules) {
+      tensor.subtensors.push_back({module_name + suffix, columns, shard(rows, kColumnParallel),
+                                   shard(columns, kRowParallel)});
     }
     tensors_.push_back(std::move(tensor));
   }
@@ -197,10 +200,10 @@ std::vector<int> RanksOf(ReplicaGroup replica_group, const RankGrid& grid) {
 
 std::vector<LocalTensor> LocalTensors(const ModelShape& shape, const RankGrid& grid,
                                       std::span<const ModelChunk> chunks) {
-  return TensorList(shape, grid).Build(chunks);
+  return LocalTensorBuilder(shape, grid).Build(chunks);
 }
 
-std::vector<ContiguousRun> Runs(const LocalTensor& tensor, Range local) {
+std::vector<ContiguousRun> ContiguousRuns(const LocalTensor& tensor, Range local) {
   std::vector<ContiguousRun> runs;
   int64_t start = 0;
   for (const Subtensor& subtensor : tensor.subtensors) {
@@ -224,7 +227,8 @@ std::vector<ContiguousRun> Runs(const LocalTensor& tensor, Range local) {
 
 int64_t CountParameters(const ModelShape& shape) {
   int64_t total = 0;
-  const int ranks = std::max(1, shape.experts);  // So that one expert stands for a layer's.
+  // With a rank for each expert, rank 0's expert stands for all of its layer's.
+  const int ranks = std::max(1, shape.experts);
   const ModelChunk all{{0, shape.layers}};
   for (const LocalTensor& tensor : LocalTensors(shape, {ranks, ranks}, {&all, 1})) {
     total += tensor.size() * (tensor.is_expert() ? shape.experts : 1);

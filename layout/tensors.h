@@ -10,47 +10,51 @@
 #include "layout/range.h"
 #include "layout/rank_grid.h"
 
-// A model's logical tensors, and the local tensors into which a rank fuses its boxes of them.
-// Initial weights and the digest are defined on logical tensors alone.
+// A logical tensor is a whole, unsharded parameter, such as one layer's query weight. It is the
+// same in every parallel layout, and initial weights and the digest are defined on logical tensors
+// alone. A local tensor is what one rank stores: its shards of one or more logical tensors, fused
+// as in QKV.
 namespace ballast::layout {
 
 // Random numbers and hashes index a logical tensor's elements with 32 bits.
 inline constexpr int64_t kMaxTensorElements = int64_t{1} << 32;
 
+// A slot is a rank's storage for one expert of one layer. A dense tensor is in none.
 inline constexpr int kNoSlot = -1;
 
+// How a tensor is initialized.
 enum class Init {
   kNormal,
-  kNormalByDepth,  // Divided by sqrt(2 * layers): matrices that write to the residual stream.
+  kScaledNormal,  // Its std is divided by sqrt(2 * layers), as in Megatron's output projections.
   kZeros,
   kOnes,
 };
 
-// How the tensor group shares a tensor.
+// How tensor parallelism splits a tensor. A weight is stored as [out, in].
 enum class TensorSplit {
   kReplicated,
-  kReplicatedPerHead,  // Each rank applies it to other heads, so their gradients add up.
-  kColumnParallel,     // By rows: Megatron's column-parallel layer, and the vocabulary.
-  kRowParallel,        // By columns: its row-parallel layer.
+  kReplicatedPerHead,  // Each rank applies it to different heads, so their gradients add up.
+  kColumnParallel,     // Dimension 0 is split, as in ColumnParallelLinear and the embedding.
+  kRowParallel,        // Dimension 1 is split, as in RowParallelLinear.
 };
 
-// Which ranks hold the same tensor.
+// The ranks that hold the same tensor, and over which its gradient is reduced.
 enum class ReplicaGroup {
   kDense,      // The data-parallel group.
   kExpert,     // The expert-data-parallel group.
-  kStage,      // All of a stage, whose tensor groups do not split it.
+  kStage,      // The whole pipeline stage, for a tensor that tensor parallelism replicates.
   kEmbedding,  // The data-parallel groups of the first and the last stage.
 };
 
 inline constexpr ReplicaGroup kReplicaGroups[] = {ReplicaGroup::kDense, ReplicaGroup::kExpert,
                                                   ReplicaGroup::kStage, ReplicaGroup::kEmbedding};
 
-// Rising.
+// The global ranks in this rank's replica group of that kind, in ascending order.
 std::vector<int> RanksOf(ReplicaGroup replica_group, const RankGrid& grid);
 
-// A box of one logical tensor. A vector counts as a single column.
+// A rectangular shard of one logical tensor. A vector counts as a single column.
 struct Subtensor {
-  std::string name;  // An expert's has `*` for its id.
+  std::string name;  // The logical tensor's name, with `*` in place of an expert's id.
   int64_t logical_columns = 1;
   Range rows;
   Range columns;
@@ -59,44 +63,44 @@ struct Subtensor {
   std::string LogicalName(int expert) const;
 };
 
-// Pieces of equal width, stacked by rows in one row-major array.
+// Subtensors of equal width, concatenated along dimension 0 in one row-major array.
 struct LocalTensor {
   std::string name;
   std::vector<Subtensor> subtensors;
-  bool is_matrix = true;  // Only matrices decay.
+  bool is_matrix = true;  // Weight decay applies only to matrices.
   Init init = Init::kNormal;
   TensorSplit split = TensorSplit::kReplicated;
   ReplicaGroup replica_group = ReplicaGroup::kDense;
-  int layer = -1;      // -1 is outside the layers.
-  int slot = kNoSlot;  // Which of the rank's places for an expert this belongs to.
+  int layer = -1;      // It is -1 for a tensor outside the transformer layers.
+  int slot = kNoSlot;  // The expert slot that the tensor belongs to.
 
   int64_t columns() const { return subtensors.front().columns.size(); }
   int64_t size() const;
   bool is_expert() const { return slot != kNoSlot; }
 };
 
-// Elements that are adjacent both in a local tensor and in a logical one.
+// Elements that are contiguous both in a local tensor and in a logical one.
 struct ContiguousRun {
   const Subtensor* subtensor = nullptr;
   Range local;
-  int64_t first_logical = 0;
+  int64_t first_logical = 0;  // The first element's index in the logical tensor.
 };
 
-// The tensors of one rank, in Megatron's order of definition.
+// One rank's tensors, in the order in which Megatron's model defines its parameters.
 std::vector<LocalTensor> LocalTensors(const ModelShape& shape, const RankGrid& grid,
                                       std::span<const ModelChunk> chunks);
 
-// Splits the elements `local` of a tensor into runs.
-std::vector<ContiguousRun> Runs(const LocalTensor& tensor, Range local);
+// Maps the elements `local` of a local tensor to the logical tensors.
+std::vector<ContiguousRun> ContiguousRuns(const LocalTensor& tensor, Range local);
 
-// Elements of all logical tensors.
+// The number of elements in all the logical tensors.
 int64_t CountParameters(const ModelShape& shape);
 
-// Prefixes of the local tensors' names; layers count from 0.
+// The prefixes of local tensors' names, such as "layers.0" and "layers.0.slots.1".
 std::string LayerName(int layer);
 std::string SlotName(int layer, int slot);
 
-// The logical name of a router's steering bias, which is part of the model but no parameter.
+// The logical name of a router's expert bias, which is saved with the model but has no gradient.
 std::string ExpertBiasName(int layer);
 
 }  // namespace ballast::layout

@@ -4,6 +4,8 @@
 #include <gtest/gtest.h>
 
 #include <random>
+#include <string>
+#include <vector>
 
 namespace ballast::layout {
 namespace {
@@ -26,7 +28,8 @@ TEST(StateLayoutTest, BucketsFillBackwardsInMegatronsOrderOfDefinition) {
   for (const PlacedTensor& placed : layout.tensors) {
     buckets[placed.bucket] += placed.tensor.name.substr(0, placed.tensor.name.rfind('.')) + " ";
   }
-  // From the end: 300 | 10 + 40 + 10 + 200 | 100 + 10 + 300, and then an expert of 140 in each.
+  // From the end, the dense buckets have 300, 10 + 40 + 10 + 200 and 100 + 10 + 300 elements. Each
+  // expert has 140, and so fills a bucket.
   EXPECT_THAT(buckets,
               ElementsAre("embedding layers.0.attention_norm layers.0.attention.output ",
                           "layers.0.attention.qkv layers.0.mlp_norm layers.0.router final_norm ",
@@ -64,11 +67,11 @@ TEST(StateLayoutTest, ShardsAreWholeBlocksThatCoverEachElementOnce) {
   }
 }
 
-TEST(RunsTest, MapsFusedAndBoxedElementsToLogicalIndices) {
+TEST(ContiguousRunsTest, MapFusedAndShardedElementsToLogicalIndices) {
   // Rows 2 and 3 of one matrix, then columns 4 to 6 of rows 0 and 1 of a wider one.
   const LocalTensor tensor{.subtensors = {{"a", 3, {2, 4}, {0, 3}}, {"b.*", 10, {0, 2}, {4, 7}}}};
   std::vector<std::string> runs;
-  for (const layout::ContiguousRun& run : Runs(tensor, {1, 11})) {
+  for (const ContiguousRun& run : ContiguousRuns(tensor, {1, 11})) {
     runs.push_back(run.subtensor->LogicalName(9) + "@" + std::to_string(run.first_logical) + "+" +
                    std::to_string(run.local.size()));
   }

@@ -5,20 +5,14 @@
 
 #include <utility>
 
+#include "worker/trainer/base/device.h"
 #include "worker/trainer/base/tracing.h"
 
 namespace ballast::distributed {
-namespace {
-
-c10::Stream CurrentStream(c10::Device device) {
-  return c10::impl::VirtualGuardImpl(device.type()).getStream(device);
-}
-
-}  // namespace
 
 void Work::Wait() {
   queued_.get();
-  if (done_ != nullptr) done_->block(CurrentStream(done_->device()));
+  if (done_ != nullptr) done_->block(base::CurrentStream(done_->device()));
 }
 
 CommStream::CommStream(const Rendezvous& rendezvous, std::string_view track) {
@@ -33,10 +27,10 @@ Work CommStream::Push(std::function<void()> task) {
   std::shared_ptr<c10::Event> done;
   if (stream_) {
     const auto computed = std::make_shared<c10::Event>(stream_->device_type());
-    computed->record(CurrentStream(stream_->device()));
+    computed->record(base::CurrentStream(stream_->device()));
     done = std::make_shared<c10::Event>(stream_->device_type());
     task = [stream = *stream_, computed, done, work = std::move(task)] {
-      const c10::StreamGuard aside(stream);
+      const c10::StreamGuard guard(stream);
       computed->block(stream);
       work();
       done->record(stream);

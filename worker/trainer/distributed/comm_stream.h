@@ -8,13 +8,15 @@
 #include <memory>
 #include <optional>
 #include <string_view>
+#include <utility>
 
 #include "common/system/task_queue.h"
 #include "worker/trainer/distributed/transport/rendezvous.h"
 
 namespace ballast::distributed {
 
-// A task that `CommStream` has taken on. A default one stands for none.
+// The handle of an asynchronous task on a `CommStream`, like c10d's Work. A default-constructed one
+// is empty, and converts to false.
 class Work {
  public:
   Work() = default;
@@ -23,22 +25,24 @@ class Work {
 
   explicit operator bool() const { return queued_.valid(); }
 
-  // What the caller computes next comes after the task. It throws what that threw, and leaves none.
+  // Orders the caller's later computation after the task, and rethrows the task's exception. The
+  // handle is empty afterwards.
   void Wait();
 
  private:
   std::future<void> queued_;
-  std::shared_ptr<c10::Event> done_;  // Null on the CPU.
+  std::shared_ptr<c10::Event> done_;  // It is null on the CPU.
 };
 
-// Communication that goes on beside the computing, one task after another. Each comes after all
-// that was computed before it was pushed.
+// Runs communication tasks in order, overlapped with computation. Each task starts after all the
+// computation that was issued before it was pushed.
 //
-// On a device it has a stream of its own. Where calls block it has a thread of its own. NCCL's do
-// not, and must all come from one thread: ranks that start them in different orders can lock up.
+// On a GPU the tasks run on a separate CUDA stream. Gloo's calls block, so with Gloo they run on a
+// separate thread. NCCL's calls do not block, and are issued from the caller's thread, because
+// ranks that launch them in different orders can deadlock.
 class CommStream {
  public:
-  // `track` names it in a timeline.
+  // `track` is the thread's name in a profiler trace, and must outlive this object.
   CommStream(const Rendezvous& rendezvous, std::string_view track);
 
   Work Push(std::function<void()> task);

@@ -1,7 +1,9 @@
 #include "worker/trainer/distributed/communicator.h"
 
 #include <algorithm>
+#include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "layout/random_key.h"
@@ -13,44 +15,47 @@ namespace ballast::distributed {
 Communicator::Communicator(const layout::RankGrid& grid, const Rendezvous& rendezvous, bool saves)
     : grid_(grid), device_(rendezvous.device), comm_stream_(rendezvous, "gathers and reductions") {
   base::UseDevice(device_);
-  const TransportFactory open =
+  const TransportFactory create_transports =
       grid.world > 1 ? RendezvousOverGloo(rendezvous, grid.rank) : nullptr;
-  const auto form = [&](const std::string& kind, const std::vector<int>& members,
-                        Carries carries = Carries::kTensors) -> ProcessGroup {
+  const auto new_group = [&](const std::string& kind, const std::vector<int>& members,
+                             Payload payload = Payload::kTensors) -> ProcessGroup {
     const auto size = static_cast<int>(members.size());
     if (size == 1) return {};
     const auto index = static_cast<int>(std::ranges::find(members, grid.rank) - members.begin());
-    return {index, size, open(kind + "/" + std::to_string(members.front()), index, size, carries)};
+    return {index, size,
+            create_transports(kind + "/" + std::to_string(members.front()), index, size, payload)};
   };
-  world_ = form("world", grid.WorldGroup(), Carries::kNumbers);
-  experts_ = form("experts", grid.ExpertGroup());
-  if (saves) checkpoints_ = form("checkpoints", grid.WorldGroup(), Carries::kNumbers);
-  if (grid.stages > 1) stage_ = form("stage", grid.StageGroup(), Carries::kNumbers);
-  tensor_ = form("tensor", grid.TensorGroup());
+  world_ = new_group("world", grid.WorldGroup(), Payload::kHostValues);
+  experts_ = new_group("experts", grid.ExpertGroup());
+  if (saves) checkpoints_ = new_group("checkpoints", grid.WorldGroup(), Payload::kHostValues);
+  if (grid.stages > 1) stage_ = new_group("stage", grid.StageGroup(), Payload::kHostValues);
+  tensor_ = new_group("tensor", grid.TensorGroup());
   for (const layout::ReplicaGroup replica_group : layout::kReplicaGroups) {
     const bool unused = replica_group == layout::ReplicaGroup::kStage && grid.tensor_parallel == 1;
-    replicas_[replica_group] =
+    replica_groups_[replica_group] =
         unused ? ProcessGroup()
-               : form("replicas-" + std::to_string(static_cast<int>(replica_group)),
-                      layout::RanksOf(replica_group, grid));
+               : new_group("replicas-" + std::to_string(static_cast<int>(replica_group)),
+                           layout::RanksOf(replica_group, grid));
   }
   hosts_ = world_.AllGatherValues<uint64_t>({layout::RandomKey{}.With(rendezvous.host).value});
   if (grid.stages == 1) return;
 
-  // A link joins a stage to the next. Forming one blocks, so all ranks form theirs in rising order.
-  const int before = (grid.stage() + grid.stages - 1) % grid.stages;
+  // Link s is a group of two ranks, in stages s and s + 1. Forming a group blocks, so all ranks
+  // form their links in ascending order, which cannot deadlock.
+  const int previous = (grid.stage() + grid.stages - 1) % grid.stages;
   const auto links = [&](const std::string& kind) {
     std::map<int, ProcessGroup> by_stage;
-    for (const int stage : {std::min(before, grid.stage()), std::max(before, grid.stage())}) {
-      by_stage[stage] = form(kind, {grid.PeerIn(stage), grid.PeerIn((stage + 1) % grid.stages)});
+    for (const int stage : {std::min(previous, grid.stage()), std::max(previous, grid.stage())}) {
+      by_stage[stage] =
+          new_group(kind, {grid.PeerIn(stage), grid.PeerIn((stage + 1) % grid.stages)});
     }
     return by_stage;
   };
-  std::map<int, ProcessGroup> onward = links("activations");
-  std::map<int, ProcessGroup> back = links("gradients");
-  activations_.emplace(std::move(onward[before]), std::move(onward[grid.stage()]), rendezvous,
+  std::map<int, ProcessGroup> forward = links("activations");
+  std::map<int, ProcessGroup> backward = links("gradients");
+  activations_.emplace(std::move(forward[previous]), std::move(forward[grid.stage()]), rendezvous,
                        "activations out");
-  gradients_.emplace(std::move(back[grid.stage()]), std::move(back[before]), rendezvous,
+  gradients_.emplace(std::move(backward[grid.stage()]), std::move(backward[previous]), rendezvous,
                      "gradients out");
 }
 

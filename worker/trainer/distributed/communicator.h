@@ -1,47 +1,55 @@
 #pragma once
 
+#include <c10/core/Device.h>
+
+#include <cstdint>
 #include <map>
 #include <optional>
 #include <vector>
 
 #include "layout/rank_grid.h"
-#include "layout/state_layout.h"
+#include "layout/tensors.h"
+#include "worker/trainer/distributed/comm_stream.h"
 #include "worker/trainer/distributed/pipeline_channel.h"
 #include "worker/trainer/distributed/process_group.h"
 #include "worker/trainer/distributed/transport/rendezvous.h"
 
 namespace ballast::distributed {
 
-// One rank's groups. Only tasks on `background` use the replica groups, only the writer of
-// checkpoints its own, and only the training thread the rest, so no two threads interleave their
-// calls on one group.
+// One rank's process groups, which Megatron keeps in `parallel_state`. No two threads use the same
+// group: tasks on `comm_stream()` use the replica groups, the checkpoint writer uses
+// `checkpoints()`, and the training thread uses the rest.
 class Communicator {
  public:
-  // Returns once all of this rank's groups have formed. The calling thread then computes on the
-  // meeting's device.
+  // Blocks until all of this rank's groups have formed, and makes the rendezvous's device the
+  // calling thread's current one. `saves` says whether the job writes checkpoints.
   Communicator(const layout::RankGrid& grid, const Rendezvous& rendezvous, bool saves = false);
 
   const layout::RankGrid& grid() const { return grid_; }
   at::Device device() const { return device_; }
   const ProcessGroup& world() const { return world_; }
+  // All ranks of this pipeline stage.
   const ProcessGroup& stage() const { return grid_.stages > 1 ? stage_ : world_; }
+  // The tensor-parallel group.
   const ProcessGroup& tensor() const { return tensor_; }
+  // The expert-parallel group.
   const ProcessGroup& experts() const { return experts_; }
-  // All ranks, if the job saves.
+  // A second group of all ranks, for the checkpoint writer. It is formed only if the job saves.
   const ProcessGroup& checkpoints() const { return checkpoints_; }
-  // The ranks that hold the same tensors of a buffer as this one.
-  const ProcessGroup& replicas(layout::ReplicaGroup replica_group) const {
-    return replicas_.at(replica_group);
+  // The ranks that hold the same tensors of that kind as this one, and reduce their gradients.
+  const ProcessGroup& replica_group(layout::ReplicaGroup kind) const {
+    return replica_groups_.at(kind);
   }
-  // Towards the later stages and back. The last stage leads on to the first. Only with several.
+  // Activations go to the next pipeline stage and gradients to the previous one. The stages form a
+  // ring, as a virtual pipeline needs. The channels exist only if there are several stages.
   PipelineChannel& activations() { return *activations_; }
   PipelineChannel& gradients() { return *gradients_; }
-  // How long the training thread has waited in those two.
+  // The total time for which the training thread has waited on the two channels.
   double pipeline_wait_seconds() const {
     return activations_ ? activations_->waited_seconds() + gradients_->waited_seconds() : 0;
   }
 
-  // By member of a stage's first expert group: equal numbers mark ranks on one host.
+  // An id for each rank of a stage's first expert-parallel group. Ranks on one host share an id.
   std::vector<int> ExpertHosts(int stage) const;
   CommStream& comm_stream() { return comm_stream_; }
 
@@ -53,10 +61,10 @@ class Communicator {
   ProcessGroup checkpoints_;
   ProcessGroup stage_;
   ProcessGroup tensor_;
-  std::map<layout::ReplicaGroup, ProcessGroup> replicas_;
+  std::map<layout::ReplicaGroup, ProcessGroup> replica_groups_;
   std::optional<PipelineChannel> activations_;
   std::optional<PipelineChannel> gradients_;
-  std::vector<uint64_t> hosts_;  // By rank: a hash of its host.
+  std::vector<uint64_t> hosts_;  // A hash of each rank's host name.
   CommStream comm_stream_;
 };
 

@@ -4,7 +4,7 @@
 
 namespace ballast::distributed {
 
-GatherOrder GatherOrder::ByDefinition(std::span<const layout::Bucket> buckets) {
+GatherOrder GatherOrder::DefinitionOrder(std::span<const layout::Bucket> buckets) {
   GatherOrder order(buckets.size());
   for (int i = 1; std::cmp_less(i, buckets.size()); ++i) {
     if (buckets[i - 1].replica_group == buckets[i].replica_group) order.Link(i - 1, i);
@@ -12,7 +12,7 @@ GatherOrder GatherOrder::ByDefinition(std::span<const layout::Bucket> buckets) {
   return order;
 }
 
-GatherOrder GatherOrder::ByUse(std::span<const int> used, int buckets) {
+GatherOrder GatherOrder::UseOrder(std::span<const int> used, int buckets) {
   std::vector<int> chain(used.begin(), used.end());
   std::vector<bool> listed(buckets);
   for (const int bucket : used) listed[bucket] = true;

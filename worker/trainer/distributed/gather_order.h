@@ -8,17 +8,19 @@
 
 namespace ballast::distributed {
 
-// Chains of buckets. Using a bucket prefetches the next one in its chain.
+// The order in which weight all-gathers are prefetched. The buckets form chains, and using a bucket
+// starts the all-gather of the next one in its chain.
 class GatherOrder {
  public:
-  // Megatron's: one chain for each buffer, in order of definition.
-  static GatherOrder ByDefinition(std::span<const layout::Bucket> buckets);
+  // Megatron's order: one chain for each replica group, in which the buckets follow the order in
+  // which the model defines its parameters.
+  static GatherOrder DefinitionOrder(std::span<const layout::Bucket> buckets);
 
-  // One chain through dense and expert buckets alike. Those that `used` lacks come last.
-  static GatherOrder ByUse(std::span<const int> used, int buckets);
+  // One chain through dense and expert buckets alike, in the order `used`. Any others come last.
+  static GatherOrder UseOrder(std::span<const int> used, int buckets);
 
-  bool StartsAChain(int bucket) const { return first_[bucket]; }
-  std::optional<int> After(int bucket) const { return next_[bucket]; }
+  bool IsFirstInChain(int bucket) const { return first_[bucket]; }
+  std::optional<int> Next(int bucket) const { return next_[bucket]; }
 
  private:
   explicit GatherOrder(size_t buckets) : first_(buckets, true), next_(buckets) {}

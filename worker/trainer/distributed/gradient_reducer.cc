@@ -7,6 +7,7 @@
 
 #include "layout/scratch.h"
 #include "worker/trainer/base/tracing.h"
+#include "worker/trainer/distributed/process_group.h"
 
 namespace ballast::distributed {
 
@@ -39,8 +40,10 @@ void GradientReducer::CountTensors() {
 
 void GradientReducer::TensorDone(int bucket) {
   if (!overlap_ || !last_micro_batch_) return;
-  TORCH_CHECK(tensors_left_[bucket] > 0, "A gradient changed after its bucket had left");
-  // A tied embedding's sum waits for another stage, and would hold up every bucket behind it.
+  TORCH_CHECK(tensors_left_[bucket] > 0,
+              "A gradient changed after its bucket's reduction had started");
+  // A tied embedding's reduction is left to `Finish`. It waits for another stage, and would hold up
+  // every bucket behind it.
   if (--tensors_left_[bucket] == 0 &&
       layout_.buckets[bucket].replica_group != layout::ReplicaGroup::kEmbedding)
     Start(bucket);
@@ -58,15 +61,15 @@ void GradientReducer::Finish() {
 }
 
 void GradientReducer::Start(int bucket) {
-  const ProcessGroup& replicas = communicator_.replicas(layout_.buckets[bucket].replica_group);
-  if (replicas.size() == 1) return;
-  reductions_[bucket] = communicator_.comm_stream().Push([this, bucket, &replicas] {
+  const ProcessGroup& group = communicator_.replica_group(layout_.buckets[bucket].replica_group);
+  if (group.size() == 1) return;
+  reductions_[bucket] = communicator_.comm_stream().Push([this, bucket, &group] {
     const tracing::Span span("reduce", {"bucket", bucket});
     for (const int index : layout_.buckets[bucket].segments) {
       const layout::Segment& segment = layout_.segments[index];
       const at::Tensor values = gradients_.slice(0, segment.range.begin, segment.range.end);
-      replicas.ReduceScatter(values, scratch_);
-      if (segment.owned != segment.shard) replicas.AllGather(values);
+      group.ReduceScatter(values, scratch_);
+      if (segment.owned != segment.shard) group.AllGather(values);
     }
   });
 }

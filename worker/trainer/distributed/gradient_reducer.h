@@ -5,26 +5,29 @@
 #include <vector>
 
 #include "layout/state_layout.h"
+#include "worker/trainer/distributed/comm_stream.h"
 #include "worker/trainer/distributed/communicator.h"
 
 namespace ballast::distributed {
 
-// Sums each bucket's gradients over the ranks that hold the same tensors.
-// All ranks of a stage must finish their tensors in the same order.
+// The gradient synchronization of Megatron's DistributedDataParallel. It sums each bucket over its
+// replica group: by a reduce-scatter with the distributed optimizer, and otherwise by an
+// all-reduce. All ranks of a stage must complete their tensors' gradients in the same order.
 class GradientReducer {
  public:
-  // With `has_expert_replicas`, each expert is done once more, when its copies' gradients are back.
+  // `overlap` is `--overlap-grad-reduce`. With `has_expert_replicas`, a bucket waits for one more
+  // `TensorDone` for each of its experts, which comes once the replicas' gradients have been added.
   GradientReducer(const layout::StateLayout& layout, at::Tensor gradients,
                   Communicator& communicator, bool overlap, bool has_expert_replicas);
 
-  // Whether the work that follows is that of the step's last micro-batch. With overlap, a bucket
-  // leaves once its tensors are done in that one.
+  // Says whether the next backward pass is that of the step's last micro-batch. With overlap, a
+  // bucket's reduction starts as soon as that pass has completed all its gradients.
   void set_last_micro_batch(bool last) { last_micro_batch_ = last; }
 
-  // One of the bucket's tensors has had this micro-batch's last contribution.
+  // Reports that one of the bucket's tensors has its whole gradient from this micro-batch.
   void TensorDone(int bucket);
 
-  // Returns once each segment's owned part holds its sum.
+  // Starts the remaining reductions and waits for all. Each `Segment::owned` then holds its sum.
   void Finish();
 
  private:
@@ -38,7 +41,7 @@ class GradientReducer {
   bool has_expert_replicas_;
   bool last_micro_batch_ = false;
   at::Tensor scratch_;
-  std::vector<int> tensors_left_;  // By bucket.
+  std::vector<int> tensors_left_;  // For each bucket, the `TensorDone` calls still to come.
   std::vector<Work> reductions_;
 };
 

@@ -1,29 +1,36 @@
 #pragma once
 
+#include <ATen/core/Tensor.h>
+
 #include <deque>
+#include <string_view>
+#include <utility>
 
 #include "worker/trainer/distributed/comm_stream.h"
 #include "worker/trainer/distributed/process_group.h"
+#include "worker/trainer/distributed/transport/rendezvous.h"
 
 namespace ballast::distributed {
 
-// One direction of a pipeline at one rank: from one neighbouring stage, and on to the other.
-// Tensors arrive in the order in which they were sent. A send does not wait for its receiver, so no
-// order of the stages' operations can lock them up.
+// Point-to-point communication in one direction of the pipeline, as in Megatron's
+// `p2p_communication`: a rank receives from one neighbouring stage and sends to the other. Tensors
+// arrive in the order in which they were sent. Sends are asynchronous, so no schedule can deadlock
+// on them.
 class PipelineChannel {
  public:
-  // Each is a group of this rank and that neighbour.
+  // `from` and `to` are each a group of two: this rank and that neighbour.
   PipelineChannel(ProcessGroup from, ProcessGroup to, const Rendezvous& rendezvous,
                   std::string_view track)
       : from_(std::move(from)), to_(std::move(to)), sender_(rendezvous, track) {}
 
+  // Fills `tensor` with the next one that the neighbour sends.
   void Receive(const at::Tensor& tensor);
-  // Holds the tensor until the neighbour has it.
+  // Returns at once, and keeps the tensor alive until it has been sent.
   void Send(at::Tensor tensor);
-  // Returns once no more than so many sends are under way.
+  // Waits until at most `keep` sends are in flight.
   void Drain(size_t keep = 0);
 
-  // In all calls so far.
+  // The total time spent in `Receive` and `Drain`.
   double waited_seconds() const { return from_.waited_seconds() + drain_seconds_; }
 
  private:

@@ -16,7 +16,7 @@ ProcessGroup::ProcessGroup(int index, int size, Transports transports)
 
 void ProcessGroup::BatchSendRecv(const std::vector<Transfer>& sends,
                                  const std::vector<Transfer>& receives) const {
-  const auto sort_out = [this](const std::vector<Transfer>& transfers) {
+  const auto partition = [this](const std::vector<Transfer>& transfers) {
     std::pair<std::vector<Transfer>, std::vector<Transfer>> local_and_remote;
     for (const Transfer& transfer : transfers) {
       if (transfer.tensor.numel() == 0) continue;
@@ -25,8 +25,8 @@ void ProcessGroup::BatchSendRecv(const std::vector<Transfer>& sends,
     }
     return local_and_remote;
   };
-  const auto [local_sends, remote_sends] = sort_out(sends);
-  const auto [local_receives, remote_receives] = sort_out(receives);
+  const auto [local_sends, remote_sends] = partition(sends);
+  const auto [local_receives, remote_receives] = partition(receives);
   TORCH_CHECK(local_sends.size() == local_receives.size(), "A rank's transfers to itself differ");
   for (size_t i = 0; i < local_sends.size(); ++i) {
     local_receives[i].tensor.copy_(local_sends[i].tensor);
@@ -82,23 +82,23 @@ void ProcessGroup::ReduceScatter(const at::Tensor& values, const at::Tensor& scr
     device->ReduceScatter(values, shards[index_]);
     return;
   }
-  const int64_t step = scratch.numel() / (size_ - 1);
-  for (int64_t begin = 0; begin < shards.size(1); begin += step) {
-    const at::Tensor chunks = shards.slice(1, begin, begin + step);
+  const int64_t chunk_size = scratch.numel() / (size_ - 1);
+  for (int64_t begin = 0; begin < shards.size(1); begin += chunk_size) {
+    const at::Tensor chunks = shards.slice(1, begin, begin + chunk_size);
     std::vector<Transfer> sends;
     std::vector<Transfer> receives;
-    std::vector<at::Tensor> parts;
+    std::vector<at::Tensor> summands;
     for (int peer = 0; peer < size_; ++peer) {
       if (peer == index_) {
-        parts.push_back(chunks[peer]);
+        summands.push_back(chunks[peer]);
         continue;
       }
-      parts.push_back(scratch.narrow(0, std::ssize(receives) * step, chunks.size(1)));
+      summands.push_back(scratch.narrow(0, std::ssize(receives) * chunk_size, chunks.size(1)));
       sends.push_back({peer, chunks[peer]});
-      receives.push_back({peer, parts.back()});
+      receives.push_back({peer, summands.back()});
     }
     BatchSendRecv(sends, receives);
-    kernels::SumInOrder(parts, chunks[index_]);
+    kernels::SumInOrder(summands, chunks[index_]);
   }
 }
 

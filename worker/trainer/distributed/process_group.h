@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -11,47 +12,53 @@
 
 namespace ballast::distributed {
 
-// Ranks that communicate. All members make the same calls in the same order, from one thread at a
-// time. A group of one is the ordinary case and touches no socket. Over NCCL, a call returns once
-// it is queued on the current stream.
+// A group of ranks and its collectives, like torch.distributed's ProcessGroup. All members make the
+// same calls in the same order, from one thread at a time. A default-constructed group has one rank
+// and opens no socket. Over Gloo a call blocks, and over NCCL it returns once it is queued on the
+// current stream. Peers and roots are ranks within the group.
 class ProcessGroup {
  public:
   ProcessGroup() = default;
   ProcessGroup(int index, int size, Transports transports);
 
+  // This process's rank within the group.
   int index() const { return index_; }
   int size() const { return size_; }
 
-  // In all calls so far: transfers, and waiting for other members.
+  // The total time spent in this group's calls, both transferring and waiting for other members.
   double waited_seconds() const { return waited_seconds_; }
 
-  // An all-to-all of any shape. Transfers may be empty, and may name this rank itself.
+  // Like `batch_isend_irecv` followed by a wait, so it can express any all-to-all. A transfer may
+  // be empty, and its peer may be this rank.
   void BatchSendRecv(const std::vector<Transfer>& sends,
                      const std::vector<Transfer>& receives) const;
 
-  // `values` is one equal shard for each member. Fills in the other members' shards.
+  // An in-place all-gather. `values` consists of one equal shard for each member, and the call
+  // fills in the other members' shards.
   void AllGather(const at::Tensor& values) const;
 
-  // Replaces this member's shard of `values` by that shard's sum over the members, in their order
-  // or NCCL's. It receives no more at once than `scratch`, of the same type, holds.
+  // An in-place reduce-scatter: it replaces this member's shard of `values` by that shard's sum
+  // over the members. Over Gloo the sum is made in rank order, in chunks that fit in `scratch`,
+  // which has the same dtype. NCCL chooses its own order.
   void ReduceScatter(const at::Tensor& values, const at::Tensor& scratch) const;
 
-  // Every member's numbers, one member after another. All pass equally many.
+  // Returns all members' host values, concatenated in rank order. All must pass equally many.
   template <typename Number>
-  std::vector<Number> AllGatherValues(const std::vector<Number>& own) const {
-    std::vector<Number> all(own.size() * size_);
-    std::ranges::copy(own, all.begin() + own.size() * index_);
+  std::vector<Number> AllGatherValues(const std::vector<Number>& local) const {
+    std::vector<Number> all(local.size() * size_);
+    std::ranges::copy(local, all.begin() + local.size() * index_);
     AllGatherBytes(all.data(), static_cast<int64_t>(all.size() * sizeof(Number)));
     return all;
   }
 
-  // The root's text, on every member.
+  // Returns the root's `text` on every member.
   std::string Broadcast(int root, std::string text) const;
 
+  // Sums the members' integers in place.
   void AllReduce(std::vector<int64_t>& values) const;
 
  private:
-  // Null if the tensor goes over the host's transport.
+  // Returns null if the tensor must go over the host's transport.
   DeviceTransport* DeviceTransportFor(const at::Tensor& tensor) const;
   void SendRecvOverHost(std::vector<Transfer> sends, const std::vector<Transfer>& receives) const;
   void AllGatherBytes(void* data, int64_t bytes) const;

@@ -1,9 +1,11 @@
 #include "worker/trainer/distributed/weight_gatherer.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "common/system/stopwatch.h"
 #include "worker/trainer/base/tracing.h"
+#include "worker/trainer/distributed/process_group.h"
 
 namespace ballast::distributed {
 
@@ -14,7 +16,7 @@ WeightGatherer::WeightGatherer(const layout::StateLayout& layout, at::Tensor wei
       communicator_(communicator),
       overlap_(options.overlap),
       learning_(options.learn_order),
-      order_(GatherOrder::ByDefinition(layout.buckets)),
+      order_(GatherOrder::DefinitionOrder(layout.buckets)),
       states_(layout.buckets.size(), State::kGathered),
       gathers_(layout.buckets.size()) {}
 
@@ -28,7 +30,7 @@ void WeightGatherer::Invalidate() {
 
 void WeightGatherer::BeginPasses() {
   if (!overlap_) GatherAll();
-  // It is the last bucket, if there is one.
+  // If a tied embedding is shared between stages, it is in the last bucket.
   const int tied = static_cast<int>(states_.size()) - 1;
   if (tied >= 0 && layout_.buckets[tied].replica_group == layout::ReplicaGroup::kEmbedding)
     Start(tied);
@@ -36,20 +38,21 @@ void WeightGatherer::BeginPasses() {
 
 void WeightGatherer::Use(int bucket) {
   // A bucket with nothing to gather is left out, or it would break the chain.
-  const bool shared = communicator_.replicas(layout_.buckets[bucket].replica_group).size() > 1;
-  if (learning_ && shared && std::ranges::find(used_, bucket) == used_.end()) {
+  const bool has_peers =
+      communicator_.replica_group(layout_.buckets[bucket].replica_group).size() > 1;
+  if (learning_ && has_peers && std::ranges::find(used_, bucket) == used_.end()) {
     used_.push_back(bucket);
   }
   if (states_[bucket] == State::kGathered) return;
-  if (states_[bucket] == State::kStale && !order_.StartsAChain(bucket)) ++stats_.out_of_order;
+  if (states_[bucket] == State::kStale && !order_.IsFirstInChain(bucket)) ++stats_.out_of_order;
   Start(bucket);
   Wait(bucket);
-  if (const std::optional<int> next = order_.After(bucket)) Start(*next);
+  if (const std::optional<int> next = order_.Next(bucket)) Start(*next);
 }
 
 void WeightGatherer::Finish() {
   GatherAll();
-  if (learning_ && !used_.empty()) AdoptOrderOfUse();
+  if (learning_ && !used_.empty()) AdoptUseOrder();
 }
 
 void WeightGatherer::Start(int bucket) {
@@ -57,10 +60,10 @@ void WeightGatherer::Start(int bucket) {
   states_[bucket] = State::kInFlight;
   gathers_[bucket] = communicator_.comm_stream().Push([this, bucket] {
     const tracing::Span span("gather", {"bucket", bucket});
-    const ProcessGroup& replicas = communicator_.replicas(layout_.buckets[bucket].replica_group);
+    const ProcessGroup& group = communicator_.replica_group(layout_.buckets[bucket].replica_group);
     for (const int segment : layout_.buckets[bucket].segments) {
       const layout::Range range = layout_.segments[segment].range;
-      replicas.AllGather(weights_.slice(0, range.begin, range.end));
+      group.AllGather(weights_.slice(0, range.begin, range.end));
     }
   });
 }
@@ -80,10 +83,10 @@ void WeightGatherer::GatherAll() {
   for (int bucket = 0; bucket < buckets; ++bucket) Wait(bucket);
 }
 
-// Every rank takes the order that its stage's first saw.
-void WeightGatherer::AdoptOrderOfUse() {
+// Every rank adopts the order that the first rank of its stage recorded.
+void WeightGatherer::AdoptUseOrder() {
   const ProcessGroup& stage = communicator_.stage();
-  std::vector<int64_t> position(states_.size());  // From 1; 0 is unused.
+  std::vector<int64_t> position(states_.size());  // It counts from 1, and 0 marks an unused bucket.
   for (size_t i = 0; stage.index() == 0 && i < used_.size(); ++i) {
     position[used_[i]] = static_cast<int64_t>(i) + 1;
   }
@@ -92,7 +95,7 @@ void WeightGatherer::AdoptOrderOfUse() {
   for (int bucket = 0; std::cmp_less(bucket, position.size()); ++bucket) {
     if (position[bucket] > 0) used_[position[bucket] - 1] = bucket;
   }
-  order_ = GatherOrder::ByUse(used_, static_cast<int>(states_.size()));
+  order_ = GatherOrder::UseOrder(used_, static_cast<int>(states_.size()));
   learning_ = false;
 }
 

@@ -6,39 +6,39 @@
 #include <vector>
 
 #include "layout/state_layout.h"
+#include "plan/config/engine.h"
+#include "worker/trainer/distributed/comm_stream.h"
 #include "worker/trainer/distributed/communicator.h"
 #include "worker/trainer/distributed/gather_order.h"
 
 namespace ballast::distributed {
 
-struct GatherOptions {
-  bool overlap = false;      // Gather bucket by bucket during the forward pass.
-  bool learn_order = false;  // Prefetch in the order in which the first pass used the buckets.
-};
-
 struct GatherStats {
-  double wait_seconds = 0;
-  int out_of_order = 0;  // Gathers that started on demand and were not their chain's first.
+  double wait_seconds = 0;  // The time for which the caller waited for all-gathers.
+  int out_of_order = 0;     // All-gathers that were not prefetched, apart from each chain's first.
 };
 
-// After a sharded update, brings each bucket's other shards in before the bucket is read.
+// The parameter all-gather of Megatron's distributed optimizer. After each rank has updated its
+// shard of the weights, this all-gathers each bucket before the bucket is read.
 // All ranks of a stage must use their buckets in the same order.
 class WeightGatherer {
  public:
   WeightGatherer(const layout::StateLayout& layout, at::Tensor weights, Communicator& communicator,
                  GatherOptions options);
 
-  // The shards have changed, so every bucket must be gathered again.
+  // Marks every sharded bucket as stale. Call it after the weights' shards have changed.
   void Invalidate();
 
-  // Before any `Use`. Without overlap it gathers all. With it, it starts on a tied embedding,
-  // which the first stage needs long before the last would ask for it.
+  // Call this before a step's or an evaluation's first `Use`. Without overlap it gathers every
+  // bucket. With overlap it starts only a tied embedding's all-gather: the first stage needs that
+  // weight long before the last stage, which takes part, would ask for it.
   void BeginPasses();
 
-  // Returns once the bucket is whole.
+  // Waits until the bucket has been gathered, and prefetches the next one in its chain.
   void Use(int bucket);
 
-  // Returns once all buckets are whole. The first call after a forward pass fixes a learnt order.
+  // Waits until every bucket has been gathered. With `learn_order`, the first call after a forward
+  // pass also fixes the prefetch order.
   void Finish();
 
   double waited_seconds() const { return stats_.wait_seconds; }
@@ -50,7 +50,7 @@ class WeightGatherer {
   void Start(int bucket);
   void Wait(int bucket);
   void GatherAll();
-  void AdoptOrderOfUse();
+  void AdoptUseOrder();
 
   const layout::StateLayout& layout_;
   at::Tensor weights_;
@@ -58,7 +58,7 @@ class WeightGatherer {
   bool overlap_;
   bool learning_;
   GatherOrder order_;
-  std::vector<int> used_;  // While learning: buckets by first use.
+  std::vector<int> used_;  // While the order is being learnt, the buckets in order of first use.
   std::vector<State> states_;
   std::vector<Work> gathers_;
   GatherStats stats_;

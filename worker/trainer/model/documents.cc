@@ -15,13 +15,14 @@ void MarkDocuments(const DocumentRules& rules, const at::Tensor& tokens, at::Dev
     context.loss_mask = base::ToDevice(loss_mask, device);
   }
   if (!rules.reset_attention && !rules.reset_positions) return;
-  const at::Tensor places = at::arange(tokens.size(1), tokens.options()).expand_as(tokens);
-  const at::Tensor starts_document =
-      rules.fixed_length > 0 ? places % rules.fixed_length == 0 : tokens.roll(1, 1) == rules.eod_id;
-  const at::Tensor starts = std::get<0>((places * starts_document).cummax(1)).contiguous();
+  const at::Tensor offsets = at::arange(tokens.size(1), tokens.options()).expand_as(tokens);
+  const at::Tensor starts_document = rules.fixed_length > 0 ? offsets % rules.fixed_length == 0
+                                                            : tokens.roll(1, 1) == rules.eod_id;
+  // [samples, sequence]: the offset at which each token's document starts.
+  const at::Tensor starts = std::get<0>((offsets * starts_document).cummax(1)).contiguous();
   if (rules.reset_attention) context.first_key = base::ToDevice(starts.flatten(), device);
   if (rules.reset_positions)
-    context.positions = base::ToDevice((places - starts).contiguous().flatten(), device);
+    context.positions = base::ToDevice((offsets - starts).contiguous().flatten(), device);
 }
 
 }  // namespace ballast::model

@@ -1,12 +1,15 @@
 #pragma once
 
+#include <ATen/core/Tensor.h>
+
 #include "plan/config/model.h"
 #include "worker/trainer/model/layers/forward_context.h"
 
 namespace ballast::model {
 
-// Fills in the pass's positions, first visible positions and loss mask, as far as the rules ask.
-// A document's end token is its last. `tokens` is [samples, sequence].
+// Sets those of the context's `positions`, `first_key` and `loss_mask` that the rules ask for, on
+// `device`. This is Megatron's `get_ltor_masks_and_position_ids`. An EOD token belongs to the
+// document that it ends. `tokens` is [samples, sequence], on the host.
 void MarkDocuments(const DocumentRules& rules, const at::Tensor& tokens, at::Device device,
                    ForwardContext& context);
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "layout/range.h"
 #include "layout/scratch.h"
 #include "worker/trainer/base/tracing.h"
 #include "worker/trainer/kernels/cross_entropy.h"
@@ -17,9 +18,10 @@ OutputHead::OutputHead(const params::ParameterStore& store, const ModelConfig& c
                        distributed::TensorParallelGroup group)
     : group_(group),
       scales_(config.scales),
-      first_id_(group.Shard(config.shape.vocabulary).begin),
+      vocabulary_start_(group.Shard(config.shape.vocabulary).begin),
       chunk_rows_(layout::LossChunkRows(layout::CeilDiv(config.shape.vocabulary, group.size()))),
-      embedding_follows_(config.shape.tied_output && store.layout().chunks.front().is_first),
+      shares_gradient_with_embedding_(config.shape.tied_output &&
+                                      store.layout().chunks.front().is_first),
       weight_(store.Get(config.shape.tied_output ? "embedding.weight" : "output.weight")) {}
 
 at::Tensor OutputHead::Logits(const at::Tensor& hidden) const {
@@ -32,19 +34,20 @@ at::Tensor OutputHead::Logits(const at::Tensor& hidden) const {
 
 at::Tensor OutputHead::OtherRanksLogSumExp(const at::Tensor& logits) const {
   if (group_.size() == 1) return {};
-  const at::Tensor by_rank = group_.AllGather(kernels::LogSumExp(logits));
+  const at::Tensor by_rank = group_.AllGather(kernels::LogSumExp(logits));  // [tp, rows]
   by_rank[group_.index()].fill_(-std::numeric_limits<float>::infinity());
   return by_rank.logsumexp(0);
 }
 
-Loss OutputHead::Score(const at::Tensor& own_rows, const at::Tensor& labels,
+Loss OutputHead::Score(const at::Tensor& local_hidden, const at::Tensor& labels,
                        const ForwardContext& context) const {
   const tracing::Span span("output and loss");
-  const at::Tensor hidden = group_.AllGatherSequence(own_rows.detach());
-  const at::Tensor columns = labels.flatten().sub(first_id_);
+  const at::Tensor hidden = group_.AllGatherSequence(local_hidden.detach());  // [tokens, hidden]
+  const at::Tensor local_labels = labels.flatten().sub(vocabulary_start_);    // [tokens]
   const int64_t tokens = hidden.size(0);
-  const auto counted = static_cast<double>(std::max<int64_t>(1, tokens - context.masked_tokens));
-  const double token_weight = context.loss_weight / counted * scales_.logits;
+  const auto unmasked_tokens =
+      static_cast<double>(std::max<int64_t>(1, tokens - context.masked_tokens));
+  const double token_weight = context.loss_weight / unmasked_tokens * scales_.logits;
   const at::Tensor total = at::zeros({}, hidden.options().dtype(at::kDouble));
   Loss loss;
   if (context.training) loss.hidden_gradient = at::empty(hidden.sizes(), hidden.options());
@@ -54,27 +57,28 @@ Loss OutputHead::Score(const at::Tensor& own_rows, const at::Tensor& labels,
       return all.slice(0, begin, begin + chunk_rows_);
     };
     const at::Tensor rows = chunk(hidden);
-    const at::Tensor logits = Logits(rows);
-    at::Tensor cap_slope;
+    const at::Tensor logits = Logits(rows);  // [chunk_rows, vocabulary / tp]
+    at::Tensor cap_derivative;               // 1 - tanh^2
     if (scales_.logit_cap > 0 && context.training)
-      cap_slope = logits.div(scales_.logit_cap).square_().neg_().add_(1);
-    const at::Tensor losses = kernels::CrossEntropyInPlace(logits, chunk(columns), token_weight,
-                                                           OtherRanksLogSumExp(logits));
+      cap_derivative = logits.div(scales_.logit_cap).square_().neg_().add_(1);
+    // From here on, `logits` holds the logits' gradient.
+    const at::Tensor losses = kernels::CrossEntropyInPlace(
+        logits, chunk(local_labels), token_weight, OtherRanksLogSumExp(logits));
     if (context.loss_mask.defined()) {
       losses.mul_(chunk(context.loss_mask));
       logits.mul_(chunk(context.loss_mask).unsqueeze(1));
     }
     total.add_(losses.sum(at::kDouble));
     if (!context.training) continue;
-    if (cap_slope.defined()) logits.mul_(cap_slope);
+    if (cap_derivative.defined()) logits.mul_(cap_derivative);
     kernels::Matmul(logits, weight_.weight(), chunk(loss.hidden_gradient), kernels::Into::kReplace);
     kernels::Matmul(logits.t(), rows, weight_.gradient(), kernels::Into::kAdd);
   }
   if (context.training) {
-    if (!embedding_follows_) weight_.GradientDone();
+    if (!shares_gradient_with_embedding_) weight_.GradientDone();
     loss.hidden_gradient = group_.ReduceScatterOrAllReduce(loss.hidden_gradient);
   }
-  loss.mean = total.div(counted);
+  loss.mean = total.div(unmasked_tokens);
   return loss;
 }
 

@@ -1,5 +1,9 @@
 #pragma once
 
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+
 #include "plan/config/model.h"
 #include "worker/trainer/distributed/tensor_parallel_group.h"
 #include "worker/trainer/model/layers/forward_context.h"
@@ -8,35 +12,45 @@
 namespace ballast::model {
 
 struct Loss {
-  at::Tensor mean;             // fp64 cross-entropy per token; the group's means add up to it.
-  at::Tensor hidden_gradient;  // In training: that of `context.loss_weight * mean`.
+  // An fp64 scalar. Its sum over the tensor-parallel ranks is the mean cross-entropy of the tokens
+  // that the loss mask keeps.
+  at::Tensor mean;
+  // In training, the gradient of `context.loss_weight` times that loss: [local_tokens, hidden].
+  at::Tensor hidden_gradient;
 };
 
-// The output layer and the loss. It takes a chunk of tokens forward and backward before the next,
-// so the logits of a whole micro-batch never exist. Each rank of the group has its own share of the
-// vocabulary, and they exchange one number for each token.
+// Megatron's `output_layer` fused with its `vocab_parallel_cross_entropy`:
+//
+//   logits = hidden W^T * scales.logits, and with soft-capping cap * tanh(logits / cap)
+//   loss   = logsumexp(logits) - logits[label]
+//
+// It runs forward and backward on one chunk of tokens at a time, so the logits of a whole
+// micro-batch never exist. Each tensor-parallel rank has a shard of the vocabulary, and the ranks
+// all-gather one log-sum-exp for each token.
 class OutputHead {
  public:
   OutputHead(const params::ParameterStore& store, const ModelConfig& config,
              distributed::TensorParallelGroup group);
 
-  // Of this rank's share of the vocabulary.
+  // [rows, hidden] -> [rows, vocabulary / tp]. It records no gradient.
   at::Tensor Logits(const at::Tensor& hidden) const;
 
-  // In training, this also adds the output layer's gradient.
-  Loss Score(const at::Tensor& own_rows, const at::Tensor& labels,
+  // Computes the language-model loss of `local_hidden`, [local_tokens, hidden], against `labels`,
+  // [samples, sequence]. In training it also accumulates the gradient of W.
+  Loss Score(const at::Tensor& local_hidden, const at::Tensor& labels,
              const ForwardContext& context) const;
 
  private:
-  // By row: `LogSumExp` over the other ranks' logits. Undefined if there are none.
+  // [rows]: the log-sum-exp over the other ranks' logits. It is undefined if tp is 1.
   at::Tensor OtherRanksLogSumExp(const at::Tensor& logits) const;
 
   distributed::TensorParallelGroup group_;
   Scales scales_;
-  int64_t first_id_;
+  int64_t vocabulary_start_;
   int64_t chunk_rows_;
-  bool embedding_follows_;  // On this rank, and adds to the same gradient.
-  params::Parameter weight_;
+  // A tied embedding on this rank adds to W's gradient later, and is the one to report it done.
+  bool shares_gradient_with_embedding_;
+  params::Parameter weight_;  // [vocabulary / tp, hidden]
 };
 
 }  // namespace ballast::model

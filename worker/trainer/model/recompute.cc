@@ -9,25 +9,25 @@
 
 namespace ballast::model {
 
-at::Tensor Recomputed(LayerFunction segment, const at::Tensor& input,
-                      const ForwardContext& context) {
-  if (!context.training) return segment(input, context);
+at::Tensor RunWithRecompute(LayerFunction layers, const at::Tensor& input,
+                            const ForwardContext& context) {
+  if (!context.training) return layers(input, context);
   const at::Tensor x = input.detach();
   ForwardContext first = context;
   first.expert_choices = std::make_shared<ExpertChoices>();
   at::Tensor output = [&] {
-    const c10::NoGradGuard no_graph;
-    return segment(x, first);
+    const c10::NoGradGuard no_grad;
+    return layers(x, first);
   }();
 
-  ForwardContext rerun = first;
-  rerun.is_recompute = true;
+  ForwardContext recompute = first;
+  recompute.is_recompute = true;
   return Attach(input, std::move(output),
-                [segment = std::move(segment), x, rerun](const at::Tensor& gradient) {
-                  const c10::AutoGradMode record(true);
+                [layers = std::move(layers), x, recompute](const at::Tensor& gradient) {
+                  const c10::AutoGradMode enable_grad(true);
                   const at::Tensor start = x.detach().requires_grad_();
-                  const at::Tensor end = segment(start, rerun);
-                  if (rerun.on_graph_built) rerun.on_graph_built();
+                  const at::Tensor end = layers(start, recompute);
+                  if (recompute.on_graph_built) recompute.on_graph_built();
                   end.backward(gradient);
                   return start.grad();
                 });

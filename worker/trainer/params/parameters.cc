@@ -13,20 +13,20 @@
 namespace ballast::params {
 namespace {
 
-at::Tensor Shaped(const at::Tensor& values, const layout::LocalTensor& tensor) {
+at::Tensor ViewInShapeOf(const at::Tensor& values, const layout::LocalTensor& tensor) {
   return tensor.is_matrix ? values.view({-1, tensor.columns()}) : values;
 }
 
 }  // namespace
 
 Parameter::Parameter(at::Tensor weight, at::Tensor gradient, int bucket, const BucketHooks* hooks,
-                     layout::TensorSplit split, bool is_duplicate)
+                     layout::TensorSplit split, bool has_redundant_gradient)
     : weight_(std::move(weight)),
       gradient_(std::move(gradient)),
       bucket_(bucket),
       hooks_(hooks),
       split_(split),
-      is_duplicate_(is_duplicate) {}
+      has_redundant_gradient_(has_redundant_gradient) {}
 
 const at::Tensor& Parameter::Use() const {
   if (hooks_ != nullptr) hooks_->before_use(bucket_);
@@ -34,15 +34,15 @@ const at::Tensor& Parameter::Use() const {
 }
 
 void Parameter::GradientDone() const {
-  if (is_duplicate_) gradient_.zero_();
+  if (has_redundant_gradient_) gradient_.zero_();
   if (hooks_ != nullptr) hooks_->tensor_done(bucket_);
 }
 
 ParameterStore::ParameterStore(const ModelConfig& config, const layout::RankGrid& grid,
                                const layout::LayoutOptions& options, at::Device device)
     : layout_(layout::LayOutState(config.shape, grid, options)),
-      own_slots_(config.shape.experts / grid.expert_parallel),
-      duplicates_whole_tensors_(grid.tensor_index() > 0 && !config.sequence_parallel),
+      local_experts_(config.shape.experts / grid.expert_parallel),
+      has_redundant_gradients_(grid.tensor_index() > 0 && !config.sequence_parallel),
       weights_(at::zeros({layout_.elements},
                          at::dtype(config.bf16 ? at::kBFloat16 : at::kFloat).device(device))),
       gradients_(
@@ -51,8 +51,8 @@ ParameterStore::ParameterStore(const ModelConfig& config, const layout::RankGrid
               : at::zeros(
                     {layout_.elements},
                     at::dtype(config.bf16_gradients ? at::kBFloat16 : at::kFloat).device(device))) {
-  std::vector<int> experts(own_slots_);
-  std::iota(experts.begin(), experts.end(), grid.expert_index() * own_slots_);
+  std::vector<int> experts(local_experts_);
+  std::iota(experts.begin(), experts.end(), grid.expert_index() * local_experts_);
   expert_in_slot_.assign(config.shape.layers, experts);
   for (const layout::PlacedTensor& placed : layout_.tensors) {
     index_by_name_.emplace(placed.tensor.name, index_by_name_.size());
@@ -62,7 +62,7 @@ ParameterStore::ParameterStore(const ModelConfig& config, const layout::RankGrid
   for (const int layer : config.shape.ExpertLayers()) {
     if (!layout_.HasLayer(layer)) continue;
     for (int spare = 0; spare < config.spare_slots; ++spare)
-      AddSpareSlot(layer, own_slots_ + spare);
+      AddSpareSlot(layer, local_experts_ + spare);
     if (config.shape.expert_bias) {
       expert_biases_[layer] =
           at::zeros({config.shape.experts}, at::dtype(at::kFloat).device(device));
@@ -70,7 +70,7 @@ ParameterStore::ParameterStore(const ModelConfig& config, const layout::RankGrid
   }
 }
 
-// It is laid out as an own slot is, so that a copy is one transfer.
+// A spare slot has the layout of a local expert's, so that replicating an expert is one transfer.
 void ParameterStore::AddSpareSlot(int layer, int slot) {
   const at::Tensor weights = at::zeros({layout_.slot_elements}, weights_.options());
   const at::Tensor gradients = at::zeros({layout_.slot_elements}, gradients_.options());
@@ -80,8 +80,9 @@ void ParameterStore::AddSpareSlot(int layer, int slot) {
   for (const int index : first.tensors) {
     const layout::PlacedTensor& placed = layout_.tensors[index];
     const auto view = [&](const at::Tensor& flat) {
-      return Shaped(flat.narrow(0, placed.range.begin - first.range.begin, placed.range.size()),
-                    placed.tensor);
+      return ViewInShapeOf(
+          flat.narrow(0, placed.range.begin - first.range.begin, placed.range.size()),
+          placed.tensor);
     };
     spares_[name + placed.tensor.name.substr(layout::SlotName(layer, 0).size())] = {
         view(weights), view(gradients), 0, nullptr};
@@ -100,16 +101,16 @@ Parameter ParameterStore::Find(const std::string& name) const {
   if (found == index_by_name_.end()) return {};
   const layout::PlacedTensor& placed = layout_.tensors[found->second];
   const auto view = [&placed](const at::Tensor& flat) {
-    return flat.defined() ? Shaped(ViewOf(flat, placed.range), placed.tensor) : flat;
+    return flat.defined() ? ViewInShapeOf(ViewOf(flat, placed.range), placed.tensor) : flat;
   };
   const layout::TensorSplit split = placed.tensor.split;
   return {view(weights_), view(gradients_),
           placed.bucket,  &hooks_,
-          split,          duplicates_whole_tensors_ && split == layout::TensorSplit::kReplicated};
+          split,          has_redundant_gradients_ && split == layout::TensorSplit::kReplicated};
 }
 
 Parameter ParameterStore::WholeSlot(int layer, int slot) const {
-  if (slot >= own_slots_) return spares_.at(layout::SlotName(layer, slot));
+  if (slot >= local_experts_) return spares_.at(layout::SlotName(layer, slot));
   const layout::Segment& segment = SlotSegment(layer, slot);
   return {ViewOf(weights_, segment.range), ViewOf(gradients_, segment.range),
           layout_.tensors[segment.tensors.front()].bucket, &hooks_};
@@ -132,7 +133,7 @@ std::vector<LogicalRun> ParameterStore::LogicalRuns(const layout::PlacedTensor& 
   const int64_t start = placed.range.begin;
   std::vector<LogicalRun> runs;
   for (const layout::ContiguousRun& run :
-       layout::Runs(tensor, {within.begin - start, within.end - start})) {
+       layout::ContiguousRuns(tensor, {within.begin - start, within.end - start})) {
     runs.push_back({run.subtensor->LogicalName(expert),
                     run.first_logical,
                     {start + run.local.begin, start + run.local.end},
@@ -143,25 +144,25 @@ std::vector<LogicalRun> ParameterStore::LogicalRuns(const layout::PlacedTensor& 
 
 void ParameterStore::Initialize(const layout::PlacedTensor& placed,
                                 const ModelConfig& config) const {
-  double deviation = config.init_std;
+  double std_dev = config.init_std;
   switch (placed.tensor.init) {
     case layout::Init::kZeros:
       return;
     case layout::Init::kOnes:
       ViewOf(weights_, placed.range).fill_(1);
       return;
-    case layout::Init::kNormalByDepth:
-      deviation /= std::sqrt(2.0 * config.shape.layers);
+    case layout::Init::kScaledNormal:
+      std_dev /= std::sqrt(2.0 * config.shape.layers);
       break;
     case layout::Init::kNormal:
       break;
   }
-  // On the host, so that a job starts from the same bits on every device.
+  // The values are drawn on the host, so that a job starts from the same bits on every device.
   const at::Tensor weights = ViewOf(weights_, placed.range);
   const at::Tensor drawn =
       weights.is_cpu() ? weights : at::empty(weights.sizes(), weights.scalar_type());
   for (const LogicalRun& run : LogicalRuns(placed, placed.range)) {
-    kernels::FillNormal(config.Key("weights").With(run.name), run.first, deviation,
+    kernels::FillNormal(config.Key("weights").With(run.name), run.first, std_dev,
                         drawn.narrow(0, run.flat.begin - placed.range.begin, run.flat.size()));
   }
   weights.copy_(drawn);

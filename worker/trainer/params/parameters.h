@@ -2,42 +2,49 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <string>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
+#include "layout/range.h"
+#include "layout/rank_grid.h"
 #include "layout/state_layout.h"
+#include "layout/tensors.h"
 #include "plan/config/model.h"
 
 namespace ballast::params {
 
-// How the code that gathers weights and reduces gradients follows a pass.
+// The forward pre-hook and the gradient hook of Megatron's DistributedDataParallel. They let weight
+// all-gathers overlap the forward pass, and gradient reductions overlap the backward pass.
 struct BucketHooks {
-  std::function<void(int bucket)> before_use;
-  std::function<void(int bucket)> tensor_done;
+  std::function<void(int bucket)> before_use;   // A weight in the bucket is about to be read.
+  std::function<void(int bucket)> tensor_done;  // A gradient in the bucket is complete.
 };
 
-// Views of one local tensor in the flat arrays. A default one stands for an absent bias: its
-// tensors are undefined and its calls do nothing. A copy of an expert's has no hooks.
+// One local tensor's views into the flat weight and gradient buffers. A default-constructed one
+// stands for an absent parameter, such as a bias: its tensors are undefined and its calls do
+// nothing. An expert replica's parameters have no hooks.
 class Parameter {
  public:
   Parameter() = default;
   Parameter(at::Tensor weight, at::Tensor gradient, int bucket, const BucketHooks* hooks,
             layout::TensorSplit split = layout::TensorSplit::kReplicated,
-            bool is_duplicate = false);
+            bool has_redundant_gradient = false);
 
   explicit operator bool() const { return weight_.defined(); }
 
   layout::TensorSplit split() const { return split_; }
 
-  // The weight, once it is up to date. Every forward pass reads it through here.
+  // Returns the weight once its all-gather has finished. The forward pass must read it this way.
   const at::Tensor& Use() const;
-  // For the backward pass, which follows a `Use`.
+  // Returns the weight without waiting. The backward pass may do so, as it follows a `Use`.
   const at::Tensor& weight() const { return weight_; }
   const at::Tensor& gradient() const { return gradient_; }
-  // Called once in each backward pass, after the last addition to the gradient.
+  // A layer calls this once in each backward pass, after its last addition to the gradient.
   void GradientDone() const;
 
  private:
@@ -46,22 +53,26 @@ class Parameter {
   int bucket_ = 0;
   const BucketHooks* hooks_ = nullptr;
   layout::TensorSplit split_ = layout::TensorSplit::kReplicated;
-  bool is_duplicate_ = false;  // Another rank computes the same gradient, and counts for both.
+  // Tensor-parallel rank 0 computes the same gradient, so this rank zeroes its own before the sum.
+  bool has_redundant_gradient_ = false;
 };
 
-// Elements that are adjacent in the flat arrays and in one logical tensor.
+// Elements that are contiguous both in the flat buffers and in one logical tensor.
 struct LogicalRun {
-  std::string name;
-  int64_t first = 0;  // In the logical tensor.
-  layout::Range flat;
-  int64_t row_length = 1;  // Of the logical tensor.
+  std::string name;        // The logical tensor's name.
+  int64_t first = 0;       // The first element's index in the logical tensor.
+  layout::Range flat;      // Where the elements lie in the flat buffers.
+  int64_t row_length = 1;  // The logical tensor's number of columns.
 };
 
-// A rank's weights and gradients, each in one flat array. Spare slots, which are numbered after the
-// rank's own, lie apart from those: no optimizer, gather or reduction sees them.
+// A rank's weights and gradients, each in one flat buffer, as in Megatron's ParamAndGradBuffer.
+//
+// A slot is the storage for one expert. In each MoE layer, the local experts' slots come first, and
+// the spare slots for expert replicas are numbered after them. Spare slots lie outside the flat
+// buffers, so no optimizer, all-gather or reduction sees them.
 class ParameterStore {
  public:
-  // Draws the initial weights. The rank starts with the experts that are its own in logical order.
+  // Initializes the weights. At first, experts are placed on the ranks in the order of their ids.
   ParameterStore(const ModelConfig& config, const layout::RankGrid& grid,
                  const layout::LayoutOptions& options, at::Device device = at::kCPU);
   ParameterStore(const ParameterStore&) = delete;
@@ -73,29 +84,31 @@ class ParameterStore {
   const at::Tensor& gradients() const { return gradients_; }
   void set_hooks(BucketHooks hooks) { hooks_ = std::move(hooks); }
 
+  // Throws if this rank has no local tensor of that name.
   Parameter Get(const std::string& name) const;
-  // An absent parameter if the model has none of that name.
+  // Returns an absent parameter if this rank has no local tensor of that name.
   Parameter Find(const std::string& name) const;
 
-  // In one layer.
-  int own_slots() const { return own_slots_; }
-  // All of the tensors in an own or spare slot, as one vector.
+  // The number of experts that this rank owns in each MoE layer.
+  int local_experts() const { return local_experts_; }
+  // All the tensors in a slot, which may be a spare one, as one flat parameter.
   Parameter WholeSlot(int layer, int slot) const;
-  // fp32; undefined if the model has none, or another stage has the layer.
+  // The router's expert bias, [experts] in fp32. It is undefined if the model has none or the layer
+  // is on another stage.
   at::Tensor ExpertBias(int layer) const;
   const std::map<int, at::Tensor>& expert_biases() const { return expert_biases_; }
 
-  // The segment that holds the expert in one of this rank's own slots.
+  // The segment that holds the expert in a slot, which must not be a spare one.
   const layout::Segment& SlotSegment(int layer, int slot) const;
   // Records that another expert's values now fill a slot.
   void Relabel(int layer, int slot, int expert) { expert_in_slot_[layer][slot] = expert; }
 
-  // The logical expert whose values the tensor holds now; 0 for a dense tensor.
+  // The id of the expert whose values the tensor holds now, or 0 for a dense tensor.
   int ExpertIn(const layout::LocalTensor& tensor) const {
     return tensor.is_expert() ? expert_in_slot_[tensor.layer][tensor.slot] : 0;
   }
 
-  // What the part `within` of a tensor is, in logical terms.
+  // Maps the part of a tensor that lies `within` a range of the flat buffers to logical tensors.
   std::vector<LogicalRun> LogicalRuns(const layout::PlacedTensor& placed,
                                       layout::Range within) const;
 
@@ -104,17 +117,18 @@ class ParameterStore {
   void AddSpareSlot(int layer, int slot);
 
   layout::StateLayout layout_;
-  int own_slots_;
-  bool duplicates_whole_tensors_;
+  int local_experts_;
+  bool has_redundant_gradients_;
   std::unordered_map<std::string, int> index_by_name_;
-  std::unordered_map<std::string, Parameter> spares_;  // By a tensor's name, or a whole slot's.
-  std::map<int, at::Tensor> expert_biases_;            // By layer.
-  std::vector<std::vector<int>> expert_in_slot_;       // By layer.
+  std::unordered_map<std::string, Parameter> spares_;  // Keyed by tensor name and by slot name.
+  std::map<int, at::Tensor> expert_biases_;            // Keyed by layer.
+  std::vector<std::vector<int>> expert_in_slot_;       // [layers][local_experts]
   at::Tensor weights_;
   at::Tensor gradients_;
   BucketHooks hooks_;
 };
 
+// A view of a range of a one-dimensional tensor.
 inline at::Tensor ViewOf(const at::Tensor& flat, layout::Range range) {
   return flat.slice(0, range.begin, range.end);
 }

@@ -6,14 +6,21 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <array>
 #include <latch>
+#include <vector>
 
+#include "layout/state_layout.h"
 #include "tests/support/engine/ranks.h"
+#include "worker/trainer/distributed/communicator.h"
+#include "worker/trainer/distributed/gradient_reducer.h"
+#include "worker/trainer/distributed/process_group.h"
+#include "worker/trainer/distributed/weight_gatherer.h"
 
 namespace ballast::distributed {
 namespace {
 
-// Dense buckets of one tensor each, split between two ranks.
+// Lays out `count` dense buckets of one tensor each, sharded over two ranks.
 layout::StateLayout OneTensorBuckets(int count, int rank) {
   layout::StateLayout layout;
   for (int i = 0; i < count; ++i) {
@@ -27,11 +34,11 @@ layout::StateLayout OneTensorBuckets(int count, int rank) {
 }
 
 // Returns once the tasks pushed so far have run.
-void Drain(Communicator& communicator) {
+void DrainCommStream(Communicator& communicator) {
   communicator.comm_stream().Push([] {}).Wait();
 }
 
-TEST(GroupTest, CollectivesHaveTheirClosedForms) {
+TEST(ProcessGroupTest, CollectivesHaveTheirClosedForms) {
   for (const int world : {1, 2, 4, 7}) {
     RunRanks(world, 1, [world](Communicator& communicator) {
       const ProcessGroup& group = communicator.world();
@@ -39,7 +46,7 @@ TEST(GroupTest, CollectivesHaveTheirClosedForms) {
       const int triangle = world * (world + 1) / 2;
       const at::Tensor ramp = at::arange(world * 100, at::kFloat);
       const at::Tensor values = ramp * (rank + 1);
-      group.ReduceScatter(values, at::empty({45}, at::kFloat));  // Forces several chunks.
+      group.ReduceScatter(values, at::empty({45}, at::kFloat));  // This needs several chunks.
       group.AllGather(values);
       EXPECT_TRUE(values.equal(ramp * triangle));
 
@@ -51,7 +58,7 @@ TEST(GroupTest, CollectivesHaveTheirClosedForms) {
   }
 }
 
-TEST(GroupTest, SumsAreMadeInRankOrder) {
+TEST(ProcessGroupTest, ReduceScatterSumsInRankOrder) {
   RunRanks(4, 1, [](Communicator& communicator) {
     // In fp32, ((2^24 + 1) + 1) - 2^24 is 0; most other orders give 1 or 2.
     const std::array terms = {0x1p24F, 1.0F, 1.0F, -0x1p24F};
@@ -85,7 +92,7 @@ TEST(WeightGathererTest, LearningTheOrderOfUseLeavesNoGatherOutOfOrder) {
   }
 }
 
-TEST(WeightGathererTest, TheNextBucketArrivesWithoutBeingAskedFor) {
+TEST(WeightGathererTest, PrefetchesTheNextBucket) {
   RunRanks(2, 1, [](Communicator& communicator) {
     const int rank = communicator.grid().rank;
     const layout::StateLayout layout = OneTensorBuckets(3, rank);
@@ -94,34 +101,34 @@ TEST(WeightGathererTest, TheNextBucketArrivesWithoutBeingAskedFor) {
     weights.select(1, rank).fill_(1);
     gatherer.Invalidate();
     gatherer.Use(0);
-    Drain(communicator);
+    DrainCommStream(communicator);
     EXPECT_EQ(weights[1].sum().item<float>(), 256);
     EXPECT_EQ(weights[2].sum().item<float>(), 128);
   });
 }
 
-TEST(GradientReducerTest, ABucketLeavesWhileTheCallerGoesOn) {
+TEST(GradientReducerTest, ABucketsReductionOverlapsWithTheCaller) {
   RunRanks(2, 1, [](Communicator& communicator) {
     const int rank = communicator.grid().rank;
     const layout::StateLayout layout = OneTensorBuckets(2, rank);
     const at::Tensor gradients = at::full({2, 2, 128}, rank + 1.0);
     GradientReducer reducer(layout, gradients.flatten(), communicator, /*overlap=*/true,
                             /*has_expert_replicas=*/false);
-    const auto own = [&](int bucket) { return gradients[bucket][rank][0].item<float>(); };
+    const auto local_shard = [&](int bucket) { return gradients[bucket][rank][0].item<float>(); };
 
-    reducer.TensorDone(1);  // An earlier micro-batch.
+    reducer.TensorDone(1);  // This is not the last micro-batch, so nothing starts.
     std::latch go(1);
     communicator.comm_stream().Push([&go] { go.wait(); });
     reducer.set_last_micro_batch(true);
-    reducer.TensorDone(1);  // It returns although the link is held up.
-    EXPECT_EQ(own(1), rank + 1);
+    reducer.TensorDone(1);  // It returns although the communication stream is blocked.
+    EXPECT_EQ(local_shard(1), rank + 1);
     go.count_down();
-    Drain(communicator);
-    EXPECT_EQ(own(1), 3);
-    EXPECT_EQ(own(0), rank + 1);
+    DrainCommStream(communicator);
+    EXPECT_EQ(local_shard(1), 3);
+    EXPECT_EQ(local_shard(0), rank + 1);
     reducer.Finish();
-    EXPECT_EQ(own(0), 3);
-    EXPECT_EQ(own(1), 3);
+    EXPECT_EQ(local_shard(0), 3);
+    EXPECT_EQ(local_shard(1), 3);
   });
 }
 

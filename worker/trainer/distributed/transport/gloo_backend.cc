@@ -8,8 +8,11 @@
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
+#include <algorithm>
 #include <cerrno>
 #include <future>
+#include <memory>
+#include <stdexcept>
 #include <system_error>
 #include <utility>
 #include <vector>
@@ -28,7 +31,7 @@ class GlooTransport final : public Transport {
 
   // Gloo's all-to-all is these same sends and receives, but needs its data packed in one tensor.
   void BatchSendRecv(std::span<const Transfer> sends, std::span<const Transfer> receives) override {
-    TalkingToPeers([&] {
+    WithPeerErrors([&] {
       std::vector<c10::intrusive_ptr<c10d::Work>> pending;
       std::vector<int> next_tag(backend_->getSize());
       for (const Transfer& receive : receives) {
@@ -46,14 +49,15 @@ class GlooTransport final : public Transport {
 
   void AllReduceIntegers(const at::Tensor& values) override {
     std::vector<at::Tensor> tensors{values};
-    TalkingToPeers([&] { backend_->allreduce(tensors)->wait(); });
+    WithPeerErrors([&] { backend_->allreduce(tensors)->wait(); });
   }
 
  private:
   c10::intrusive_ptr<c10d::Backend> backend_;
 };
 
-// Left to itself, the store would listen on every interface.
+// Returns a socket that listens on `host` alone, and its port. A TCPStore that opened its own
+// socket would listen on every interface.
 std::pair<FileDescriptor, int> ListenOnFreePort(const std::string& host) {
   addrinfo hints{};
   hints.ai_socktype = SOCK_STREAM;
@@ -88,10 +92,10 @@ c10::intrusive_ptr<c10d::Store> OpenStore(const Rendezvous& rendezvous, int rank
     endpoint = {rendezvous.host, port};
     rendezvous.announce(endpoint);
   } else {
-    endpoint = TalkingToPeers(rendezvous.await);
+    endpoint = WithPeerErrors(rendezvous.await);
   }
   options.port = static_cast<uint16_t>(endpoint.port);
-  return TalkingToPeers(
+  return WithPeerErrors(
       [&] { return c10::make_intrusive<c10d::TCPStore>(endpoint.host, options); });
 }
 
@@ -112,22 +116,23 @@ std::shared_ptr<gloo::transport::Device> CreateDevice(const std::string& host) {
 TransportFactory RendezvousOverGloo(const Rendezvous& rendezvous, int rank) {
   const c10::intrusive_ptr<c10d::Store> store = OpenStore(rendezvous, rank);
   const auto device = CreateDevice(rendezvous.host);
-  return [store, device, rendezvous](const std::string& name, int index, int size,
-                                     Carries carries) {
-    auto options = c10d::ProcessGroupGloo::Options::create(rendezvous.timeout);
-    options->devices = {device};
-    options->threads = 1;
-    Transports transports;
-    transports.host = TalkingToPeers([&] {
-      return std::make_unique<GlooTransport>(c10::make_intrusive<c10d::ProcessGroupGloo>(
-          c10::make_intrusive<c10d::PrefixStore>(name, store), index, size, options));
-    });
-    if (carries == Carries::kTensors && rendezvous.UsesNccl()) {
-      transports.device = OpenNccl(c10::make_intrusive<c10d::PrefixStore>("nccl/" + name, store),
-                                   index, size, rendezvous.device, rendezvous.timeout);
-    }
-    return transports;
-  };
+  return
+      [store, device, rendezvous](const std::string& name, int index, int size, Payload payload) {
+        auto options = c10d::ProcessGroupGloo::Options::create(rendezvous.timeout);
+        options->devices = {device};
+        options->threads = 1;
+        Transports transports;
+        transports.host = WithPeerErrors([&] {
+          return std::make_unique<GlooTransport>(c10::make_intrusive<c10d::ProcessGroupGloo>(
+              c10::make_intrusive<c10d::PrefixStore>(name, store), index, size, options));
+        });
+        if (payload == Payload::kTensors && rendezvous.UsesNccl()) {
+          transports.device =
+              CreateNcclTransport(c10::make_intrusive<c10d::PrefixStore>("nccl/" + name, store),
+                                  index, size, rendezvous.device, rendezvous.timeout);
+        }
+        return transports;
+      };
 }
 
 }  // namespace ballast::distributed

@@ -11,44 +11,44 @@
 namespace ballast::distributed {
 namespace {
 
-// NCCL has no 16-bit integers, and a copy needs no type.
-at::Tensor Bytes(const at::Tensor& tensor) { return tensor.view(-1).view(at::kByte); }
+// NCCL has no 16-bit integer type, so a tensor that is only copied is sent as bytes.
+at::Tensor AsBytes(const at::Tensor& tensor) { return tensor.view(-1).view(at::kByte); }
 
 // c10d runs each call on a stream of the group's own, after the current stream's work so far, and
-// keeps the tensors' memory from being used again until then. `wait` holds up the current stream,
-// not the host. If a call outlasts the time-out, c10d's watchdog ends the process.
+// keeps the tensors' memory from being reused until the call ends. `wait` blocks the current
+// stream, not the host. If a call outlasts the time-out, c10d's watchdog ends the process.
 class NcclTransport final : public DeviceTransport {
  public:
   explicit NcclTransport(c10::intrusive_ptr<c10d::Backend> backend)
       : backend_(std::move(backend)) {}
 
-  // As one batch, or two ranks that both send first would wait for each other.
+  // The transfers are coalesced, because two ranks that both sent first would otherwise deadlock.
   void BatchSendRecv(std::span<const Transfer> sends, std::span<const Transfer> receives) override {
     if (sends.empty() && receives.empty()) return;
-    TalkingToPeers([&] {
+    WithPeerErrors([&] {
       backend_->startCoalescing();
       for (const Transfer& receive : receives) {
-        std::vector<at::Tensor> tensors{Bytes(receive.tensor)};
+        std::vector<at::Tensor> tensors{AsBytes(receive.tensor)};
         backend_->recv(tensors, receive.peer, /*tag=*/0);
       }
       for (const Transfer& send : sends) {
-        std::vector<at::Tensor> tensors{Bytes(send.tensor)};
+        std::vector<at::Tensor> tensors{AsBytes(send.tensor)};
         backend_->send(tensors, send.peer, /*tag=*/0);
       }
       backend_->endCoalescing()->wait();
     });
   }
 
-  void AllGather(const at::Tensor& values, const at::Tensor& own) override {
-    at::Tensor output = Bytes(values);
-    at::Tensor input = Bytes(own);
-    TalkingToPeers([&] { backend_->_allgather_base(output, input)->wait(); });
+  void AllGather(const at::Tensor& values, const at::Tensor& shard) override {
+    at::Tensor output = AsBytes(values);
+    at::Tensor input = AsBytes(shard);
+    WithPeerErrors([&] { backend_->_allgather_base(output, input)->wait(); });
   }
 
-  void ReduceScatter(const at::Tensor& values, const at::Tensor& own) override {
+  void ReduceScatter(const at::Tensor& values, const at::Tensor& shard) override {
     at::Tensor input = values.view(-1);
-    at::Tensor output = own;
-    TalkingToPeers([&] { backend_->_reduce_scatter_base(output, input)->wait(); });
+    at::Tensor output = shard;
+    WithPeerErrors([&] { backend_->_reduce_scatter_base(output, input)->wait(); });
   }
 
  private:
@@ -57,20 +57,20 @@ class NcclTransport final : public DeviceTransport {
 
 }  // namespace
 
-std::unique_ptr<DeviceTransport> OpenNccl(const c10::intrusive_ptr<c10d::Store>& store, int index,
-                                          int size, at::Device device,
-                                          std::chrono::milliseconds timeout) {
+std::unique_ptr<DeviceTransport> CreateNcclTransport(const c10::intrusive_ptr<c10d::Store>& store,
+                                                     int index, int size, at::Device device,
+                                                     std::chrono::milliseconds timeout) {
   const auto options = c10d::ProcessGroupNCCL::Options::create(/*is_high_priority_stream=*/true);
   options->timeout = timeout;
-  auto transport = TalkingToPeers([&] {
+  auto transport = WithPeerErrors([&] {
     const auto backend = c10::make_intrusive<c10d::ProcessGroupNCCL>(store, index, size, options);
-    // Otherwise the first exchange would form the group, and a member may have no part in that one.
+    // By default the first transfer creates the communicator, but a member may have no part in it.
     backend->setBoundDeviceId(device);
     backend->eagerConnectSingleDevice(device);
     return std::make_unique<NcclTransport>(backend);
   });
   // NCCL connects two ranks at their first transfer, and blocks until both have come to it. A
-  // pipeline's send must not.
+  // pipeline's send must not block, so a pair of ranks makes its first transfer here.
   if (size == 2) {
     const at::Tensor both = at::zeros({2, 1}, at::dtype(at::kFloat).device(device));
     transport->BatchSendRecv(std::vector<Transfer>{{1 - index, both[0]}},

@@ -13,10 +13,10 @@ class Store;
 
 namespace ballast::distributed {
 
-// Returns once all members have called it. `store` is the group's own. A build without CUDA has
-// `no_nccl.cc` in its place.
-std::unique_ptr<DeviceTransport> OpenNccl(const c10::intrusive_ptr<c10d::Store>& store, int index,
-                                          int size, at::Device device,
-                                          std::chrono::milliseconds timeout);
+// Creates a group's NCCL communicator, and blocks until all members have called it. No other group
+// may use `store`. In a build without CUDA it throws.
+std::unique_ptr<DeviceTransport> CreateNcclTransport(const c10::intrusive_ptr<c10d::Store>& store,
+                                                     int index, int size, at::Device device,
+                                                     std::chrono::milliseconds timeout);
 
 }  // namespace ballast::distributed

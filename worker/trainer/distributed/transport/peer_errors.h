@@ -2,14 +2,17 @@
 
 #include <c10/util/Exception.h>
 
+#include <exception>
+
 #include "worker/trainer/base/progress.h"
 #include "worker/trainer/distributed/transport/transport.h"
 
 namespace ballast::distributed {
 
-// While the call runs, a lack of progress is another rank's fault, and so is its failure.
+// Runs a call that depends on other ranks, and rethrows any failure as a `PeerError`. While it
+// runs, the worker is told that this rank is waiting for its peers, so a stall is not blamed on it.
 template <typename Call>
-auto TalkingToPeers(const Call& call) {
+auto WithPeerErrors(const Call& call) {
   const progress::WaitingForPeers waiting;
   try {
     return call();

@@ -13,14 +13,15 @@ struct Endpoint {
   int port = 0;
 };
 
-// How the ranks of one attempt find each other. Rank 0 calls `announce`, and the others `await`.
+// How the ranks of one attempt find each other. Rank 0 hosts a TCPStore and passes its endpoint to
+// `announce`. The others get it from `await`, which takes the place of MASTER_ADDR and MASTER_PORT.
 struct Rendezvous {
-  std::string host;  // This rank listens there and nowhere else.
-  std::chrono::milliseconds timeout{};
+  std::string host;                     // The only address on which this rank listens.
+  std::chrono::milliseconds timeout{};  // It limits the rendezvous and each collective.
   std::function<void(const Endpoint&)> announce;
   std::function<Endpoint()> await;
   c10::Device device = c10::kCPU;
-  // NCCL refuses ranks that share a GPU, so their tensors pass through the host.
+  // Several ranks use one GPU. NCCL refuses that, so their tensors go through the host over Gloo.
   bool shares_device = false;
 
   bool UsesNccl() const { return device.is_cuda() && !shares_device; }

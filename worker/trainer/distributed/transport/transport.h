@@ -8,34 +8,35 @@
 
 namespace ballast::distributed {
 
-// Another rank died, stalled or never came. That rank's own report names the cause.
+// Another rank died, stalled or never joined. The cause is in that rank's error, not in this one.
 class PeerError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
-// A contiguous tensor on its way to or from a group's member.
+// One send or receive of a contiguous tensor, like torch.distributed's P2POp.
 struct Transfer {
-  int peer = 0;
+  int peer = 0;  // The other end's rank within the group.
   at::Tensor tensor;
 };
 
-// What a group needs of a c10d back end for the host's tensors. Both calls block, and throw
-// PeerError.
+// What a process group needs from a c10d back end (Gloo) for tensors on the host. Both calls block,
+// and throw `PeerError` if they fail.
 class Transport {
  public:
   virtual ~Transport() = default;
 
-  // The n-th send to a peer meets that peer's n-th receive from here. None is empty or local.
+  // The n-th send to a peer matches that peer's n-th receive from this rank. No transfer may be
+  // empty or have this rank as its peer.
   virtual void BatchSendRecv(std::span<const Transfer> sends,
                              std::span<const Transfer> receives) = 0;
 
-  // In an order of the back end's choosing, which is exact for integers alone.
+  // Sums in place. The back end chooses the order, so only a sum of integers is reproducible.
   virtual void AllReduceIntegers(const at::Tensor& values) = 0;
 };
 
-// The same for tensors on GPUs. Its calls do not block: they take their place in the current
-// stream.
+// What a process group needs from a c10d back end (NCCL) for tensors on a GPU. The calls do not
+// block: they are queued on the current stream.
 class DeviceTransport {
  public:
   virtual ~DeviceTransport() = default;
@@ -43,14 +44,14 @@ class DeviceTransport {
   virtual void BatchSendRecv(std::span<const Transfer> sends,
                              std::span<const Transfer> receives) = 0;
 
-  // `own` is this member's shard of `values`, and shares its memory.
-  virtual void AllGather(const at::Tensor& values, const at::Tensor& own) = 0;
-  virtual void ReduceScatter(const at::Tensor& values, const at::Tensor& own) = 0;
+  // Both work in place: `shard` is a view of this member's shard of `values`.
+  virtual void AllGather(const at::Tensor& values, const at::Tensor& shard) = 0;
+  virtual void ReduceScatter(const at::Tensor& values, const at::Tensor& shard) = 0;
 };
 
 struct Transports {
   std::unique_ptr<Transport> host;
-  std::unique_ptr<DeviceTransport> device;  // Null if a device's tensors pass through the host.
+  std::unique_ptr<DeviceTransport> device;  // It is null if GPU tensors go through the host.
 };
 
 }  // namespace ballast::distributed

@@ -8,44 +8,48 @@
 namespace ballast::model {
 namespace {
 
-std::variant<HeadProjections, LatentProjections> MakeProjections(
-    const params::ParameterStore& store, const std::string& name, const ModelConfig& config,
-    distributed::TensorParallelGroup group) {
-  if (config.shape.latent) return LatentProjections(store, name, config, group);
-  return HeadProjections(store, name, config, group);
+std::variant<QkvProjection, MlaProjection> MakeProjection(const params::ParameterStore& store,
+                                                          const std::string& name,
+                                                          const ModelConfig& config,
+                                                          distributed::TensorParallelGroup group) {
+  if (config.shape.latent) return MlaProjection(store, name, config, group);
+  return QkvProjection(store, name, config, group);
 }
 
 }  // namespace
 
 Attention::Attention(const params::ParameterStore& store, const std::string& name,
-                     const ModelConfig& config, std::optional<kernels::RopeTable> rotary,
+                     const ModelConfig& config, std::optional<kernels::RopeTable> rope,
                      distributed::TensorParallelGroup group)
-    : projections_(MakeProjections(store, name, config, group)),
+    : projection_(MakeProjection(store, name, config, group)),
       output_(store, name + ".output", group),
-      rotary_(std::move(rotary)),
+      rope_(std::move(rope)),
       first_head_(group.Shard(config.shape.heads).begin),
-      gain_(config.softmax_scale_factor),
+      softmax_scale_factor_(config.softmax_scale_factor),
       dropout_(config, name, config.attention_dropout) {}
 
 at::Tensor Attention::Forward(const at::Tensor& hidden, const ForwardContext& context) const {
-  Tensors parts =
-      std::visit([&](const auto& own) { return own.Forward(hidden, context); }, projections_);
-  for (const int turned : {0, 1}) parts[turned] = Rotated(parts[turned], context);
+  Tensors qkv = std::visit(
+      [&](const auto& projection) { return projection.Forward(hidden, context); }, projection_);
+  qkv[0] = WithRope(qkv[0], context);
+  qkv[1] = WithRope(qkv[1], context);
 
-  const kernels::QueryKeyValue inputs{parts[0].detach(), parts[1].detach(), parts[2].detach()};
-  kernels::AttentionOptions options{dropout_.MaskOf(context, 0), gain_, context.first_key};
+  const kernels::QueryKeyValue inputs{qkv[0].detach(), qkv[1].detach(), qkv[2].detach()};
+  kernels::AttentionOptions options{dropout_.MaskOf(context, 0), softmax_scale_factor_,
+                                    context.first_key};
   options.dropout.first_head = first_head_;
+  // [samples, sequence, heads / tp, value_head_dim]
   const Tensors attended = Attach(
-      parts, {kernels::Attention(inputs, options)}, [inputs, options](const Tensors& gradients) {
+      qkv, {kernels::Attention(inputs, options)}, [inputs, options](const Tensors& gradients) {
         const auto [query, key, value] = kernels::AttentionBackward(inputs, options, gradients[0]);
         return Tensors{query, key, value};
       });
   return output_.Forward(attended[0].view({context.tokens(), -1}));
 }
 
-at::Tensor Attention::Rotated(const at::Tensor& heads, const ForwardContext& context) const {
-  if (!rotary_) return heads;
-  const kernels::RopeTable& table = *rotary_;
+at::Tensor Attention::WithRope(const at::Tensor& heads, const ForwardContext& context) const {
+  if (!rope_) return heads;
+  const kernels::RopeTable& table = *rope_;
   return Attach(heads,
                 kernels::ApplyRope(table, heads.detach(), kernels::RopeDirection::kForward,
                                    context.positions),

@@ -1,32 +1,48 @@
 #pragma once
 
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <variant>
 
+#include "plan/config/model.h"
+#include "worker/trainer/distributed/tensor_parallel_group.h"
 #include "worker/trainer/kernels/rope.h"
 #include "worker/trainer/model/attention/projections.h"
+#include "worker/trainer/model/layers/dropout.h"
+#include "worker/trainer/model/layers/forward_context.h"
+#include "worker/trainer/model/layers/linear.h"
+#include "worker/trainer/params/parameters.h"
 
 namespace ballast::model {
 
-// Causal self-attention. Each rank of the group has a run of the heads.
+// Causal self-attention: Megatron's SelfAttention, or its MLASelfAttention. For each head,
+//
+//   scores = rope(query) rope(key)^T * softmax_scale_factor / sqrt(head_dim)
+//   head   = dropout(softmax(causal_mask(scores))) value
+//
+// and a row-parallel output projection (`linear_proj`) maps the heads back to hidden states. Each
+// tensor-parallel rank computes heads / tp adjacent heads.
 class Attention {
  public:
-  // `rotary` is empty for a model without rotary positions.
+  // `rope` is empty for a model without RoPE.
   Attention(const params::ParameterStore& store, const std::string& name, const ModelConfig& config,
-            std::optional<kernels::RopeTable> rotary, distributed::TensorParallelGroup group);
+            std::optional<kernels::RopeTable> rope, distributed::TensorParallelGroup group);
 
+  // [local_tokens, hidden] -> [local_tokens, hidden]
   at::Tensor Forward(const at::Tensor& hidden, const ForwardContext& context) const;
 
  private:
-  at::Tensor Rotated(const at::Tensor& heads, const ForwardContext& context) const;
+  at::Tensor WithRope(const at::Tensor& heads, const ForwardContext& context) const;
 
-  std::variant<HeadProjections, LatentProjections> projections_;
+  std::variant<QkvProjection, MlaProjection> projection_;
   Linear output_;
-  std::optional<kernels::RopeTable> rotary_;
-  int64_t first_head_;
-  double gain_;
-  DropoutSite dropout_;
+  std::optional<kernels::RopeTable> rope_;
+  int64_t first_head_;  // The index of this rank's first head among all heads.
+  double softmax_scale_factor_;
+  DropoutLayer dropout_;
 };
 
 }  // namespace ballast::model

@@ -5,6 +5,7 @@
 
 #include <torch/csrc/autograd/custom_function.h>
 
+#include <memory>
 #include <utility>
 
 namespace ballast::model {
@@ -12,27 +13,27 @@ namespace {
 
 using torch::autograd::AutogradContext;
 
-struct Closure : torch::CustomClassHolder {
+struct BackwardClosure : torch::CustomClassHolder {
   Tensors outputs;
   std::function<Tensors(const Tensors&)> backward;
 };
 
-// autograd fixes the names of the two functions.
+// Autograd requires the names `forward` and `backward`.
 // NOLINTBEGIN(readability-identifier-naming)
-struct Attached : torch::autograd::Function<Attached> {
+struct ClosureFunction : torch::autograd::Function<ClosureFunction> {
   static Tensors forward(AutogradContext* context, at::TensorList /*inputs*/,
-                         const c10::intrusive_ptr<Closure>& closure) {
+                         const c10::intrusive_ptr<BackwardClosure>& closure) {
     context->saved_data["closure"] = c10::IValue::make_capsule(closure);
     return std::exchange(closure->outputs, {});
   }
 
   static Tensors backward(AutogradContext* context, Tensors gradients) {
-    const auto closure =
-        c10::static_intrusive_pointer_cast<Closure>(context->saved_data.at("closure").toCapsule());
+    const auto closure = c10::static_intrusive_pointer_cast<BackwardClosure>(
+        context->saved_data.at("closure").toCapsule());
     context->saved_data.clear();
     for (at::Tensor& gradient : gradients) gradient = gradient.contiguous();
     Tensors input_gradients = closure->backward(gradients);
-    input_gradients.emplace_back();  // For `closure`, which autograd counts as an input.
+    input_gradients.emplace_back();  // Autograd counts `closure` as an input too.
     return input_gradients;
   }
 };
@@ -43,10 +44,10 @@ struct Attached : torch::autograd::Function<Attached> {
 Tensors Attach(const Tensors& inputs, Tensors outputs,
                std::function<Tensors(const Tensors&)> backward) {
   if (!at::GradMode::is_enabled()) return outputs;
-  const auto closure = c10::make_intrusive<Closure>();
+  const auto closure = c10::make_intrusive<BackwardClosure>();
   closure->outputs = std::move(outputs);
   closure->backward = std::move(backward);
-  return Attached::apply(at::TensorList(inputs), closure);
+  return ClosureFunction::apply(at::TensorList(inputs), closure);
 }
 
 at::Tensor Attach(const at::Tensor& input, at::Tensor output,
@@ -59,11 +60,12 @@ at::Tensor Attach(const at::Tensor& input, at::Tensor output,
 }
 
 std::function<void(at::Tensor)> AttachSink(const at::Tensor& input) {
-  const auto given = std::make_shared<at::Tensor>();
-  const at::Tensor root = Attach(input, at::zeros({}, input.options()),
-                                 [given](const at::Tensor&) { return std::exchange(*given, {}); });
-  return [given, root](at::Tensor gradient) {
-    *given = std::move(gradient);
+  const auto input_gradient = std::make_shared<at::Tensor>();
+  const at::Tensor root =
+      Attach(input, at::zeros({}, input.options()),
+             [input_gradient](const at::Tensor&) { return std::exchange(*input_gradient, {}); });
+  return [input_gradient, root](at::Tensor gradient) {
+    *input_gradient = std::move(gradient);
     root.backward();
   };
 }

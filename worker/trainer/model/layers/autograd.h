@@ -5,28 +5,31 @@
 #include <functional>
 #include <vector>
 
-// Joins hand-written backward passes to autograd. A layer computes on detached inputs, then
-// attaches its outputs with a closure that holds whatever the backward pass needs. The closure is
-// dropped once it has run, or at once if no gradient is being recorded.
+// Connects hand-written backward passes to autograd, as a `torch.autograd.Function` does. A layer
+// computes on detached inputs, and then attaches its outputs with a closure that captures the
+// tensors to save for the backward pass. The closure is freed once it has run, or at once if
+// gradients are disabled. It may capture the layer, which must then outlive the backward pass.
 //
-// Weights are not in the graph: the closures add their gradients straight into the buckets.
+// Weights are not in the graph. The closures add the weights' gradients straight into the flat
+// gradient buffer, as Megatron's gradient accumulation fusion does with `main_grad`.
 namespace ballast::model {
 
 using Tensors = std::vector<at::Tensor>;
 
-// `backward` maps the outputs' gradients, which are contiguous, to the inputs'.
-// It must not hold an output, which would keep itself alive.
+// Returns `outputs` as the results of one graph node. `backward` maps their gradients, which are
+// contiguous, to those of `inputs`. It must not capture an output: that is a reference cycle.
 Tensors Attach(const Tensors& inputs, Tensors outputs,
                std::function<Tensors(const Tensors&)> backward);
 
 at::Tensor Attach(const at::Tensor& input, at::Tensor output,
                   std::function<at::Tensor(const at::Tensor&)> backward);
 
-// For an output that depends on weights alone, and so starts a graph.
+// Starts a graph at a tensor that has no differentiable input on this rank: the embedding's output,
+// or activations from the previous pipeline stage. `backward` receives its gradient.
 at::Tensor AttachSource(at::Tensor output, std::function<void(const at::Tensor&)> backward);
 
-// The end of a graph, which does not keep its last tensor. Call the result with that one's
-// gradient.
+// Ends a graph at `input` without keeping that tensor's memory, like Megatron's
+// `deallocate_output_tensor`. Call the result with its gradient to run the backward pass.
 std::function<void(at::Tensor)> AttachSink(const at::Tensor& input);
 
 }  // namespace ballast::model

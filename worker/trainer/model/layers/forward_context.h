@@ -8,51 +8,55 @@
 #include <memory>
 #include <vector>
 
+#include "worker/trainer/model/layers/losses.h"
+
+// The shapes in model code use these names, beside those of `layout::ModelShape`:
+//
+//   samples, sequence  the micro-batch size and the sequence length
+//   tokens             samples * sequence: a row for each token, one sample after another
+//   tp                 the tensor-parallel size
+//   local_tokens       tokens / tp under sequence parallelism, and otherwise tokens
 namespace ballast::model {
 
-struct LayerTally {
-  std::vector<int64_t> sent;  // By expert: this rank's tokens.
-  int64_t dropped = 0;        // Of this rank's choices.
-  int64_t received = 0;       // Any rank's tokens, through this rank's experts and copies.
-  int64_t copies = 0;         // In the whole expert group.
-  double seconds = 0;         // In this rank's experts.
+// What one MoE layer did on one rank during one step.
+struct MoeLayerStats {
+  std::vector<int64_t> sent;  // For each expert, how many of this rank's tokens were sent to it.
+  int64_t dropped = 0;        // This rank's (token, expert) pairs that exceeded the capacity.
+  int64_t received = 0;       // The tokens, from any rank, that this rank's experts processed.
+  int64_t replicas = 0;       // The expert replicas in the whole expert-parallel group.
+  double seconds = 0;         // The time in this rank's experts, including any recompute.
 };
 
-// What the MoE layers saw on one rank in one step.
-struct RoutingTally {
-  // fp64 scalars on the device: summed over layers and micro-batches, without their weights.
-  at::Tensor aux_loss;
-  at::Tensor z_loss;
-  std::map<int, LayerTally> layers;
-};
-
-// By layer: each token's experts.
+// For each MoE layer, the experts that its router chose: [local_tokens, top_k].
 using ExpertChoices = std::map<int, at::Tensor>;
 
-// One micro-batch on its way through the model. Its tokens are rows, sample after sample.
+// What the layers need to know about the micro-batch that they are running.
 struct ForwardContext {
   int64_t samples = 0;
   int64_t sequence = 0;
-  int64_t first_sample = 0;  // Its number in the whole job, on which dropout depends.
-  int64_t first_row = 0;     // The first of them in the hidden states that this rank holds.
-  // By token, and undefined unless documents change them.
-  at::Tensor positions;
-  at::Tensor first_key;
-  at::Tensor loss_mask;
-  int64_t masked_tokens = 0;  // Those that are not in the loss.
+  int64_t first_sample = 0;  // The first sample's index in the whole job. It seeds dropout.
+  int64_t first_row = 0;     // The token at which this rank's sequence-parallel shard starts.
+  // These three are [tokens], and are undefined unless `MarkDocuments` sets them.
+  at::Tensor positions;       // The position ids.
+  at::Tensor first_key;       // The first position in its sample to which each query attends.
+  at::Tensor loss_mask;       // It is true for the tokens that count in the loss.
+  int64_t masked_tokens = 0;  // How many tokens the loss mask leaves out.
   bool training = false;
-  bool starts_step = true;
-  bool ends_step = true;
-  double loss_weight = 0;         // This micro-batch's share of the step's loss.
-  RoutingTally* tally = nullptr;  // Null counts nothing.
-  // If set, the routers leave their choices here, and a rerun's take them from here.
+  bool starts_step = true;  // This is the step's first micro-batch.
+  bool ends_step = true;    // This is the step's last micro-batch.
+  double loss_weight = 0;   // The factor by which this micro-batch's loss enters the step's.
+  // Where the layers add their loss terms, and their statistics by layer. Either may be null, and
+  // a recompute adds no loss and counts no token.
+  Losses* losses = nullptr;
+  std::map<int, MoeLayerStats>* moe_stats = nullptr;
+  // If it is set, the routers save their choices here, and reuse them in a recompute.
   std::shared_ptr<ExpertChoices> expert_choices;
   bool is_recompute = false;
-  // If set, called whenever a forward pass or a rerun has made all that its backward pass needs.
+  // If it is set, it is called after each forward pass or recompute, while all the activations that
+  // were saved for the backward pass are alive.
   std::function<void()> on_graph_built;
 
   int64_t tokens() const { return samples * sequence; }
-  bool counts() const { return tally != nullptr && !is_recompute; }
 };
 
 }  // namespace ballast::model

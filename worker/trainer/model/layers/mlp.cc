@@ -18,20 +18,22 @@ Mlp::Mlp(const params::ParameterStore& store, const std::string& name, const Mod
 at::Tensor Mlp::Forward(const at::Tensor& input) const {
   const tracing::Span span("mlp", {"rows", input.size(0)});
   const at::Tensor x = input.detach();
-  at::Tensor inner = fc1_.Apply(x, x.scalar_type());
-  at::Tensor activated = kernels::Activate(activation_, inner);
-  at::Tensor output = fc2_.Apply(activated, x.scalar_type());
+  // [rows, ffn / tp], or twice as wide with SwiGLU.
+  at::Tensor intermediate = fc1_.ForwardNoGrad(x, x.scalar_type());
+  at::Tensor activated = kernels::Activate(activation_, intermediate);  // [rows, ffn / tp]
+  at::Tensor output = fc2_.ForwardNoGrad(activated, x.scalar_type());
   if (recompute_activation_) activated.reset();
 
   return Attach(input, std::move(output),
-                [this, x, inner = std::move(inner),
+                [this, x, intermediate = std::move(intermediate),
                  activated = std::move(activated)](const at::Tensor& output_gradient) mutable {
                   const tracing::Span backward("mlp backward", {"rows", x.size(0)});
-                  if (!activated.defined()) activated = kernels::Activate(activation_, inner);
+                  if (!activated.defined())
+                    activated = kernels::Activate(activation_, intermediate);
                   at::Tensor gradient = fc2_.Backward(activated, output_gradient);
                   activated.reset();
-                  gradient = kernels::ActivateBackward(activation_, inner, gradient);
-                  inner.reset();
+                  gradient = kernels::ActivateBackward(activation_, intermediate, gradient);
+                  intermediate.reset();
                   return fc1_.Backward(x, gradient);
                 });
 }

@@ -1,17 +1,26 @@
 #pragma once
 
+#include <ATen/core/Tensor.h>
+
 #include <string>
 
-#include "worker/trainer/model/layers/basic_layers.h"
+#include "layout/model_shape.h"
+#include "plan/config/model.h"
+#include "worker/trainer/distributed/tensor_parallel_group.h"
+#include "worker/trainer/model/layers/linear.h"
+#include "worker/trainer/params/parameters.h"
 
 namespace ballast::model {
 
-// fc2(activation(fc1(x))): a dense layer's MLP, or one expert. It takes any number of rows, even 0.
+// Megatron's MLP: fc2(activation(fc1(x))). With SwiGLU, fc1 yields a gate and an up projection, and
+// the activation is silu(gate) * up. It serves as a dense layer's MLP, as a shared expert and as
+// one routed expert. In a tensor-parallel group, fc1 is column-parallel and fc2 is row-parallel.
 class Mlp {
  public:
   Mlp(const params::ParameterStore& store, const std::string& name, const ModelConfig& config,
       int layer, distributed::TensorParallelGroup group = {});
 
+  // [rows, hidden] -> [rows, hidden]. An expert may get 0 rows.
   at::Tensor Forward(const at::Tensor& input) const;
 
  private:

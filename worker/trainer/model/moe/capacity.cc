@@ -14,9 +14,9 @@ at::Tensor DropOverCapacity(const at::Tensor& choices, const at::Tensor& weights
                                     static_cast<double>(experts) * config.capacity_factor);
   const at::Tensor kept = choices.cpu().clone();
   const std::span chosen(kept.data_ptr<int64_t>(), kept.numel());
-  std::vector<double> taken(experts);
+  std::vector<double> requests(experts);
   const auto admit = [&](int64_t& expert) {
-    if (++taken[expert] > capacity) expert = experts;
+    if (++requests[expert] > capacity) expert = experts;
   };
   if (config.drop_by_position) {
     for (int64_t& expert : chosen) admit(expert);

@@ -8,8 +8,13 @@
 
 namespace ballast::model {
 
-// `choices`, with `experts` in place of those that their expert has no room for. Each has room for
-// ceil(choices / experts * factor). Of equal weights, the earlier token stays.
+// Token dropping, as with Megatron's `--moe-expert-capacity-factor`. Each expert takes at most
+//
+//   capacity = ceil(tokens * top_k / experts * capacity_factor)
+//
+// tokens: the earliest with `drop_by_position`, and otherwise those with the largest weights, where
+// the earlier token wins a tie. `choices` and `weights` are [tokens, top_k]. Returns `choices` with
+// the id `experts`, which is one past the last, in place of each dropped choice.
 at::Tensor DropOverCapacity(const at::Tensor& choices, const at::Tensor& weights, int64_t experts,
                             const RouterConfig& config);
 

@@ -11,68 +11,67 @@
 
 namespace ballast::model {
 
-using distributed::Transfer;
-
 void ExpertReplicas::Replicate(std::span<const int64_t> tokens,
                                const placement::Placement& placement) {
-  copies_ = placement::ChooseReplicas(tokens, placement, spare_slots_);
-  lent_.clear();
-  borrowed_.clear();
-  const int own_slots = placement.slots_per_rank();
+  replica_map_ = placement::ChooseReplicas(tokens, placement, spare_slots_);
+  remote_replicas_.clear();
+  local_replicas_.clear();
+  const int local_experts = placement.slots_per_rank();
   const std::vector<int> slot_of = placement.SlotOfExpert();
-  std::vector<int64_t> loans(placement.ranks);
+  std::vector<int64_t> replicas_by_owner(placement.ranks);
   for (int host = 0; host < placement.ranks; ++host) {
-    for (int spare = 0; std::cmp_less(spare, copies_[host].size()); ++spare) {
-      const int slot = slot_of[copies_[host][spare]];
-      const int home = placement.RankOfSlot(slot);
-      ++loans[home];
-      if (home == group_.index()) lent_.push_back({host, slot % own_slots});
-      if (host == group_.index()) borrowed_.push_back({home, own_slots + spare});
+    for (int spare = 0; std::cmp_less(spare, replica_map_[host].size()); ++spare) {
+      const int slot = slot_of[replica_map_[host][spare]];
+      const int owner = placement.RankOfSlot(slot);
+      ++replicas_by_owner[owner];
+      if (owner == group_.index()) remote_replicas_.push_back({host, slot % local_experts});
+      if (host == group_.index()) local_replicas_.push_back({owner, local_experts + spare});
     }
   }
-  most_lent_ = std::ranges::max(loans);
+  max_remote_replicas_ = std::ranges::max(replicas_by_owner);
 
-  // All of them, since other expert groups lend other slots, and all must gather in one order.
-  for (int slot = 0; slot < own_slots; ++slot) store_.WholeSlot(layer_, slot).Use();
-  std::vector<Transfer> sends;
-  std::vector<Transfer> receives;
-  sends.reserve(lent_.size());
-  for (const Loan loan : lent_) {
-    sends.push_back({loan.peer, store_.WholeSlot(layer_, loan.slot).weight()});
+  // Every local expert's weights are all-gathered, not only the replicated ones. Other
+  // expert-parallel groups replicate other experts, and all ranks must gather in the same order.
+  for (int slot = 0; slot < local_experts; ++slot) store_.WholeSlot(layer_, slot).Use();
+  std::vector<distributed::Transfer> sends;
+  std::vector<distributed::Transfer> receives;
+  sends.reserve(remote_replicas_.size());
+  for (const ReplicaLink link : remote_replicas_) {
+    sends.push_back({link.peer, store_.WholeSlot(layer_, link.slot).weight()});
   }
-  for (const Loan loan : borrowed_) {
-    const params::Parameter copy = store_.WholeSlot(layer_, loan.slot);
-    copy.gradient().zero_();
-    receives.push_back({loan.peer, copy.weight()});
+  for (const ReplicaLink link : local_replicas_) {
+    const params::Parameter replica = store_.WholeSlot(layer_, link.slot);
+    replica.gradient().zero_();
+    receives.push_back({link.peer, replica.weight()});
   }
   group_.BatchSendRecv(sends, receives);
 }
 
-void ExpertReplicas::ReturnGradients() const {
+void ExpertReplicas::ReduceGradients() const {
   const auto gradient = [this](int slot) { return store_.WholeSlot(layer_, slot).gradient(); };
   const at::Tensor any = gradient(0);
-  // Both ends must cut alike, so the step follows from the rank that receives most.
-  const int64_t step =
-      layout::kCommChunkBytes / any.element_size() / std::max<int64_t>(1, most_lent_);
-  for (int64_t begin = 0; begin < any.numel(); begin += step) {
-    const int64_t count = std::min(step, any.numel() - begin);
-    std::vector<Transfer> sends;
-    std::vector<Transfer> receives;
-    sends.reserve(borrowed_.size());
-    receives.reserve(lent_.size());
-    for (const Loan loan : borrowed_) {
-      sends.push_back({loan.peer, gradient(loan.slot).narrow(0, begin, count)});
+  // Senders and receivers must agree on the chunk size, so the busiest receiver decides it.
+  const int64_t chunk =
+      layout::kCommChunkBytes / any.element_size() / std::max<int64_t>(1, max_remote_replicas_);
+  for (int64_t begin = 0; begin < any.numel(); begin += chunk) {
+    const int64_t count = std::min(chunk, any.numel() - begin);
+    std::vector<distributed::Transfer> sends;
+    std::vector<distributed::Transfer> receives;
+    sends.reserve(local_replicas_.size());
+    receives.reserve(remote_replicas_.size());
+    for (const ReplicaLink link : local_replicas_) {
+      sends.push_back({link.peer, gradient(link.slot).narrow(0, begin, count)});
     }
-    for (const Loan loan : lent_) {
-      receives.push_back({loan.peer, at::empty({count}, any.options())});
+    for (const ReplicaLink link : remote_replicas_) {
+      receives.push_back({link.peer, at::empty({count}, any.options())});
     }
     group_.BatchSendRecv(sends, receives);
-    for (size_t i = 0; i < lent_.size(); ++i) {
-      const at::Tensor total = gradient(lent_[i].slot).narrow(0, begin, count);
+    for (size_t i = 0; i < remote_replicas_.size(); ++i) {
+      const at::Tensor total = gradient(remote_replicas_[i].slot).narrow(0, begin, count);
       kernels::SumInOrder(std::array{total, receives[i].tensor}, total);
     }
   }
-  for (int slot = 0; slot < store_.own_slots(); ++slot)
+  for (int slot = 0; slot < store_.local_experts(); ++slot)
     store_.WholeSlot(layer_, slot).GradientDone();
 }
 

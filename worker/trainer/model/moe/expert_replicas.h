@@ -1,45 +1,51 @@
 #pragma once
 
+#include <cstdint>
 #include <span>
 #include <vector>
 
+#include "placement/placement.h"
 #include "placement/sharing.h"
 #include "worker/trainer/distributed/process_group.h"
 #include "worker/trainer/params/parameters.h"
 
 namespace ballast::model {
 
-// One layer's copies of experts in spare slots. They last for one step: its update makes them stale
-// anyway, so choosing them anew costs nothing, and there is nothing of them to save or migrate.
-// Every rank of the group makes every call.
+// One layer's replicas of hot experts, which other ranks host in spare slots to share the load.
+// Replicas last for one step. The optimizer's update makes them stale anyway, so choosing them anew
+// costs nothing extra, and they are never checkpointed or migrated.
+// Every rank of the expert-parallel group makes every call.
 class ExpertReplicas {
  public:
   ExpertReplicas(const params::ParameterStore& store, int layer, int spare_slots,
                  const distributed::ProcessGroup& group)
       : store_(store), layer_(layer), spare_slots_(spare_slots), group_(group) {}
 
-  const placement::ReplicaMap& copies() const { return copies_; }
+  const placement::ReplicaMap& replica_map() const { return replica_map_; }
 
-  // Chooses the copies that level these counts, and fills them from their homes.
+  // Chooses the replicas that balance the ranks, given each expert's `tokens`, and copies their
+  // weights from the ranks that own those experts.
   void Replicate(std::span<const int64_t> tokens, const placement::Placement& placement);
 
-  // Adds each copy's gradient to its home's, in rank order. Only then are the homes' done.
-  void ReturnGradients() const;
+  // Adds each replica's gradient to its expert's, in rank order, and then reports every local
+  // expert's gradient done.
+  void ReduceGradients() const;
 
  private:
-  struct Loan {
-    int peer;
-    int slot;  // On this rank.
+  // Joins an expert to one of its replicas. One of the two is on this rank.
+  struct ReplicaLink {
+    int peer;  // The rank at the other end.
+    int slot;  // The slot at this rank's end.
   };
 
   const params::ParameterStore& store_;
   int layer_;
   int spare_slots_;
   const distributed::ProcessGroup& group_;
-  placement::ReplicaMap copies_;
-  std::vector<Loan> lent_;
-  std::vector<Loan> borrowed_;
-  int64_t most_lent_ = 0;  // By any one rank.
+  placement::ReplicaMap replica_map_;
+  std::vector<ReplicaLink> remote_replicas_;  // Replicas of this rank's experts on other ranks.
+  std::vector<ReplicaLink> local_replicas_;   // Replicas of other ranks' experts on this one.
+  int64_t max_remote_replicas_ = 0;           // The largest size of `remote_replicas_` on any rank.
 };
 
 }  // namespace ballast::model

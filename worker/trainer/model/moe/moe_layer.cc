@@ -5,19 +5,21 @@
 #include <numeric>
 #include <utility>
 
+#include "layout/tensors.h"
+#include "placement/sharing.h"
 #include "worker/trainer/kernels/combine.h"
 
 namespace ballast::model {
 namespace {
 
-void Count(const distributed::Route& route, LayerTally& tally) {
-  const std::vector<int64_t>& first_row = route.sorted.first_row;
-  for (size_t expert = 0; expert < tally.sent.size(); ++expert) {
-    tally.sent[expert] += first_row[expert + 1] - first_row[expert];
+void CountTokens(const DispatchPlan& plan, MoeLayerStats& stats) {
+  const std::vector<int64_t>& first_row = plan.permutation.first_row;
+  for (size_t expert = 0; expert < stats.sent.size(); ++expert) {
+    stats.sent[expert] += first_row[expert + 1] - first_row[expert];
   }
-  tally.dropped += route.sorted.token_of.numel() - first_row.back();
-  for (const std::vector<int64_t>& by_source : route.arrivals) {
-    tally.received += std::accumulate(by_source.begin(), by_source.end(), int64_t{0});
+  stats.dropped += plan.permutation.token_of.numel() - first_row.back();
+  for (const std::vector<int64_t>& by_source : plan.receive_counts) {
+    stats.received += std::accumulate(by_source.begin(), by_source.end(), int64_t{0});
   }
 }
 
@@ -29,7 +31,7 @@ MoeLayer::MoeLayer(const params::ParameterStore& store, const ModelConfig& confi
     : layer_(layer),
       router_(store, config, layer, tensor_group),
       dispatcher_(expert_group, config.shape.experts) {
-  for (int slot = 0; slot < store.own_slots() + config.spare_slots; ++slot) {
+  for (int slot = 0; slot < store.local_experts() + config.spare_slots; ++slot) {
     slots_.emplace_back(store, layout::SlotName(layer, slot), config, layer);
   }
   if (config.spare_slots > 0) {
@@ -37,59 +39,62 @@ MoeLayer::MoeLayer(const params::ParameterStore& store, const ModelConfig& confi
   }
   const std::string name = layout::LayerName(layer);
   if (config.shape.shared_ffn > 0)
-    shared_.emplace(store, name + ".shared_expert", config, layer, tensor_group);
+    shared_expert_.emplace(store, name + ".shared_expert", config, layer, tensor_group);
   if (config.shape.shared_gate) shared_gate_.emplace(store, name + ".shared_expert_gate");
 }
 
 at::Tensor MoeLayer::Forward(const at::Tensor& hidden, const ForwardContext& context) const {
   const Routing routing = router_.Forward(hidden, context);
-  const std::shared_ptr<DispatchState> state = PlanDispatch(routing.experts, context);
+  const std::shared_ptr<DispatchState> state = PrepareDispatch(routing.experts, context);
   Tensors by_slot = Dispatch(hidden, state);
-  state->experts = {};
-  // An expert without tokens runs too, so that all ranks gather and reduce in one order.
+  state->expert_timer = {};
+  // An expert without tokens runs too, so that all ranks all-gather weights and reduce gradients
+  // in the same order.
   for (size_t slot = 0; slot < by_slot.size(); ++slot) {
     by_slot[slot] = slots_[slot].Forward(by_slot[slot]);
   }
-  state->ExpertsAreDone();
+  state->RecordExpertTime();
   at::Tensor routed = Combine(std::move(by_slot), routing.weights, state);
-  return shared_ ? routed + SharedExpert(hidden) : routed;
+  return shared_expert_ ? routed + SharedExpert(hidden) : routed;
 }
 
-void MoeLayer::DispatchState::ExpertsAreDone() const {
-  if (tally != nullptr) tally->seconds += experts.Seconds();
+void MoeLayer::DispatchState::RecordExpertTime() const {
+  if (stats != nullptr) stats->seconds += expert_timer.Seconds();
 }
 
-std::shared_ptr<MoeLayer::DispatchState> MoeLayer::PlanDispatch(
+std::shared_ptr<MoeLayer::DispatchState> MoeLayer::PrepareDispatch(
     const at::Tensor& choices, const ForwardContext& context) const {
-  distributed::SortedRows sorted = dispatcher_.Sort(choices);
-  const bool uses_copies = replicas_ != nullptr && context.training;
-  if (uses_copies && context.starts_step && !context.is_recompute) {
-    replicas_->Replicate(sorted.totals, dispatcher_.placement());
+  TokenPermutation permutation = dispatcher_.Permute(choices);
+  const bool uses_replicas = replicas_ != nullptr && context.training;
+  if (uses_replicas && context.starts_step && !context.is_recompute) {
+    replicas_->Replicate(permutation.totals, dispatcher_.placement());
   }
   const placement::ReplicaMap none;
-  const placement::ReplicaMap& copies = uses_copies ? replicas_->copies() : none;
+  const placement::ReplicaMap& replicas = uses_replicas ? replicas_->replica_map() : none;
   auto state = std::make_shared<DispatchState>(
-      dispatcher_.PlanRoute(std::move(sorted), copies),
-      context.tally != nullptr ? &context.tally->layers.at(layer_) : nullptr,
-      uses_copies && context.ends_step);
-  if (context.counts()) {
-    Count(state->route, *state->tally);
-    state->tally->copies = 0;
-    for (const std::vector<int>& hosted : copies) state->tally->copies += std::ssize(hosted);
+      dispatcher_.PlanDispatch(std::move(permutation), replicas),
+      context.moe_stats != nullptr ? &context.moe_stats->at(layer_) : nullptr,
+      uses_replicas && context.ends_step);
+  if (state->stats != nullptr && !context.is_recompute) {
+    CountTokens(state->plan, *state->stats);
+    state->stats->replicas = 0;
+    for (const std::vector<int>& hosted : replicas) state->stats->replicas += std::ssize(hosted);
   }
   return state;
 }
 
 Tensors MoeLayer::Dispatch(const at::Tensor& hidden,
                            const std::shared_ptr<DispatchState>& state) const {
-  const at::Tensor rows = hidden.detach().index_select(0, state->route.sorted.token_of);
-  return Attach({hidden}, dispatcher_.ToExperts(rows, state->route),
-                [this, state](const Tensors& gradients) {
-                  state->ExpertsAreDone();
-                  if (state->returns_gradients) replicas_->ReturnGradients();
-                  const at::Tensor back = dispatcher_.FromExperts(gradients, state->route);
-                  return Tensors{kernels::Combine(back, state->route.sorted.row_of, {})};
-                });
+  // [local_tokens * top_k, hidden]
+  const at::Tensor rows = hidden.detach().index_select(0, state->plan.permutation.token_of);
+  return Attach(
+      {hidden}, dispatcher_.DispatchAllToAll(rows, state->plan),
+      [this, state](const Tensors& gradients) {
+        state->RecordExpertTime();
+        if (state->reduces_replica_gradients) replicas_->ReduceGradients();
+        const at::Tensor row_gradients = dispatcher_.CombineAllToAll(gradients, state->plan);
+        return Tensors{kernels::Combine(row_gradients, state->plan.permutation.row_of, {})};
+      });
 }
 
 at::Tensor MoeLayer::Combine(Tensors by_slot, const at::Tensor& weights,
@@ -97,22 +102,24 @@ at::Tensor MoeLayer::Combine(Tensors by_slot, const at::Tensor& weights,
   Tensors inputs = by_slot;
   inputs.push_back(weights);
   for (at::Tensor& output : by_slot) output = output.detach();
-  const at::Tensor rows = dispatcher_.FromExperts(by_slot, state->route);
+  // [local_tokens * top_k, hidden]
+  const at::Tensor rows = dispatcher_.CombineAllToAll(by_slot, state->plan);
   const at::Tensor factors = weights.detach();
-  return Attach(inputs, {kernels::Combine(rows, state->route.sorted.row_of, factors)},
+  return Attach(inputs, {kernels::Combine(rows, state->plan.permutation.row_of, factors)},
                 [this, rows, factors, state](const Tensors& gradients) {
                   const kernels::CombineGradients combined = kernels::CombineBackward(
-                      rows, state->route.sorted.row_of, factors, gradients[0]);
-                  Tensors input_gradients = dispatcher_.ToExperts(combined.rows, state->route);
+                      rows, state->plan.permutation.row_of, factors, gradients[0]);
+                  Tensors input_gradients =
+                      dispatcher_.DispatchAllToAll(combined.rows, state->plan);
                   input_gradients.push_back(combined.weights);
-                  state->experts = {};
+                  state->expert_timer = {};
                   return input_gradients;
                 })
       .front();
 }
 
 at::Tensor MoeLayer::SharedExpert(const at::Tensor& hidden) const {
-  at::Tensor output = shared_->Forward(hidden);
+  at::Tensor output = shared_expert_->Forward(hidden);
   return shared_gate_ ? output * shared_gate_->Forward(hidden).sigmoid() : output;
 }
 

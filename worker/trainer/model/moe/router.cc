@@ -4,8 +4,10 @@
 #include <ATen/ops/arange.h>
 #include <ATen/ops/constant_pad_nd.h>
 
+#include <algorithm>
 #include <limits>
 
+#include "layout/tensors.h"
 #include "worker/trainer/base/tracing.h"
 #include "worker/trainer/kernels/top_k.h"
 #include "worker/trainer/model/layers/autograd.h"
@@ -16,9 +18,81 @@ namespace {
 
 using Scores = RouterConfig::Scores;
 
-at::Tensor Normalized(const at::Tensor& scores) {
+at::Tensor NormalizeRows(const at::Tensor& scores) {
   return scores / (scores.sum(1, /*keepdim=*/true) + 1e-20);
 }
+
+// What a router loss may depend on.
+struct RouterLossInputs {
+  const RouterConfig& config;
+  const distributed::TensorParallelGroup& group;
+  const ForwardContext& context;
+  const at::Tensor& logits;       // [local_tokens, experts]
+  const at::Tensor& scores;       // [local_tokens, experts]
+  const at::Tensor& choices;      // [local_tokens, top_k], before any token is dropped.
+  const at::Tensor& expert_bias;  // [experts], or undefined.
+};
+
+// The Switch Transformer's load-balancing loss, averaged over `spans` equal runs of the tokens:
+//
+//   experts / (top_k * T^2) * sum over e of count[e] * (sum over tokens of probability[token, e])
+//
+// T is the number of tokens in a run. count[e] is how many of them would choose expert e without
+// the expert bias, group-limited routing or token dropping.
+at::Tensor LoadBalancingLoss(const RouterLossInputs& in, int64_t spans) {
+  const int64_t experts = in.scores.size(1);
+  const int64_t top_k = in.choices.size(1);
+  at::Tensor probabilities = in.scores;
+  if (in.config.scores == Scores::kSoftmax) probabilities = in.scores.softmax(1);
+  if (in.config.scores == Scores::kSigmoid) probabilities = NormalizeRows(in.scores);
+  const bool biased = in.expert_bias.defined() || in.config.num_groups > 0 || in.config.round_robin;
+  // [tokens, top_k]
+  const at::Tensor unbiased_choices =
+      in.group.AllGatherSequence(biased ? kernels::TopK(in.scores.detach(), top_k) : in.choices);
+  // Other ranks' tokens get a probability of 0 here, so the ranks' losses add up to the whole.
+  if (const int64_t others = unbiased_choices.size(0) - in.scores.size(0); others > 0) {
+    const int64_t before = in.context.first_row;
+    probabilities = at::constant_pad_nd(probabilities, {0, 0, before, others - before});
+  }
+
+  const at::Tensor chosen = unbiased_choices.view({spans, -1});
+  // [spans * experts]. `bincount` would synchronize with the device.
+  const at::Tensor counts = unbiased_choices.new_zeros({spans, experts})
+                                .scatter_add_(1, chosen, chosen.new_ones(chosen.sizes()))
+                                .flatten()
+                                .to(at::kFloat);
+  const double tokens = static_cast<double>(unbiased_choices.size(0)) / static_cast<double>(spans);
+  const double scale =
+      static_cast<double>(experts) / static_cast<double>(top_k * spans) / tokens / tokens;
+  return (probabilities.view({spans, -1, experts}).sum(1).flatten() * counts).sum() * scale;
+}
+
+// Megatron's `aux_loss` balances the micro-batch as a whole.
+at::Tensor AuxLoss(const RouterLossInputs& in) { return LoadBalancingLoss(in, 1); }
+
+// Megatron's `seq_aux_loss` balances each sequence.
+at::Tensor SeqAuxLoss(const RouterLossInputs& in) {
+  return LoadBalancingLoss(in, in.context.samples);
+}
+
+// ST-MoE's router z-loss: the mean over the tokens of logsumexp(logits)^2.
+at::Tensor ZLoss(const RouterLossInputs& in) {
+  return in.logits.logsumexp(1).square().sum() / in.context.tokens();
+}
+
+struct RouterLoss {
+  LossTerm term;
+  // Returns a differentiable scalar, without the coefficient. Under sequence parallelism it is this
+  // rank's tokens' part of the micro-batch's loss.
+  at::Tensor (*compute)(const RouterLossInputs&);
+};
+
+// The order of these rows decides the order in which the losses' gradients are summed.
+constexpr RouterLoss kRouterLosses[] = {
+    {kAuxLoss, AuxLoss},
+    {kSeqAuxLoss, SeqAuxLoss},
+    {kZLoss, ZLoss},
+};
 
 }  // namespace
 
@@ -26,23 +100,22 @@ Router::Router(const params::ParameterStore& store, const ModelConfig& config, i
                distributed::TensorParallelGroup group)
     : layer_(layer),
       group_(group),
-      projection_(store, layout::LayerName(layer) + ".router"),
-      bias_(store.ExpertBias(layer)),
+      gating_(store, layout::LayerName(layer) + ".router"),
+      expert_bias_(store.ExpertBias(layer)),
       top_k_(config.shape.top_k),
-      config_(config.router) {}
+      config_(config.router),
+      loss_terms_(config.loss_terms) {}
 
 Routing Router::Forward(const at::Tensor& hidden, const ForwardContext& context) const {
   const tracing::Span span("router");
-  const at::Tensor logits = projection_.ForwardInFp32(hidden);  // [tokens, experts]
+  const at::Tensor logits = gating_.ForwardInFp32(hidden);  // [local_tokens, experts]
   at::Tensor scores = logits;
   if (config_.scores == Scores::kPreSoftmax) scores = logits.softmax(1);
   if (config_.scores == Scores::kSigmoid) scores = logits.sigmoid();
 
-  Routing routing{.experts = Choose(scores.detach(), context)};
-  routing.weights = Weigh(scores, routing.experts);
-  if (context.training && (config_.aux_loss_weight > 0 || config_.z_loss_weight > 0)) {
-    routing.weights = WithLosses(routing, logits, scores, context);
-  }
+  Routing routing{.experts = ChooseExperts(scores.detach(), context)};
+  routing.weights = RoutingWeights(scores, routing.experts);
+  if (context.training) routing.weights = AttachLosses(routing, logits, scores, context);
   if (config_.capacity_factor > 0) {
     routing.experts = DropOverCapacity(group_.AllGatherSequence(routing.experts),
                                        group_.AllGatherSequence(routing.weights.detach()),
@@ -52,7 +125,7 @@ Routing Router::Forward(const at::Tensor& hidden, const ForwardContext& context)
   return routing;
 }
 
-at::Tensor Router::Choose(const at::Tensor& scores, const ForwardContext& context) const {
+at::Tensor Router::ChooseExperts(const at::Tensor& scores, const ForwardContext& context) const {
   if (config_.round_robin) {
     const int64_t first = context.first_row * top_k_;
     return (at::arange(first, first + scores.size(0) * top_k_, scores.options().dtype(at::kLong)) %
@@ -60,80 +133,55 @@ at::Tensor Router::Choose(const at::Tensor& scores, const ForwardContext& contex
         .view({-1, top_k_});
   }
   if (context.is_recompute) return context.expert_choices->at(layer_);
-  at::Tensor steered = bias_.defined() ? scores + bias_ : scores;
-  if (config_.num_groups > 0) steered = WithinBestGroups(steered);
-  at::Tensor choices = kernels::TopK(steered, top_k_);
+  at::Tensor biased_scores = expert_bias_.defined() ? scores + expert_bias_ : scores;
+  if (config_.num_groups > 0) biased_scores = MaskToTopGroups(biased_scores);
+  at::Tensor choices = kernels::TopK(biased_scores, top_k_);
   if (context.expert_choices != nullptr) (*context.expert_choices)[layer_] = choices;
   return choices;
 }
 
-// A group scores the sum of its best few.
-at::Tensor Router::WithinBestGroups(const at::Tensor& scores) const {
-  const at::Tensor members = scores.view({-1, scores.size(1) / config_.num_groups});
-  const int64_t few =
+// Group-limited routing (DeepSeek-V3). A group's score is the sum of its best experts' scores, and
+// the experts outside a token's best `group_topk` groups get a score of minus infinity.
+at::Tensor Router::MaskToTopGroups(const at::Tensor& scores) const {
+  // [local_tokens * num_groups, experts / num_groups]
+  const at::Tensor by_group = scores.view({-1, scores.size(1) / config_.num_groups});
+  const int64_t scored_experts =
       config_.group_score_experts > 0 ? config_.group_score_experts : top_k_ / config_.group_topk;
-  const at::Tensor groups =
-      members.gather(1, kernels::TopK(members, few)).sum(1).view({-1, config_.num_groups});
-  const at::Tensor barred = groups.new_ones(groups.sizes(), at::kBool)
-                                .scatter_(1, kernels::TopK(groups, config_.group_topk), false);
-  return members.masked_fill(barred.view({-1, 1}), -std::numeric_limits<float>::infinity())
+  // [local_tokens, num_groups]
+  const at::Tensor group_scores = by_group.gather(1, kernels::TopK(by_group, scored_experts))
+                                      .sum(1)
+                                      .view({-1, config_.num_groups});
+  const at::Tensor excluded =
+      group_scores.new_ones(group_scores.sizes(), at::kBool)
+          .scatter_(1, kernels::TopK(group_scores, config_.group_topk), false);
+  return by_group.masked_fill(excluded.view({-1, 1}), -std::numeric_limits<float>::infinity())
       .view_as(scores);
 }
 
-at::Tensor Router::Weigh(const at::Tensor& scores, const at::Tensor& experts) const {
+at::Tensor Router::RoutingWeights(const at::Tensor& scores, const at::Tensor& experts) const {
   at::Tensor weights = scores.gather(1, experts);
   if (config_.scores == Scores::kSoftmax) weights = weights.softmax(1);
-  if (config_.scores == Scores::kSigmoid && top_k_ > 1) weights = Normalized(weights);
+  if (config_.scores == Scores::kSigmoid && top_k_ > 1) weights = NormalizeRows(weights);
   return config_.scaling_factor == 1 ? weights : weights * config_.scaling_factor;
 }
 
-// Over T tokens it is E / (k T^2) * sum over experts of (its tokens) * (its summed probability).
-// An expert's tokens are those that would choose it with no bias, groups or capacity.
-at::Tensor Router::BalancingLoss(const at::Tensor& scores, const at::Tensor& experts,
-                                 const ForwardContext& context) const {
-  at::Tensor probabilities = scores;
-  if (config_.scores == Scores::kSoftmax) probabilities = scores.softmax(1);
-  if (config_.scores == Scores::kSigmoid) probabilities = Normalized(scores);
-  const bool steered = bias_.defined() || config_.num_groups > 0 || config_.round_robin;
-  const at::Tensor plain =
-      group_.AllGatherSequence(steered ? kernels::TopK(scores.detach(), top_k_) : experts);
-  // Other ranks' tokens are zeros here, so the ranks' losses add up to the whole.
-  if (const int64_t others = plain.size(0) - scores.size(0); others > 0) {
-    probabilities =
-        at::constant_pad_nd(probabilities, {0, 0, context.first_row, others - context.first_row});
-  }
-
-  const int64_t parts = config_.aux_loss_per_sequence ? context.samples : 1;
-  const int64_t width = scores.size(1);
-  // Not by `bincount`, which waits for the device.
-  const at::Tensor chosen = plain.view({parts, -1});
-  const at::Tensor counts = plain.new_zeros({parts, width})
-                                .scatter_add_(1, chosen, chosen.new_ones(chosen.sizes()))
-                                .flatten()
-                                .to(at::kFloat);
-  const double tokens = static_cast<double>(plain.size(0)) / static_cast<double>(parts);
-  const double scale =
-      static_cast<double>(width) / static_cast<double>(top_k_ * parts) / tokens / tokens;
-  return (probabilities.view({parts, -1, width}).sum(1).flatten() * counts).sum() * scale;
-}
-
-at::Tensor Router::WithLosses(const Routing& routing, const at::Tensor& logits,
-                              const at::Tensor& scores, const ForwardContext& context) const {
+// Returns the routing weights, with the job's router losses attached to their backward pass.
+at::Tensor Router::AttachLosses(const Routing& routing, const at::Tensor& logits,
+                                const at::Tensor& scores, const ForwardContext& context) const {
+  const RouterLossInputs loss_inputs{config_, group_,          context,     logits,
+                                     scores,  routing.experts, expert_bias_};
   Tensors inputs = {routing.weights};
   std::vector<double> loss_gradients;
-  const auto add = [&](const at::Tensor& loss, double weight, at::Tensor RoutingTally::* total) {
-    if (context.counts()) (context.tally->*total).add_(loss.detach());
+  for (const RouterLoss& router_loss : kRouterLosses) {
+    // Terms that exclude each other may share a name, but never a label.
+    const auto term = std::ranges::find(loss_terms_, router_loss.term.label, &LossTerm::label);
+    if (term == loss_terms_.end()) continue;
+    const at::Tensor loss = router_loss.compute(loss_inputs);
+    if (context.losses != nullptr && !context.is_recompute) context.losses->Add(*term, loss);
     inputs.push_back(loss);
-    loss_gradients.push_back(weight * context.loss_weight);
-  };
-  if (config_.aux_loss_weight > 0) {
-    add(BalancingLoss(scores, routing.experts, context), config_.aux_loss_weight,
-        &RoutingTally::aux_loss);
+    loss_gradients.push_back(term->coefficient * context.loss_weight);
   }
-  if (config_.z_loss_weight > 0) {
-    add(logits.logsumexp(1).square().sum() / context.tokens(), config_.z_loss_weight,
-        &RoutingTally::z_loss);
-  }
+  if (loss_gradients.empty()) return routing.weights;
   return Attach(inputs, {routing.weights.detach()},
                 [loss_gradients](const Tensors& gradients) {
                   Tensors all = gradients;

@@ -7,61 +7,70 @@
 #include <vector>
 
 #include "layout/range.h"
+#include "placement/placement.h"
 #include "placement/sharing.h"
 #include "worker/trainer/distributed/process_group.h"
 
-namespace ballast::distributed {
+namespace ballast::model {
 
-// One micro-batch's tokens, with a row for each of a token's choices. The rows are ordered by
-// logical expert and then by token, and dropped choices come last.
-struct SortedRows {
-  at::Tensor row_of;               // [tokens, top_k]
-  at::Tensor token_of;             // [tokens * top_k]
-  std::vector<int64_t> first_row;  // By expert, and then the first dropped row.
-  std::vector<int64_t> counts;     // Rows by source rank and expert.
-  std::vector<int64_t> totals;     // Rows of all sources, by expert.
+// The permuted order of one rank's tokens, in which each (token, chosen expert) pair has a row. The
+// rows are sorted by logical expert and then by token, and dropped pairs come last.
+struct TokenPermutation {
+  at::Tensor row_of;    // [local_tokens, top_k]: the row of each pair.
+  at::Tensor token_of;  // [local_tokens * top_k]: the token of each row.
+  // [experts + 1]: each expert's first row, and then the first dropped row.
+  std::vector<int64_t> first_row;
+  std::vector<int64_t> counts;  // [ranks * experts]: the rows that each rank has for each expert.
+  std::vector<int64_t> totals;  // [experts]: those counts, summed over the ranks.
 };
 
-// Where those rows go.
-struct Route {
-  struct Departure {
+// The splits of one micro-batch's all-to-alls, as one rank sees them.
+struct DispatchPlan {
+  // Permuted rows that go to one expert slot of one rank.
+  struct Send {
     int rank;
     int slot;
     layout::Range rows;
   };
 
-  SortedRows sorted;
-  std::vector<Departure> departures;           // Ordered by rank and slot.
-  std::vector<std::vector<int64_t>> arrivals;  // Rows by local slot and source rank.
+  TokenPermutation permutation;
+  std::vector<Send> sends;  // They are sorted by rank and then by slot.
+  // [slots][ranks]: the rows that each of this rank's slots receives from each rank.
+  std::vector<std::vector<int64_t>> receive_counts;
 };
 
-// Carries one layer's rows to their experts and back. It alone knows where each expert lives.
-// Every rank of the group makes every call, also one that sends or receives nothing.
+// Megatron's MoEAlltoAllTokenDispatcher for one layer: it sends tokens to their experts and brings
+// the outputs back. It holds the placement, so the rest of the model uses only logical expert ids.
+// Every rank of the expert-parallel group makes every call, even if it has nothing to transfer.
 class TokenDispatcher {
  public:
-  TokenDispatcher(const ProcessGroup& group, int experts)
+  TokenDispatcher(const distributed::ProcessGroup& group, int experts)
       : group_(group), placement_(placement::Placement::InOrder(experts, group.size())) {}
 
   const placement::Placement& placement() const { return placement_; }
-  // Between steps, and on all ranks alike.
+  // All ranks of the group must set the same placement, between two steps.
   void set_placement(placement::Placement placement) { placement_ = std::move(placement); }
 
-  // `choices` holds logical expert ids, [tokens, top_k]. One past the last id drops a choice.
-  SortedRows Sort(const at::Tensor& choices) const;
+  // Sorts the router's `choices`, [local_tokens, top_k], by expert, and all-gathers the counts. The
+  // id one past the last expert marks a dropped choice.
+  TokenPermutation Permute(const at::Tensor& choices) const;
 
-  // Shares each expert's rows among its home and its copies, so as to level the ranks.
-  Route PlanRoute(SortedRows sorted, const placement::ReplicaMap& copies) const;
+  // Splits each expert's rows between the expert and its replicas, so as to balance the ranks.
+  DispatchPlan PlanDispatch(TokenPermutation permutation,
+                            const placement::ReplicaMap& replicas) const;
 
-  // One tensor for each own slot and each copy, its rows ordered by source rank and token. An
-  // expert without copies thus gets the same tensor wherever it lives.
-  std::vector<at::Tensor> ToExperts(const at::Tensor& rows, const Route& route) const;
+  // Takes the permuted `rows`, [local_tokens * top_k, hidden]. Returns a [received, hidden] tensor
+  // for each local expert and then each replica, ordered by source rank and token. An expert
+  // without replicas therefore gets the same input on whichever rank it is placed.
+  std::vector<at::Tensor> DispatchAllToAll(const at::Tensor& rows, const DispatchPlan& plan) const;
 
-  // The way back. Dropped rows are 0.
-  at::Tensor FromExperts(const std::vector<at::Tensor>& by_slot, const Route& route) const;
+  // The inverse of `DispatchAllToAll`, and so also its backward pass. Dropped rows are 0.
+  at::Tensor CombineAllToAll(const std::vector<at::Tensor>& by_slot,
+                             const DispatchPlan& plan) const;
 
  private:
-  const ProcessGroup& group_;
+  const distributed::ProcessGroup& group_;
   placement::Placement placement_;
 };
 
-}  // namespace ballast::distributed
+}  // namespace ballast::model

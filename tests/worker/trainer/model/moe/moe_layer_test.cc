@@ -1,19 +1,22 @@
-// The routers, and copies of experts. reference_test.cc compares their gradients with transformers.
+// Tests routing and expert replicas. reference_test.cc compares the gradients with transformers'.
 #include "worker/trainer/model/moe/moe_layer.h"
 
 #include <ATen/ops/tensor.h>
 #include <ATen/ops/zeros.h>
 #include <gmock/gmock.h>
 
+#include <algorithm>
 #include <cmath>
+#include <string>
+#include <vector>
 
 #include "tests/support/engine/small_moe.h"
 #include "worker/trainer/model/moe/capacity.h"
+#include "worker/trainer/model/moe/router.h"
 
 namespace ballast::trainer {
 namespace {
 
-using RouterConfig;
 using distributed::Communicator;
 using Scores = RouterConfig::Scores;
 using ::testing::Each;
@@ -22,13 +25,14 @@ using ::testing::FloatNear;
 using ::testing::Pointwise;
 
 template <typename Number>
-std::vector<Number> Values(const at::Tensor& tensor) {
+std::vector<Number> TensorToVector(const at::Tensor& tensor) {
   return {tensor.const_data_ptr<Number>(), tensor.const_data_ptr<Number>() + tensor.numel()};
 }
 
-// One token's way through a router whose logits are these.
-model::Routing Route(const RouterConfig& router, int top_k, const std::vector<float>& logits,
-                     const std::vector<float>& bias = {}) {
+// Routes one token whose router logits are `logits`.
+model::Routing RouteOneToken(const RouterConfig& router, int top_k,
+                             const std::vector<float>& logits,
+                             const std::vector<float>& bias = {}) {
   ModelConfig config = SmallMoe().model;
   config.shape.experts = static_cast<int>(logits.size());
   config.shape.top_k = top_k;
@@ -58,53 +62,55 @@ TEST(RouterTest, GivesMegatronsWeights) {
   };
   for (const auto& c : cases) {
     const model::Routing routing =
-        Route(c.router, static_cast<int>(c.experts.size()), {2, 1, 0, -1}, c.bias);
-    EXPECT_EQ(Values<int64_t>(routing.experts), c.experts);
-    EXPECT_THAT(Values<float>(routing.weights), Pointwise(FloatNear(1e-4), c.weights));
+        RouteOneToken(c.router, static_cast<int>(c.experts.size()), {2, 1, 0, -1}, c.bias);
+    EXPECT_EQ(TensorToVector<int64_t>(routing.experts), c.experts);
+    EXPECT_THAT(TensorToVector<float>(routing.weights), Pointwise(FloatNear(1e-4), c.weights));
   }
 }
 
-TEST(RouterTest, AGroupWinsByTheSumOfItsBest) {
+TEST(RouterTest, GroupLimitedRoutingScoresAGroupByTheSumOfItsBestExperts) {
   const model::Routing routing =
-      Route({.num_groups = 2, .group_topk = 1}, 2, {5, -4, -9, -9, 2, 3});
-  EXPECT_THAT(Values<int64_t>(routing.experts), ElementsAre(5, 4));
+      RouteOneToken({.num_groups = 2, .group_topk = 1}, 2, {5, -4, -9, -9, 2, 3});
+  EXPECT_THAT(TensorToVector<int64_t>(routing.experts), ElementsAre(5, 4));
 }
 
 TEST(CapacityTest, AFullExpertKeepsTheLargestWeightsOrTheFirstTokens) {
-  // Ten tokens, top-2 of four experts and a factor of 1.25 leave room for seven.
+  // Ten tokens, top-2 of four experts and a factor of 1.25 give a capacity of seven.
   const at::Tensor choices = at::zeros({10, 2}, at::kLong);
   choices.select(1, 1).copy_(at::tensor({1, 2, 3, 1, 2, 3, 1, 2, 3, 1}));
   const at::Tensor weights = at::zeros({10, 2}, at::kFloat);
   weights.select(1, 0).copy_(at::tensor({1, 5, 2, 5, 3, 3, 9, 9, 9, 9}));
-  const auto firsts = [&](bool by_position) {
+  const auto first_choices = [&](bool by_position) {
     const at::Tensor kept = model::DropOverCapacity(
         choices, weights, 4, {.capacity_factor = 1.25, .drop_by_position = by_position});
     EXPECT_TRUE(kept.select(1, 1).equal(choices.select(1, 1)));
-    return Values<int64_t>(kept.select(1, 0).contiguous());
+    return TensorToVector<int64_t>(kept.select(1, 0).contiguous());
   };
-  EXPECT_THAT(firsts(false), ElementsAre(4, 0, 4, 0, 0, 4, 0, 0, 0, 0));
-  EXPECT_THAT(firsts(true), ElementsAre(0, 0, 0, 0, 0, 0, 0, 4, 4, 4));
+  EXPECT_THAT(first_choices(false), ElementsAre(4, 0, 4, 0, 0, 4, 0, 0, 0, 0));
+  EXPECT_THAT(first_choices(true), ElementsAre(0, 0, 0, 0, 0, 0, 0, 4, 4, 4));
 }
 
 TEST_F(EngineTest, TheZLossHasMegatronsValue) {
   EngineConfig config = SmallMoe();
   config.model.shape.experts = 4;
-  config.model.router.z_loss_weight = 1e-3;
+  config.model.loss_terms.push_back(kZLoss.Times(1e-3));
   const auto record = Train(config, {2, 2}, 1, [](int64_t, Engine& engine, Communicator&) {
     ForceScores(engine, {2, 1, 0, -1});
   });
-  EXPECT_NEAR(record->steps[0].z_loss, 5.9545, 1e-4);
+  EXPECT_NEAR(record->steps[0].loss(kZLoss), 5.9545, 1e-4);
 }
 
-// In bf16, 1 + 0.001 is 1.
+// The expert bias must be kept in fp32, because in bf16 1 + 0.001 is 1.
 TEST_F(EngineTest, ABf16ModelsExpertBiasTakesSmallUpdates) {
   EngineConfig config = SmallMoe();
   config.model.bf16 = true;
-  config.optimizer.residual_masters = true;  // Or the masters would undo the forced scores.
+  // Separate master weights would overwrite the forced scores at the first update.
+  config.optimizer.residual_masters = true;
   config.model.shape.experts = 2;
   config.model.shape.top_k = 1;
   config.model.shape.expert_bias = true;
   config.model.router = {.scores = Scores::kSigmoid, .bias_update_rate = 0.001};
+  config.model.loss_terms = {kLmLoss};
   RunRanks(1, 1, [&](Communicator& communicator) {
     Engine engine(config, communicator);
     ForceScores(engine, {9, -9});
@@ -113,7 +119,7 @@ TEST_F(EngineTest, ABf16ModelsExpertBiasTakesSmallUpdates) {
       engine.ComputeGradients({1, SamplesFrom});
       engine.Update(0);
     }
-    EXPECT_THAT(Values<float>(engine.store().ExpertBias(1)),
+    EXPECT_THAT(TensorToVector<float>(engine.store().ExpertBias(1)),
                 ElementsAre(FloatNear(0.9, 1e-5), FloatNear(1.1, 1e-5)));
   });
 }
@@ -121,13 +127,13 @@ TEST_F(EngineTest, ABf16ModelsExpertBiasTakesSmallUpdates) {
 TEST_F(EngineTest, EveryRouterOptionIsBitIdenticalUnderMigrationAndRecompute) {
   at::set_num_threads(3);
   for (const bool bf16 : {false, true}) {
-    EngineConfig plain = WithEveryRouterOption(SmallMoe());
-    plain.model.bf16 = bf16;
-    plain.model.router.drop_by_position = bf16;
-    EngineConfig all = WithOverlap(plain);
+    EngineConfig baseline = WithEveryRouterOption(SmallMoe());
+    baseline.model.bf16 = bf16;
+    baseline.model.router.drop_by_position = bf16;
+    EngineConfig all = WithOverlap(baseline);
     all.model.recomputed_groups = {{0, 1}};
     all.model.layers_recomputing_activation = {1};
-    const auto expected = Train(plain, {4, 2}, 4);
+    const auto expected = Train(baseline, {4, 2}, 4);
     EXPECT_GT(expected->steps[0].layers[0].dropped, 0);
     ExpectIdentical(*Train(all, {4, 2}, 4,
                            [](int64_t, Engine& engine, Communicator&) { RotateExperts(engine); }),
@@ -150,7 +156,7 @@ void MakeOneExpertDominant(int64_t step, Engine& engine, Communicator& /*communi
   }
 }
 
-TEST_F(EngineTest, CopiesLevelTheRanksAndChangeGradientsOnlyByRounding) {
+TEST_F(EngineTest, ExpertReplicasBalanceTheRanksAndChangeGradientsOnlyByRounding) {
   EngineConfig config = SmallMoe();
   config.model.shape.top_k = 2;
   for (const Ranks ranks : {Ranks{4, 4}, Ranks{4, 2}, Ranks{2, 2}}) {
@@ -169,12 +175,12 @@ TEST_F(EngineTest, CopiesLevelTheRanksAndChangeGradientsOnlyByRounding) {
   }
 }
 
-TEST_F(EngineTest, OtherFeaturesChangeNoBitOfARunWithCopies) {
-  EngineConfig plain = WithEveryRouterOption(SmallMoe());
-  plain.model.bf16 = true;
-  plain.model.spare_slots = 2;
-  plain.model.router.capacity_factor = 0;
-  EngineConfig all = WithOverlap(plain);
+TEST_F(EngineTest, OtherFeaturesChangeNoBitOfARunWithExpertReplicas) {
+  EngineConfig baseline = WithEveryRouterOption(SmallMoe());
+  baseline.model.bf16 = true;
+  baseline.model.spare_slots = 2;
+  baseline.model.router.capacity_factor = 0;
+  EngineConfig all = WithOverlap(baseline);
   all.gather.learn_order = true;
   all.optimizer.residual_masters = true;
   all.model.recomputed_groups = {{0, 1}};
@@ -182,20 +188,20 @@ TEST_F(EngineTest, OtherFeaturesChangeNoBitOfARunWithCopies) {
     uint64_t digest = 0;
     RunRanks(4, 2, [&](Communicator& communicator) {
       Engine engine(config, communicator);
-      int64_t copies = 0;
+      int64_t replicas = 0;
       for (int64_t step = 0; step < 4; ++step) {
         engine.ComputeGradients(
             {2, [&](int64_t index) { return GlobalBatch(2 * step + index, communicator).get(0); }});
-        for (const LayerLoad& load : engine.Update(kLearningRate).layers) copies += load.copies;
+        for (const LayerLoad& load : engine.Update(kLearningRate).layers) replicas += load.replicas;
         engine.Evaluate(GlobalBatch(0, communicator));
       }
-      EXPECT_GT(copies, 0);
-      const uint64_t own = engine.WeightsDigest();
-      if (communicator.grid().rank == 0) digest = own;
+      EXPECT_GT(replicas, 0);
+      const uint64_t rank_digest = engine.WeightsDigest();
+      if (communicator.grid().rank == 0) digest = rank_digest;
     });
     return digest;
   };
-  EXPECT_EQ(two_micro_batches(all), two_micro_batches(plain));
+  EXPECT_EQ(two_micro_batches(all), two_micro_batches(baseline));
 }
 
 }  // namespace

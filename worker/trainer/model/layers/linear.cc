@@ -1,0 +1,53 @@
+#include "worker/trainer/model/layers/linear.h"
+
+#include "layout/tensors.h"
+#include "worker/trainer/kernels/matmul.h"
+#include "worker/trainer/kernels/sums.h"
+#include "worker/trainer/model/layers/autograd.h"
+
+namespace ballast::model {
+
+Linear::Linear(const params::ParameterStore& store, const std::string& name,
+               distributed::TensorParallelGroup group)
+    : weight_(store.Get(name + ".weight")), bias_(store.Find(name + ".bias")) {
+  if (weight_.split() == layout::TensorSplit::kColumnParallel) input_group_ = group;
+  if (weight_.split() == layout::TensorSplit::kRowParallel) output_group_ = group;
+}
+
+at::Tensor Linear::Forward(const at::Tensor& input) const {
+  return ForwardAs(input, input.scalar_type());
+}
+
+at::Tensor Linear::ForwardInFp32(const at::Tensor& input) const {
+  return ForwardAs(input, at::kFloat);
+}
+
+at::Tensor Linear::ForwardAs(const at::Tensor& input, at::ScalarType type) const {
+  const at::Tensor x = input.detach();
+  return Attach(input, ForwardNoGrad(x, type),
+                [this, x](const at::Tensor& gradient) { return Backward(x, gradient); });
+}
+
+at::Tensor Linear::ForwardNoGrad(const at::Tensor& input, at::ScalarType type) const {
+  at::Tensor output = output_group_.ReduceScatterOrAllReduce(
+      kernels::Matmul(input_group_.AllGatherSequence(input), weight_.Use().to(type).t(), type));
+  if (bias_) output.add_(bias_.Use());
+  return output;
+}
+
+at::Tensor Linear::Backward(const at::Tensor& input, const at::Tensor& output_gradient) const {
+  // dW += dy^T x, db += sum(dy) and dx = dy W. Under sequence parallelism the forward pass saved
+  // only this rank's shard of x, so x is all-gathered again.
+  const at::Tensor gradient = output_group_.AllGatherSequence(output_gradient);
+  kernels::Matmul(gradient.t(), input_group_.AllGatherSequence(input), weight_.gradient(),
+                  kernels::Into::kAdd);
+  weight_.GradientDone();
+  if (bias_) {
+    kernels::AddColumnSums(output_gradient, bias_.gradient());
+    bias_.GradientDone();
+  }
+  return input_group_.ReduceScatterOrAllReduce(
+      kernels::Matmul(gradient, weight_.weight(), input.scalar_type()));
+}
+
+}  // namespace ballast::model
