@@ -7,6 +7,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "cli/commands/commands.h"
 #include "cli/display/output.h"
 #include "cli/parsing/command.h"
 #include "cli/parsing/command_line.h"
@@ -31,13 +32,7 @@ absl::Status UnknownCommand(const std::string& name, std::span<const Command> co
 }
 
 absl::StatusOr<ExitStatus> Dispatch(std::span<const std::string> words) {
-  const std::vector<Command> commands = {
-      RunCommand(),     ValidateCommand(), CoordinatorCommand(), WorkerCommand(),
-      SubmitCommand(),  JobsCommand(),     StatusCommand(),      WatchCommand(),
-      LogsCommand(),    CancelCommand(),   ResumeCommand(),      WorkersCommand(),
-      InspectCommand(), ConvertCommand(),  TokenizeCommand(),    PreprocessCommand(),
-      ExportCommand(),  ScoreCommand(),    GenerateCommand(),    BalanceCommand(),
-      FlagsCommand()};
+  const std::vector<Command> commands = AllCommands();
   if (words.empty() || IsHelp(words.front()) || words.front() == "help") {
     PrintHelp(ProgramHelp(commands));
     return words.empty() ? kRefused : kDone;
@@ -67,7 +62,8 @@ ExitStatus ExitStatusOf(const absl::Status& error) {
 
 int main(int argc, char** argv) {
   namespace cli = ballast::cli;
-  // gRPC logs through Abseil, in a form of its own. What matters also comes back as a status.
+  // gRPC logs through Abseil, in a format of its own. That log is silenced, because the errors that
+  // matter are also returned as statuses.
   absl::InitializeLog();
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
   const absl::StatusOr<cli::ExitStatus> result =

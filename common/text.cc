@@ -16,7 +16,7 @@ namespace {
 
 constexpr size_t kMaxQuotedBytes = 300;
 
-// Any distance from `limit` up comes out as `limit`, and sooner.
+// The Levenshtein distance. It returns `limit` early once the distance cannot be below that.
 size_t EditDistance(std::string_view a, std::string_view b, size_t limit) {
   if (a.size() >= b.size() + limit || b.size() >= a.size() + limit) return limit;
   std::vector<size_t> row(b.size() + 1);
@@ -29,7 +29,8 @@ size_t EditDistance(std::string_view a, std::string_view b, size_t limit) {
       diagonal = row[j];
       row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
     }
-    // Distances never fall along a diagonal, and this one ends in the result.
+    // Distances never fall along a diagonal of the table, so the cell of this row that is on the
+    // result's diagonal is a lower bound.
     if (i + b.size() >= a.size() && row[i + b.size() - a.size()] >= limit) return limit;
   }
   return row.back();

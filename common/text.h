@@ -10,32 +10,33 @@ namespace ballast {
 
 bool IsUtf8(std::string_view text);
 
-// One line of valid UTF-8 that is safe on a terminal: control characters and stray bytes become
-// escapes such as \x1b.
+// Makes any bytes one line of valid UTF-8 that is safe on a terminal. Control characters and
+// invalid bytes become escapes such as \x1b.
 std::string Printable(std::string_view text);
 
-// At most `max_bytes` of UTF-8 text, with "..." after a cut. It never splits a character.
+// Truncates UTF-8 text to `max_bytes`, and then appends "...". It never splits a character.
 std::string Shortened(std::string_view text, size_t max_bytes);
 
-// A user's text for a message: printable, shortened and in quotes.
+// Prepares a user's text for an error message: it is made printable, shortened and put in quotes.
 std::string Quoted(std::string_view text);
 
-// The candidate that the fewest edits turn `word` into, unless even that is a different word.
+// The candidate with the smallest edit distance from `word`, for a "did you mean" hint. It returns
+// nothing if even that one is too far off to be a typo.
 std::optional<std::string> Nearest(std::string_view word, std::span<const std::string> candidates);
 
-// "1.50 GiB".
+// Formats a size in binary units, such as "1.50 GiB".
 std::string FormatBytes(int64_t bytes);
 
-// "1,234,567".
+// Formats a number with thousands separators, such as "1,234,567".
 std::string FormatCount(int64_t count);
 
-// "1 slot", "2 slots".
+// Formats a count with its noun, such as "1 slot" or "2 slots".
 std::string Plural(int64_t count, std::string_view noun);
 
-// The system's words for an errno value.
+// A thread-safe `strerror`.
 std::string ErrnoText(int error);
 
-// 2 x `bytes` hexadecimal digits from the system's random source.
+// Draws so many bytes from the system's random source, and returns two hexadecimal digits for each.
 std::string RandomHex(int bytes);
 
 }  // namespace ballast

@@ -4,6 +4,7 @@
 
 namespace ballast {
 
+// The project's version, as the build declares it.
 std::string_view Version();
 
 }  // namespace ballast

@@ -2,7 +2,7 @@
 
 namespace ballast {
 
-// The values of `device`, in a job, a worker and an assignment.
+// The values of the `device` field of a job, a worker and an assignment.
 inline constexpr const char* kCpuDevice = "cpu";
 inline constexpr const char* kCudaDevice = "cuda";
 

@@ -15,7 +15,7 @@ inline bool HasEnded(v1::JobState state) {
          state == v1::JOB_STATE_CANCELLED;
 }
 
-// "queued", "running" and so on.
+// The state's name as users read it, such as "queued" or "running".
 inline std::string StateWord(v1::JobState state) {
   return absl::AsciiStrToLower(absl::StripPrefix(v1::JobState_Name(state), "JOB_STATE_"));
 }

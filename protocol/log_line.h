@@ -6,7 +6,8 @@
 
 namespace ballast {
 
-// A line for a job's log, stamped now. The text is made printable and cut to 16 KiB.
+// Makes an event for a job's log, with the current time. The text is made printable and cut to 16
+// KiB.
 v1::Event LogEvent(std::string_view text);
 
 }  // namespace ballast

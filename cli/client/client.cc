@@ -47,7 +47,7 @@ struct Client::Connection {
                                                              Response*),
                                 const Request& request) const {
     grpc::ClientContext context;
-    channel.Sign(context);
+    channel.AddCallMetadata(context);
     context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(30));
     Response response;
     ABSL_RETURN_IF_ERROR(Explain(((*stub).*method)(&context, request, &response)));
@@ -116,11 +116,11 @@ absl::StatusOr<v1::ListWorkersResponse> Client::Workers() const {
   return connection_->Call(&Stub::ListWorkers, v1::ListWorkersRequest());
 }
 
-absl::Status Client::Watch(v1::WatchJobRequest request, absl::Duration patience,
+absl::Status Client::Watch(v1::WatchJobRequest request, absl::Duration reconnect_timeout,
                            const std::function<absl::Status(const v1::Event&)>& on_event) const {
   for (;;) {
     grpc::ClientContext context;
-    connection_->channel.Sign(context);
+    connection_->channel.AddCallMetadata(context);
     const auto reader = connection_->stub->WatchJob(&context, request);
     absl::Status handled;
     for (v1::Event event; handled.ok() && reader->Read(&event);) {
@@ -132,7 +132,8 @@ absl::Status Client::Watch(v1::WatchJobRequest request, absl::Duration patience,
     ABSL_RETURN_IF_ERROR(handled);
     if (!Connection::IsLinkFault(status)) return connection_->Explain(status);
     absl::SleepFor(absl::Milliseconds(100));
-    if (!connection_->channel.get()->WaitForConnected(absl::ToChronoTime(absl::Now() + patience))) {
+    if (!connection_->channel.get()->WaitForConnected(
+            absl::ToChronoTime(absl::Now() + reconnect_timeout))) {
       return connection_->Explain(status);
     }
   }

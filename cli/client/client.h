@@ -13,25 +13,28 @@
 
 namespace ballast::cli {
 
-// The coordinator's API, with deadlines and with errors that say what to do. Thread-safe.
+// A client of the coordinator's gRPC API, with deadlines and with errors that say what to do.
+// Thread-safe.
 class Client {
  public:
   static absl::StatusOr<Client> Dial(const std::string& address,
                                      const Credentials& credentials = {});
-  // The coordinator of a command that has `ClientSettings` and `CredentialSettings`.
+  // Connects as a command's options say. They must include `ClientSettings` and
+  // `CredentialSettings`.
   static absl::StatusOr<Client> Dial(const Invocation& invocation);
 
   absl::StatusOr<v1::ValidateJobResponse> Validate(const v1::JobSpec& spec) const;
   absl::StatusOr<v1::Job> Submit(const v1::JobSpec& spec, const std::string& idempotency_key) const;
   absl::StatusOr<v1::Job> Get(const std::string& job_id, bool with_plan = false) const;
-  // Oldest first.
+  // Returns all jobs, oldest first.
   absl::StatusOr<std::vector<v1::Job>> List() const;
   absl::StatusOr<v1::Job> Cancel(const std::string& job_id, bool force = false) const;
   absl::StatusOr<v1::ListWorkersResponse> Workers() const;
 
-  // Passes on each event once, until the stream ends or `on_event` fails. If the stream breaks, it
-  // tries for `patience` to carry on from where it was.
-  absl::Status Watch(v1::WatchJobRequest request, absl::Duration patience,
+  // Calls `on_event` once for each event, until the stream ends or `on_event` fails. If the stream
+  // breaks, it waits up to `reconnect_timeout` for the coordinator, and resumes after the last
+  // event.
+  absl::Status Watch(v1::WatchJobRequest request, absl::Duration reconnect_timeout,
                      const std::function<absl::Status(const v1::Event&)>& on_event) const;
 
  private:
@@ -44,6 +47,6 @@ class Client {
 };
 
 // How long `watch` and `logs` wait for a coordinator to come back.
-inline constexpr absl::Duration kReconnectPatience = absl::Minutes(2);
+inline constexpr absl::Duration kReconnectTimeout = absl::Minutes(2);
 
 }  // namespace ballast::cli

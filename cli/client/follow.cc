@@ -1,7 +1,6 @@
 #include "cli/client/follow.h"
 
 #include "absl/status/status_macros.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "cli/display/output.h"
@@ -11,14 +10,6 @@
 #include "protocol/job_state.h"
 
 namespace ballast::cli {
-namespace {
-
-// The bar says the same as Megatron's line, which would only push it down.
-bool IsIntervalLine(const v1::Event& event) {
-  return absl::StrContains(event.log().text(), "| consumed samples:");
-}
-
-}  // namespace
 
 std::optional<std::string> LogText(const v1::Event& event) {
   if (event.has_log()) {
@@ -39,14 +30,14 @@ std::optional<std::string> LogText(const v1::Event& event) {
 absl::StatusOr<ExitStatus> FollowJob(const Client& client, const std::string& job_id,
                                      const FollowOptions& options) {
   ABSL_ASSIGN_OR_RETURN(const v1::Job job, client.Get(job_id, /*with_plan=*/true));
-  ProgressBar bar(job.train_iters(), job.plan().args().has_num_experts());
+  ProgressBar bar(job.train_iters());
   RunSummary summary(job.plan());
   v1::JobState state = job.state();
 
   v1::WatchJobRequest request;
   request.set_job_id(job.job_id());
   request.set_include_logs(true);
-  ABSL_RETURN_IF_ERROR(client.Watch(request, options.patience, [&](v1::Event event) {
+  ABSL_RETURN_IF_ERROR(client.Watch(request, options.reconnect_timeout, [&](v1::Event event) {
     if (options.json && !event.has_log()) {
       // Without these two, the event's kind is the line's one key.
       event.clear_cursor();
@@ -62,7 +53,8 @@ absl::StatusOr<ExitStatus> FollowJob(const Client& client, const std::string& jo
       bar.Finish();
     }
     const std::optional<std::string> line = LogText(event);
-    if (line && !(bar.visible() && IsIntervalLine(event))) bar.PrintAbove(*line);
+    // The bar shows the same figures as Megatron's iteration line, so it takes that line's place.
+    if (line && !(bar.visible() && event.log().is_iteration_line())) bar.PrintAbove(*line);
     return absl::OkStatus();
   }));
   if (state != v1::JOB_STATE_SUCCEEDED) return kFailed;

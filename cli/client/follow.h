@@ -10,14 +10,14 @@ namespace ballast::cli {
 
 struct FollowOptions {
   bool json = false;
-  absl::Duration patience;  // For a coordinator that has gone away.
+  absl::Duration reconnect_timeout;  // How long to wait for a coordinator that has gone away.
 };
 
 // Shows a job's events from its start to its end, as `run` and `watch` do.
 absl::StatusOr<ExitStatus> FollowJob(const Client& client, const std::string& job_id,
                                      const FollowOptions& options);
 
-// The line that a log or state event has in a job's log.
+// The event's line in a job's log. Only log events and changes of state have one.
 std::optional<std::string> LogText(const v1::Event& event);
 
 }  // namespace ballast::cli

@@ -18,6 +18,7 @@
 #include "formats/job/job_spec.h"
 #include "formats/job/settings_file.h"
 #include "formats/script/launch_script.h"
+#include "plan/defaults.h"
 #include "worker/agent/machine.h"
 
 namespace ballast::cli {
@@ -53,7 +54,8 @@ absl::Status ApplyScript(const Invocation& invocation, const fs::path& file, con
   formats::ApplySettings(job.settings, job.folder, spec);
   ApplyJobFlags(invocation, spec, job.folder);
 
-  // The job's own diagnostics wait: most would only be about the flags that are missing.
+  // Only the script's diagnostics are reported here. If the script has errors, most of the job's
+  // own diagnostics would merely be about the flags that could not be read.
   v1::ValidateJobResponse reading;
   reading.mutable_diagnostics()->Add(job.diagnostics.begin(), job.diagnostics.end());
   const int64_t errors =
@@ -116,7 +118,8 @@ void ApplyJobFlags(const Invocation& invocation, v1::JobSpec& spec, const fs::pa
   const fs::path base = workdir.empty() ? fs::current_path(ignored) : workdir;
   formats::ApplySettings(invocation.job_flags, base, spec);
 
-  // The timelines' default folder counts as a path written beside the switch.
+  // The default folder of profiler traces is a relative path. It is resolved as if it had been
+  // written in the same place as --profile.
   const v1::Args& args = spec.args();
   const bool has_folder = !args.profile_save_path().empty() || !args.tensorboard_dir().empty() ||
                           spec.extra_args().contains("profile-save-path") ||
@@ -124,10 +127,10 @@ void ApplyJobFlags(const Invocation& invocation, v1::JobSpec& spec, const fs::pa
   if (!args.profile() || has_folder) return;
   const bool is_flag = std::ranges::count(invocation.job_flags, "profile", &Setting::name) > 0;
   spec.mutable_args()->set_profile_save_path(
-      ((is_flag || spec_base.empty() ? base : spec_base) / kTimelineFolder).string());
+      ((is_flag || spec_base.empty() ? base : spec_base) / plan::kDefaultProfileFolder).string());
 }
 
-v1::Facts FactsHere(const v1::JobSpec& spec, preflight::MissingFiles missing) {
+v1::Facts ReadLocalFacts(const v1::JobSpec& spec, preflight::MissingFiles missing) {
   const v1::Plan draft = features::Resolve(spec).plan;
   v1::Facts facts = preflight::ReadFacts(draft.args(), missing);
   facts.MergeFrom(agent::MachineFacts(agent::UsableCores(), draft.world_size()));
@@ -154,7 +157,7 @@ bool ReportBeforeLaunch(const v1::ValidateJobResponse& validation, bool json) {
 
 absl::StatusOr<ExitStatus> SubmitAndPrint(const Client& client, const v1::JobSpec& spec,
                                           const Invocation& invocation) {
-  // The submission's own answer has no warnings, and room for only so many errors.
+  // The job is validated first, because SubmitJob returns no warnings and truncates its errors.
   ABSL_ASSIGN_OR_RETURN(const v1::ValidateJobResponse validation, client.Validate(spec));
   if (!ReportBeforeLaunch(validation, invocation.json())) return kRefused;
   ABSL_ASSIGN_OR_RETURN(

@@ -13,20 +13,22 @@
 // What `validate`, `run` and `submit` share.
 namespace ballast::cli {
 
-// The JOB file, if there is one, under the flags. Its paths are absolute.
+// Reads the JOB file or launch script, if there is one, and applies the command line's job flags
+// over it. All paths in the result are absolute.
 absl::StatusOr<v1::JobSpec> ReadJob(const Invocation& invocation);
 
-// The command line's job flags alone, over those of `spec`. `spec_base` is where the relative paths
-// of those counted from, if that is known.
+// Applies the command line's job flags over those of `spec`. `spec_base` is the folder against
+// which the relative paths in `spec` were resolved, or empty if that is unknown.
 void ApplyJobFlags(const Invocation& invocation, v1::JobSpec& spec,
                    const std::filesystem::path& spec_base = {});
 
-// What this machine can tell of the job.
-v1::Facts FactsHere(const v1::JobSpec& spec, preflight::MissingFiles missing);
+// Reads the facts that validation needs from the job's files and from this machine.
+v1::Facts ReadLocalFacts(const v1::JobSpec& spec, preflight::MissingFiles missing);
 
 // The --memory-per-rank option, if it is given.
 std::optional<int64_t> MemoryPerRank(const Invocation& invocation);
 
+// Formats a diagnostic with its severity, as in "error: ...".
 std::string DiagnosticLine(const v1::Diagnostic& diagnostic);
 
 // Prints the diagnostics on standard error, and returns whether the job may go on.

@@ -1,15 +1,15 @@
 #include "ballast/v1/balance.pb.h"
 
 #include <algorithm>
-#include <chrono>
 #include <vector>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "cli/commands/commands.h"
 #include "cli/display/balance_report.h"
 #include "cli/display/output.h"
-#include "cli/parsing/command.h"
+#include "common/system/stopwatch.h"
 #include "common/text.h"
 #include "formats/reports/load_trace.h"
 #include "placement/layer_planner.h"
@@ -19,10 +19,11 @@ namespace {
 
 using placement::LayerPlanner;
 
-// Copies included. It bounds the time that one plan takes.
+// The most slots in one layer, for experts and their replicas. It bounds the time that a plan
+// takes.
 constexpr int kMaxSlotsPerLayer = 2 * formats::kMaxTraceExperts;
 
-absl::Status CheckShape(const v1::BalanceSettings& settings, int experts) {
+absl::Status CheckRanksAndSpareSlots(const v1::BalanceSettings& settings, int experts) {
   const int ranks = settings.ranks();
   if (experts % ranks != 0) {
     std::vector<int> divisors;
@@ -44,7 +45,7 @@ absl::Status CheckShape(const v1::BalanceSettings& settings, int experts) {
       most_slots - experts / ranks));
 }
 
-placement::LayerPlannerOptions OptionsFrom(const v1::BalanceSettings& settings) {
+placement::LayerPlannerOptions PlannerOptionsFrom(const v1::BalanceSettings& settings) {
   placement::LayerPlannerOptions options{
       .ranks = settings.ranks(),
       .spare_slots = settings.spare_slots(),
@@ -68,9 +69,9 @@ BalancedStep PlanStep(const formats::LoadTrace& trace, size_t index,
     step.in_order += placement::Imbalance(loads, in_order);
     stale += layers[layer].ImbalanceUnder(loads);
 
-    const auto start = std::chrono::steady_clock::now();
+    const Stopwatch stopwatch;
     step.experts_moved += layers[layer].Plan(loads);
-    step.seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    step.seconds += stopwatch.Seconds();
 
     const double planned = layers[layer].ImbalanceUnder(loads);
     // One spare slot is enough to spread any one expert over all ranks.
@@ -87,7 +88,7 @@ BalancedStep PlanStep(const formats::LoadTrace& trace, size_t index,
   return step;
 }
 
-absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
+absl::StatusOr<ExitStatus> RunBalance(const Invocation& invocation) {
   const auto& settings = invocation.Get<v1::BalanceSettings>();
   if (!settings.has_ranks()) {
     return absl::InvalidArgumentError(
@@ -99,9 +100,10 @@ absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
     PrintErrorLine("note: ignoring the columns that name no expert: " +
                    Quoted(absl::StrJoin(trace.ignored_columns, ", ")));
   }
-  ABSL_RETURN_IF_ERROR(CheckShape(settings, trace.experts));
+  ABSL_RETURN_IF_ERROR(CheckRanksAndSpareSlots(settings, trace.experts));
 
-  std::vector layers(trace.layers.size(), LayerPlanner(trace.experts, OptionsFrom(settings)));
+  std::vector layers(trace.layers.size(),
+                     LayerPlanner(trace.experts, PlannerOptionsFrom(settings)));
   std::vector<BalancedStep> steps;
   for (size_t index = 0; index < trace.steps.size() && !OutputIsBroken(); ++index) {
     steps.push_back(PlanStep(trace, index, settings, layers));
@@ -120,7 +122,7 @@ Command BalanceCommand() {
       .operand = Operand::kPath,
       .path = {"LOADS.csv", "a file with the columns step,layer,e0,e1,... or - for standard input"},
       .options = {v1::BalanceSettings::descriptor()},
-      .run = Run};
+      .run = RunBalance};
 }
 
 }  // namespace ballast::cli

@@ -1,12 +1,12 @@
 #include "absl/status/status_macros.h"
 #include "cli/client/client.h"
+#include "cli/commands/commands.h"
 #include "cli/display/job_table.h"
-#include "cli/parsing/command.h"
 
 namespace ballast::cli {
 namespace {
 
-absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
+absl::StatusOr<ExitStatus> RunCancel(const Invocation& invocation) {
   ABSL_ASSIGN_OR_RETURN(const Client client, Client::Dial(invocation));
   ABSL_ASSIGN_OR_RETURN(
       const v1::Job job,
@@ -23,7 +23,7 @@ Command CancelCommand() {
           .operand = Operand::kJobId,
           .options = {v1::ClientSettings::descriptor(), v1::CredentialSettings::descriptor(),
                       v1::CancelSettings::descriptor()},
-          .run = Run};
+          .run = RunCancel};
 }
 
 }  // namespace ballast::cli

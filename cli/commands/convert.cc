@@ -2,23 +2,23 @@
 
 #include "absl/status/status_macros.h"
 #include "cli/client/job_input.h"
+#include "cli/commands/commands.h"
 #include "cli/display/output.h"
-#include "cli/parsing/command.h"
 #include "formats/job/job_spec.h"
 #include "google/protobuf/json/json.h"
 
 namespace ballast::cli {
 namespace {
 
-absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
+absl::StatusOr<ExitStatus> RunConvert(const Invocation& invocation) {
   ABSL_ASSIGN_OR_RETURN(v1::JobSpec spec, ReadJob(invocation));
-  // The file may be for somebody else to start.
+  // Somebody else may submit the file, so it names no user unless --user was given.
   if (std::ranges::count(invocation.job_flags, "user", &Setting::name) == 0) spec.clear_user();
   if (!invocation.json()) {
     PrintLine(formats::JobFileText(spec));
     return kDone;
   }
-  // Not `PrintJson`, whose empty lists a job file would take for flags without values.
+  // `PrintJson` would also print empty lists, which a job file reads as flags without values.
   google::protobuf::json::PrintOptions options;
   options.preserve_proto_field_names = true;
   std::string json;
@@ -34,7 +34,7 @@ Command ConvertCommand() {
           .summary = "Prints a launch script's job, or any other, as a YAML job file.",
           .operand = Operand::kJob,
           .options = {v1::JobInputSettings::descriptor()},
-          .run = Run};
+          .run = RunConvert};
 }
 
 }  // namespace ballast::cli

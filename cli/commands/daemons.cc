@@ -7,8 +7,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "cli/commands/commands.h"
 #include "cli/display/output.h"
-#include "cli/parsing/command.h"
 #include "cli/parsing/credential_files.h"
 #include "common/service/address.h"
 #include "common/service/logging.h"
@@ -32,7 +32,8 @@ absl::StatusOr<Listener> ListenerAt(std::string_view flag, const std::string& te
   return Listener{flag, address.host};
 }
 
-// `needs` has each flag that going beyond loopback takes, and whether it was given.
+// Refuses to listen beyond loopback unless the required flags are given. `needs` pairs each such
+// flag with whether it was given, and `otherwise` ends the error's advice.
 absl::Status CheckExposure(std::initializer_list<Listener> listeners,
                            std::initializer_list<std::pair<const char*, bool>> needs,
                            std::string_view otherwise) {
@@ -62,9 +63,11 @@ void AllowAllOpenFiles() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-// Returns what the daemon does while it serves: say where it listens, and wait for a signal.
-std::function<void(const v1::Listening&)> Prepare(const Invocation& invocation,
-                                                  std::string_view daemon, bool https = false) {
+// Sets up logging, signals and limits. Returns the callback that runs while the daemon serves,
+// which prints its addresses and waits for a stop signal.
+std::function<void(const v1::Listening&)> PrepareDaemon(const Invocation& invocation,
+                                                        std::string_view daemon,
+                                                        bool https = false) {
   const auto& settings = invocation.Get<v1::DaemonSettings>();
   ConfigureLogging(daemon, settings.log_format(), settings.log_level());
   BlockStopSignals();
@@ -98,10 +101,9 @@ absl::StatusOr<ExitStatus> RunCoordinator(const Invocation& invocation) {
   if (has_users && credentials.user_token == credentials.worker_token) {
     return absl::InvalidArgumentError(
         "--token-file and --worker-token-file hold the same token, so a user could pose as a "
-        "worker. "
-        "Give each its own.");
+        "worker. Give each its own.");
   }
-  const auto while_serving = Prepare(invocation, "coordinator", tls);
+  const auto while_serving = PrepareDaemon(invocation, "coordinator", tls);
   if (has_users != has_workers) {
     Log(LogLevel::kWarning, {},
         has_users ? "Without --worker-token-file, anyone who can connect can pose as a worker."
@@ -127,15 +129,15 @@ absl::Status KeepSecretsFromJobs(preflight::Roots& roots, const v1::CredentialSe
 absl::StatusOr<ExitStatus> RunWorker(const Invocation& invocation) {
   const auto& settings = invocation.Get<v1::WorkerSettings>();
   ABSL_ASSIGN_OR_RETURN(Credentials credentials, ReadCredentials(invocation));
-  // A worker has one token, under either name.
+  // A worker needs only one token, so it also accepts that one from --token-file.
   if (credentials.worker_token.empty()) credentials.worker_token = credentials.user_token;
   ABSL_ASSIGN_OR_RETURN(const Address coordinator,
                         ParseAddress("coordinator", settings.coordinator()));
   ABSL_ASSIGN_OR_RETURN(const Listener http, ListenerAt("http", settings.http()));
   const Listener ranks{"advertise", settings.advertise()};
   if (!credentials.insecure) {
-    // To a coordinator beyond loopback, a token goes under TLS even without an authority.
-    const bool tls = !credentials.authority.empty() || !IsLoopback(coordinator.host);
+    // A token for a coordinator beyond loopback is sent over TLS even without --tls-ca.
+    const bool tls = !credentials.ca_certificates.empty() || !IsLoopback(coordinator.host);
     ABSL_RETURN_IF_ERROR(CheckExposure(
         {http, ranks}, {{"worker-token-file", !credentials.worker_token.empty()}, {"tls-ca", tls}},
         kOrInsecure));
@@ -145,7 +147,7 @@ absl::StatusOr<ExitStatus> RunWorker(const Invocation& invocation) {
   ABSL_ASSIGN_OR_RETURN(preflight::Roots roots,
                         preflight::Roots::Open({settings.root().begin(), settings.root().end()}));
   ABSL_RETURN_IF_ERROR(KeepSecretsFromJobs(roots, invocation.Get<v1::CredentialSettings>()));
-  const auto while_serving = Prepare(invocation, "worker");
+  const auto while_serving = PrepareDaemon(invocation, "worker");
   if (roots.folders().empty() &&
       (!credentials.worker_token.empty() || !IsLoopback(coordinator.host))) {
     Log(LogLevel::kWarning, {},

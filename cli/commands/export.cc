@@ -3,14 +3,15 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "cli/commands/commands.h"
 #include "cli/display/output.h"
 #include "cli/local/model_input.h"
-#include "cli/parsing/command.h"
 #include "common/text.h"
 #include "formats/checkpoint/reader.h"
 #include "formats/hugging_face/export.h"
 #include "formats/hugging_face/folder_weights.h"
 #include "google/protobuf/struct.pb.h"
+#include "plan/config/optimizer.h"
 #include "plan/model_flags.h"
 #include "plan/read.h"
 
@@ -19,15 +20,15 @@ namespace {
 
 using hugging_face::ExportRequest;
 
-absl::Status NoAverage(const Model& model) {
+absl::Status NoEmaError(const Model& model) {
   return absl::InvalidArgumentError(
       absl::StrCat(Quoted(model.path.string()),
-                   " holds no average of the weights; only a job with --optimizer-selection "
+                   " holds no EMA of the weights; only a job with --optimizer-selection "
                    "fused_ema_adamw keeps one. Remove --ema."));
 }
 
-absl::Status ReadFromFolder(const Model& model, bool averages, ExportRequest& request) {
-  if (averages) return NoAverage(model);
+absl::Status ReadFromFolder(const Model& model, bool ema, ExportRequest& request) {
+  if (ema) return NoEmaError(model);
   ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<hugging_face::FolderWeights> weights,
                         hugging_face::FolderWeights::Check(model.path));
   request.origin = model.path;
@@ -38,23 +39,22 @@ absl::Status ReadFromFolder(const Model& model, bool averages, ExportRequest& re
   return absl::OkStatus();
 }
 
-absl::Status ReadFromCheckpoint(const Model& model, bool averages, ExportRequest& request) {
+absl::Status ReadFromCheckpoint(const Model& model, bool ema, ExportRequest& request) {
   ABSL_ASSIGN_OR_RETURN(checkpoint::Reader opened, checkpoint::Reader::Open(model.path));
-  if (averages && !opened.manifest().has_ema_digest()) return NoAverage(model);
+  if (ema && !opened.manifest().has_ema_digest()) return NoEmaError(model);
   request.origin = opened.manifest().args().load();
   request.format.bf16 = model.was_bf16;
-  request.source = [reader = std::make_shared<checkpoint::Reader>(std::move(opened)), averages](
+  request.source = [reader = std::make_shared<checkpoint::Reader>(std::move(opened)), ema](
                        const std::string& name, int64_t first, std::span<float> values) {
-    // The optimizer does not move a router's bias, so that has no average.
-    const bool is_average = averages && !name.ends_with(".expert_bias");
-    return reader->Read(is_average ? checkpoint::kAverages : checkpoint::kMasters, name, first,
-                        values);
+    // The optimizer does not update a router's expert bias, so it has no EMA.
+    const bool from_ema = ema && !name.ends_with(".expert_bias");
+    return reader->Read(from_ema ? kEma : checkpoint::kMasters, name, first, values);
   };
   return absl::OkStatus();
 }
 
-void Report(const Invocation& invocation, const hugging_face::Exported& exported,
-            int64_t parameters, const char* type) {
+void PrintExportResult(const Invocation& invocation, const hugging_face::Exported& exported,
+                       int64_t parameters, const char* type) {
   const std::string path = Printable(invocation.Get<v1::ExportSettings>().out());
   if (!invocation.json()) {
     PrintLine(absl::StrFormat("Wrote %s: %s with %s parameters in %s, %s in %s.", path,
@@ -74,7 +74,7 @@ void Report(const Invocation& invocation, const hugging_face::Exported& exported
   PrintJson(line);
 }
 
-absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
+absl::StatusOr<ExitStatus> RunExport(const Invocation& invocation) {
   const auto& settings = invocation.Get<v1::ExportSettings>();
   if (settings.out().empty()) {
     return absl::InvalidArgumentError("`ballast export` needs a folder to write. Add --out DIR.");
@@ -83,7 +83,7 @@ absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
   const v1::Args& args = model.plan.args();
   ExportRequest request{
       .model = hugging_face::ArchitectureOf(plan::ModelFlagsOf(args), plan::ShapeOf(model.plan)),
-      .tokenizer = PatchOrEmpty(model.plan, v1::Patch::kTokenizer).tokenizer()};
+      .tokenizer = plan::TokenizerOf(model.plan)};
   ABSL_RETURN_IF_ERROR(model.is_hugging_face ? ReadFromFolder(model, settings.ema(), request)
                                              : ReadFromCheckpoint(model, settings.ema(), request));
   if (settings.has_dtype()) request.format.bf16 = settings.dtype() == "bf16";
@@ -96,7 +96,8 @@ absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
         "The checkpoint is damaged: ", exported.status().message(), " Use an earlier one."));
   }
   ABSL_RETURN_IF_ERROR(exported.status());
-  Report(invocation, *exported, model.plan.parameters(), request.format.bf16 ? "bf16" : "fp32");
+  PrintExportResult(invocation, *exported, model.plan.parameters(),
+                    request.format.bf16 ? "bf16" : "fp32");
   return kDone;
 }
 
@@ -109,7 +110,7 @@ Command ExportCommand() {
           .path = {"CHECKPOINT",
                    "an iter_ folder, a --save folder for its latest, or a Hugging Face folder"},
           .options = {v1::ExportSettings::descriptor()},
-          .run = Run};
+          .run = RunExport};
 }
 
 }  // namespace ballast::cli

@@ -7,8 +7,8 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "ballast/v1/job.pb.h"
+#include "cli/commands/commands.h"
 #include "cli/display/output.h"
-#include "cli/parsing/command.h"
 #include "features/flags/other_flags.h"
 #include "google/protobuf/struct.pb.h"
 
@@ -88,7 +88,7 @@ void PrintMarkdown() {
   PrintOtherFlags();
 }
 
-absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
+absl::StatusOr<ExitStatus> RunFlags(const Invocation& invocation) {
   if (!invocation.json()) {
     PrintMarkdown();
     return kDone;
@@ -111,7 +111,7 @@ absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
 }  // namespace
 
 Command FlagsCommand() {
-  return {.name = "flags", .summary = "Prints the reference page of all flags.", .run = Run};
+  return {.name = "flags", .summary = "Prints the reference page of all flags.", .run = RunFlags};
 }
 
 }  // namespace ballast::cli

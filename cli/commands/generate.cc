@@ -1,9 +1,12 @@
+#include <optional>
+
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_split.h"
+#include "cli/commands/commands.h"
 #include "cli/display/output.h"
 #include "cli/local/model_query.h"
-#include "cli/parsing/command.h"
 #include "common/text.h"
+#include "plan/read.h"
 
 namespace ballast::cli {
 namespace {
@@ -16,29 +19,34 @@ std::string PrintableLines(std::string_view text) {
   return out;
 }
 
-absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
+absl::StatusOr<ExitStatus> RunGenerate(const Invocation& invocation) {
   const auto& settings = invocation.Get<v1::GenerateSettings>();
   ABSL_ASSIGN_OR_RETURN(Model model, OpenModel(invocation.operands.front()));
   ABSL_ASSIGN_OR_RETURN(const auto tokenizer, TokenizerOfModel(model));
-  v1::Args& args = *model.plan.mutable_args();
-  args.set_vocab_size(tokenizer->vocabulary_size());
-  if (!args.has_eod_id() && tokenizer->end_of_document() >= 0)
-    args.set_eod_id(tokenizer->end_of_document());
+  // The trainer samples only ids that the tokenizer can decode, and stops at the end-of-document
+  // id.
+  std::optional<int> eod_id = plan::JobConfigOf(model.plan).eod_id;
+  if (!eod_id && tokenizer->end_of_document() >= 0) eod_id = tokenizer->end_of_document();
+  model.plan.mutable_args()->set_vocab_size(tokenizer->vocabulary_size());
+  if (eod_id) model.plan.mutable_args()->set_eod_id(*eod_id);
 
   std::vector<int32_t> ids;
   ABSL_RETURN_IF_ERROR(tokenizer->Encode(settings.prompt(), ids));
-  if (ids.empty() && !args.has_eod_id()) {
-    return absl::InvalidArgumentError("The model has no token to start from. Give --prompt TEXT.");
-  }
   v1::Query query;
   query.mutable_tokens()->Assign(ids.begin(), ids.end());
-  if (ids.empty()) query.add_tokens(args.eod_id());
+  if (ids.empty()) {
+    if (!eod_id) {
+      return absl::InvalidArgumentError(
+          "The model has no token to start from. Give --prompt TEXT.");
+    }
+    query.add_tokens(*eod_id);
+  }
   query.set_new_tokens(settings.max_new_tokens());
   query.set_temperature(settings.temperature());
   query.set_top_k(settings.top_k());
   query.set_seed(settings.seed());
   v1::TokenIds sample;
-  ABSL_RETURN_IF_ERROR(Ask(model, query, [&sample](const v1::TrainerReport& report) {
+  ABSL_RETURN_IF_ERROR(QueryModel(model, query, [&sample](const v1::TrainerReport& report) {
     sample.MergeFrom(report.drawn());
   }));
 
@@ -57,7 +65,7 @@ Command GenerateCommand() {
           .operand = Operand::kPath,
           .path = {"MODEL", "a checkpoint, or a Hugging Face folder"},
           .options = {v1::GenerateSettings::descriptor()},
-          .run = Run};
+          .run = RunGenerate};
 }
 
 }  // namespace ballast::cli

@@ -1,8 +1,8 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "cli/commands/commands.h"
 #include "cli/display/output.h"
-#include "cli/parsing/command.h"
 #include "common/text.h"
 #include "formats/checkpoint/folder.h"
 #include "formats/checkpoint/reader.h"
@@ -10,7 +10,7 @@
 namespace ballast::cli {
 namespace {
 
-absl::StatusOr<v1::CheckpointDescription> Inspect(const std::filesystem::path& path) {
+absl::StatusOr<v1::CheckpointDescription> DescribeCheckpoint(const std::filesystem::path& path) {
   ABSL_ASSIGN_OR_RETURN(const auto candidates, checkpoint::CheckpointsAt(path));
   ABSL_ASSIGN_OR_RETURN(const checkpoint::Reader reader,
                         checkpoint::Reader::Open(candidates.front()));
@@ -34,7 +34,7 @@ absl::StatusOr<v1::CheckpointDescription> Inspect(const std::filesystem::path& p
   return description;
 }
 
-void Print(const v1::CheckpointDescription& description) {
+void PrintCheckpoint(const v1::CheckpointDescription& description) {
   const v1::Args& args = description.args();
   std::string model =
       absl::StrFormat("%s of width %d", Plural(args.num_layers(), "layer"), args.hidden_size());
@@ -60,16 +60,16 @@ void Print(const v1::CheckpointDescription& description) {
   PrintTable(rows);
 }
 
-absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
+absl::StatusOr<ExitStatus> RunInspect(const Invocation& invocation) {
   const absl::StatusOr<v1::CheckpointDescription> description =
-      Inspect(invocation.operands.front());
+      DescribeCheckpoint(invocation.operands.front());
   if (absl::IsDataLoss(description.status())) {
     return absl::InvalidArgumentError(
         absl::StrCat("The checkpoint is damaged: ", description.status().message(),
                      " Use an earlier one; a job that loads the folder does so by itself."));
   }
   if (!description.ok()) return absl::InvalidArgumentError(description.status().message());
-  invocation.json() ? PrintJson(*description) : Print(*description);
+  invocation.json() ? PrintJson(*description) : PrintCheckpoint(*description);
   return kDone;
 }
 
@@ -80,7 +80,7 @@ Command InspectCommand() {
           .summary = "Verifies every byte of a checkpoint, and describes it.",
           .operand = Operand::kPath,
           .path = {"CHECKPOINT", "an iter_ folder, or a --save folder for its latest"},
-          .run = Run};
+          .run = RunInspect};
 }
 
 }  // namespace ballast::cli

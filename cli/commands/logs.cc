@@ -2,20 +2,20 @@
 #include "absl/strings/str_cat.h"
 #include "cli/client/client.h"
 #include "cli/client/follow.h"
+#include "cli/commands/commands.h"
 #include "cli/display/output.h"
-#include "cli/parsing/command.h"
 
 namespace ballast::cli {
 namespace {
 
-absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
+absl::StatusOr<ExitStatus> RunLogs(const Invocation& invocation) {
   ABSL_ASSIGN_OR_RETURN(const Client client, Client::Dial(invocation));
   ABSL_ASSIGN_OR_RETURN(const v1::Job job, client.Get(invocation.operands.front()));
   v1::WatchJobRequest request;
   request.set_job_id(job.job_id());
   request.set_include_logs(true);
   request.set_no_follow(!invocation.Get<v1::LogsSettings>().follow());
-  ABSL_RETURN_IF_ERROR(client.Watch(request, kReconnectPatience, [&](const v1::Event& event) {
+  ABSL_RETURN_IF_ERROR(client.Watch(request, kReconnectTimeout, [&](const v1::Event& event) {
     if (const std::optional<std::string> line = LogText(event)) {
       invocation.json() ? PrintJson(event) : PrintLine(*line);
     }
@@ -32,7 +32,7 @@ Command LogsCommand() {
           .operand = Operand::kJobId,
           .options = {v1::ClientSettings::descriptor(), v1::CredentialSettings::descriptor(),
                       v1::LogsSettings::descriptor()},
-          .run = Run};
+          .run = RunLogs};
 }
 
 }  // namespace ballast::cli

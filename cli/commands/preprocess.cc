@@ -1,18 +1,16 @@
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdio>
 #include <cstdlib>
 #include <string>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/time/clock.h"
+#include "cli/commands/commands.h"
 #include "cli/display/output.h"
-#include "cli/parsing/command.h"
+#include "cli/display/progress.h"
 #include "common/system/signals.h"
 #include "common/text.h"
 #include "data/corpus.h"
@@ -24,56 +22,12 @@
 namespace ballast::cli {
 namespace {
 
-constexpr int32_t kWideFromIds = 65'500;  // As in Megatron.
-constexpr int32_t kMaxNarrowIds = 1 << 16;
+// As in Megatron, ids are stored as int32 by default from this vocabulary size up.
+constexpr int32_t kMinInt32Vocabulary = 65'500;
+constexpr int32_t kMaxUint16Vocabulary = 1 << 16;
 
-// A bar of the bytes read, if standard error is a terminal. It is gone when this is.
-class ReadingBar {
- public:
-  explicit ReadingBar(int64_t total_bytes) : total_bytes_(total_bytes) {}
-  ~ReadingBar() {
-    if (drawn_at_ != absl::InfinitePast()) std::fputs(kClearLine, stderr);
-  }
-
-  void Update(int64_t bytes, int64_t tokens) {
-    const absl::Time now = absl::Now();
-    if (now - drawn_at_ < absl::Milliseconds(100)) return;
-    const char* kind = std::getenv("TERM");
-    winsize size{};
-    if ((kind != nullptr && std::string_view(kind) == "dumb") ||
-        ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0) {
-      return;
-    }
-    drawn_at_ = now;
-    std::string text = absl::StrCat(FormatCount(tokens), " tokens");
-    int64_t cells = 0;
-    bytes = std::min(bytes, total_bytes_);
-    const int64_t columns = (size.ws_col > 0 ? size.ws_col : 80) - 1;
-    if (bytes > 0) {  // A pipe has no size.
-      const absl::Duration left = (now - start_) / bytes * (total_bytes_ - bytes);
-      text = absl::StrFormat("%d%% of %s  %s  %s left", 100 * bytes / total_bytes_,
-                             FormatBytes(total_bytes_), text,
-                             absl::FormatDuration(absl::Ceil(left, absl::Seconds(1))));
-      // A line that wraps could not be erased, so the bar gives way to the figures.
-      cells = std::min<int64_t>(30, columns - std::ssize(text) - 1);
-    }
-    std::string bar;
-    for (int64_t cell = 0; cell < cells; ++cell) {
-      bar += cell < cells * bytes / total_bytes_ ? "█" : "░";
-    }
-    absl::FPrintF(stderr, "%s%s%s%s", kClearLine, bar, cells > 0 ? " " : "",
-                  text.substr(0, columns));
-  }
-
- private:
-  static constexpr const char* kClearLine = "\r\x1b[K";
-
-  const int64_t total_bytes_;
-  const absl::Time start_ = absl::Now();
-  absl::Time drawn_at_ = absl::InfinitePast();
-};
-
-// A missing file is found here, and not after hours of work on those before it.
+// It also reports a missing input, which would otherwise show only after hours of work on the
+// others.
 absl::StatusOr<int64_t> TotalBytes(const std::vector<std::string>& inputs) {
   int64_t total = 0;
   for (const std::string& input : inputs) {
@@ -85,8 +39,8 @@ absl::StatusOr<int64_t> TotalBytes(const std::vector<std::string>& inputs) {
   return total;
 }
 
-absl::StatusOr<data::PreprocessOptions> OptionsFrom(const v1::PreprocessSettings& settings,
-                                                    const formats::Tokenizer& tokenizer) {
+absl::StatusOr<data::PreprocessOptions> PreprocessOptionsFrom(
+    const v1::PreprocessSettings& settings, const formats::Tokenizer& tokenizer) {
   data::PreprocessOptions options{
       .inputs = {settings.input().begin(), settings.input().end()},
       .json_key = settings.json_keys(),
@@ -100,15 +54,17 @@ absl::StatusOr<data::PreprocessOptions> OptionsFrom(const v1::PreprocessSettings
   return options;
 }
 
-absl::StatusOr<bool> IsWide(const v1::PreprocessSettings& settings, int32_t ids) {
-  if (!settings.has_dtype()) return ids >= kWideFromIds;
-  if (settings.dtype() == "int32" || ids <= kMaxNarrowIds) return settings.dtype() == "int32";
+absl::StatusOr<bool> StoresInt32(const v1::PreprocessSettings& settings, int32_t ids) {
+  if (!settings.has_dtype()) return ids >= kMinInt32Vocabulary;
+  if (settings.dtype() == "int32" || ids <= kMaxUint16Vocabulary)
+    return settings.dtype() == "int32";
   return absl::InvalidArgumentError(absl::StrFormat(
       "--dtype uint16 holds ids up to 65,535, and these go up to %s. Remove it, or make it int32.",
       FormatCount(ids - 1)));
 }
 
-void PrintResult(const std::string& prefix, const data::IndexedWriter& writer, bool json) {
+void PrintPreprocessResult(const std::string& prefix, const data::IndexedWriter& writer,
+                           bool json) {
   if (!json) {
     PrintLine(absl::StrFormat("Wrote %s tokens of %s. Train on them with --data-path %s",
                               FormatCount(writer.tokens()), Plural(writer.documents(), "document"),
@@ -118,13 +74,13 @@ void PrintResult(const std::string& prefix, const data::IndexedWriter& writer, b
   google::protobuf::Struct result;
   auto& fields = *result.mutable_fields();
   fields["prefix"].set_string_value(Printable(prefix));
-  // As protobuf's JSON writes 64-bit integers.
+  // These are strings, like 64-bit integers in the rest of the JSON output.
   fields["documents"].set_string_value(absl::StrCat(writer.documents()));
   fields["tokens"].set_string_value(absl::StrCat(writer.tokens()));
   PrintJson(result);
 }
 
-absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
+absl::StatusOr<ExitStatus> RunPreprocess(const Invocation& invocation) {
   const auto& settings = invocation.Get<v1::PreprocessSettings>();
   if (settings.input().empty() || settings.output_prefix().empty()) {
     return absl::InvalidArgumentError(
@@ -136,23 +92,24 @@ absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
     ABSL_ASSIGN_OR_RETURN(patch, formats::FindTokenizer(named.tokenizer()));
   }
   ABSL_ASSIGN_OR_RETURN(const auto tokenizer, formats::OpenTokenizer(patch));
-  ABSL_ASSIGN_OR_RETURN(data::PreprocessOptions options, OptionsFrom(settings, *tokenizer));
+  ABSL_ASSIGN_OR_RETURN(data::PreprocessOptions options,
+                        PreprocessOptionsFrom(settings, *tokenizer));
   ABSL_ASSIGN_OR_RETURN(const int64_t total_bytes, TotalBytes(options.inputs));
   const int32_t ids = std::max(tokenizer->vocabulary_size(), options.appended_id.value_or(0) + 1);
-  ABSL_ASSIGN_OR_RETURN(const bool wide, IsWide(settings, ids));
+  ABSL_ASSIGN_OR_RETURN(const bool int32_ids, StoresInt32(settings, ids));
 
   BlockStopSignals();
   const std::string prefix =
       absl::StrCat(settings.output_prefix(), "_", settings.json_keys(), "_document");
-  ABSL_ASSIGN_OR_RETURN(const auto writer, data::IndexedWriter::Create(prefix, wide));
-  // It ends the process itself, since this thread may be waiting for a pipe.
+  ABSL_ASSIGN_OR_RETURN(const auto writer, data::IndexedWriter::Create(prefix, int32_ids));
+  // The watcher ends the process itself, because this thread may be blocked on a pipe.
   const StopSignalWatcher watcher([&writer](int) {
     writer->Discard();
     PrintErrorLine("\nerror: Interrupted. The unfinished files are removed.");
     std::_Exit(kFailed);
   });
   {
-    ReadingBar bar(total_bytes);
+    PreprocessBar bar(total_bytes);
     options.on_progress = [&](int64_t bytes) { bar.Update(bytes, writer->tokens()); };
     ABSL_RETURN_IF_ERROR(data::Preprocess(options, *tokenizer, *writer));
   }
@@ -160,7 +117,7 @@ absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
     return absl::InvalidArgumentError("The input holds no text. Check --input.");
   }
   ABSL_RETURN_IF_ERROR(writer->Commit());
-  PrintResult(prefix, *writer, invocation.json());
+  PrintPreprocessResult(prefix, *writer, invocation.json());
   return kDone;
 }
 
@@ -170,7 +127,7 @@ Command PreprocessCommand() {
   return {.name = "preprocess",
           .summary = "Tokenizes a corpus into a .bin/.idx pair.",
           .options = {v1::PreprocessSettings::descriptor(), v1::TokenizerSettings::descriptor()},
-          .run = Run};
+          .run = RunPreprocess};
 }
 
 }  // namespace ballast::cli

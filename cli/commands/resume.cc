@@ -4,7 +4,7 @@
 #include "absl/strings/str_format.h"
 #include "cli/client/client.h"
 #include "cli/client/job_input.h"
-#include "cli/parsing/command.h"
+#include "cli/commands/commands.h"
 #include "formats/job/job_spec.h"
 #include "protocol/job_state.h"
 
@@ -24,7 +24,7 @@ absl::StatusOr<std::vector<Setting>> Continuation(const v1::Job& job) {
         "Job %s had no --save, so there is nothing to go on from. Submit it again with one.",
         job.job_id()));
   }
-  // Whatever is in the folder then is not this job's.
+  // A job that never saved starts again: any checkpoint in its folder is another job's.
   if (job.checkpoint_iteration() == 0) return std::vector<Setting>();
   std::vector<Setting> settings = {{"load", {args.save()}}, {"exit-on-missing-checkpoint"}};
   // The model may have come from a Hugging Face folder, which the job no longer names.
@@ -36,7 +36,7 @@ absl::StatusOr<std::vector<Setting>> Continuation(const v1::Job& job) {
   return settings;
 }
 
-absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
+absl::StatusOr<ExitStatus> RunResume(const Invocation& invocation) {
   ABSL_ASSIGN_OR_RETURN(const Client client, Client::Dial(invocation));
   ABSL_ASSIGN_OR_RETURN(const v1::Job job,
                         client.Get(invocation.operands.front(), /*with_plan=*/true));
@@ -62,7 +62,7 @@ Command ResumeCommand() {
           .operand = Operand::kJobIdAndFlags,
           .options = {v1::ClientSettings::descriptor(), v1::CredentialSettings::descriptor(),
                       v1::SubmitSettings::descriptor(), v1::JobInputSettings::descriptor()},
-          .run = Run};
+          .run = RunResume};
 }
 
 }  // namespace ballast::cli

@@ -11,14 +11,16 @@
 #include "cli/client/client.h"
 #include "cli/client/follow.h"
 #include "cli/client/job_input.h"
+#include "cli/commands/commands.h"
 #include "cli/display/output.h"
 #include "cli/local/local_cluster.h"
 #include "cli/local/local_device.h"
-#include "cli/parsing/command.h"
 #include "common/system/signals.h"
 #include "features/memory_advice.h"
+#include "plan/read.h"
 #include "worker/agent/gpus.h"
 #include "worker/agent/machine.h"
+#include "worker/agent/trainer_launch.h"
 
 namespace ballast::cli {
 namespace {
@@ -41,20 +43,23 @@ struct LocalJob {
   bool on_gpus = false;
 };
 
-// The workers' files and GPUs are this machine's, so what they lack is named with the job's other
-// mistakes.
-LocalJob CheckHere(const v1::JobSpec& spec, const Invocation& invocation) {
-  const v1::Facts facts = FactsHere(spec, preflight::MissingFiles::kError);
-  const features::Resolution draft = features::Resolve(spec, facts);
+// Validates the job and chooses its device. The workers will use this machine's files and GPUs, so
+// a missing file or GPU is reported together with the job's other errors.
+LocalJob ValidateLocally(const v1::JobSpec& spec, const Invocation& invocation) {
+  const v1::Facts facts = ReadLocalFacts(spec, preflight::MissingFiles::kError);
+  features::Resolution job = features::Resolve(spec, facts);
   const LocalDevice device =
-      ChooseLocalDevice(draft.spec.device(), draft.plan, draft.valid && agent::HasGpuDriver(),
-                        [] { return agent::AskForGpus({OwnTrainer()}); });
+      ChooseLocalDevice(job.spec.device(), job.plan, job.valid && agent::HasGpuDriver(),
+                        [] { return agent::QueryGpus({agent::DefaultTrainerPath()}); });
   const bool refused = device.diagnostic && device.diagnostic->severity() == v1::Diagnostic::ERROR;
   const std::optional<int64_t> given = MemoryPerRank(invocation);
-  features::MemoryLimit limit{given.value_or(agent::UsableMemoryBytes() / draft.plan.world_size())};
+  features::MemoryLimit limit{given.value_or(agent::UsableMemoryBytes() / job.plan.world_size())};
   // The coordinator would never place a rank on a GPU that is too small, whatever the option says.
   if (device.gpu_bytes > 0) limit = {std::min(device.gpu_bytes, given.value_or(INT64_MAX)), true};
-  features::Resolution job = refused ? draft : features::ResolveWithin(spec, facts, limit);
+  // Only a job that may not fit is resolved again, to find the flags that would make it fit.
+  if (!refused && job.plan.memory().worst_case_peak_bytes() > limit.bytes) {
+    job = features::ResolveWithin(spec, facts, limit);
+  }
   if (device.diagnostic) {
     job.diagnostics.insert(refused ? job.diagnostics.begin() : job.diagnostics.end(),
                            *device.diagnostic);
@@ -63,9 +68,9 @@ LocalJob CheckHere(const v1::JobSpec& spec, const Invocation& invocation) {
   return {job.ToResponse(), limit.on_gpu};
 }
 
-absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
+absl::StatusOr<ExitStatus> RunLocally(const Invocation& invocation) {
   ABSL_ASSIGN_OR_RETURN(const v1::JobSpec spec, ReadJob(invocation));
-  const LocalJob local = CheckHere(spec, invocation);
+  const LocalJob local = ValidateLocally(spec, invocation);
   const v1::ValidateJobResponse& validation = local.validation;
   if (!ReportBeforeLaunch(validation, invocation.json())) return kRefused;
   const int ranks = validation.plan().world_size();
@@ -76,7 +81,8 @@ absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
   }
 
   BlockStopSignals();
-  LocalCluster cluster(/*job_saves=*/!validation.plan().args().save().empty());
+  const bool job_saves = plan::SaveConfigOf(validation.plan()).has_value();
+  LocalCluster cluster(job_saves);
   ABSL_RETURN_IF_ERROR(
       cluster.Start(ranks, validation.plan().memory().worst_case_peak_bytes(), local.on_gpus));
   PrintAddresses(cluster);
@@ -84,7 +90,7 @@ absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
   ABSL_ASSIGN_OR_RETURN(const v1::Job job, client.Submit(spec, ""));
   const StopSignalWatcher watcher([&, signals = 0](int number) mutable {
     const bool force = ++signals > 1 && number == SIGINT;
-    if (!force && !validation.plan().args().save().empty()) {
+    if (!force && job_saves) {
       PrintErrorLine("Saving before the job stops. Press Ctrl-C again to stop without that.");
     }
     client.Cancel(job.job_id(), force).IgnoreError();
@@ -101,7 +107,8 @@ absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
     client.Cancel(job.job_id()).IgnoreError();
   });
   const absl::Cleanup stop_guard = [&ended] { ended.Notify(); };
-  return FollowJob(client, job.job_id(), {.json = invocation.json(), .patience = absl::Seconds(1)});
+  return FollowJob(client, job.job_id(),
+                   {.json = invocation.json(), .reconnect_timeout = absl::Seconds(1)});
 }
 
 }  // namespace
@@ -111,7 +118,7 @@ Command RunCommand() {
           .summary = "Trains a job on this machine, through a private coordinator and workers.",
           .operand = Operand::kJob,
           .options = {v1::JobInputSettings::descriptor(), v1::MemorySettings::descriptor()},
-          .run = Run};
+          .run = RunLocally};
 }
 
 }  // namespace ballast::cli

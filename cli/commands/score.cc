@@ -5,23 +5,24 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "cli/commands/commands.h"
 #include "cli/display/output.h"
 #include "cli/local/model_query.h"
-#include "cli/parsing/command.h"
 #include "common/text.h"
 #include "formats/files/text_file.h"
+#include "plan/read.h"
 
 namespace ballast::cli {
 namespace {
 
-constexpr int64_t kMaxTextBytes = 64 << 20;
+constexpr int64_t kMaxScoredTextBytes = 64 << 20;
 
 absl::StatusOr<std::vector<int32_t>> TokensToScore(const v1::ScoreSettings& settings,
                                                    const Model& model) {
   std::vector<int32_t> ids;
   if (settings.has_text()) {
     ABSL_ASSIGN_OR_RETURN(const std::string text,
-                          formats::ReadTextFile(settings.text(), kMaxTextBytes));
+                          formats::ReadTextFile(settings.text(), kMaxScoredTextBytes));
     ABSL_ASSIGN_OR_RETURN(const auto tokenizer, TokenizerOfModel(model));
     ABSL_RETURN_IF_ERROR(tokenizer->Encode(text, ids));
   }
@@ -31,7 +32,7 @@ absl::StatusOr<std::vector<int32_t>> TokensToScore(const v1::ScoreSettings& sett
     return absl::InvalidArgumentError(
         absl::StrFormat("%s is not a token id. Give --tokens such as 1,2,3.", Quoted(word)));
   }
-  const int longest = model.plan.args().seq_length();
+  const int64_t longest = plan::ModelConfigOf(model.plan).seq_length;
   if (std::ssize(ids) >= 2 && std::ssize(ids) <= longest) return ids;
   return absl::InvalidArgumentError(absl::StrFormat(
       "The input has %s, and this model scores from 2 to %d. For a whole corpus, run a job with "
@@ -39,7 +40,7 @@ absl::StatusOr<std::vector<int32_t>> TokensToScore(const v1::ScoreSettings& sett
       Plural(std::ssize(ids), "token"), longest));
 }
 
-absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
+absl::StatusOr<ExitStatus> RunScore(const Invocation& invocation) {
   const auto& settings = invocation.Get<v1::ScoreSettings>();
   if (settings.has_tokens() == settings.has_text()) {
     return absl::InvalidArgumentError("Give either --tokens 1,2,3 or --text FILE.");
@@ -50,7 +51,7 @@ absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
   query.mutable_tokens()->Assign(ids.begin(), ids.end());
   query.set_with_logits(settings.logits());
   v1::Scores scores;
-  ABSL_RETURN_IF_ERROR(Ask(model, query, [&scores](const v1::TrainerReport& report) {
+  ABSL_RETURN_IF_ERROR(QueryModel(model, query, [&scores](const v1::TrainerReport& report) {
     scores.MergeFrom(report.scores());
   }));
   if (invocation.json()) {
@@ -77,7 +78,7 @@ Command ScoreCommand() {
           .operand = Operand::kPath,
           .path = {"MODEL", "a checkpoint, or a Hugging Face folder"},
           .options = {v1::ScoreSettings::descriptor()},
-          .run = Run};
+          .run = RunScore};
 }
 
 }  // namespace ballast::cli

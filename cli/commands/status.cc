@@ -1,15 +1,15 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
 #include "cli/client/client.h"
+#include "cli/commands/commands.h"
 #include "cli/display/job_table.h"
 #include "cli/display/output.h"
-#include "cli/parsing/command.h"
 #include "common/text.h"
 
 namespace ballast::cli {
 namespace {
 
-absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
+absl::StatusOr<ExitStatus> RunStatus(const Invocation& invocation) {
   ABSL_ASSIGN_OR_RETURN(const Client client, Client::Dial(invocation));
   ABSL_ASSIGN_OR_RETURN(const v1::Job job, client.Get(invocation.operands.front()));
   PrintJobs({&job, 1}, invocation.json());
@@ -31,7 +31,7 @@ Command StatusCommand() {
           .summary = "Shows a job's state, and what it waits for or why it ended.",
           .operand = Operand::kJobId,
           .options = {v1::ClientSettings::descriptor(), v1::CredentialSettings::descriptor()},
-          .run = Run};
+          .run = RunStatus};
 }
 
 }  // namespace ballast::cli

@@ -1,12 +1,12 @@
 #include "absl/status/status_macros.h"
 #include "cli/client/client.h"
 #include "cli/client/job_input.h"
-#include "cli/parsing/command.h"
+#include "cli/commands/commands.h"
 
 namespace ballast::cli {
 namespace {
 
-absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
+absl::StatusOr<ExitStatus> RunSubmit(const Invocation& invocation) {
   ABSL_ASSIGN_OR_RETURN(const v1::JobSpec spec, ReadJob(invocation));
   ABSL_ASSIGN_OR_RETURN(const Client client, Client::Dial(invocation));
   return SubmitAndPrint(client, spec, invocation);
@@ -20,7 +20,7 @@ Command SubmitCommand() {
           .operand = Operand::kJob,
           .options = {v1::ClientSettings::descriptor(), v1::CredentialSettings::descriptor(),
                       v1::SubmitSettings::descriptor(), v1::JobInputSettings::descriptor()},
-          .run = Run};
+          .run = RunSubmit};
 }
 
 }  // namespace ballast::cli

@@ -4,15 +4,15 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_join.h"
 #include "ballast/v1/trainer.pb.h"
+#include "cli/commands/commands.h"
 #include "cli/display/output.h"
-#include "cli/parsing/command.h"
 #include "data/corpus.h"
 #include "formats/files/text_stream.h"
 
 namespace ballast::cli {
 namespace {
 
-absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
+absl::StatusOr<ExitStatus> RunTokenize(const Invocation& invocation) {
   v1::TokenizerPatch patch;
   if (const auto& settings = invocation.Get<v1::TokenizerSettings>(); settings.has_tokenizer()) {
     ABSL_ASSIGN_OR_RETURN(patch, formats::FindTokenizer(settings.tokenizer()));
@@ -20,7 +20,7 @@ absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
   ABSL_ASSIGN_OR_RETURN(const auto tokenizer, formats::OpenTokenizer(patch));
   const std::string& operand = invocation.operands.front();
   const std::string path = operand == "-" ? "/dev/stdin" : operand;
-  // It shows what the tokenizer makes of a text, and a CR has ids too.
+  // Line ends are not normalized, so the output also shows the ids of carriage returns.
   ABSL_ASSIGN_OR_RETURN(auto stream,
                         formats::TextStream::Open(path, formats::TextStream::LineEnds::kAsSaved));
   std::string text;
@@ -45,7 +45,7 @@ Command TokenizeCommand() {
           .operand = Operand::kPath,
           .path = {"FILE", "a text file, or - for standard input"},
           .options = {v1::TokenizerSettings::descriptor()},
-          .run = Run};
+          .run = RunTokenize};
 }
 
 }  // namespace ballast::cli

@@ -4,8 +4,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "cli/client/job_input.h"
+#include "cli/commands/commands.h"
 #include "cli/display/output.h"
-#include "cli/parsing/command.h"
 #include "common/text.h"
 #include "features/memory_advice.h"
 #include "google/protobuf/text_format.h"
@@ -86,10 +86,10 @@ void PrintValidation(const v1::ValidateJobResponse& validation) {
   if (validation.plan().has_memory()) PrintMemory(validation.plan());
 }
 
-absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
+absl::StatusOr<ExitStatus> RunValidate(const Invocation& invocation) {
   ABSL_ASSIGN_OR_RETURN(const v1::JobSpec spec, ReadJob(invocation));
   const v1::ValidateJobResponse validation =
-      features::ResolveWithin(spec, FactsHere(spec, preflight::MissingFiles::kUnknown),
+      features::ResolveWithin(spec, ReadLocalFacts(spec, preflight::MissingFiles::kUnknown),
                               {MemoryPerRank(invocation).value_or(INT64_MAX)})
           .ToResponse();
   invocation.json() ? PrintJson(validation) : PrintValidation(validation);
@@ -103,7 +103,7 @@ Command ValidateCommand() {
           .summary = "Prints a job's diagnostics, patch plan and memory estimate.",
           .operand = Operand::kJob,
           .options = {v1::JobInputSettings::descriptor(), v1::MemorySettings::descriptor()},
-          .run = Run};
+          .run = RunValidate};
 }
 
 }  // namespace ballast::cli

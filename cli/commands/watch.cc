@@ -1,15 +1,15 @@
 #include "absl/status/status_macros.h"
 #include "cli/client/client.h"
 #include "cli/client/follow.h"
-#include "cli/parsing/command.h"
+#include "cli/commands/commands.h"
 
 namespace ballast::cli {
 namespace {
 
-absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
+absl::StatusOr<ExitStatus> RunWatch(const Invocation& invocation) {
   ABSL_ASSIGN_OR_RETURN(const Client client, Client::Dial(invocation));
   return FollowJob(client, invocation.operands.front(),
-                   {.json = invocation.json(), .patience = kReconnectPatience});
+                   {.json = invocation.json(), .reconnect_timeout = kReconnectTimeout});
 }
 
 }  // namespace
@@ -19,7 +19,7 @@ Command WatchCommand() {
           .summary = "Follows a job from its start to its end. Ctrl-C only detaches.",
           .operand = Operand::kJobId,
           .options = {v1::ClientSettings::descriptor(), v1::CredentialSettings::descriptor()},
-          .run = Run};
+          .run = RunWatch};
 }
 
 }  // namespace ballast::cli

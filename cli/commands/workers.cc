@@ -1,8 +1,8 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "cli/client/client.h"
+#include "cli/commands/commands.h"
 #include "cli/display/output.h"
-#include "cli/parsing/command.h"
 #include "common/text.h"
 #include "protocol/device.h"
 
@@ -20,7 +20,7 @@ std::string DeviceOf(const v1::Worker& worker) {
                       FormatBytes(worker.gpu_memory_bytes()), ")");
 }
 
-absl::StatusOr<ExitStatus> Run(const Invocation& invocation) {
+absl::StatusOr<ExitStatus> RunWorkers(const Invocation& invocation) {
   ABSL_ASSIGN_OR_RETURN(const Client client, Client::Dial(invocation));
   ABSL_ASSIGN_OR_RETURN(const v1::ListWorkersResponse response, client.Workers());
   if (invocation.json()) {
@@ -47,7 +47,7 @@ Command WorkersCommand() {
   return {.name = "workers",
           .summary = "Lists the workers and their free slots.",
           .options = {v1::ClientSettings::descriptor(), v1::CredentialSettings::descriptor()},
-          .run = Run};
+          .run = RunWorkers};
 }
 
 }  // namespace ballast::cli

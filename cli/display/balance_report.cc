@@ -12,7 +12,7 @@
 namespace ballast::cli {
 namespace {
 
-// Above this bound, it is worth pointing out what copies could do.
+// If the best possible imbalance is above this, the report suggests expert replicas.
 constexpr double kNotableBound = 1.05;
 
 std::string PlacementJson(const placement::Placement& placement) {
@@ -30,7 +30,7 @@ double MeanOf(std::span<const BalancedStep> steps, double BalancedStep::* figure
   return sum / static_cast<double>(steps.size());
 }
 
-// `experts_moved` is the sum.
+// Averages the imbalances over the steps, and sums the experts moved.
 BalancedStep Overall(std::span<const BalancedStep> steps) {
   BalancedStep all{.in_order = MeanOf(steps, &BalancedStep::in_order),
                    .planned = MeanOf(steps, &BalancedStep::planned),
@@ -43,7 +43,8 @@ BalancedStep Overall(std::span<const BalancedStep> steps) {
   return all;
 }
 
-std::vector<std::string> Row(const std::string& label, const BalancedStep& step, size_t experts) {
+std::vector<std::string> BalanceRow(const std::string& label, const BalancedStep& step,
+                                    size_t experts) {
   const auto figure = [](double imbalance) { return absl::StrFormat("%.3f", imbalance); };
   const double share = static_cast<double>(step.experts_moved) / static_cast<double>(experts);
   return {label,
@@ -56,7 +57,8 @@ std::vector<std::string> Row(const std::string& label, const BalancedStep& step,
 
 }  // namespace
 
-// Protobuf's JSON has no arrays of arrays, and quotes 64-bit integers.
+// This JSON is formatted by hand, because protobuf's has no nested arrays and quotes 64-bit
+// integers.
 void PrintStepJson(const BalancedStep& step, std::span<const placement::LayerPlanner> layers) {
   const std::string placements =
       absl::StrJoin(layers, ",", [](std::string* out, const placement::LayerPlanner& layer) {
@@ -79,16 +81,16 @@ void PrintBalanceTable(const formats::LoadTrace& trace, int ranks, int spare_slo
   std::vector<std::vector<std::string>> rows = {
       {"STEP", "STATIC", "PLANNED", "BEST POSSIBLE", "MOVED", "PREVIOUS PLAN"}};
   for (const BalancedStep& step : steps)
-    rows.push_back(Row(absl::StrCat(step.step), step, experts));
+    rows.push_back(BalanceRow(absl::StrCat(step.step), step, experts));
   const BalancedStep all = Overall(steps);
-  rows.push_back(Row("mean", all, experts * steps.size()));
+  rows.push_back(BalanceRow("mean", all, experts * steps.size()));
   PrintTable(rows);
 
   if (all.stale && *all.stale > MeanOf(steps.subspan(1), &BalancedStep::in_order)) {
     PrintLine("\nA plan that is one step old does worse than none: the load changes too fast.");
   }
   if (all.lower_bound > kNotableBound) {
-    PrintLine("\nHot experts limit what moving can do. --spare-slots 1 lets them be copied.");
+    PrintLine("\nHot experts limit what moving can do. --spare-slots 1 lets them be replicated.");
   }
 }
 

@@ -6,7 +6,7 @@
 
 namespace ballast::cli {
 
-// As a table, or as one JSON line each.
+// Prints the jobs as a table, or as one line of JSON each.
 void PrintJobs(std::span<const v1::Job> jobs, bool json);
 
 }  // namespace ballast::cli

@@ -12,10 +12,10 @@ namespace ballast::cli {
 void PrintLine(std::string_view line);
 void PrintErrorLine(std::string_view line);
 
-// One line, with proto field names and zero values.
+// Prints the message as one line of JSON, with the proto's field names and with its zero values.
 void PrintJson(const google::protobuf::Message& message);
 
-// Aligns the columns. The cells may hold users' text.
+// Prints aligned columns. Control characters are escaped, so the cells may hold users' text.
 void PrintTable(const std::vector<std::vector<std::string>>& rows);
 
 // Whether a write to standard output has failed, as it does once a pipe's reader is gone.

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -19,6 +20,7 @@ namespace {
 
 constexpr const char* kClearLine = "\r\x1b[K";
 constexpr absl::Duration kRedrawInterval = absl::Milliseconds(100);
+constexpr int64_t kMinBarCells = 5;
 constexpr int64_t kMaxBarCells = 30;
 
 bool IsTerminal() {
@@ -26,9 +28,23 @@ bool IsTerminal() {
   return isatty(STDERR_FILENO) == 1 && (kind == nullptr || std::string_view(kind) != "dumb");
 }
 
-size_t TerminalColumns() {
+int TerminalColumns() {
   winsize size{};
   return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+// Replaces the terminal's last line with a bar and the figures. A `total` of 0 draws no bar.
+void DrawBar(int64_t done, int64_t total, std::string_view figures) {
+  const int columns = TerminalColumns() - 1;
+  // A line that wraps could not be erased, so the bar shrinks to leave room for the figures.
+  const int64_t cells = std::min<int64_t>(kMaxBarCells, columns - std::ssize(figures) - 1);
+  std::string line = kClearLine;
+  if (total > 0 && cells >= kMinBarCells) {
+    for (int64_t cell = 0; cell < cells; ++cell) line += cell < cells * done / total ? "█" : "░";
+    line += ' ';
+  }
+  line += figures.substr(0, columns);
+  std::fputs(line.c_str(), stderr);
 }
 
 std::string ClockText(double seconds) {
@@ -39,8 +55,7 @@ std::string ClockText(double seconds) {
 
 }  // namespace
 
-ProgressBar::ProgressBar(int64_t steps, bool has_experts)
-    : steps_(steps), has_experts_(has_experts), terminal_(IsTerminal()) {}
+ProgressBar::ProgressBar(int64_t steps) : steps_(steps), terminal_(IsTerminal()) {}
 
 void ProgressBar::Update(const v1::StepEvent& step) {
   last_ = step;
@@ -69,27 +84,38 @@ void ProgressBar::Finish() {
 
 void ProgressBar::Draw() {
   if (!terminal_) return;
-  std::fputs((kClearLine + Text(TerminalColumns() - 1)).c_str(), stderr);
+  DrawBar(last_.iteration(), steps_, Figures());
   drawn_at_ = absl::Now();
   on_screen_ = true;
 }
 
-std::string ProgressBar::Text(size_t columns) const {
+std::string ProgressBar::Figures() const {
   const double rate = static_cast<double>(last_.tokens()) / std::max(step_seconds_, 1e-9);
-  const std::string figures = absl::StrFormat(
+  const bool has_experts = !last_.rank_tokens().empty();
+  return absl::StrFormat(
       "%d/%d  loss %.3f  %s tokens/s%s  %s left", last_.iteration(), steps_, last_.lm_loss(),
       FormatCount(std::llround(rate)),
-      has_experts_ ? absl::StrFormat("  imbalance %.2f", last_.expert_imbalance()) : "",
+      has_experts ? absl::StrFormat("  imbalance %.2f", last_.expert_imbalance()) : "",
       ClockText(static_cast<double>(steps_ - last_.iteration()) * step_seconds_));
-  // A line that wraps could not be erased, so the bar gives way to the figures.
-  const int64_t cells =
-      std::min(kMaxBarCells, static_cast<int64_t>(columns) - std::ssize(figures) - 1);
-  if (cells < 5) return figures.substr(0, columns);
-  std::string bar;
-  for (int64_t cell = 0; cell < cells; ++cell) {
-    bar += cell < cells * last_.iteration() / steps_ ? "█" : "░";
+}
+
+PreprocessBar::~PreprocessBar() {
+  if (drawn_at_ != absl::InfinitePast()) std::fputs(kClearLine, stderr);
+}
+
+void PreprocessBar::Update(int64_t bytes, int64_t tokens) {
+  const absl::Time now = absl::Now();
+  if (now - drawn_at_ < kRedrawInterval || !IsTerminal()) return;
+  drawn_at_ = now;
+  std::string figures = absl::StrCat(FormatCount(tokens), " tokens");
+  bytes = std::min(bytes, total_bytes_);
+  if (bytes > 0) {
+    const absl::Duration left = (now - start_) / bytes * (total_bytes_ - bytes);
+    figures = absl::StrFormat("%d%% of %s  %s  %s left", 100 * bytes / total_bytes_,
+                              FormatBytes(total_bytes_), figures,
+                              absl::FormatDuration(absl::Ceil(left, absl::Seconds(1))));
   }
-  return absl::StrCat(bar, " ", figures);
+  DrawBar(bytes, total_bytes_, figures);
 }
 
 }  // namespace ballast::cli

@@ -11,8 +11,8 @@
 namespace ballast::cli {
 namespace {
 
-double Gain(const v1::PlacementEvent& plan) {
-  return plan.imbalance_before() - plan.imbalance_after();
+double ImbalanceDrop(const v1::PlacementEvent& migration) {
+  return migration.imbalance_before() - migration.imbalance_after();
 }
 
 }  // namespace
@@ -33,7 +33,7 @@ void RunSummary::Add(const v1::Event& event) {
   }
   if (event.eval().split() == "validation") totals_.validation_loss = event.eval().lm_loss();
   totals_.experts_moved += event.placement().experts_moved();
-  if (Gain(event.placement()) > Gain(totals_.best_migration)) {
+  if (ImbalanceDrop(event.placement()) > ImbalanceDrop(totals_.best_migration)) {
     totals_.best_migration = event.placement();
   }
   if (event.has_checkpoint()) totals_.checkpoint = event.checkpoint().path();

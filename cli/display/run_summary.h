@@ -7,12 +7,12 @@
 
 namespace ballast::cli {
 
-// What a finished job's events add up to, for a person.
+// Accumulates a job's events into the table that `run` and `watch` print when it succeeds.
 class RunSummary {
  public:
   explicit RunSummary(const v1::Plan& plan) : plan_(plan) {}
 
-  // A new attempt starts the sums again.
+  // The start of a new attempt resets the totals.
   void Add(const v1::Event& event);
   void Print() const;
 

@@ -19,8 +19,8 @@ namespace ballast::cli {
 namespace {
 
 constexpr int kMaxWorkers = 4;
-constexpr absl::Duration kJoinPatience = absl::Seconds(30);
-constexpr absl::Duration kStopPatience = absl::Seconds(3);
+constexpr absl::Duration kJoinTimeout = absl::Seconds(30);
+constexpr absl::Duration kStopTimeout = absl::Seconds(3);
 constexpr absl::Duration kPollInterval = absl::Milliseconds(5);
 
 absl::StatusOr<std::filesystem::path> MakeTemporaryFolder() {
@@ -32,9 +32,10 @@ absl::StatusOr<std::filesystem::path> MakeTemporaryFolder() {
       "Cannot make %s: %s. Set TMPDIR to a writable folder.", Quoted(path), ErrnoText(errno)));
 }
 
-// Asks the daemons to stop, and waits for them. Their destructors do the rest.
+// Sends the daemons SIGTERM and waits for them, allowing `to_save` for a checkpoint unless Ctrl-C
+// is pressed. Their destructors kill any that remain.
 void StopDaemons(std::span<const std::unique_ptr<Subprocess>> daemons, absl::Duration to_save) {
-  const absl::Time soon = absl::Now() + kStopPatience;
+  const absl::Time soon = absl::Now() + kStopTimeout;
   const auto has_time = [&] {
     return absl::Now() < (InterruptIsPending() ? soon : soon + to_save);
   };
@@ -47,7 +48,8 @@ void StopDaemons(std::span<const std::unique_ptr<Subprocess>> daemons, absl::Dur
 }  // namespace
 
 LocalCluster::~LocalCluster() {
-  // Workers stop in order, so that each reaps its trainers. The coordinator has nothing to keep.
+  // The workers stop gracefully, so that each reaps its trainers. The coordinator is simply killed,
+  // because its state is about to be removed.
   const double to_save = job_saves_ ? v1::WorkerSettings().drain_timeout() : 0;
   if (!daemons_.empty()) StopDaemons(std::span(daemons_).subspan(1), absl::Seconds(to_save));
   daemons_.clear();
@@ -61,7 +63,7 @@ absl::Status LocalCluster::Start(int slots, int64_t bytes_per_slot, bool on_gpus
       coordinator_,
       StartDaemon({"coordinator", "--state-dir", state_dir_.string(), "--listen", "127.0.0.1:0"}));
   ABSL_ASSIGN_OR_RETURN(client_, Client::Dial(coordinator_.grpc()));
-  // Each worker counts its GPUs from the first, so two would give out the same one.
+  // A worker assigns GPUs from index 0, so two workers would assign the same GPU.
   const int workers = on_gpus ? 1 : std::min(slots, kMaxWorkers);
   const int cores_per_slot = std::max(1, agent::UsableCores() / slots);
   bytes_per_slot = std::max(bytes_per_slot, agent::UsableMemoryBytes() / slots);
@@ -75,7 +77,7 @@ absl::Status LocalCluster::Start(int slots, int64_t bytes_per_slot, bool on_gpus
                                        on_gpus ? kCudaDevice : kCpuDevice}));
     worker_addresses_.push_back(worker.http());
   }
-  const absl::Time deadline = absl::Now() + kJoinPatience;
+  const absl::Time deadline = absl::Now() + kJoinTimeout;
   while (!CheckWorkers().ok() && absl::Now() < deadline) absl::SleepFor(kPollInterval);
   return CheckWorkers();
 }

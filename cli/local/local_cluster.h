@@ -17,7 +17,7 @@ namespace ballast::cli {
 // and end with this object or with the thread that made it.
 class LocalCluster {
  public:
-  // If the job saves, the destructor waits for that, until a Ctrl-C.
+  // If `job_saves`, the destructor waits for the job's last checkpoint, unless Ctrl-C is pressed.
   explicit LocalCluster(bool job_saves) : job_saves_(job_saves) {}
   LocalCluster(const LocalCluster&) = delete;
   LocalCluster& operator=(const LocalCluster&) = delete;

@@ -6,28 +6,28 @@
 #include "absl/strings/str_format.h"
 #include "common/text.h"
 #include "protocol/device.h"
+#include "protocol/diagnostic.h"
 #include "worker/agent/gpus.h"
 
 namespace ballast::cli {
 namespace {
 
 LocalDevice WithoutGpus(bool demanded, const std::string& why) {
-  v1::Diagnostic diagnostic;
-  diagnostic.set_severity(demanded ? v1::Diagnostic::ERROR : v1::Diagnostic::NOTE);
-  diagnostic.add_flags("device");
-  diagnostic.set_message(demanded ? absl::StrCat("--device cuda cannot be met on this machine. ",
+  const std::string message = demanded
+                                  ? absl::StrCat("--device cuda cannot be met on this machine. ",
                                                  why, " To train without GPUs, give --device cpu.")
-                                  : absl::StrCat("The job runs on the CPU. ", why));
-  return {.diagnostic = diagnostic};
+                                  : absl::StrCat("The job runs on the CPU. ", why);
+  const auto severity = demanded ? v1::Diagnostic::ERROR : v1::Diagnostic::NOTE;
+  return {.diagnostic = MakeDiagnostic(severity, {"device"}, message)};
 }
 
 }  // namespace
 
 LocalDevice ChooseLocalDevice(std::string_view device, const v1::Plan& plan, bool has_driver,
-                              const std::function<v1::Gpus()>& ask) {
+                              const std::function<v1::Gpus()>& query_gpus) {
   const bool demanded = device == kCudaDevice;
   if (!demanded && (!device.empty() || !has_driver)) return {};
-  const v1::Gpus gpus = ask();
+  const v1::Gpus gpus = query_gpus();
   if (gpus.gpus().empty()) return WithoutGpus(demanded, gpus.why_none());
   if (gpus.gpus_size() < plan.world_size()) {
     return WithoutGpus(demanded, absl::StrFormat("Each of the %d ranks needs a GPU of its own, and "

@@ -11,9 +11,9 @@ namespace ballast::cli {
 struct Model {
   std::filesystem::path path;  // One checkpoint's own folder, or a Hugging Face folder.
   bool is_hugging_face = false;
-  bool was_bf16 = false;  // The job that saved it.
-  // Of a job that holds it whole on one rank, in fp32, and loads it from `path`. Its seq-length is
-  // the longest sequence that the model is meant for.
+  bool was_bf16 = false;  // Whether the job that saved the checkpoint trained in bf16.
+  // The plan of a job that loads the model from `path` onto one rank, in fp32. Its seq-length is
+  // the model's max-position-embeddings.
   v1::Plan plan;
 };
 

@@ -5,10 +5,10 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "common/process/message_socket.h"
-#include "common/process/subprocess.h"
+#include "plan/data.h"
 #include "plan/read.h"
 #include "worker/agent/machine.h"
+#include "worker/agent/trainer_launch.h"
 
 namespace ballast::cli {
 
@@ -16,9 +16,9 @@ absl::StatusOr<std::unique_ptr<formats::Tokenizer>> TokenizerOfModel(const Model
   return formats::OpenTokenizer(plan::TokenizerOf(model.plan.args()));
 }
 
-absl::Status Ask(const Model& model, v1::Query query,
-                 const std::function<void(const v1::TrainerReport&)>& on_report) {
-  const int rows = model.plan.args().padded_vocab_size();
+absl::Status QueryModel(const Model& model, v1::Query query,
+                        const std::function<void(const v1::TrainerReport&)>& on_report) {
+  const int64_t rows = plan::ShapeOf(model.plan).vocabulary;
   for (const int id : query.tokens()) {
     if (id >= 0 && id < rows) continue;
     return absl::InvalidArgumentError(
@@ -29,17 +29,12 @@ absl::Status Ask(const Model& model, v1::Query query,
   v1::TrainerCommand command;
   *command.mutable_query() = std::move(query);
 
-  ABSL_ASSIGN_OR_RETURN(SocketPair control, OpenSocketPair());
-  ABSL_ASSIGN_OR_RETURN(
-      const std::unique_ptr<Subprocess> trainer,
-      Subprocess::Start({.argv = {OwnTrainer()},
-                         .descriptors = {{STDOUT_FILENO, STDERR_FILENO},
-                                         {STDERR_FILENO, STDERR_FILENO},
-                                         {kWorkerSocketFd, control.child.get()}}}));
-  control.child.Close();
-  MessageSocket socket(std::move(control.parent));
-  socket.Send(command);
-  for (v1::TrainerReport report; socket.Receive(report);) {
+  const Subprocess::Options options{
+      .argv = {agent::DefaultTrainerPath()},
+      .descriptors = {{STDOUT_FILENO, STDERR_FILENO}, {STDERR_FILENO, STDERR_FILENO}}};
+  ABSL_ASSIGN_OR_RETURN(const agent::LaunchedTrainer trainer,
+                        agent::LaunchTrainer(options, command));
+  for (v1::TrainerReport report; trainer.socket->Receive(report);) {
     if (!report.has_exit()) {
       on_report(report);
     } else {
@@ -48,8 +43,9 @@ absl::Status Ask(const Model& model, v1::Query query,
                  : absl::InvalidArgumentError(report.exit().message());
     }
   }
-  return absl::InternalError(absl::StrCat(
-      "The trainer ", trainer->Wait(), ". The model needs 4 bytes of memory for each parameter."));
+  return absl::InternalError(
+      absl::StrCat("The trainer ", trainer.process->Wait(),
+                   ". The model needs 4 bytes of memory for each parameter."));
 }
 
 }  // namespace ballast::cli

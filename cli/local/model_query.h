@@ -13,7 +13,7 @@ namespace ballast::cli {
 absl::StatusOr<std::unique_ptr<formats::Tokenizer>> TokenizerOfModel(const Model& model);
 
 // Starts a trainer that holds the model, and passes on its reports until it has answered.
-absl::Status Ask(const Model& model, v1::Query query,
-                 const std::function<void(const v1::TrainerReport&)>& on_report);
+absl::Status QueryModel(const Model& model, v1::Query query,
+                        const std::function<void(const v1::TrainerReport&)>& on_report);
 
 }  // namespace ballast::cli

@@ -2,7 +2,6 @@
 
 #include <map>
 #include <memory>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,16 +12,17 @@
 
 namespace ballast::cli {
 
+// The program's exit code. `kRefused` means that the input was invalid.
 enum ExitStatus : int { kDone = 0, kFailed = 1, kRefused = 2 };
 
-// A command line, read.
+// A parsed command line.
 struct Invocation {
   std::vector<std::string> operands;
   std::vector<std::string> script_arguments;  // The words after `--`.
-  std::vector<Setting> job_flags;             // All that are not the command's own options.
+  std::vector<Setting> job_flags;             // The flags that are not the command's own options.
   std::map<const google::protobuf::Descriptor*, std::unique_ptr<google::protobuf::Message>> options;
 
-  // One of the command's option messages.
+  // Returns the options of one type, which must be among the command's `options`.
   template <typename Settings>
   const Settings& Get() const {
     return static_cast<const Settings&>(*options.at(Settings::descriptor()));
@@ -31,44 +31,23 @@ struct Invocation {
   bool json() const { return Get<v1::OutputSettings>().json(); }
 };
 
+// What a command takes as its positional argument.
 enum class Operand { kNone, kJobId, kJobIdAndFlags, kJob, kPath };
 
-// How help and errors speak of a command's path.
+// How help and error messages describe a command's path argument.
 struct PathOperand {
-  std::string_view name;     // "LOADS.csv"
-  std::string_view meaning;  // Completes "LOADS.csv is ...".
+  std::string_view name;     // A placeholder, such as "LOADS.csv".
+  std::string_view meaning;  // It completes the sentence "LOADS.csv is ...".
 };
 
 struct Command {
   std::string_view name;
   std::string_view summary;
   Operand operand = Operand::kNone;
-  PathOperand path;  // For `Operand::kPath`.
-  // Messages whose flags are this command's options. `OutputSettings` is every command's.
+  PathOperand path;  // It applies if `operand` is `kPath`.
+  // The messages that declare this command's options. Every command also has `OutputSettings`.
   std::vector<const google::protobuf::Descriptor*> options;
   absl::StatusOr<ExitStatus> (*run)(const Invocation&) = nullptr;
 };
-
-Command RunCommand();
-Command ValidateCommand();
-Command CoordinatorCommand();
-Command WorkerCommand();
-Command SubmitCommand();
-Command JobsCommand();
-Command StatusCommand();
-Command WatchCommand();
-Command LogsCommand();
-Command CancelCommand();
-Command ResumeCommand();
-Command InspectCommand();
-Command WorkersCommand();
-Command BalanceCommand();
-Command ConvertCommand();
-Command TokenizeCommand();
-Command PreprocessCommand();
-Command ExportCommand();
-Command ScoreCommand();
-Command GenerateCommand();
-Command FlagsCommand();
 
 }  // namespace ballast::cli

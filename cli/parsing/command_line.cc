@@ -33,7 +33,7 @@ std::optional<Flag> FindIn(std::span<const Descriptor* const> types, std::string
 // Whether the next word, which is not a flag, is one more value of this flag. As in Megatron, a
 // list takes all words up to the next flag, and so does a flag that is not known.
 bool TakesWord(const std::optional<Flag>& flag, const Setting& setting, const std::string& word) {
-  // So that the script may follow its variables.
+  // --env takes only NAME=VALUE words, so that the script's path may follow it.
   if (setting.name == "env") return setting.words.empty() || absl::StrContains(word, '=');
   if (!flag || flag->is_list()) return true;
   return setting.words.empty() && (!flag->is_switch() || ParseSwitch(word).has_value());
@@ -96,7 +96,7 @@ absl::Status ApplyOption(const Command& command, const Setting& setting, const f
       nearest ? absl::StrCat("Did you mean --", *nearest, "?") : "--help lists its options."));
 }
 
-// The file's values go under those that are already set.
+// Applies the --config file, except for the options that `above` has already set.
 absl::Status ApplyConfigFile(const Command& command, const std::vector<Setting>& above,
                              Invocation& invocation) {
   if (!invocation.options.contains(v1::DaemonSettings::descriptor())) return absl::OkStatus();
@@ -110,7 +110,7 @@ absl::Status ApplyConfigFile(const Command& command, const std::vector<Setting>&
   return absl::OkStatus();
 }
 
-// A list that is repeated on the command line grows.
+// Repeating a list option on the command line appends to the list.
 void PrependEarlierWords(const std::vector<Setting>& earlier, Setting& setting) {
   const auto last =
       std::ranges::find(earlier.rbegin(), earlier.rend(), setting.name, &Setting::name);

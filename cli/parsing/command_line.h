@@ -12,8 +12,8 @@ namespace ballast::cli {
 // The messages that declare the command's options, `OutputSettings` among them.
 std::vector<const google::protobuf::Descriptor*> OptionTypes(const Command& command);
 
-// Reads the words after the command's name. An option comes from the --config file, from its
-// BALLAST_* variable, or from its flag, in rising precedence.
+// Reads the words after the command's name. An option's flag overrides its BALLAST_* environment
+// variable, which overrides the --config file.
 absl::StatusOr<Invocation> ReadCommandLine(const Command& command,
                                            std::span<const std::string> words);
 

@@ -12,14 +12,15 @@
 namespace ballast::cli {
 namespace {
 
-constexpr int64_t kMaxFileBytes = 4 << 20;
+constexpr int64_t kMaxCredentialFileBytes = 4 << 20;
 constexpr size_t kMaxTokenBytes = 2048;
 
-// `check` may also tidy the text.
-absl::StatusOr<std::string> Read(std::string_view flag, const std::string& path,
-                                 const std::function<absl::Status(std::string&)>& check) {
+// Returns an empty string if the flag was not given. `check` may also trim the text.
+absl::StatusOr<std::string> ReadCredentialFile(
+    std::string_view flag, const std::string& path,
+    const std::function<absl::Status(std::string&)>& check) {
   if (path.empty()) return "";
-  absl::StatusOr<std::string> text = formats::ReadTextFile(path, kMaxFileBytes);
+  absl::StatusOr<std::string> text = formats::ReadTextFile(path, kMaxCredentialFileBytes);
   if (!text.ok()) {
     return absl::InvalidArgumentError(absl::StrFormat("--%s: %s", flag, text.status().message()));
   }
@@ -48,16 +49,20 @@ absl::StatusOr<Credentials> ReadCredentials(const Invocation& invocation) {
     return absl::InvalidArgumentError("--tls-cert and --tls-key go together. Give both.");
   }
   Credentials credentials{.insecure = files.insecure()};
-  ABSL_ASSIGN_OR_RETURN(credentials.user_token, Read("token-file", files.token_file(), CheckToken));
-  ABSL_ASSIGN_OR_RETURN(credentials.worker_token,
-                        Read("worker-token-file", files.worker_token_file(), CheckToken));
-  ABSL_ASSIGN_OR_RETURN(credentials.authority, Read("tls-ca", files.tls_ca(), CheckCertificate));
+  ABSL_ASSIGN_OR_RETURN(credentials.user_token,
+                        ReadCredentialFile("token-file", files.token_file(), CheckToken));
+  ABSL_ASSIGN_OR_RETURN(
+      credentials.worker_token,
+      ReadCredentialFile("worker-token-file", files.worker_token_file(), CheckToken));
+  ABSL_ASSIGN_OR_RETURN(credentials.ca_certificates,
+                        ReadCredentialFile("tls-ca", files.tls_ca(), CheckCertificate));
   ABSL_ASSIGN_OR_RETURN(credentials.certificate,
-                        Read("tls-cert", files.tls_cert(), CheckCertificate));
+                        ReadCredentialFile("tls-cert", files.tls_cert(), CheckCertificate));
   const auto check_key = [&](const std::string& key) {
     return CheckPrivateKey(key, credentials.certificate);
   };
-  ABSL_ASSIGN_OR_RETURN(credentials.private_key, Read("tls-key", files.tls_key(), check_key));
+  ABSL_ASSIGN_OR_RETURN(credentials.private_key,
+                        ReadCredentialFile("tls-key", files.tls_key(), check_key));
   return credentials;
 }
 

@@ -6,7 +6,8 @@
 
 namespace ballast::cli {
 
-// For a command that has `CredentialSettings`. No error quotes a file's content.
+// Reads and checks the files that the command's `CredentialSettings` name. No error quotes a file's
+// content.
 absl::StatusOr<Credentials> ReadCredentials(const Invocation& invocation);
 
 }  // namespace ballast::cli

@@ -7,8 +7,10 @@
 
 namespace ballast::cli {
 
+// The text of `ballast --help`.
 std::string ProgramHelp(std::span<const Command> commands);
 
+// The text of `ballast COMMAND --help`.
 std::string CommandHelp(const Command& command);
 
 }  // namespace ballast::cli

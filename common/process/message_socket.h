@@ -8,13 +8,13 @@
 
 namespace ballast {
 
-// Where a trainer finds its end of the socket to its worker.
-inline constexpr int kWorkerSocketFd = 3;
-
-// Length-prefixed messages over a local stream socket. Any thread may send; one may receive.
+// Carries length-prefixed protobuf messages over a local stream socket. Any thread may send, but
+// only one may receive.
 class MessageSocket {
  public:
   explicit MessageSocket(FileDescriptor socket) : socket_(std::move(socket)) {}
+
+  const FileDescriptor& descriptor() const { return socket_; }
 
   // Both return false once the other end is gone.
   bool Send(const google::protobuf::MessageLite& message);

@@ -52,7 +52,7 @@ std::vector<char*> Pointers(std::vector<std::string>& words) {
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);
 
-  // Copies first: one target may be another's source.
+  // All the sources are duplicated first, because one descriptor's target may be another's source.
   std::array<int, kFirstUnsharedFd> copies{};
   copies[STDIN_FILENO] = fcntl(open("/dev/null", O_RDONLY | O_CLOEXEC), F_DUPFD, kFirstUnsharedFd);
   for (const auto& [target, source] : options.descriptors) {
@@ -136,7 +136,5 @@ std::filesystem::path OwnExecutable() {
   std::error_code ignored;
   return std::filesystem::read_symlink("/proc/self/exe", ignored);
 }
-
-std::string OwnTrainer() { return OwnExecutable().replace_filename("ballast-trainer").string(); }
 
 }  // namespace ballast

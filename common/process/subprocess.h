@@ -16,29 +16,32 @@
 
 namespace ballast {
 
-// A child in a process group of its own, so that a terminal's Ctrl-C reaches only its parent.
-// Thread-safe.
+// A child process. It has its own process group, so that a terminal's Ctrl-C reaches only its
+// parent. Thread-safe.
 class Subprocess {
  public:
   struct Options {
-    std::vector<std::string> argv;  // Starts with the program's path. No shell reads it.
-    // The child gets the parent's environment less the BALLAST_* variables, plus these where unset.
+    // The program's path and then its arguments. No shell interprets them.
+    std::vector<std::string> argv;
+    // The child inherits the parent's environment without the BALLAST_* variables. Each of these is
+    // added unless the parent has set it.
     std::map<std::string, std::string> environment_defaults;
-    // The child's descriptor, from 1 to 4, to the parent's. Input is /dev/null.
+    // Maps each of the child's file descriptors, from 1 to 4, to the parent's descriptor that it
+    // duplicates. Standard input is /dev/null.
     std::map<int, int> descriptors;
-    // The child gets this when the thread that started it ends, however that happens.
+    // The child gets this signal when the thread that started it ends, however that happens.
     int parent_death_signal = SIGKILL;
   };
 
   static absl::StatusOr<std::unique_ptr<Subprocess>> Start(const Options& options);
 
-  // Kills and reaps a child that is still there.
+  // Kills the child if it is still running, and reaps it.
   ~Subprocess();
 
   // Returns false if the child had already ended.
   bool Signal(int number);
 
-  // Waits for the end, and says how it came: "exited with status 1", "was killed by SIGKILL".
+  // Waits for the child to end, and says how: "exited with status 1" or "was killed by SIGKILL".
   std::string Wait();
 
  private:
@@ -53,15 +56,13 @@ struct SocketPair {
   FileDescriptor child;
 };
 
-// A connected pair of stream sockets that no child inherits by accident.
+// Opens two connected stream sockets. They are close-on-exec, so no child inherits one by accident.
 absl::StatusOr<SocketPair> OpenSocketPair();
 
-// Calls `on_line` for each line until the other end closes or it returns false.
+// Calls `on_line` for each line read from `fd`, until the input ends or `on_line` returns false.
 void ReadLines(int fd, const std::function<bool(std::string_view)>& on_line);
 
+// The path of the running program.
 std::filesystem::path OwnExecutable();
-
-// The trainer that is installed beside this program.
-std::string OwnTrainer();
 
 }  // namespace ballast

@@ -17,7 +17,7 @@ struct Address {
 // Reads "host:port" or "[v6]:port". `flag` names the value in the error.
 absl::StatusOr<Address> ParseAddress(std::string_view flag, std::string_view text);
 
-// Judges by the text alone: "localhost", 127.0.0.0/8 or ::1.
+// Whether the host is "localhost", ::1 or in 127.0.0.0/8. It resolves no name.
 bool IsLoopback(const std::string& host);
 
 // Whether a socket bound to this host listens on every interface.

@@ -11,17 +11,17 @@ namespace ballast {
 struct Credentials {
   std::string user_token;
   std::string worker_token;
-  std::string certificate;
+  std::string certificate;  // The coordinator's certificate chain, as PEM.
   std::string private_key;
-  std::string authority;
-  bool insecure = false;
+  std::string ca_certificates;  // The certificate authorities that may vouch for a coordinator.
+  bool insecure = false;        // Traffic may leave loopback without TLS and tokens.
 };
 
-// Whether an Authorization header carries the token: as a bearer token, or as the password of
-// Basic, which is how a browser sends it. The time taken tells nothing of the token.
+// Whether an Authorization header holds the token, as a bearer token or as the password of HTTP
+// Basic authentication, which is how a browser sends it. The comparison takes constant time.
 bool Carries(std::string_view authorization, const std::string& token);
 
-// These say what is wrong with PEM text, in words that follow the file's name.
+// These check PEM text. An error's message continues a sentence that starts with the file's name.
 absl::Status CheckCertificate(const std::string& certificate);
 absl::Status CheckPrivateKey(const std::string& private_key, const std::string& certificate);
 

@@ -2,7 +2,6 @@
 
 #include <httplib.h>
 #include <openssl/err.h>
-#include <openssl/pem.h>
 #include <openssl/ssl.h>
 
 #include <thread>
@@ -10,23 +9,24 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
+#include "common/service/pem_reader.h"
 #include "prometheus/metric_family.h"
 #include "prometheus/text_serializer.h"
 
 namespace ballast {
 namespace {
 
-constexpr size_t kThreads = 4;
-constexpr size_t kMaxThreads = 32;
+constexpr size_t kHttpThreads = 4;
+constexpr size_t kMaxHttpThreads = 32;
 
 // httplib reads only the first certificate of a chain.
 void AddIntermediates(const std::string& chain, SSL_CTX* context) {
-  const std::unique_ptr<BIO, decltype(&BIO_free)> input(
-      BIO_new_mem_buf(chain.data(), static_cast<int>(chain.size())), BIO_free);
-  const auto next = [&input] { return PEM_read_bio_X509(input.get(), nullptr, nullptr, nullptr); };
-  X509_free(next());
-  while (X509* const certificate = next()) SSL_CTX_add0_chain_cert(context, certificate);
-  ERR_clear_error();  // The end of the text counts as one.
+  PemReader reader(chain);
+  reader.NextCertificate();
+  while (const auto certificate = reader.NextCertificate()) {
+    SSL_CTX_add1_chain_cert(context, certificate.get());
+  }
+  ERR_clear_error();  // OpenSSL records the end of the text as an error.
 }
 
 std::unique_ptr<httplib::Server> NewServer(const Credentials& credentials) {
@@ -41,8 +41,8 @@ std::unique_ptr<httplib::Server> NewServer(const Credentials& credentials) {
   return server;
 }
 
-httplib::Server::HandlerResponse RefuseForeignNames(const httplib::Request& request,
-                                                    httplib::Response& response) {
+httplib::Server::HandlerResponse RefuseNonLoopbackHost(const httplib::Request& request,
+                                                       httplib::Response& response) {
   const std::string host = absl::AsciiStrToLower(request.get_header_value("Host", "localhost"));
   absl::StatusOr<Address> address = ParseAddress("http", host);
   if (!address.ok()) address = ParseAddress("http", host + ":80");
@@ -59,8 +59,8 @@ class Server final : public HttpServer {
  public:
   Server(Address address, const HttpRoutes& routes, const Credentials& credentials)
       : address_(std::move(address)), server_(NewServer(credentials)) {
-    server_->new_task_queue = [] { return new httplib::ThreadPool(kThreads, kMaxThreads); };
-    // The default, SO_REUSEPORT, would let two daemons share a port without a word.
+    server_->new_task_queue = [] { return new httplib::ThreadPool(kHttpThreads, kMaxHttpThreads); };
+    // The default, SO_REUSEPORT, would let two daemons share a port with no error.
     server_->set_socket_options([](int socket) {
       const int on = 1;
       setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
@@ -68,7 +68,7 @@ class Server final : public HttpServer {
     server_->set_keep_alive_timeout(1);
     server_->set_payload_max_length(1024);
     if (IsLoopback(address_.host) && credentials.user_token.empty()) {
-      server_->set_pre_routing_handler(RefuseForeignNames);
+      server_->set_pre_routing_handler(RefuseNonLoopbackHost);
     }
     for (const auto& [path, handler] : routes) {
       server_->Get(path, [handler](const httplib::Request& request, httplib::Response& response) {

@@ -13,12 +13,12 @@
 namespace ballast {
 
 struct HttpRequest {
-  // Decoded. Of a repeated parameter, the first.
+  // The URL's parameters, decoded. A repeated parameter has its first value.
   std::map<std::string, std::string> query;
 
-  std::string authorization;
+  std::string authorization;  // The value of the Authorization header.
 
-  // Empty if it is absent.
+  // The value of a parameter of the URL, or an empty string if it is absent.
   std::string Parameter(const std::string& name) const;
 };
 
@@ -33,20 +33,22 @@ struct HttpResponse {
 using HttpHandler = std::function<HttpResponse(const HttpRequest&)>;
 using HttpRoutes = std::map<std::string, HttpHandler>;
 
-// /metrics, /healthz and /readyz. `metrics` must outlive the server.
+// The routes that every daemon serves: /metrics, /healthz and /readyz. `metrics` must outlive the
+// server.
 HttpRoutes DaemonRoutes(const prometheus::Collectable& metrics, std::function<bool()> ready);
 
-// Serves from its creation to its destruction.
+// An HTTP server that runs on its own threads from its creation to its destruction.
 class HttpServer {
  public:
-  // With a certificate it serves HTTPS. On loopback and without a users' token, it answers only to
-  // loopback's names: any other may be a site's own, which it has pointed here to read the answers.
+  // With a certificate it serves HTTPS. On loopback and without a user token, it refuses a request
+  // whose Host header is not a loopback name, which stops a web site from reading the answers by
+  // DNS rebinding.
   static absl::StatusOr<std::unique_ptr<HttpServer>> Start(Address address,
                                                            const HttpRoutes& routes,
                                                            const Credentials& credentials = {});
   virtual ~HttpServer() = default;
 
-  // With the port that was picked, if 0 was asked for.
+  // The address on which it listens. If port 0 was asked for, this has the port that was picked.
   virtual const Address& address() const = 0;
 };
 

@@ -12,13 +12,13 @@
 namespace ballast {
 namespace {
 
-struct Output {
+struct LogOutput {
   spdlog::logger logger{"ballast", std::make_shared<spdlog::sinks::stderr_sink_mt>()};
   bool json = false;
 };
 
-Output& TheOutput() {
-  static auto* const output = new Output;  // Threads may log while the process exits.
+LogOutput& GlobalLogOutput() {
+  static auto* const output = new LogOutput;  // Threads may log while the process exits.
   return *output;
 }
 
@@ -30,7 +30,7 @@ std::string TextFields(const LogContext& context, std::string_view message) {
   return Printable(absl::StrCat(line, message));
 }
 
-// The members of an object without its braces; the pattern adds time and level around them.
+// Returns a JSON object without its braces, because the logger's pattern adds the time and level.
 std::string JsonFields(const LogContext& context, std::string_view message) {
   nlohmann::ordered_json fields;
   if (!context.job_id.empty()) fields["job"] = context.job_id;
@@ -44,7 +44,7 @@ std::string JsonFields(const LogContext& context, std::string_view message) {
 }  // namespace
 
 void ConfigureLogging(std::string_view daemon, std::string_view format, const std::string& level) {
-  Output& output = TheOutput();
+  LogOutput& output = GlobalLogOutput();
   output.json = format == "json";
   output.logger.set_pattern(
       output.json ? absl::StrCat(R"({"time":"%Y-%m-%dT%H:%M:%S.%eZ","level":"%l","daemon":")",
@@ -57,7 +57,7 @@ void ConfigureLogging(std::string_view daemon, std::string_view format, const st
 void Log(LogLevel level, const LogContext& context, std::string_view message) {
   constexpr std::array kLevels = {spdlog::level::debug, spdlog::level::info, spdlog::level::warn,
                                   spdlog::level::err};
-  Output& output = TheOutput();
+  LogOutput& output = GlobalLogOutput();
   const spdlog::level::level_enum severity = kLevels.at(static_cast<size_t>(level));
   if (!output.logger.should_log(severity)) return;
   output.logger.log(severity, "{}",

@@ -9,10 +9,10 @@ namespace ballast {
 
 enum class LogLevel { kDebug, kInfo, kWarning, kError };
 
-// What a line is about.
+// The job, attempt and rank that a log line is about.
 struct LogContext {
-  std::string job_id;  // Empty for none.
-  int attempt = 0;     // 0 for none.
+  std::string job_id;  // It is empty if the line is about no job.
+  int attempt = 0;     // It is 0 if the line is about no attempt.
   std::optional<int> rank;
 };
 

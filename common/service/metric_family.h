@@ -8,6 +8,7 @@
 
 namespace ballast {
 
+// Registers a Prometheus metric family of any type, such as `prometheus::Gauge`.
 template <typename Metric>
 prometheus::Family<Metric>& AddFamily(prometheus::Registry& registry, const std::string& name,
                                       const std::string& help) {

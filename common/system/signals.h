@@ -6,14 +6,15 @@
 
 namespace ballast {
 
-// Holds back SIGINT, SIGTERM and SIGHUP for the two waiters below, and ignores SIGPIPE.
-// Call it before any thread starts: threads inherit the mask.
+// Blocks the stop signals, which are SIGINT, SIGTERM and SIGHUP, so that only `WaitForStopSignal`
+// and `StopSignalWatcher` receive them. It also ignores SIGPIPE. Call it before any thread starts,
+// because threads inherit the mask.
 void BlockStopSignals();
 
-// Returns the signal's number.
+// Waits until a stop signal arrives, and returns its number.
 int WaitForStopSignal();
 
-// Whether a Ctrl-C is waiting for one of those.
+// Whether a SIGINT (Ctrl-C) has arrived that no thread has received yet.
 bool InterruptIsPending();
 
 // Calls `on_signal` on a thread of its own for each stop signal that arrives while it lives.

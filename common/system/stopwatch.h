@@ -4,6 +4,7 @@
 
 namespace ballast {
 
+// Measures the wall-clock time since its construction.
 class Stopwatch {
  public:
   double Seconds() const {

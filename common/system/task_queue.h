@@ -9,12 +9,13 @@
 
 namespace ballast {
 
-// Runs tasks one after another on a thread of its own, as a device's stream does.
-// Once a task has thrown, all later ones fail with the same exception and do not run.
+// Runs tasks in order on a thread of its own. Tasks that have not started when it is destroyed are
+// dropped. Once a task has thrown, all later ones fail with the same exception and do not run.
 class TaskQueue {
  public:
   TaskQueue();
 
+  // The future is ready once the task has run, and holds its exception if it threw. Thread-safe.
   std::future<void> Push(std::function<void()> task);
 
  private:

@@ -12,7 +12,7 @@ namespace ballast {
 CoordinatorChannel::CoordinatorChannel(const Address& address, const Credentials& credentials,
                                        std::string token)
     : token_(std::move(token)),
-      uses_tls_(!credentials.authority.empty() ||
+      uses_tls_(!credentials.ca_certificates.empty() ||
                 (!token_.empty() && !IsLoopback(address.host) && !credentials.insecure)) {
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
@@ -24,12 +24,12 @@ CoordinatorChannel::CoordinatorChannel(const Address& address, const Credentials
   if (IsLoopback(address.host)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   channel_ = grpc::CreateCustomChannel(
       "dns:///" + address.ToString(),
-      uses_tls_ ? grpc::SslCredentials({.pem_root_certs = credentials.authority})
+      uses_tls_ ? grpc::SslCredentials({.pem_root_certs = credentials.ca_certificates})
                 : grpc::InsecureChannelCredentials(),
       arguments);
 }
 
-void CoordinatorChannel::Sign(grpc::ClientContext& context) const {
+void CoordinatorChannel::AddCallMetadata(grpc::ClientContext& context) const {
   if (!token_.empty()) context.AddMetadata("authorization", "Bearer " + token_);
   context.AddMetadata(kProtocolKey, kProtocol);
   context.AddMetadata(kVersionKey, std::string(Version()));

@@ -10,18 +10,19 @@
 
 namespace ballast {
 
-// A channel to a coordinator that notices a dead peer and redials within a second. Thread-safe.
+// A gRPC channel to a coordinator. It detects a dead peer by keepalive pings, and retries a lost
+// connection at least once a second. Thread-safe.
 class CoordinatorChannel {
  public:
-  // It uses TLS if there is an authority, or if the token would otherwise cross a network in the
-  // clear and that was not allowed.
+  // It uses TLS if --tls-ca is given, or if the token would otherwise cross a network in the clear
+  // without --insecure.
   CoordinatorChannel(const Address& address, const Credentials& credentials, std::string token);
 
   const std::shared_ptr<grpc::Channel>& get() const { return channel_; }
   bool uses_tls() const { return uses_tls_; }
 
-  // Adds the token, and which release is calling. Every call needs it.
-  void Sign(grpc::ClientContext& context) const;
+  // Adds the token, the protocol version and the caller's release. Every call needs them.
+  void AddCallMetadata(grpc::ClientContext& context) const;
 
  private:
   std::string token_;
@@ -29,11 +30,13 @@ class CoordinatorChannel {
   std::shared_ptr<grpc::Channel> channel_;
 };
 
-// How often such a channel pings while a call is open. The coordinator must allow it.
+// The interval of a channel's keepalive pings while a call is open. The coordinator must allow it.
 inline constexpr int kKeepAliveMilliseconds = 5000;
 
-// It changes only if an older and a newer release can no longer talk. A caller may leave both out.
+// The protocol version changes only when an older and a newer release can no longer talk.
 inline constexpr const char* kProtocol = "1";
+
+// The metadata keys for the protocol version and the caller's release. A caller may omit both.
 inline constexpr const char* kProtocolKey = "ballast-protocol";
 inline constexpr const char* kVersionKey = "ballast-version";
 

@@ -4,8 +4,6 @@
 
 #include <random>
 
-#include "common/service/address.h"
-
 namespace ballast {
 namespace {
 
@@ -39,18 +37,6 @@ TEST(TextTest, FormatsNumbers) {
   EXPECT_EQ(FormatBytes(int64_t{3} << 29), "1.50 GiB");
   EXPECT_EQ(FormatCount(-123456), "-123,456");
   EXPECT_EQ(Plural(1000, "slot"), "1,000 slots");
-}
-
-TEST(AddressTest, ReadsBothFamiliesAndRefusesTheRest) {
-  EXPECT_EQ(ParseAddress("http", "[::1]:80")->host, "::1");
-  EXPECT_EQ(ParseAddress("http", "[::1]:80")->ToString(), "[::1]:80");
-  EXPECT_EQ(ParseAddress("http", "localhost:0")->port, 0);
-  for (const char* bad : {"", "7460", ":7460", "host:", "host:65536", "::1:80", "http://a:1"}) {
-    EXPECT_FALSE(ParseAddress("http", bad).ok()) << bad;
-  }
-  EXPECT_TRUE(IsLoopback("127.9.9.9"));
-  EXPECT_FALSE(IsLoopback("127.example.test"));
-  EXPECT_FALSE(IsLoopback("0.0.0.0"));
 }
 
 }  // namespace

@@ -7,7 +7,7 @@
 
 namespace ballast {
 
-// A trainer's answer, with a GPU of each of these sizes.
+// The list that a trainer would report for GPUs with these memory sizes.
 inline v1::Gpus GpusOf(std::initializer_list<int64_t> sizes) {
   v1::Gpus gpus;
   for (const int64_t bytes : sizes) gpus.add_gpus()->set_memory_bytes(bytes);

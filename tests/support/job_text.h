@@ -8,7 +8,7 @@
 
 namespace ballast {
 
-// A valid dense job, changed by words such as "bf16 world-size=2". A later word wins.
+// A small valid dense job. `changes` adds flags or overrides them, as in "bf16 world-size=2".
 inline v1::JobSpec SmallJob(const std::string& changes = "") {
   const std::string text =
       "num-layers=4 hidden-size=64 num-attention-heads=4 seq-length=32 micro-batch-size=2 "

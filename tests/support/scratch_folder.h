@@ -8,7 +8,8 @@
 
 namespace ballast {
 
-// A folder that lasts as long as one test. Its name has a space and an accent, as users' do.
+// A temporary folder that is removed with this object. Its name has a space and an accented letter,
+// so that tests cover such paths.
 class ScratchFolder {
  public:
   ScratchFolder() {
@@ -22,6 +23,7 @@ class ScratchFolder {
 
   const std::filesystem::path& path() const { return path_; }
 
+  // Creates a file in the folder, and returns its path.
   std::string Write(const std::string& name, std::string_view bytes) const {
     std::ofstream(path_ / name, std::ios::binary) << bytes;
     return (path_ / name).string();

@@ -1,6 +1,6 @@
-// Stands in for a trainer on a machine with two GPUs, or with none under STAND_IN_WHY_NONE. A rank
-// prints its assignment, which so reaches the job's log, and ends once the file STAND_IN_HOLD is
-// gone. It trains nothing.
+// A fake trainer that trains nothing. It reports two GPUs, or none if STAND_IN_WHY_NONE gives a
+// reason. Each rank prints its assignment to the job's log, and then waits for as long as the file
+// that STAND_IN_HOLD names exists.
 #include <unistd.h>
 
 #include <cstdlib>
@@ -10,6 +10,7 @@
 #include "absl/time/clock.h"
 #include "ballast/v1/trainer.pb.h"
 #include "common/process/message_socket.h"
+#include "worker/trainer_socket.h"
 
 namespace ballast {
 namespace {

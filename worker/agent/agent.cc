@@ -8,12 +8,14 @@
 #include "common/service/logging.h"
 #include "preflight/facts.h"
 #include "protocol/device.h"
+#include "worker/agent/rank_exit.h"
 
 namespace ballast::agent {
 namespace {
 
-// A coordinator that had given this worker up kills its old ranks and starts new ones at once.
-constexpr absl::Duration kGpuPatience = absl::Seconds(30);
+// After a worker was declared lost, the coordinator kills its old ranks and starts new ones at
+// once. A new rank waits this long for an old one to release its GPU.
+constexpr absl::Duration kGpuTimeout = absl::Seconds(30);
 
 void LogExit(const v1::RankId& id, const v1::RankExit& exit) {
   if (exit.cause() == v1::RankExit::CAUSE_FINISHED) {
@@ -68,11 +70,11 @@ v1::Facts Agent::FactsOf(const v1::Args& args) const {
   for (v1::Diagnostic& error : roots_.Check(args)) *facts.add_diagnostics() = std::move(error);
   if (facts.diagnostics().empty())
     facts.MergeFrom(preflight::ReadFacts(args, preflight::MissingFiles::kError, roots_));
-  if (const auto warning = roots_.WarnOfTimelines(args)) *facts.add_diagnostics() = *warning;
+  if (const auto warning = roots_.WarnOfProfileFolder(args)) *facts.add_diagnostics() = *warning;
   return facts;
 }
 
-void Agent::Drain(absl::Duration patience, const absl::Notification& give_up) {
+void Agent::Drain(absl::Duration timeout, const absl::Notification& give_up) {
   constexpr absl::Duration kPollInterval = absl::Milliseconds(10);
   link_.AnnounceDraining();
   {
@@ -80,7 +82,7 @@ void Agent::Drain(absl::Duration patience, const absl::Notification& give_up) {
     draining_ = true;
     for (const auto& [key, trainer] : trainers_) trainer->Drain();
   }
-  const absl::Time deadline = absl::Now() + patience;
+  const absl::Time deadline = absl::Now() + timeout;
   for (;; absl::SleepFor(kPollInterval)) {
     const absl::MutexLock lock(mutex_);
     std::erase_if(trainers_, [](const auto& trainer) { return trainer.second->ended(); });
@@ -95,16 +97,16 @@ void Agent::Drain(absl::Duration patience, const absl::Notification& give_up) {
 void Agent::StartRank(v1::Assignment assignment) {
   const v1::RankId id = assignment.id();
   if (draining_) {
-    Decline(id, v1::RankExit::CAUSE_DRAINED, "");
+    RefuseRank(id, v1::RankExit::CAUSE_DRAINED, "");
     return;
   }
   std::optional<int> gpu;
   if (assignment.device() == kCudaDevice) {
-    gpu = gpus_.Take(kGpuPatience);
+    gpu = gpus_.Take(kGpuTimeout);
     if (!gpu) {
-      Decline(id, v1::RankExit::CAUSE_CRASHED,
-              "Its worker has no free GPU, since a trainer that was killed has not ended. Check "
-              "the driver there with nvidia-smi.");
+      RefuseRank(id, v1::RankExit::CAUSE_CRASHED,
+                 "Its worker has no free GPU, since a trainer that was killed has not ended. Check "
+                 "the driver there with nvidia-smi.");
       return;
     }
     assignment.set_gpu(*gpu);
@@ -125,15 +127,14 @@ void Agent::StartRank(v1::Assignment assignment) {
           .on_phase = [this, id](std::string_view phase) { link_.NotePhase(id, phase); }});
 }
 
-void Agent::Decline(const v1::RankId& id, v1::RankExit::Cause cause,
-                    std::string_view message) const {
+void Agent::RefuseRank(const v1::RankId& id, v1::RankExit::Cause cause,
+                       std::string_view message) const {
   v1::TrainerReport report;
-  report.mutable_exit()->set_cause(cause);
-  report.mutable_exit()->set_message(message);
+  *report.mutable_exit() = MakeRankExit(cause, message);
   link_.Report(id, std::move(report));
 }
 
-// Metrics come first, so whoever sees an event also finds it counted.
+// The metrics are updated first, so that whoever sees an event also finds it counted.
 void Agent::Forward(const v1::RankId& id, v1::TrainerReport report) const {
   metrics_.Observe(id, report);
   if (report.has_load()) return;

@@ -18,22 +18,25 @@
 
 namespace ballast::agent {
 
-// Does what the coordinator says. Destroying it kills its trainers. Thread-safe.
+// Carries out the coordinator's commands on one worker: it starts, stops and drains ranks, and
+// checks a job's files. Destroying it kills its trainers. Thread-safe.
 class Agent {
  public:
+  // `host` is where this worker's ranks listen for other ranks. `machine` is added to the facts of
+  // every job that it checks.
   Agent(std::vector<std::string> trainer_command, const preflight::Roots& roots, std::string host,
         v1::Facts machine, int gpus, CoordinatorLink& link, WorkerMetrics& metrics);
 
   void Handle(const v1::CoordinatorMessage& message);
 
-  // Has every job here stop and save, and takes no more. Returns once the trainers are gone, which
-  // it sees to when `give_up` is notified or `patience` is over.
-  void Drain(absl::Duration patience, const absl::Notification& give_up);
+  // Tells every job on this worker to save and stop, and accepts no more ranks. It returns once the
+  // trainers have ended, and kills any that remain after `timeout` or once `give_up` is notified.
+  void Drain(absl::Duration timeout, const absl::Notification& give_up);
 
  private:
   v1::Facts FactsOf(const v1::Args& args) const;
   void StartRank(v1::Assignment assignment);
-  void Decline(const v1::RankId& id, v1::RankExit::Cause cause, std::string_view message) const;
+  void RefuseRank(const v1::RankId& id, v1::RankExit::Cause cause, std::string_view message) const;
   void Forward(const v1::RankId& id, v1::TrainerReport report) const;
   TrainerProcess* Find(const v1::RankId& id) const;
 
@@ -44,8 +47,8 @@ class Agent {
   CoordinatorLink& link_;
   WorkerMetrics& metrics_;
   GpuPool gpus_;
-  TaskQueue file_reader_;  // A slow file must not hold up the link.
-  absl::Mutex mutex_;      // Guards all below.
+  TaskQueue file_reader_;  // Files are read here, so that a slow one does not block the link.
+  absl::Mutex mutex_;      // It guards the members below.
   bool draining_ = false;
   std::map<RankKey, std::unique_ptr<TrainerProcess>> trainers_;
 };

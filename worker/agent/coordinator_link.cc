@@ -10,8 +10,8 @@
 namespace ballast::agent {
 namespace {
 
-constexpr absl::Duration kRedialPause = absl::Milliseconds(200);
-constexpr absl::Duration kGoodbyePatience = absl::Seconds(1);
+constexpr absl::Duration kReconnectDelay = absl::Milliseconds(200);
+constexpr absl::Duration kGoodbyeTimeout = absl::Seconds(1);
 
 v1::WorkerMessage MessageOf(const v1::RankReport& report) {
   v1::WorkerMessage message;
@@ -39,7 +39,7 @@ void CoordinatorLink::Stop() {
     stopping_ = true;
     outgoing_.emplace_back().mutable_goodbye();
     const auto closed = [this] { return context_ == nullptr; };
-    if (!mutex_.AwaitWithTimeout(absl::Condition(&closed), kGoodbyePatience)) context_->TryCancel();
+    if (!mutex_.AwaitWithTimeout(absl::Condition(&closed), kGoodbyeTimeout)) context_->TryCancel();
   }
   thread_.join();
 }
@@ -51,13 +51,13 @@ bool CoordinatorLink::connected() {
 
 void CoordinatorLink::Report(const v1::RankId& id, v1::TrainerReport body) {
   const absl::MutexLock lock(mutex_);
-  // These are large, and another soon follows, so they do not pile up during an outage.
+  // Expert loads are large and soon superseded, so they are dropped during an outage.
   if (body.has_expert_loads() && !welcomed_) return;
   v1::RankReport& report = unacknowledged_.emplace_back();
   *report.mutable_id() = id;
   report.set_sequence(++last_sequence_);
   *report.mutable_body() = std::move(body);
-  // Until the welcome, it would overtake the reports that are sent again then.
+  // The welcome resends all unacknowledged reports in order, and none may overtake them.
   if (welcomed_) outgoing_.push_back(MessageOf(report));
 }
 
@@ -68,7 +68,7 @@ void CoordinatorLink::NotePhase(const v1::RankId& id, std::string_view phase) {
 
 void CoordinatorLink::AnnounceDraining() {
   const absl::MutexLock lock(mutex_);
-  self_.set_draining(true);  // For the hello of a later stream.
+  self_.set_draining(true);  // After a reconnect, the hello message then says so too.
   if (context_ != nullptr) outgoing_.emplace_back().mutable_draining();
 }
 
@@ -84,24 +84,25 @@ void CoordinatorLink::Reply(v1::FactsReply facts) {
 }
 
 void CoordinatorLink::Run() {
-  for (std::optional<grpc::StatusCode> complaint;;) {
-    const grpc::Status status = HoldStream();
+  for (std::optional<grpc::StatusCode> logged_error;;) {
+    const grpc::Status status = RunStream();
     const absl::MutexLock lock(mutex_);
     if (stopping_) return;
-    // A refusal must show, even after a first try that found nobody.
-    if (std::exchange(welcomed_, false) || complaint != status.error_code()) {
-      complaint = status.error_code();
+    // Each new kind of error is logged, so a refusal shows even after the coordinator was
+    // unreachable.
+    if (std::exchange(welcomed_, false) || logged_error != status.error_code()) {
+      logged_error = status.error_code();
       Log(LogLevel::kWarning, {},
           absl::StrFormat("No link to the coordinator at %s (%s). Retrying; running ranks go on.",
                           address_, status.error_message()));
     }
-    if (mutex_.AwaitWithTimeout(absl::Condition(&stopping_), kRedialPause)) return;
+    if (mutex_.AwaitWithTimeout(absl::Condition(&stopping_), kReconnectDelay)) return;
   }
 }
 
-grpc::Status CoordinatorLink::HoldStream() {
+grpc::Status CoordinatorLink::RunStream() {
   grpc::ClientContext context;
-  channel_.Sign(context);
+  channel_.AddCallMetadata(context);
   {
     const absl::MutexLock lock(mutex_);
     if (stopping_) return grpc::Status::CANCELLED;
@@ -144,7 +145,7 @@ void CoordinatorLink::Receive(const v1::CoordinatorMessage& message) {
     if (message.has_welcome()) {
       welcomed_ = true;
       heartbeat_ = absl::Seconds(message.welcome().heartbeat_seconds());
-      QueueHeartbeat();  // Wakes the writer to its new pace.
+      QueueHeartbeat();  // This wakes the writer, which then uses the new interval.
       for (const v1::RankReport& report : unacknowledged_) outgoing_.push_back(MessageOf(report));
       Log(LogLevel::kInfo, {}, absl::StrFormat("Joined the coordinator at %s.", address_));
       return;

@@ -14,8 +14,8 @@
 
 namespace ballast::agent {
 
-// A worker's stream to its coordinator. It redials for as long as it lives, and keeps each report
-// until it is acknowledged, so training never waits for the coordinator. Thread-safe.
+// A worker's gRPC stream to its coordinator. It reconnects for as long as it lives, and keeps each
+// report until it is acknowledged, so training never waits for the coordinator. Thread-safe.
 class CoordinatorLink {
  public:
   using Handler = std::function<void(const v1::CoordinatorMessage&)>;
@@ -25,16 +25,17 @@ class CoordinatorLink {
 
   // `handle` runs on the link's thread, one message at a time.
   void Start(v1::Worker self, Handler handle);
-  // Sends what is waiting and says goodbye, for up to a second. No handler runs afterwards.
+  // Sends the queued messages and a goodbye, for up to a second. No handler runs afterwards.
   void Stop();
 
   bool connected();
 
   void Report(const v1::RankId& id, v1::TrainerReport body);
-  // The next heartbeat says so.
+  // Records a rank's current phase, which the next heartbeat carries.
   void NotePhase(const v1::RankId& id, std::string_view phase);
+  // Tells the coordinator to place no more ranks on this worker.
   void AnnounceDraining();
-  // Lost with the stream, after which the coordinator asks again.
+  // Unlike a report, a reply is dropped if the stream breaks. The coordinator then asks again.
   void Reply(v1::FactsReply facts);
 
  private:
@@ -42,7 +43,7 @@ class CoordinatorLink {
 
   void QueueHeartbeat();
   void Run();
-  grpc::Status HoldStream();
+  grpc::Status RunStream();
   void WriteUntilClosed(Stream& stream);
   void Receive(const v1::CoordinatorMessage& message);
 
@@ -52,13 +53,13 @@ class CoordinatorLink {
   v1::Worker self_;
   Handler handle_;
 
-  absl::Mutex mutex_;  // Guards all below but the thread.
-  // Started, and their exit not yet acknowledged.
+  absl::Mutex mutex_;  // It guards the members below, except the thread.
+  // The ranks that have started and whose exit the coordinator has not yet acknowledged.
   std::map<RankKey, v1::Heartbeat::Rank> ranks_;
   std::deque<v1::RankReport> unacknowledged_;
   int64_t last_sequence_ = 0;
-  std::deque<v1::WorkerMessage> outgoing_;  // For the present stream.
-  grpc::ClientContext* context_ = nullptr;  // Set while there is a stream.
+  std::deque<v1::WorkerMessage> outgoing_;  // These wait to be written to the current stream.
+  grpc::ClientContext* context_ = nullptr;  // It is null while there is no stream.
   bool welcomed_ = false;
   bool stopping_ = false;
   absl::Duration heartbeat_ = absl::Seconds(1);

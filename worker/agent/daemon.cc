@@ -18,13 +18,14 @@
 #include "worker/agent/agent.h"
 #include "worker/agent/gpus.h"
 #include "worker/agent/machine.h"
+#include "worker/agent/trainer_launch.h"
 
 namespace ballast::agent {
 namespace {
 
 absl::StatusOr<std::vector<std::string>> TrainerCommand(const v1::WorkerSettings& settings,
                                                         const preflight::Roots& roots) {
-  const std::string program = settings.has_trainer() ? settings.trainer() : OwnTrainer();
+  const std::string program = settings.has_trainer() ? settings.trainer() : DefaultTrainerPath();
   if (access(program.c_str(), X_OK) != 0) {
     return absl::InvalidArgumentError(
         absl::StrFormat("Cannot run the trainer %s: %s. Put it there, or give --trainer its path.",
@@ -48,8 +49,8 @@ void LogSlots(const Slots& slots) {
   }
 }
 
-v1::Worker Describe(const v1::WorkerSettings& settings, const Slots& slots,
-                    const std::string& release) {
+v1::Worker DescribeWorker(const v1::WorkerSettings& settings, const Slots& slots,
+                          const std::string& release) {
   v1::Worker worker;
   worker.set_worker_id("w" + RandomHex(6));
   worker.set_name(settings.has_name() ? settings.name() : HostName());
@@ -75,9 +76,9 @@ absl::Status ServeWorker(const v1::WorkerSettings& settings, const Credentials& 
   ABSL_ASSIGN_OR_RETURN(const Address http_address, ParseAddress("http", settings.http()));
   ABSL_ASSIGN_OR_RETURN(const std::vector<std::string> trainer, TrainerCommand(settings, roots));
   ABSL_ASSIGN_OR_RETURN(const Slots slots, ChooseSlots(settings, HasGpuDriver(),
-                                                       [&trainer] { return AskForGpus(trainer); }));
+                                                       [&trainer] { return QueryGpus(trainer); }));
   LogSlots(slots);
-  v1::Worker self = Describe(settings, slots, release);
+  v1::Worker self = DescribeWorker(settings, slots, release);
 
   WorkerMetrics metrics(self, absl::Seconds(settings.metrics_retention()));
   CoordinatorLink link(coordinator, credentials);
@@ -94,7 +95,8 @@ absl::Status ServeWorker(const v1::WorkerSettings& settings, const Credentials& 
   v1::Listening listening;
   listening.set_http(http->address().ToString());
   while_serving(listening);
-  // Not a second SIGTERM: a scheduler and a dying parent may each send one.
+  // Only SIGINT cuts the drain short. A second SIGTERM does not, because a cluster's scheduler and
+  // a dying parent may each send one.
   absl::Notification interrupted;
   const StopSignalWatcher watcher([&interrupted](int number) {
     if (number == SIGINT && !interrupted.HasBeenNotified()) interrupted.Notify();

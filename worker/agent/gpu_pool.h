@@ -15,13 +15,14 @@ class GpuPool {
     for (int gpu = 0; gpu < count; ++gpu) free_.insert(gpu);
   }
 
-  // The lowest free one; empty if none comes free within `patience`. After a wait in vain it does
-  // not wait again until one has come back, so that a gang's starts do not add up their waits.
-  std::optional<int> Take(absl::Duration patience) {
+  // Takes the lowest free index, or returns nothing if none is released within `timeout`. After one
+  // timeout, calls fail at once until a GPU is free, so the ranks of a job do not each wait in
+  // turn.
+  std::optional<int> Take(absl::Duration timeout) {
     const absl::MutexLock lock(mutex_);
-    waited_in_vain_ = !mutex_.AwaitWithTimeout(absl::Condition(this, &GpuPool::HasFree),
-                                               waited_in_vain_ ? absl::ZeroDuration() : patience);
-    if (waited_in_vain_) return std::nullopt;
+    timed_out_ = !mutex_.AwaitWithTimeout(absl::Condition(this, &GpuPool::HasFree),
+                                          timed_out_ ? absl::ZeroDuration() : timeout);
+    if (timed_out_) return std::nullopt;
     return free_.extract(free_.begin()).value();
   }
 
@@ -35,7 +36,7 @@ class GpuPool {
 
   absl::Mutex mutex_;
   std::set<int> free_ ABSL_GUARDED_BY(mutex_);
-  bool waited_in_vain_ ABSL_GUARDED_BY(mutex_) = false;
+  bool timed_out_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace ballast::agent

@@ -12,21 +12,20 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
-#include "common/process/message_socket.h"
-#include "common/process/subprocess.h"
 #include "common/text.h"
 #include "protocol/device.h"
+#include "worker/agent/trainer_launch.h"
 
 namespace ballast::agent {
 namespace {
 
-void LimitReads(const FileDescriptor& socket, absl::Duration patience) {
-  const timeval limit = absl::ToTimeval(patience);
+void SetReadTimeout(const FileDescriptor& socket, absl::Duration timeout) {
+  const timeval limit = absl::ToTimeval(timeout);
   setsockopt(socket.get(), SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
 }
 
-// Such as the loader's complaint about a library.
-std::string LastWords(const FileDescriptor& output) {
+// Quotes the last line that a trainer printed, such as the dynamic loader's error about a library.
+std::string LastOutputLine(const FileDescriptor& output) {
   std::string last;
   ReadLines(output.get(), [&last](std::string_view line) {
     if (!line.empty()) last = line;
@@ -35,51 +34,47 @@ std::string LastWords(const FileDescriptor& output) {
   return last.empty() ? "" : absl::StrCat(" It printed: ", Printable(Shortened(last, 300)));
 }
 
-absl::StatusOr<v1::Gpus> Ask(const std::vector<std::string>& command, absl::Duration patience) {
-  ABSL_ASSIGN_OR_RETURN(SocketPair control, OpenSocketPair());
+absl::StatusOr<v1::Gpus> QueryTrainerForGpus(const std::vector<std::string>& command,
+                                             absl::Duration timeout) {
   ABSL_ASSIGN_OR_RETURN(SocketPair output, OpenSocketPair());
-  ABSL_ASSIGN_OR_RETURN(
-      std::unique_ptr<Subprocess> trainer,
-      Subprocess::Start({.argv = command,
-                         .descriptors = {{STDOUT_FILENO, output.child.get()},
-                                         {STDERR_FILENO, output.child.get()},
-                                         {kWorkerSocketFd, control.child.get()}}}));
-  control.child.Close();
-  output.child.Close();
-  const absl::Time deadline = absl::Now() + patience;
-  LimitReads(control.parent, patience);
-  LimitReads(output.parent, absl::Seconds(1));
-  MessageSocket socket(std::move(control.parent));
+  const Subprocess::Options options{
+      .argv = command,
+      .descriptors = {{STDOUT_FILENO, output.child.get()}, {STDERR_FILENO, output.child.get()}}};
   v1::TrainerCommand question;
   question.set_list_gpus(true);
-  socket.Send(question);
-  for (v1::TrainerReport report; absl::Now() < deadline && socket.Receive(report);) {
+  ABSL_ASSIGN_OR_RETURN(LaunchedTrainer trainer, LaunchTrainer(options, question));
+  output.child.Close();
+  const absl::Time deadline = absl::Now() + timeout;
+  SetReadTimeout(trainer.socket->descriptor(), timeout);
+  SetReadTimeout(output.parent, absl::Seconds(1));
+  for (v1::TrainerReport report; absl::Now() < deadline && trainer.socket->Receive(report);) {
     if (report.has_gpus()) return report.gpus();
     if (report.has_exit()) {
       return absl::UnavailableError(
           absl::StrCat("The trainer could not list the GPUs: ", report.exit().message()));
     }
   }
-  // The system rounds a socket's time limit, and may end it a tick early.
-  if (absl::Now() + patience / 10 < deadline) {
-    trainer->Signal(SIGKILL);
-    const std::string how = trainer->Wait();
+  // The trainer died if the socket closed well before the deadline. The margin is needed because
+  // the kernel rounds a socket's timeout, and may end it a tick early.
+  if (absl::Now() + timeout / 10 < deadline) {
+    trainer.process->Signal(SIGKILL);
+    const std::string how = trainer.process->Wait();
     return absl::UnavailableError(
         absl::StrFormat("The trainer %s before it listed the GPUs. Check that it is this "
                         "version's, and runs here.%s",
-                        how, LastWords(output.parent)));
+                        how, LastOutputLine(output.parent)));
   }
   // A process that hangs in the driver may outlast a SIGKILL, so another thread waits for it.
   std::thread([doomed = std::move(trainer)] {}).detach();
   return absl::DeadlineExceededError(absl::StrFormat(
       "The trainer did not list the GPUs within %g s. Check the driver with nvidia-smi.",
-      absl::ToDoubleSeconds(patience)));
+      absl::ToDoubleSeconds(timeout)));
 }
 
 }  // namespace
 
-v1::Gpus AskForGpus(const std::vector<std::string>& trainer_command, absl::Duration patience) {
-  const absl::StatusOr<v1::Gpus> answer = Ask(trainer_command, patience);
+v1::Gpus QueryGpus(const std::vector<std::string>& trainer_command, absl::Duration timeout) {
+  const absl::StatusOr<v1::Gpus> answer = QueryTrainerForGpus(trainer_command, timeout);
   if (answer.ok()) return *answer;
   v1::Gpus none;
   none.set_why_none(answer.status().message());
@@ -92,10 +87,10 @@ const v1::Gpus::Gpu& SmallestGpu(const v1::Gpus& gpus, int count) {
 }
 
 absl::StatusOr<Slots> ChooseSlots(const v1::WorkerSettings& settings, bool has_driver,
-                                  const std::function<v1::Gpus()>& ask) {
+                                  const std::function<v1::Gpus()>& query_gpus) {
   const bool demanded = settings.device() == kCudaDevice;
   if (!demanded && (settings.has_device() || !has_driver)) return Slots{settings.slots()};
-  const v1::Gpus gpus = ask();
+  const v1::Gpus gpus = query_gpus();
   const int found = gpus.gpus_size();
   const int slots = settings.has_slots() ? settings.slots() : std::max(1, found);
   if (slots <= found) return Slots{slots, SmallestGpu(gpus, slots)};

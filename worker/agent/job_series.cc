@@ -24,7 +24,7 @@ class JobRegistry {
   std::vector<prometheus::MetricFamily> Collect() const { return registry_.Collect(); }
 
  protected:
-  // Called with the other labels, it gives that series.
+  // A metric family. Calling it with the labels other than job_id returns that series.
   struct Family {
     Metric& operator()(prometheus::Labels labels = {}) const {
       labels.emplace("job_id", job_id);
@@ -43,7 +43,7 @@ class JobRegistry {
   prometheus::Registry registry_;
 };
 
-double Real(int64_t count) { return static_cast<double>(count); }
+double AsDouble(int64_t count) { return static_cast<double>(count); }
 
 }  // namespace
 
@@ -54,7 +54,7 @@ struct JobSeries::Counters : JobRegistry<Counter> {
   Family rank_tokens =
       Add("ballast_rank_tokens_total", "Training tokens that a rank's experts processed.");
   Family dropped_tokens = Add("ballast_expert_dropped_tokens_total",
-                              "Choices of an expert that were dropped for its capacity.");
+                              "Routed tokens that were dropped because an expert was at capacity.");
   Family migrations = Add("ballast_expert_migrations_total", "Experts that moved to another rank.");
   Family migration_bytes = Add("ballast_expert_migration_bytes_total",
                                "Weights and optimizer state that moved with experts.");
@@ -78,11 +78,11 @@ struct JobSeries::Gauges : JobRegistry<Gauge> {
       Add("ballast_expert_imbalance_ratio",
           "The busiest expert-parallel rank's tokens over the mean, in the last step.");
   Family static_imbalance = Add("ballast_expert_static_imbalance_ratio",
-                                "The last step's imbalance with experts in order and no copies.");
+                                "The last step's imbalance with experts in order and no replicas.");
   Family bound = Add("ballast_expert_imbalance_bound_ratio",
-                     "The lowest imbalance that a placement without copies could have had.");
+                     "The lowest imbalance that a placement without replicas could have had.");
   Family dead = Add("ballast_dead_experts", "Experts that have had no token for 10 steps.");
-  Family replicas = Add("ballast_expert_replicas", "Copies of experts in the last step.");
+  Family replicas = Add("ballast_expert_replicas", "Expert replicas in the last step.");
   Family iteration = Add("ballast_train_iteration", "The last step that was finished.");
   Family loss = Add("ballast_train_loss", "The last step's language-model loss.");
   Family validation_loss = Add("ballast_validation_loss", "The last validation loss.");
@@ -118,22 +118,23 @@ void JobSeries::Observe(int rank, const v1::TrainerReport& report) {
 }
 
 void JobSeries::ObserveLoad(const std::string& rank, const v1::RankLoad& load) {
-  counters_->tokens().Increment(Real(load.tokens()));
+  counters_->tokens().Increment(AsDouble(load.tokens()));
   for (const auto& [phase, seconds] : load.phase_seconds()) {
     counters_->phase_seconds({{"rank", rank}, {"phase", phase}}).Increment(seconds);
   }
   for (const auto& [kind, bytes] : {std::pair{"state", load.memory().state_bytes()},
                                     {"activations", load.memory().activation_bytes()},
                                     {"peak_resident", load.memory().peak_rss_bytes()}}) {
-    gauges_->memory({{"rank", rank}, {"kind", kind}}).Set(Real(bytes));
+    gauges_->memory({{"rank", rank}, {"kind", kind}}).Set(AsDouble(bytes));
   }
   if (const int64_t bytes = load.memory().peak_gpu_bytes(); bytes > 0) {
-    gauges_->memory({{"rank", rank}, {"kind", "peak_gpu"}}).Set(Real(bytes));
+    gauges_->memory({{"rank", rank}, {"kind", "peak_gpu"}}).Set(AsDouble(bytes));
   }
   if (load.layers().empty()) return;
   counters_->expert_seconds({{"rank", rank}}).Increment(load.expert_seconds());
   for (const v1::RankLoad::Layer& layer : load.layers()) ObserveLayer(rank, layer);
-  // A counter that appears with its first increment hides that one from rate().
+  // This creates the migration counters at 0. Prometheus's rate() would miss the first increment of
+  // a counter that only appeared with it.
   if (load.layers(0).has_balance()) ObservePlacement({});
 }
 
@@ -143,11 +144,12 @@ void JobSeries::ObserveLayer(const std::string& rank, const v1::RankLoad::Layer&
   for (int i = 0; i < experts; ++i) {
     const prometheus::Labels labels = {{"layer", index},
                                        {"expert", absl::StrCat(layer.experts(i))}};
-    counters_->expert_tokens(labels).Increment(Real(layer.tokens(i)));
+    counters_->expert_tokens(labels).Increment(AsDouble(layer.tokens(i)));
     gauges_->expert_rank(labels).Set(layer.ranks(i));
   }
   if (layer.has_rank_tokens()) {
-    counters_->rank_tokens({{"layer", index}, {"rank", rank}}).Increment(Real(layer.rank_tokens()));
+    counters_->rank_tokens({{"layer", index}, {"rank", rank}})
+        .Increment(AsDouble(layer.rank_tokens()));
   }
   if (!layer.has_balance()) return;
   const v1::LayerBalance& balance = layer.balance();
@@ -157,13 +159,13 @@ void JobSeries::ObserveLayer(const std::string& rank, const v1::RankLoad::Layer&
   gauges_->bound(labels).Set(balance.lower_bound());
   gauges_->dead(labels).Set(balance.dead_experts());
   gauges_->replicas(labels).Set(balance.replicas());
-  counters_->dropped_tokens(labels).Increment(Real(balance.tokens_dropped()));
+  counters_->dropped_tokens(labels).Increment(AsDouble(balance.tokens_dropped()));
 }
 
 void JobSeries::ObserveStep(const v1::StepEvent& step) {
-  gauges_->iteration().Set(Real(step.iteration()));
+  gauges_->iteration().Set(AsDouble(step.iteration()));
   gauges_->learning_rate().Set(step.learning_rate());
-  gauges_->speed().Set(Real(step.tokens()) / step.seconds());
+  gauges_->speed().Set(AsDouble(step.tokens()) / step.seconds());
   if (step.pipeline_bubble() > 0) gauges_->bubble().Set(step.pipeline_bubble());
   if (step.has_slowest_rank()) gauges_->slowest().Set(step.slowest_rank().rank());
   counters_->skipped().Increment(step.skipped() ? 1 : 0);
@@ -174,7 +176,7 @@ void JobSeries::ObserveStep(const v1::StepEvent& step) {
 
 void JobSeries::ObservePlacement(const v1::PlacementEvent& placement) {
   counters_->migrations().Increment(placement.experts_moved());
-  counters_->migration_bytes().Increment(Real(placement.bytes()));
+  counters_->migration_bytes().Increment(AsDouble(placement.bytes()));
   counters_->migration_seconds().Increment(placement.seconds());
 }
 

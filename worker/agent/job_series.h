@@ -9,7 +9,7 @@
 
 namespace ballast::agent {
 
-// The series of one job on one worker. Not thread-safe.
+// The Prometheus time series of one job on one worker. Not thread-safe.
 class JobSeries {
  public:
   explicit JobSeries(std::string job_id);
@@ -17,8 +17,8 @@ class JobSeries {
 
   void Observe(int rank, const v1::TrainerReport& report);
 
-  // Counters go on from attempt to attempt. Gauges must not, or a job that restarts elsewhere would
-  // have two values of each.
+  // Call it when an attempt ends early. Counters continue across attempts, but gauges must go, or a
+  // job that restarts on another worker would have two values of each.
   void DropGauges();
 
   std::vector<prometheus::MetricFamily> Collect() const;

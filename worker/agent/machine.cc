@@ -37,7 +37,7 @@ std::vector<fs::path> CgroupFolders(const fs::path& root, const std::string& con
 
 }  // namespace
 
-// In these files "max" or -1 is no limit, and so is a missing file.
+// In a cgroup's files, "max" or -1 means no limit, and so does a missing file.
 int UsableCores(const fs::path& root) {
   cpu_set_t allowed;
   int64_t cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0

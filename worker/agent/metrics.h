@@ -17,11 +17,11 @@ namespace ballast::agent {
 // A worker's metrics: its own, and those of the jobs that run or lately ran on it. Thread-safe.
 class WorkerMetrics final : public prometheus::Collectable {
  public:
-  // A job's series go `retention` after its last rank here has ended.
+  // A job's series are dropped `retention` after its last rank on this worker has ended.
   WorkerMetrics(v1::Worker worker, absl::Duration retention);
 
   void RankStarted(const v1::RankId& id);
-  // An exit report ends the rank.
+  // The rank must have started. It counts as running until its exit report.
   void Observe(const v1::RankId& id, const v1::TrainerReport& report);
 
   std::vector<prometheus::MetricFamily> Collect() const override;

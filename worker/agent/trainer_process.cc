@@ -7,25 +7,20 @@
 #include "absl/strings/str_cat.h"
 #include "plan/read.h"
 #include "protocol/log_line.h"
-#include "worker/agent/stall_watch.h"
+#include "worker/agent/rank_exit.h"
+#include "worker/agent/stall_detector.h"
 
 namespace ballast::agent {
 namespace {
 
 constexpr absl::Duration kWatchInterval = absl::Milliseconds(100);
 
-v1::RankExit ExitOf(v1::RankExit::Cause cause, std::string_view message) {
-  v1::RankExit exit;
-  exit.set_cause(cause);
-  exit.set_message(message);
-  return exit;
-}
-
-// Of a trainer that said nothing. SIGTERM kills one that has not yet begun to listen for it.
-v1::RankExit ExitByItself(const std::string& how) {
+// Explains a trainer that ended without an exit report. SIGTERM does that to one that has not yet
+// installed its handler.
+v1::RankExit UnreportedExit(const std::string& how) {
   if (absl::StrContains(how, "SIGTERM"))
-    return ExitOf(v1::RankExit::CAUSE_DRAINED, "It got SIGTERM.");
-  return ExitOf(
+    return MakeRankExit(v1::RankExit::CAUSE_DRAINED, "It got SIGTERM.");
+  return MakeRankExit(
       v1::RankExit::CAUSE_CRASHED,
       absl::StrCat("Its trainer ", how,
                    absl::StrContains(how, "SIGKILL") ? ", perhaps for lack of memory." : "."));
@@ -55,32 +50,33 @@ TrainerProcess::~TrainerProcess() {
 void TrainerProcess::SendRendezvous(const v1::Rendezvous& rendezvous) {
   v1::TrainerCommand command;
   *command.mutable_rendezvous() = rendezvous;
-  if (socket_) socket_->Send(command);
+  if (trainer_.socket != nullptr) trainer_.socket->Send(command);
 }
 
 void TrainerProcess::Drain() {
-  if (!HasPatch(assignment_.plan(), v1::Patch::kCheckpointWriter)) {
+  if (!plan::SaveConfigOf(assignment_.plan())) {
     Kill(v1::RankExit::CAUSE_DRAINED, "It had nothing to save.");
     return;
   }
   const absl::MutexLock lock(mutex_);
-  if (process_ != nullptr) process_->Signal(SIGTERM);
+  if (trainer_.process != nullptr) trainer_.process->Signal(SIGTERM);
 }
 
 void TrainerProcess::Kill(v1::RankExit::Cause cause, std::string_view message) {
   const absl::MutexLock lock(mutex_);
-  // A trainer that was already dead did not die of this.
-  if (process_ != nullptr && process_->Signal(SIGKILL) && !killed_for_) {
-    killed_for_ = ExitOf(cause, message);
+  // If the trainer had already ended, its own cause stands.
+  if (trainer_.process != nullptr && trainer_.process->Signal(SIGKILL) && !killed_for_) {
+    killed_for_ = MakeRankExit(cause, message);
   }
 }
 
-// It counts its own rounds and not the time, so a pause of the whole machine is no stall.
+// It counts its polls instead of reading the clock, so a suspended machine is not taken for a hang.
 void TrainerProcess::WatchForStalls(const absl::Notification& gone) {
-  StallWatch watch(assignment_);
+  StallDetector detector(assignment_);
   while (!gone.WaitForNotificationWithTimeout(kWatchInterval)) {
-    listener_.on_phase(page_->PhaseName());
-    const auto verdict = watch.Check(page_->status(), absl::ToDoubleSeconds(kWatchInterval));
+    listener_.on_phase(shared_status_->PhaseName());
+    const auto verdict =
+        detector.Check(shared_status_->status(), absl::ToDoubleSeconds(kWatchInterval));
     if (verdict) Kill(verdict->cause(), verdict->message());
   }
 }
@@ -88,9 +84,8 @@ void TrainerProcess::WatchForStalls(const absl::Notification& gone) {
 absl::StatusOr<FileDescriptor> TrainerProcess::Launch() {
   const absl::MutexLock lock(mutex_);
   launched_ = true;
-  ABSL_ASSIGN_OR_RETURN(SocketPair control, OpenSocketPair());
   ABSL_ASSIGN_OR_RETURN(SocketPair output, OpenSocketPair());
-  ABSL_ASSIGN_OR_RETURN(page_, StatusPage::Create());
+  ABSL_ASSIGN_OR_RETURN(shared_status_, SharedRankStatus::Create());
   const Subprocess::Options options{
       .argv = command_,
       // By default an idle OpenMP thread spins for 200 ms, on a core that another rank may need,
@@ -101,20 +96,17 @@ absl::StatusOr<FileDescriptor> TrainerProcess::Launch() {
                                {"TORCH_CPP_LOG_LEVEL", "ERROR"}},
       .descriptors = {{STDOUT_FILENO, output.child.get()},
                       {STDERR_FILENO, output.child.get()},
-                      {kWorkerSocketFd, control.child.get()},
-                      {kRankStatusFd, page_->descriptor()}},
+                      {kRankStatusFd, shared_status_->descriptor()}},
   };
-  ABSL_ASSIGN_OR_RETURN(process_, Subprocess::Start(options));
-  control.child.Close();
   v1::TrainerCommand command;
   *command.mutable_assignment() = assignment_;
-  socket_.emplace(std::move(control.parent)).Send(command);
+  ABSL_ASSIGN_OR_RETURN(trainer_, LaunchTrainer(options, command));
   return std::move(output.parent);
 }
 
 v1::RankExit TrainerProcess::Supervise() {
   const absl::StatusOr<FileDescriptor> output = Launch();
-  if (!output.ok()) return ExitOf(v1::RankExit::CAUSE_CRASHED, output.status().message());
+  if (!output.ok()) return MakeRankExit(v1::RankExit::CAUSE_CRASHED, output.status().message());
   std::thread printer([&] {
     ReadLines(output->get(), [this](std::string_view line) {
       v1::TrainerReport report;
@@ -126,24 +118,24 @@ v1::RankExit TrainerProcess::Supervise() {
   absl::Notification gone;
   std::thread watchdog([&] { WatchForStalls(gone); });
   std::optional<v1::RankExit> exit;
-  for (v1::TrainerReport report; socket_->Receive(report);) {
+  for (v1::TrainerReport report; trainer_.socket->Receive(report);) {
     if (!report.has_exit()) {
       listener_.on_report(report);
     } else if (!exit) {
       exit = report.exit();
     }
   }
-  const std::string how = process_->Wait();
+  const std::string how = trainer_.process->Wait();
   gone.Notify();
   watchdog.join();
   printer.join();
 
   const absl::MutexLock lock(mutex_);
-  process_ = nullptr;
-  if (!exit) exit = killed_for_.value_or(ExitByItself(how));
-  const bool in_order =
+  trainer_.process = nullptr;
+  if (!exit) exit = killed_for_.value_or(UnreportedExit(how));
+  const bool graceful =
       exit->cause() == v1::RankExit::CAUSE_FINISHED || exit->cause() == v1::RankExit::CAUSE_DRAINED;
-  if (!in_order) exit->set_phase(page_->PhaseName());
+  if (!graceful) exit->set_phase(shared_status_->PhaseName());
   return *exit;
 }
 

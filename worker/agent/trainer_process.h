@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <functional>
-#include <memory>
 #include <optional>
 #include <string>
 #include <thread>
@@ -11,9 +10,8 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
 #include "ballast/v1/trainer.pb.h"
-#include "common/process/message_socket.h"
-#include "common/process/subprocess.h"
-#include "worker/agent/status_page.h"
+#include "worker/agent/shared_rank_status.h"
+#include "worker/agent/trainer_launch.h"
 
 namespace ballast::agent {
 
@@ -22,10 +20,10 @@ class TrainerProcess {
  public:
   // Its functions are called from several threads.
   struct Listener {
-    // The trainer's reports, and what it prints as log events. The last call is always one exit,
-    // made once the process is gone.
+    // It receives the trainer's reports, and each line that the trainer prints as a log event. The
+    // last call has the one exit report, and comes after the process has ended.
     std::function<void(v1::TrainerReport)> on_report;
-    // Several times a second.
+    // It receives the name of the trainer's current phase, several times a second.
     std::function<void(std::string_view)> on_phase;
   };
 
@@ -33,9 +31,9 @@ class TrainerProcess {
   ~TrainerProcess();
 
   void SendRendezvous(const v1::Rendezvous& rendezvous);
-  // Has the job stop at its next step and save. One that does not save is killed.
+  // Tells the job to save and stop at its next step. The trainer of a job without --save is killed.
   void Drain();
-  // `cause` is then the rank's, unless it had already ended.
+  // The exit report then has this cause and message, unless the trainer had already ended.
   void Kill(v1::RankExit::Cause cause, std::string_view message);
   bool ended() const { return ended_; }
 
@@ -50,14 +48,16 @@ class TrainerProcess {
   const Listener listener_;
 
   absl::Mutex mutex_;
-  bool launched_ = false;                // Or failed to.
-  std::optional<MessageSocket> socket_;  // These two are set before `launched_` is seen, if ever.
-  std::optional<StatusPage> page_;
-  std::unique_ptr<Subprocess> process_;  // Only `thread_` changes it, under the mutex.
+  // `launched_` turns true even if the launch fails. The constructor waits for it, and afterwards
+  // the status and the socket never change. Only `thread_` resets the process, under the mutex.
+  bool launched_ = false;
+  std::optional<SharedRankStatus> shared_status_;
+  LaunchedTrainer trainer_;
   std::optional<v1::RankExit> killed_for_ ABSL_GUARDED_BY(mutex_);
 
   std::atomic<bool> ended_ = false;
-  // It starts the process and outlives it, because the system kills a trainer with that thread.
+  // This thread starts the trainer and must outlive it, because the kernel sends a child its
+  // parent-death signal when the thread that forked it ends.
   std::thread thread_;
 };
 

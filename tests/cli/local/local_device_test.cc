@@ -7,7 +7,7 @@
 namespace ballast::cli {
 namespace {
 
-TEST(LocalDeviceTest, GpusAreUsedIfTheyHoldTheJobAndOnlyPassingThemOverIsSaid) {
+TEST(LocalDeviceTest, UsesGpusIfTheJobFitsAndReportsOnlyAFallbackOrRefusal) {
   constexpr auto kSilent = v1::Diagnostic::SEVERITY_UNSPECIFIED;
   const struct {
     const char* device;

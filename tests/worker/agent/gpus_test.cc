@@ -54,9 +54,9 @@ TEST(GpusTest, EachSlotHasAGpuOrNoneHas) {
 }
 
 TEST(GpusTest, ATrainerThatDiesOrHangsHasNone) {
-  EXPECT_THAT(AskForGpus({"/bin/sh", "-c", "echo no libcuda >&2; exit 7"}).why_none(),
+  EXPECT_THAT(QueryGpus({"/bin/sh", "-c", "echo no libcuda >&2; exit 7"}).why_none(),
               AllOf(HasSubstr("status 7"), HasSubstr("no libcuda")));
-  EXPECT_THAT(AskForGpus({"/bin/sleep", "600"}, absl::Milliseconds(200)).why_none(),
+  EXPECT_THAT(QueryGpus({"/bin/sleep", "600"}, absl::Milliseconds(200)).why_none(),
               HasSubstr("within 0.2 s"));
 }
 

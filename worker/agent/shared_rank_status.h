@@ -8,10 +8,10 @@
 
 namespace ballast::agent {
 
-// A `RankStatus` in memory that a trainer can map through a descriptor.
-class StatusPage {
+// A `RankStatus` in shared memory. The worker reads it, and a trainer maps it by `descriptor()`.
+class SharedRankStatus {
  public:
-  static absl::StatusOr<StatusPage> Create();
+  static absl::StatusOr<SharedRankStatus> Create();
 
   int descriptor() const { return file_.get(); }
   const RankStatus& status() const { return *status_; }

@@ -1,4 +1,4 @@
-#include "cli/parsing/command_line.h"
+#include "cli/commands/commands.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "cli/client/job_input.h"
+#include "cli/parsing/command_line.h"
 #include "tests/support/scratch_folder.h"
 
 namespace ballast::cli {
@@ -40,7 +41,7 @@ TEST(CommandLineTest, FlagsWinOverTheFileInEverySpelling) {
   EXPECT_TRUE(spec.extra_args().empty());
 }
 
-TEST(CommandLineTest, WhatCannotBeTypedTravelsAsText) {
+TEST(CommandLineTest, UnknownFlagsAndBadValuesGoToExtraArgs) {
   const v1::JobSpec spec =
       JobOf({"--num-layers", "2", "--num-layers", "four", "--spec", "a", "b", "--odd", "--lr"});
   EXPECT_FALSE(spec.args().has_num_layers());
@@ -85,7 +86,7 @@ TEST(CommandLineTest, AScriptGetsItsArgumentsAndVariables) {
   EXPECT_TRUE(spec.args().bf16());
 }
 
-TEST(CommandLineTest, TheTimelinesDefaultFolderCountsFromWhereTheSwitchIs) {
+TEST(CommandLineTest, TheDefaultProfileFolderIsRelativeToWhereProfileWasSet) {
   const ScratchFolder folder;
   const std::string file = folder.Write("job.yaml", "args: {profile: true}");
   const std::string script = folder.Write("a.sh", "cd /runs\npython pretrain_gpt.py --profile\n");

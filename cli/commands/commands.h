@@ -1,0 +1,43 @@
+#pragma once
+
+#include <vector>
+
+#include "cli/parsing/command.h"
+
+// The subcommands of `ballast`. Each is defined in the file of its name, and the two daemons in
+// daemons.cc.
+namespace ballast::cli {
+
+Command RunCommand();
+Command ValidateCommand();
+Command CoordinatorCommand();
+Command WorkerCommand();
+Command SubmitCommand();
+Command JobsCommand();
+Command StatusCommand();
+Command WatchCommand();
+Command LogsCommand();
+Command CancelCommand();
+Command ResumeCommand();
+Command WorkersCommand();
+Command InspectCommand();
+Command ConvertCommand();
+Command TokenizeCommand();
+Command PreprocessCommand();
+Command ExportCommand();
+Command ScoreCommand();
+Command GenerateCommand();
+Command BalanceCommand();
+Command FlagsCommand();
+
+// All commands, in the order in which `ballast --help` lists them.
+inline std::vector<Command> AllCommands() {
+  return {RunCommand(),     ValidateCommand(), CoordinatorCommand(), WorkerCommand(),
+          SubmitCommand(),  JobsCommand(),     StatusCommand(),      WatchCommand(),
+          LogsCommand(),    CancelCommand(),   ResumeCommand(),      WorkersCommand(),
+          InspectCommand(), ConvertCommand(),  TokenizeCommand(),    PreprocessCommand(),
+          ExportCommand(),  ScoreCommand(),    GenerateCommand(),    BalanceCommand(),
+          FlagsCommand()};
+}
+
+}  // namespace ballast::cli
