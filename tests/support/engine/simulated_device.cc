@@ -1,7 +1,7 @@
 #include "tests/support/engine/simulated_device.h"
 
 #include <ATen/EmptyTensor.h>
-#include <ATen/core/dispatch/TokenDispatcher.h>
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <ATen/ops/_reshape_alias_native.h>
 #include <ATen/ops/as_strided_native.h>
@@ -26,7 +26,7 @@ constexpr uintptr_t kUnreadable = uintptr_t{1} << 62;
 
 std::atomic<int64_t> waits = 0;
 
-c10::Device Own() { return {kType, 0}; }
+c10::Device OnlyDevice() { return {kType, 0}; }
 
 void* Flipped(void* address) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
@@ -40,7 +40,7 @@ struct Allocator final : c10::Allocator {
   c10::DataPtr allocate(size_t bytes) override {
     void* const block = std::malloc(bytes + 1);
     return kPinned ? c10::DataPtr(block, block, &Free, at::kCPU)
-                   : c10::DataPtr(Flipped(block), block, &std::free, Own());
+                   : c10::DataPtr(Flipped(block), block, &std::free, OnlyDevice());
   }
   void copy_data(void* to, const void* from, size_t bytes) const override {
     default_copy_data(to, from, bytes);
@@ -58,13 +58,13 @@ struct Hooks final : at::PrivateUse1HooksInterface {
 // All work is done at once, so streams and events have nothing to order.
 struct Streams final : c10::impl::DeviceGuardImplInterface {
   c10::DeviceType type() const override { return kType; }
-  c10::Device exchangeDevice(c10::Device /*device*/) const override { return Own(); }
-  c10::Device getDevice() const override { return Own(); }
+  c10::Device exchangeDevice(c10::Device /*device*/) const override { return OnlyDevice(); }
+  c10::Device getDevice() const override { return OnlyDevice(); }
   void setDevice(c10::Device /*device*/) const override {}
   void uncheckedSetDevice(c10::Device /*device*/) const noexcept override {}
   c10::DeviceIndex deviceCount() const noexcept override { return 1; }
   c10::Stream getStream(c10::Device /*device*/) const override {
-    return c10::Stream(c10::Stream::DEFAULT, Own());
+    return c10::Stream(c10::Stream::DEFAULT, OnlyDevice());
   }
   c10::Stream getDefaultStream(c10::Device device) const override { return getStream(device); }
   c10::Stream getStreamFromGlobalPool(c10::Device device, bool /*urgent*/) const override {
@@ -77,7 +77,7 @@ struct Streams final : c10::impl::DeviceGuardImplInterface {
   void block(void* /*event*/, const c10::Stream& /*stream*/) const override {}
 };
 
-// The same memory, as the CPU's.
+// Returns a CPU tensor that shares the tensor's memory.
 at::Tensor OnHost(const at::Tensor& tensor) {
   if (!tensor.defined() || tensor.is_cpu()) return tensor;
   const at::TensorOptions options = at::dtype(tensor.scalar_type());
@@ -129,10 +129,10 @@ at::Tensor Copy(const at::Tensor& from, const at::Tensor& to, bool non_blocking)
   return to;
 }
 
-// The CPU has no product of bf16 matrices into an fp32 one.
-at::Tensor& WideProduct(const at::Tensor& base, const at::Tensor& left, const at::Tensor& right,
-                        at::ScalarType type, const at::Scalar& beta, const at::Scalar& alpha,
-                        at::Tensor& out) {
+// The CPU has no matmul of bf16 matrices into an fp32 one.
+at::Tensor& AddmmIntoFp32(const at::Tensor& base, const at::Tensor& left, const at::Tensor& right,
+                          at::ScalarType type, const at::Scalar& beta, const at::Scalar& alpha,
+                          at::Tensor& out) {
   TORCH_CHECK(type == at::kFloat && left.scalar_type() == at::kBFloat16 &&
               right.scalar_type() == at::kBFloat16);
   return out.copy_(base.addmm(left.to(type), right.to(type), beta, alpha));
@@ -152,12 +152,12 @@ c10::IValue ArgumentOnHost(const c10::OperatorHandle& op, const c10::IValue& arg
   return OnHost(tensor);
 }
 
-void RunOnHost(const c10::OperatorHandle& op, torch::jit::AllGather* stack) {
+void RunOnHost(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const c10::FunctionSchema& schema = op.schema();
   if (op.hasTag(at::Tag::data_dependent_output) || op.hasTag(at::Tag::dynamic_output_shape))
     ++waits;
   const std::vector<c10::IValue> given = torch::jit::pop(*stack, schema.arguments().size());
-  torch::jit::AllGather own;
+  torch::jit::Stack own;
   for (const c10::IValue& argument : given) own.push_back(ArgumentOnHost(op, argument));
   op.callBoxed(own);
   for (size_t i = 0; i < own.size(); ++i) {
@@ -193,7 +193,7 @@ void Register() {
       .impl("empty_strided", &EmptyStrided)
       .impl("resize_", &Resize)
       .impl("_copy_from", &Copy)
-      .impl("addmm.dtype_out", &WideProduct)
+      .impl("addmm.dtype_out", &AddmmIntoFp32)
       .impl("as_strided", &at::native::as_strided_tensorimpl)
       .impl("view", &at::native::view)
       .impl("_reshape_alias", &at::native::_reshape_alias);
@@ -203,7 +203,7 @@ void Register() {
 
 c10::Device Device() {
   [[maybe_unused]] static const bool registered = (Register(), true);
-  return Own();
+  return OnlyDevice();
 }
 
 int64_t WaitsSoFar() { return waits; }

@@ -12,6 +12,7 @@ namespace ballast::simulated {
 // The first call makes it libtorch's accelerator, in place of CUDA.
 c10::Device Device();
 
+// Returns how many calls so far would have synchronized the host with a GPU.
 int64_t WaitsSoFar();
 
 }  // namespace ballast::simulated

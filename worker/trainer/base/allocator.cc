@@ -45,7 +45,7 @@ void InstallTensorAllocator() {
 
 int64_t LiveHostTensorBytes() { return static_cast<int64_t>(TensorArena().live_bytes()); }
 
-// Not getrusage, whose figure includes the parent's memory at the fork.
+// This avoids getrusage, whose figure includes the parent's memory at the fork.
 int64_t PeakResidentBytes() {
   std::ifstream status("/proc/self/status");
   int64_t kibibytes = 0;

@@ -7,10 +7,10 @@ namespace ballast::base {
 // From now on, every CPU tensor's memory comes from one `Arena`.
 void InstallTensorAllocator();
 
-// Bytes that such tensors hold now.
+// Returns the bytes that tensors hold in that arena now.
 int64_t LiveHostTensorBytes();
 
-// The most memory that this process has had resident.
+// Returns the most memory that this process has had resident.
 int64_t PeakResidentBytes();
 
 }  // namespace ballast::base

@@ -6,20 +6,18 @@
 #include <iterator>
 #include <new>
 
+#include "layout/range.h"
+
 namespace ballast::base {
 namespace {
 
 constexpr size_t kMostReserved = size_t{8} << 40;
 constexpr size_t kHugePage = size_t{2} << 20;
 
-constexpr size_t RoundUp(size_t bytes, size_t multiple) {
-  return (bytes + multiple - 1) / multiple * multiple;
-}
-
 }  // namespace
 
 Arena::Arena() : reserved_(kMostReserved) {
-  // Less may be allowed, as under `ulimit -v`.
+  // The system may allow a smaller range, as under `ulimit -v`.
   for (; reserved_ >= kHugePage; reserved_ /= 2) {
     void* range = mmap(nullptr, reserved_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (range == MAP_FAILED) continue;
@@ -34,7 +32,7 @@ Arena::~Arena() { munmap(base_, reserved_); }
 
 void* Arena::Allocate(size_t bytes) {
   if (bytes > reserved_) return nullptr;
-  bytes = RoundUp(bytes, kAlignment);
+  bytes = layout::RoundUp(bytes, kAlignment);
   const std::scoped_lock lock(mutex_);
   size_t offset = top_;
   if (const auto hole = holes_by_size_.lower_bound({bytes, 0}); hole != holes_by_size_.end()) {
@@ -85,7 +83,7 @@ size_t Arena::footprint_bytes() const {
 
 bool Arena::RaiseTop(size_t bytes) {
   if (bytes > reserved_ - top_) return false;
-  if (const size_t needed = RoundUp(top_ + bytes, kHugePage); needed > writable_) {
+  if (const size_t needed = layout::RoundUp(top_ + bytes, kHugePage); needed > writable_) {
     if (mprotect(base_ + writable_, needed - writable_, PROT_READ | PROT_WRITE) != 0) return false;
     writable_ = needed;
   }

@@ -22,13 +22,13 @@ class Arena {
   Arena& operator=(const Arena&) = delete;
   ~Arena();
 
-  // Null if the system has no more memory. `bytes` is above 0.
+  // Returns null if the system has no more memory. `bytes` must be above 0.
   void* Allocate(size_t bytes);
   void Free(void* block);
 
-  // In blocks that are not yet freed, each rounded up to the alignment.
+  // The total size of the blocks that are not yet freed, each rounded up to the alignment.
   size_t live_bytes() const;
-  // Up to the end of the highest block there ever was: what the arena keeps resident.
+  // The memory that the arena keeps resident, which reaches to the end of its highest block ever.
   size_t footprint_bytes() const;
 
  private:
@@ -39,14 +39,14 @@ class Arena {
   char* base_ = nullptr;
   size_t reserved_;
 
-  mutable std::mutex mutex_;  // Guards all below.
+  mutable std::mutex mutex_;  // It guards all members below.
   size_t top_ = 0;            // Everything from here up is free.
   size_t highest_top_ = 0;
   size_t writable_ = 0;
   size_t live_ = 0;
-  std::unordered_map<size_t, size_t> blocks_;  // Offset to size.
-  std::map<size_t, size_t> holes_;             // Offset to size, below the top.
-  std::set<std::pair<size_t, size_t>> holes_by_size_;
+  std::unordered_map<size_t, size_t> blocks_;          // Each live block's size, by offset.
+  std::map<size_t, size_t> holes_;                     // Each free gap's size, by offset.
+  std::set<std::pair<size_t, size_t>> holes_by_size_;  // The same gaps, as size and offset.
 };
 
 }  // namespace ballast::base

@@ -14,7 +14,7 @@ namespace {
 
 constexpr auto kAllPools = static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE);
 
-c10::CachingDeviceAllocator::DeviceStats StatsOf(at::Device device) {
+c10::CachingDeviceAllocator::DeviceStats AllocatorStats(at::Device device) {
   return c10::getDeviceAllocator(device.type())->getDeviceStats(device.index());
 }
 
@@ -23,7 +23,7 @@ c10::CachingDeviceAllocator::DeviceStats StatsOf(at::Device device) {
 void UseDevice(at::Device device) {
   c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
   if (device.is_cpu()) return;
-  // By default cuBLAS may round a bf16 product's partial sums to bf16.
+  // By default cuBLAS may round a bf16 matmul's partial sums to bf16.
   at::globalContext().setAllowBF16ReductionCuBLAS(false);
   at::globalContext().lazyInitDevice(device.type());
   c10::impl::VirtualGuardImpl(device.type()).setDevice(device);
@@ -40,17 +40,21 @@ at::Tensor HostBuffer(const at::Tensor& like, at::Device device) {
   return at::zeros(like.sizes(), like.options().device(at::kCPU).pinned_memory(!device.is_cpu()));
 }
 
+c10::Stream CurrentStream(at::Device device) {
+  return c10::impl::VirtualGuardImpl(device.type()).getStream(device);
+}
+
 void WaitFor(at::Device device) {
-  if (!device.is_cpu()) c10::impl::VirtualGuardImpl(device.type()).getStream(device).synchronize();
+  if (!device.is_cpu()) CurrentStream(device).synchronize();
 }
 
 int64_t LiveTensorBytes(at::Device device) {
-  return device.is_cuda() ? StatsOf(device).allocated_bytes[kAllPools].current
+  return device.is_cuda() ? AllocatorStats(device).allocated_bytes[kAllPools].current
                           : LiveHostTensorBytes();
 }
 
 int64_t PeakGpuBytes(at::Device device) {
-  return device.is_cuda() ? StatsOf(device).reserved_bytes[kAllPools].peak : 0;
+  return device.is_cuda() ? AllocatorStats(device).reserved_bytes[kAllPools].peak : 0;
 }
 
 }  // namespace ballast::base

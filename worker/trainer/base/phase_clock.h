@@ -9,6 +9,7 @@
 
 namespace ballast::trainer {
 
+// Measures the time that a rank spends in each phase.
 // A rank is always in one phase, so the phases' times add up to all of its time.
 class PhaseClock {
  public:
@@ -20,7 +21,7 @@ class PhaseClock {
     progress::NotePhase(phase);
   }
 
-  // Ends the current stretch, and goes on in the same phase.
+  // Adds the time so far to the current phase and to the trace, and stays in that phase.
   void Split() {
     const auto index = static_cast<size_t>(current_);
     const tracing::Clock::time_point begin = std::exchange(since_, tracing::Clock::now());
@@ -28,7 +29,7 @@ class PhaseClock {
     if (tracing::IsOn()) tracing::Add({kPhaseNames[index], begin, since_, {}, "phases"});
   }
 
-  // By phase, since the last call.
+  // Returns the seconds spent in each phase since the last call.
   Seconds Take() {
     Split();
     return std::exchange(seconds_, {});

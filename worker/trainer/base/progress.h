@@ -11,9 +11,10 @@ inline RankStatus unwatched;
 inline RankStatus* status = &unwatched;
 }  // namespace internal
 
-// Before any other thread uses these.
+// Sends progress to `status` from now on. Call it before any other thread reports progress.
 inline void ReportTo(RankStatus& status) { internal::status = &status; }
 
+// Sends a heartbeat, which restarts the worker's stall timer.
 inline void Note() { internal::status->progress.fetch_add(1, std::memory_order_relaxed); }
 
 inline void NotePhase(Phase phase) {
@@ -21,7 +22,7 @@ inline void NotePhase(Phase phase) {
   Note();
 }
 
-// While one lives, a lack of progress is another rank's fault.
+// While an instance exists, the worker blames a lack of progress on another rank.
 class WaitingForPeers {
  public:
   WaitingForPeers() { ++internal::status->waiting; }

@@ -7,26 +7,26 @@
 namespace ballast::tracing {
 namespace {
 
-std::mutex mutex;
-std::optional<Recording> recorded;  // Guarded by `mutex`.
+std::mutex recording_mutex;
+std::optional<Recording> recorded;  // Guarded by `recording_mutex`.
 thread_local std::string_view own_track = "compute";
 
 }  // namespace
 
 void Start() {
-  const std::scoped_lock lock(mutex);
+  const std::scoped_lock lock(recording_mutex);
   recorded.emplace();
   internal::recording = true;
 }
 
 Recording Stop() {
-  const std::scoped_lock lock(mutex);
+  const std::scoped_lock lock(recording_mutex);
   internal::recording = false;
   return std::exchange(recorded, std::nullopt).value_or(Recording());
 }
 
 void Add(Entry entry) {
-  const std::scoped_lock lock(mutex);
+  const std::scoped_lock lock(recording_mutex);
   if (!recorded) return;
   if (recorded->entries.size() >= kMostEntries) {
     ++recorded->dropped;

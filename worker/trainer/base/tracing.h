@@ -7,28 +7,28 @@
 #include <deque>
 #include <string_view>
 
-// Records what each of the process's threads does and when. While it is off, a span costs one load.
-// Thread-safe.
+// Records the profiler trace: what each of the process's threads does and when. While tracing is
+// off, a span costs one atomic load. Thread-safe.
 namespace ballast::tracing {
 
 using Clock = std::chrono::steady_clock;
 
-// A number that describes a span. An empty name is none.
+// A number that describes a span. One with an empty name is left out.
 struct Detail {
   std::string_view name;
   int64_t value = 0;
 };
 
-// Names are literals that need no quoting.
+// One span of the trace. Its names must be string literals that need no escaping in JSON.
 struct Entry {
   std::string_view name;
   Clock::time_point begin;
   Clock::time_point end;
   std::array<Detail, 3> details{};
-  std::string_view track;  // Empty for the calling thread's.
+  std::string_view track;  // If it is empty, `Add` uses the calling thread's track.
 };
 
-// About 130 MB. Later ones are dropped.
+// A recording keeps this many entries, about 130 MB, and only counts later ones.
 inline constexpr size_t kMostEntries = 1'000'000;
 
 struct Recording {
@@ -46,10 +46,10 @@ inline bool IsOn() { return internal::recording.load(std::memory_order_relaxed);
 
 void Add(Entry entry);
 
-// The calling thread's track from now on. At first it is "compute".
+// Names the track on which the calling thread's spans appear. At first it is "compute".
 void NameThread(std::string_view track);
 
-// An entry that lasts as long as this object.
+// Records a span that lasts as long as this object.
 class Span {
  public:
   explicit Span(std::string_view name, Detail first = {}, Detail second = {}, Detail third = {}) {

@@ -6,9 +6,10 @@
 
 namespace ballast::kernels {
 
-// [rows, width] to the same, or for SwiGLU [rows, 2 * width], gates first, to [rows, width].
+// Maps [rows, width] to [rows, width]. For SwiGLU the input is [rows, 2 * width], gates first.
 at::Tensor Activate(layout::Activation activation, const at::Tensor& input);
 
+// Returns the gradient of the input.
 at::Tensor ActivateBackward(layout::Activation activation, const at::Tensor& input,
                             const at::Tensor& output_gradient);
 

@@ -6,7 +6,7 @@
 
 namespace ballast::kernels {
 
-// The columns of each fp32 row's `k` highest scores, best first, as int64 [rows, k].
+// Returns the columns of each fp32 row's `k` highest scores, best first, as int64 [rows, k].
 // Of equal scores the lower column comes first, which ATen's `topk` does not promise.
 at::Tensor TopK(const at::Tensor& scores, int64_t k);
 

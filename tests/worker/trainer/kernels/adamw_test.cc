@@ -4,11 +4,14 @@
 #include <ATen/Parallel.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <bit>
+#include <tuple>
+#include <vector>
 
 #include "tests/support/engine/kernel_checks.h"
 #include "tests/support/engine/ranks.h"
-#include "worker/trainer/kernels/backend.h"
+#include "tests/worker/trainer/kernels/compare_backends.h"
 #include "worker/trainer/kernels/cuda/launch/adamw_element.h"
 
 namespace ballast::kernels {
@@ -17,25 +20,21 @@ namespace {
 enum class Masters { kInWeight, kSeparate, kResidual };
 
 AdamWTensors StateOf(const at::Tensor& masters, Masters kind) {
-  AdamWTensors tensors{.weight = masters.clone(),
-                       .gradient = at::zeros_like(masters),
-                       .first_moment = {at::zeros_like(masters)},
-                       .second_moment = {at::zeros_like(masters)},
-                       .ema = masters.clone()};
-  if (kind == Masters::kInWeight) return tensors;
-  std::tie(tensors.weight, tensors.residual) = SplitMaster(masters);
-  if (kind == Masters::kSeparate) {
-    tensors.residual.reset();
-    tensors.master = masters.clone();
-  }
-  return tensors;
+  MasterWeights weights{.weight = masters.clone()};
+  if (kind != Masters::kInWeight) std::tie(weights.weight, weights.residual) = SplitMaster(masters);
+  if (kind == Masters::kSeparate) weights = {.weight = weights.weight, .master = masters.clone()};
+  return {.weights = weights,
+          .gradient = at::zeros_like(masters),
+          .first_moment = {at::zeros_like(masters)},
+          .second_moment = {at::zeros_like(masters)},
+          .ema = masters.clone()};
 }
 
-AdamWTensors AfterSteps(int64_t length, Masters kind) {
-  at::manual_seed(length);
-  AdamWTensors tensors = StateOf(at::randn({length}), kind);
-  for (int64_t step = 1; step <= 5; ++step) {
-    tensors.gradient.normal_();
+// Row 0 of `inputs` has the initial masters, and each further row has one step's gradient.
+AdamWTensors AfterSteps(const at::Tensor& inputs, Masters kind) {
+  AdamWTensors tensors = StateOf(inputs[0], kind);
+  for (int64_t step = 1; step < inputs.size(0); ++step) {
+    tensors.gradient.copy_(inputs[step]);
     AdamW(tensors, {.number = step,
                     .learning_rate = 0.01,
                     .weight_decay = 0.1,
@@ -45,7 +44,7 @@ AdamWTensors AfterSteps(int64_t length, Masters kind) {
   return tensors;
 }
 
-// All 65,536 high halves, each with the low halves at which rounding turns.
+// Returns all 65,536 high halves, each with the low halves at which the rounding changes.
 at::Tensor EdgePatterns() {
   const at::Tensor lows = at::tensor({0x0000, 0x7FFF, 0x8000, 0x8001, 0xFFFF}, at::kLong);
   return (at::arange(65536, at::kLong).unsqueeze(1) * 65536 + lows).flatten().to(at::kInt);
@@ -82,8 +81,8 @@ TEST(MasterSplitTest, TheFusedPassJoinsAndSplitsByTheSameRule) {
     for (const Masters kind : {Masters::kSeparate, Masters::kResidual}) {
       const AdamWTensors tensors = StateOf(masters, kind);
       AdamW(tensors, {});
-      EXPECT_TRUE(tensors.weight.view(at::kShort).equal(weight.view(at::kShort)));
-      EXPECT_TRUE(MastersOf(tensors).view(at::kInt).equal(masters.view(at::kInt)));
+      EXPECT_TRUE(tensors.weights.weight.view(at::kShort).equal(weight.view(at::kShort)));
+      EXPECT_TRUE(tensors.weights.Read().view(at::kInt).equal(masters.view(at::kInt)));
     }
   });
 }
@@ -97,45 +96,51 @@ TEST(AdamWTest, GivesTheWorkedValues) {
     AdamW(tensors,
           {.number = ++number, .learning_rate = 0.1, .weight_decay = 0.01, .ema_decay = 0.9999});
     EXPECT_NEAR(tensors.ema.item<double>(), ema, 1e-6);
-    EXPECT_NEAR(MastersOf(tensors).item<double>(), expected, 1e-6);
+    EXPECT_NEAR(tensors.weights.Read().item<double>(), expected, 1e-6);
   }
 }
 
-TEST(AdamWTest, EachTargetAgreesWithThePlainFormAndHoldsMastersAlike) {
+TEST(AdamWTest, EachTargetAgreesWithTheReferenceAndStoresMastersAlike) {
   at::set_num_threads(3);
   for (const int64_t length : {1, 7, 31, 32, 33, 127, 129, 50'001}) {
     SCOPED_TRACE(length);
-    const AdamWTensors plain = [length] {
-      const ScopedReferenceBackend forms;
-      return AfterSteps(length, Masters::kResidual);
-    }();
+    const at::Tensor inputs = TestValues(length, {6, length});
+    const AdamWTensors expected =
+        OnReferenceBackend([&] { return AfterSteps(inputs, Masters::kResidual); });
+    // A master is its initial value plus five updates of about 0.01. A first moment is the sum of
+    // the gradients, each times at most 0.05. In a second moment nothing cancels.
+    constexpr double kTolerance = 1e-6;
+    const at::Tensor master_bound = (Magnitude(inputs[0]) + 0.1) * kTolerance;
+    const at::Tensor first_bound = Magnitude(inputs.slice(0, 1)).sum(0) * 0.05 * kTolerance;
+    const at::Tensor second_bound = Magnitude(expected.second_moment.values) * 2 * kTolerance;
     ForEachVectorTarget([&] {
-      const AdamWTensors reused = AfterSteps(length, Masters::kResidual);
-      EXPECT_TRUE(MastersOf(reused).allclose(MastersOf(plain), 1e-6, 1e-7));
-      EXPECT_TRUE(reused.first_moment.values.allclose(plain.first_moment.values, 1e-5, 1e-7));
-      EXPECT_TRUE(reused.second_moment.values.allclose(plain.second_moment.values, 1e-5, 0));
-      EXPECT_TRUE(reused.ema.allclose(plain.ema, 1e-6, 1e-7));
-      const AdamWTensors separate = AfterSteps(length, Masters::kSeparate);
-      EXPECT_TRUE(separate.master.equal(MastersOf(reused)));
-      EXPECT_TRUE(separate.weight.equal(reused.weight));
-      EXPECT_TRUE(AfterSteps(length, Masters::kInWeight).weight.equal(separate.master));
+      const AdamWTensors reused = AfterSteps(inputs, Masters::kResidual);
+      ExpectWithin(reused.weights.Read(), expected.weights.Read(), master_bound);
+      ExpectWithin(reused.first_moment.values, expected.first_moment.values, first_bound);
+      ExpectWithin(reused.second_moment.values, expected.second_moment.values, second_bound);
+      ExpectWithin(reused.ema, expected.ema, master_bound);
+      const MasterWeights separate = AfterSteps(inputs, Masters::kSeparate).weights;
+      EXPECT_TRUE(separate.master.equal(reused.weights.Read()));
+      EXPECT_TRUE(separate.weight.equal(reused.weights.weight));
+      EXPECT_TRUE(AfterSteps(inputs, Masters::kInWeight).weights.weight.equal(separate.master));
     });
   }
 }
 
-// The GPU's kernel, with a loop in place of each warp.
+// Runs the GPU's kernel on the CPU, with a loop in place of each warp.
 void UpdateAsAGpuDoes(const AdamWTensors& tensors, const AdamWStep& step) {
   const AdamWArrays arrays = ArraysOf(tensors);
-  for (int64_t first = 0; first < tensors.weight.numel(); first += layout::kBlock) {
+  for (int64_t first = 0; first < tensors.weights.weight.numel(); first += layout::kBlock) {
     std::vector<cuda::Fp8Level> firsts;
     std::vector<cuda::Fp8Level> seconds;
-    for (int64_t i = first; i < std::min(first + layout::kBlock, tensors.weight.numel()); ++i) {
+    for (int64_t i = first; i < std::min(first + layout::kBlock, tensors.weights.weight.numel());
+         ++i) {
       const cuda::Fp8Levels levels = cuda::UpdateElement(arrays, ConstantsOf(step), i);
       firsts.push_back(levels.first);
       seconds.push_back(levels.second);
     }
     for (const bool is_first : {true, false}) {
-      const MomentArrays& moment = is_first ? arrays.first_moment : arrays.second_moment;
+      const StateArrays& moment = is_first ? arrays.first_moment : arrays.second_moment;
       const std::vector<cuda::Fp8Level>& levels = is_first ? firsts : seconds;
       if (moment.format != layout::StateFormat::kFp8) continue;
       const int32_t highest = std::ranges::max(levels, {}, &cuda::Fp8Level::level).level;
@@ -145,17 +150,16 @@ void UpdateAsAGpuDoes(const AdamWTensors& tensors, const AdamWStep& step) {
   }
 }
 
-// All of the state after three steps, as bytes.
+// Returns all of the state after three steps, as bytes.
 at::Tensor StateAfter(void (*update)(const AdamWTensors&, const AdamWStep&), Masters kind,
                       layout::StateFormat format, at::ScalarType gradient_type, at::Device device) {
   constexpr int64_t kLength = 1100;
-  at::manual_seed(3);
-  AdamWTensors tensors = StateOf(at::randn({kLength}).to(device), kind);
+  AdamWTensors tensors = StateOf(TestValues(0, {kLength}).to(device), kind);
   tensors.first_moment = StateTensor::Zeros(format, kLength, true, device);
   tensors.second_moment = StateTensor::Zeros(format, kLength, false, device);
   for (int64_t step = 1; step <= 3; ++step) {
-    tensors.gradient =
-        (at::randn({kLength}) * (at::randn({kLength}) * 4).exp()).to(device, gradient_type);
+    tensors.gradient = (TestValues(step, {kLength}) * TestScales(10 + step, {kLength}, 6))
+                           .to(device, gradient_type);
     update(tensors, {.number = step,
                      .learning_rate = 0.01,
                      .weight_decay = 0.1,
@@ -166,7 +170,7 @@ at::Tensor StateAfter(void (*update)(const AdamWTensors&, const AdamWStep&), Mas
   }
   std::vector<at::Tensor> bytes;
   for (const at::Tensor& array :
-       {tensors.weight, MastersOf(tensors), tensors.ema, tensors.first_moment.values,
+       {tensors.weights.weight, tensors.weights.Read(), tensors.ema, tensors.first_moment.values,
         tensors.second_moment.values, tensors.first_moment.Read(), tensors.second_moment.Read()}) {
     bytes.push_back(array.cpu().view(at::kByte));
   }
@@ -174,7 +178,7 @@ at::Tensor StateAfter(void (*update)(const AdamWTensors&, const AdamWStep&), Mas
 }
 
 TEST(AdamWTest, TheGpusKernelGivesTheCpusBits) {
-  if (!__builtin_cpu_supports("avx2")) GTEST_SKIP() << "SSE2 cannot fuse a product and a sum.";
+  if (!__builtin_cpu_supports("avx2")) GTEST_SKIP() << "SSE2 has no fused multiply-add.";
   using Format = layout::StateFormat;
   for (const Masters kind : {Masters::kInWeight, Masters::kSeparate, Masters::kResidual}) {
     for (const Format format : {Format::kFp32, Format::kBf16, Format::kFp8}) {

@@ -4,11 +4,13 @@
 #include <ATen/Parallel.h>
 #include <gtest/gtest.h>
 
-#include <cmath>
+#include <array>
+#include <tuple>
+#include <utility>
 
 #include "tests/support/engine/kernel_checks.h"
+#include "tests/worker/trainer/kernels/compare_backends.h"
 #include "worker/trainer/kernels/adamw.h"
-#include "worker/trainer/kernels/backend.h"
 
 namespace ballast::kernels {
 namespace {
@@ -20,7 +22,7 @@ constexpr std::array kCompact = {StateFormat::kBf16, StateFormat::kFp8};
 class Adam {
  public:
   Adam(StateFormat format, int64_t length)
-      : tensors_{.weight = at::zeros({length}),
+      : tensors_{.weights = {at::zeros({length})},
                  .first_moment = StateTensor::Zeros(format, length, true, at::kCPU),
                  .second_moment = StateTensor::Zeros(format, length, false, at::kCPU)} {}
 
@@ -33,7 +35,7 @@ class Adam {
     AdamW(tensors_, step);
   }
 
-  at::Tensor weight() const { return tensors_.weight; }
+  at::Tensor weight() const { return tensors_.weights.weight; }
   at::Tensor first() const { return tensors_.first_moment.Read(); }
   at::Tensor second() const { return tensors_.second_moment.Read(); }
 
@@ -44,35 +46,33 @@ class Adam {
 
 double Mean(const at::Tensor& values) { return values.mean().item<double>(); }
 
-// Halving is exact, so the forms' fp32 results are equal and they must round them alike.
-TEST(MomentTest, EachTargetRoundsExactlyAsThePlainFormDoes) {
+// Halving is exact, so the back ends' fp32 results are equal and they must round them alike.
+TEST(StateTensorTest, EachTargetRoundsExactlyAsTheReferenceDoes) {
   at::set_num_threads(3);
   for (const StateFormat format : kCompact) {
     for (const int64_t length : {1, 7, 127, 128, 129, 40'001}) {
       const auto run = [&] {
-        at::manual_seed(length);
         Adam adam(format, length);
-        const at::Tensor scale = (at::randn({length}) * 4).exp();
+        const at::Tensor scale = TestScales(0, {length}, 6);
         for (int step = 0; step < 6; ++step) {
-          adam.Step((at::randn({length}) * scale).to(at::kBFloat16), {.beta1 = 0.5, .beta2 = 0.5});
+          adam.Step((TestValues(1 + step, {length}) * scale).to(at::kBFloat16),
+                    {.beta1 = 0.5, .beta2 = 0.5});
         }
         return adam;
       };
-      const Adam plain = [&] {
-        const ScopedReferenceBackend forms;
-        return run();
-      }();
+      const Adam expected = OnReferenceBackend(run);
       ForEachVectorTarget([&] {
-        const Adam tuned = run();
-        EXPECT_TRUE(tuned.first().equal(plain.first())) << length;
-        EXPECT_TRUE(tuned.second().equal(plain.second())) << length;
-        EXPECT_TRUE(tuned.weight().allclose(plain.weight(), 1e-5, 1e-8)) << length;
+        const Adam actual = run();
+        EXPECT_TRUE(actual.first().equal(expected.first())) << length;
+        EXPECT_TRUE(actual.second().equal(expected.second())) << length;
+        // A weight is the sum of six updates, each of about the learning rate.
+        ExpectWithin(actual.weight(), expected.weight(), at::full({}, 6e-3 * kBackendTolerance));
       });
     }
   }
 }
 
-TEST(MomentTest, RoundingGoesToANeighbourAndHasNoBias) {
+TEST(StateTensorTest, RoundingGoesToANeighbourAndHasNoBias) {
   // 1.3 lies between 1.25 and 1.375 with three fraction bits, and 1.296875 and 1.3046875 with
   // seven.
   for (const auto& [format, below, above] : {std::tuple{StateFormat::kFp8, 1.25, 1.375},
@@ -85,17 +85,16 @@ TEST(MomentTest, RoundingGoesToANeighbourAndHasNoBias) {
   }
 }
 
-// Each step should lower it by a thousandth, far less than either format resolves.
-TEST(MomentTest, ASecondMomentFollowsWhenGradientsFallTenfold) {
+// Each step should lower the second moment by a thousandth, far less than either format resolves.
+TEST(StateTensorTest, ASecondMomentFollowsWhenGradientsFallTenfold) {
   constexpr int64_t kLength = 4096;
   for (const auto& [format, spread] :
        {std::pair{StateFormat::kBf16, 0.06}, {StateFormat::kFp8, 0.3}}) {
-    at::manual_seed(0);
     Adam exact(StateFormat::kFp32, kLength);
     Adam compact(format, kLength);
-    const at::Tensor scale = at::randn({kLength}).exp();
+    const at::Tensor scale = TestScales(0, {kLength}, 1.44);
     for (int step = 1; step <= 8000; ++step) {
-      const at::Tensor gradient = at::randn({kLength}) * scale * (step <= 2000 ? 1 : 0.1);
+      const at::Tensor gradient = TestValues(step, {kLength}) * scale * (step <= 2000 ? 1 : 0.1);
       exact.Step(gradient);
       compact.Step(gradient);
       if (step % 1000 != 0) continue;
@@ -103,15 +102,18 @@ TEST(MomentTest, ASecondMomentFollowsWhenGradientsFallTenfold) {
       EXPECT_NEAR(Mean(ratio), 1, 0.03) << step;
       EXPECT_LT(Mean((ratio - 1).abs()), 1.5 * spread) << step;
     }
-    // 0.01 + 0.99 x 0.999^6000 x (1 - 0.999^2000), about.
+    // The expected value is about 0.01 + 0.99 x 0.999^6000 x (1 - 0.999^2000).
     EXPECT_NEAR(Mean(compact.second() / scale.square()), 0.0121, 0.0005);
   }
 }
 
-TEST(MomentTest, ASmallSecondMomentBesideALargeOneNeverBecomesZero) {
+TEST(StateTensorTest, ASmallSecondMomentBesideALargeOneNeverBecomesZero) {
   Adam exact(StateFormat::kFp32, 128);
   Adam compact(StateFormat::kFp8, 128);
-  const at::Tensor gradient = at::logspace(0, -12, 128);
+  // The gradients fall geometrically from 1 to 1e-12.
+  const at::Tensor gradient = at::empty({128});
+  double value = 1;
+  for (int64_t i = 0; i < 128; ++i, value *= 0.8044736266284181) gradient[i] = value;
   for (int step = 0; step < 50; ++step) {
     // Without a gradient, a second moment that was lost would let the first blow the step up.
     exact.Step(gradient * (step < 40 ? 1 : 0), {.epsilon = 1e-30});

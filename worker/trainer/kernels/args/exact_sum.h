@@ -19,7 +19,7 @@ class ExactSum {
   std::span<const int64_t, kWords> words() const { return words_; }
   void AddWords(std::span<const int64_t> words);
 
-  // Infinity if any term was not finite.
+  // Returns infinity if any term was not finite.
   double Value() const;
 
  private:

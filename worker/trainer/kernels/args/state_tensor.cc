@@ -4,7 +4,7 @@
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/zeros.h>
 
-#include "worker/trainer/kernels/backend.h"
+#include "layout/range.h"
 
 namespace ballast::kernels {
 namespace {
@@ -12,11 +12,12 @@ namespace {
 using layout::kBlock;
 using layout::StateFormat;
 
-at::Tensor ForEachElement(const at::Tensor& by_block, int64_t elements) {
+at::Tensor RepeatForEachElement(const at::Tensor& by_block, int64_t elements) {
   return by_block.to(at::kLong).repeat_interleave(kBlock).narrow(0, 0, elements);
 }
 
-// The magnitude without its low bits. It rounds up as often as those bits are of a whole step.
+// Returns the bits of the magnitude without the lowest ones. It rounds up with a probability equal
+// to the fraction of a step that those stand for.
 at::Tensor RoundedMagnitude(const at::Tensor& exact, const at::Tensor& noise, int dropped_bits) {
   const at::Tensor bits = exact.abs().view(at::kInt).to(at::kLong);
   return (bits + (noise & ((1 << dropped_bits) - 1))).bitwise_right_shift(dropped_bits);
@@ -46,12 +47,12 @@ StateFormat StateTensor::format() const {
 
 StateTensor StateTensor::Narrow(int64_t first, int64_t count) const {
   if (!bases.defined()) return {values.narrow(0, first, count), {}, is_signed};
-  TORCH_CHECK(first % kBlock == 0, "An 8-bit moment was cut inside a block");
+  TORCH_CHECK(first % kBlock == 0, "8-bit optimizer state was cut inside a block");
   return {values.narrow(0, first, count),
           bases.narrow(0, first / kBlock, layout::CeilDiv(count, kBlock)), is_signed};
 }
 
-MomentArrays StateTensor::Arrays() const {
+StateArrays StateTensor::Arrays() const {
   return {format(), values.data_ptr(), bases.defined() ? bases.data_ptr<int16_t>() : nullptr};
 }
 
@@ -59,7 +60,7 @@ at::Tensor StateTensor::Read() const {
   if (format() != StateFormat::kFp8) return values.to(at::kFloat);
   const at::Tensor codes = values.to(at::kLong) & layout::Fp8TopCode(is_signed);
   at::Tensor magnitude =
-      FloatOf(codes + ForEachElement(bases, codes.numel()), layout::kFp8DroppedBits);
+      FloatOf(codes + RepeatForEachElement(bases, codes.numel()), layout::kFp8DroppedBits);
   if (!is_signed) return magnitude;
   return (magnitude * (codes > 0))
       .copysign(int64_t{layout::kFp8SignBit} - 1 - values.to(at::kLong));
@@ -76,7 +77,7 @@ void StateTensor::Write(const at::Tensor& exact, const at::Tensor& noise) const 
     const at::Tensor highest =
         at::constant_pad_nd(levels, {0, bases.numel() * kBlock - count}).view({-1, kBlock}).amax(1);
     bases.copy_((highest - layout::Fp8TopCode(is_signed)).clamp_min(0));
-    const at::Tensor codes = (levels - ForEachElement(bases, count)).clamp_min(0);
+    const at::Tensor codes = (levels - RepeatForEachElement(bases, count)).clamp_min(0);
     values.copy_(codes + exact.signbit() * int64_t{layout::kFp8SignBit});
   }
 }

@@ -9,24 +9,26 @@
 
 namespace ballast::kernels {
 
-// One of Adam's moments, as it is held. `layout/state_format.h` describes the 8-bit format.
+// An array of optimizer state, such as one of Adam's moments, in the format in which it is stored.
+// `layout/state_format.h` describes the 8-bit format.
 struct StateTensor {
-  at::Tensor values;  // fp32, bf16 or uint8
-  at::Tensor bases;   // With uint8: an int16 for each block.
-  bool is_signed = true;
+  at::Tensor values;      // fp32, bf16 or uint8
+  at::Tensor bases;       // Only the 8-bit format has these: an int16 base level for each block.
+  bool is_signed = true;  // If not, the 8-bit format spends the sign bit on range.
 
   static StateTensor Zeros(layout::StateFormat format, int64_t elements, bool is_signed,
                            at::Device device);
 
   layout::StateFormat format() const;
-  // `first` is on a block.
+  // Returns a view of some elements. In the 8-bit format, `first` must be at a block boundary.
   StateTensor Narrow(int64_t first, int64_t count) const;
-  MomentArrays Arrays() const;
+  StateArrays Arrays() const;
 
-  // The plain forms. `noise` has a random word for each element, by which it is rounded.
+  // Returns the values in fp32. The result may share their memory.
   at::Tensor Read() const;
+  // Stores fp32 values with stochastic rounding. `noise` has a random word for each element.
   void Write(const at::Tensor& exact, const at::Tensor& noise) const;
-  // What `Read` gave is written back as it was held.
+  // Rounds to nearest, so values that came from `Read` are stored without loss.
   void WriteNearest(const at::Tensor& exact) const;
 };
 

@@ -1,14 +1,15 @@
 // AdamW's arithmetic, for the CPU's vectors and the GPU's scalars alike. It is included in a
 // namespace that has `Floats`, `Splat`, `MulAdd`, `NegMulAdd` and `Sqrt`, with BALLAST_LANE_INLINE
-// defined. It is no template, because a function is compiled for one vector target.
+// defined. It cannot be a template, because a function is compiled for one vector target.
 
-struct Stepped {
+// The two moments and the master weight of one element, or of one vector of them.
+struct AdamWState {
   Floats first;
   Floats second;
   Floats master;
 };
 
-BALLAST_LANE_INLINE Stepped Step(const AdamWConstants& c, Floats unscaled_gradient, Stepped old) {
+BALLAST_LANE_INLINE AdamWState Step(const AdamWConstants& c, Floats unscaled_gradient, AdamWState old) {
   const Floats gradient = unscaled_gradient * Splat(c.gradient_scale);
   const Floats first = MulAdd(old.first, Splat(c.beta1), gradient * Splat(c.one_minus_beta1));
   const Floats second =

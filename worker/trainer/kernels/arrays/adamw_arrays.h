@@ -5,31 +5,33 @@
 #include "layout/state_format.h"
 #include "worker/trainer/kernels/arrays/array.h"
 
-// What the CPU's and the GPU's AdamW kernels take.
+// The arguments of the CPU's and the GPU's AdamW kernels.
 namespace ballast::kernels {
 
 // Adding half a bf16 step to a master's bits makes their high half the nearest bf16, with ties away
 // from zero.
 inline constexpr uint32_t kHalfStep = 0x8000;
 
-struct MomentArrays {
+// The memory of a `StateTensor`.
+struct StateArrays {
   layout::StateFormat format = layout::StateFormat::kFp32;
   void* values = nullptr;
-  int16_t* bases = nullptr;  // For 8 bits.
+  int16_t* bases = nullptr;  // Only the 8-bit format has these.
 };
 
-// They start on a block. An fp32 weight is its own master; a bf16 one has `master` or `residual`.
+// The memory of `AdamWTensors`. Each array starts at a block boundary.
+// An fp32 weight is its own master; a bf16 one has `master` or `residual`.
 struct AdamWArrays {
-  cpu::Array weight;
-  cpu::Array gradient;
+  Array weight;
+  Array gradient;
   float* master = nullptr;
   uint16_t* residual = nullptr;
-  MomentArrays first_moment;
-  MomentArrays second_moment;
-  float* ema = nullptr;  // Optional.
+  StateArrays first_moment;
+  StateArrays second_moment;
+  float* ema = nullptr;  // Null if there is no EMA.
 };
 
-// One step's constants, rounded to fp32 once so that every form of the update uses the same.
+// One step's constants, rounded to fp32 once so that every back end uses the same values.
 struct AdamWConstants {
   float gradient_scale = 1;
   float beta1 = 0;
@@ -42,8 +44,8 @@ struct AdamWConstants {
   float weight_kept = 1;  // 1 - lr * decay
   float ema_decay = 0;
   float one_minus_ema_decay = 1;
-  // Element i's first moment rounds by the key's word `first_index + i`, its second by that word's
-  // `Mix32`.
+  // Element i's first moment is rounded stochastically by the key's word `first_index + i`, and its
+  // second moment by `Mix32` of that word.
   layout::RandomKey rounding_key;
   int64_t first_index = 0;
 };

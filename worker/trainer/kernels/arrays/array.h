@@ -4,12 +4,10 @@
 
 #include "layout/random_key.h"
 
-// The CPU kernels work on raw memory and on one thread; their callers in `kernels/` split the work.
-// All compute in fp32, and treat a vector's tail as they do its body, so an element's result never
-// depends on where it lies.
-namespace ballast::kernels::cpu {
+// Views of raw memory, for the kernels that are compiled without libtorch.
+namespace ballast::kernels {
 
-// Adjacent fp32 or bf16 values. Null stands for an optional argument that is absent.
+// A pointer to contiguous fp32 or bf16 values. Null stands for an optional argument that is absent.
 struct Array {
   void* data = nullptr;
   bool bf16 = false;
@@ -25,11 +23,11 @@ struct Array {
   }
 };
 
-// Dropout of one row: element i stays if `key.Bits(i) >= threshold`, and is then scaled.
+// The dropout mask of one row. Element i is kept if `key.Bits(i) >= threshold`, and is then scaled.
 struct RowDropout {
   layout::RandomKey key;
   uint32_t threshold = 0;  // 0 keeps everything.
   float scale = 1;
 };
 
-}  // namespace ballast::kernels::cpu
+}  // namespace ballast::kernels

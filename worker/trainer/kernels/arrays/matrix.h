@@ -5,9 +5,9 @@
 
 #include "worker/trainer/kernels/arrays/array.h"
 
-namespace ballast::kernels::cpu {
+namespace ballast::kernels {
 
-// A view in which one of the two strides is 1. They count elements.
+// A view of a matrix. Its strides count elements, and one of the two is 1.
 struct Matrix {
   Array start;
   int64_t rows = 0;
@@ -20,7 +20,7 @@ struct Matrix {
   }
   Matrix Transposed() const { return {start, columns, rows, column_stride, row_stride}; }
 
-  // Up to `count` of them, as far as there are any.
+  // These return `count` rows or columns from `first` on, or fewer where the matrix ends.
   Matrix Rows(int64_t first, int64_t count) const {
     return {At(first, 0), std::min(count, rows - first), columns, row_stride, column_stride};
   }
@@ -29,4 +29,4 @@ struct Matrix {
   }
 };
 
-}  // namespace ballast::kernels::cpu
+}  // namespace ballast::kernels

@@ -7,56 +7,55 @@
 
 #include "layout/range.h"
 #include "layout/scratch.h"
-#include "worker/trainer/kernels/attention_forms.h"
-#include "worker/trainer/kernels/backend.h"
+#include "worker/trainer/kernels/args/array_of.h"
+#include "worker/trainer/kernels/cpu/ops.h"
+#include "worker/trainer/kernels/cpu/parallel.h"
 #include "worker/trainer/kernels/cpu/simd/elementwise.h"
 #include "worker/trainer/kernels/cpu/simd/matmul.h"
 #include "worker/trainer/kernels/cpu/simd/softmax.h"
-#include "worker/trainer/kernels/sums.h"
 
-namespace ballast::kernels::attention {
+namespace ballast::kernels::cpu {
 namespace {
 
-using cpu::Matrix;
 using layout::kQueriesPerBlock;
 
-float* Floats(cpu::Array array) { return static_cast<float*>(array.data); }
+float* Floats(Array array) { return static_cast<float*>(array.data); }
 
-void Copy(const Matrix& from, const Matrix& to) {
+void CopyMatrix(const Matrix& from, const Matrix& to) {
   for (int64_t row = 0; row < from.rows; ++row) {
-    cpu::Convert(from.At(row, 0), to.At(row, 0), from.columns, /*accumulate=*/false);
+    simd::Convert(from.At(row, 0), to.At(row, 0), from.columns, /*accumulate=*/false);
   }
 }
 
-void Matmul(const Matrix& left, const Matrix& right, const Matrix& out) {
-  cpu::MatmulInCache({left, right, out, /*accumulate=*/false});
+void SetMatmul(const Matrix& left, const Matrix& right, const Matrix& out) {
+  simd::MatmulInCache({left, right, out, /*accumulate=*/false});
 }
 
-void AddProduct(const Matrix& left, const Matrix& right, const Matrix& out) {
-  cpu::MatmulInCache({left, right, out, /*accumulate=*/true});
+void AddMatmul(const Matrix& left, const Matrix& right, const Matrix& out) {
+  simd::MatmulInCache({left, right, out, /*accumulate=*/true});
 }
 
-// With more threads than key heads in all samples, so many threads share each, and take its blocks
-// of queries in turn.
-int64_t SharesOf(const Sizes& sizes) {
+// Returns how many threads share each key head of each sample. It is above 1 only if there are more
+// threads than such heads. They take the blocks of queries round-robin.
+int64_t SplitsPerKeyHead(const AttentionSizes& sizes) {
   return std::clamp<int64_t>(at::get_num_threads() / (sizes.batch * sizes.key_heads), 1,
                              layout::CeilDiv(sizes.sequence, kQueriesPerBlock));
 }
 
-// A share of one key head of one sample, with its query heads: the work of one thread, in fp32. It
-// takes a block of queries at a time, and only the keys that any of them sees.
+// One thread's work: a split of one key head of one sample, with the query heads that share it. It
+// computes in fp32, a block of queries at a time, and skips the keys that the whole block masks.
 class HeadGroup {
  public:
   HeadGroup(const QueryKeyValue& inputs, const AttentionOptions& options, int64_t task,
-            int64_t share, int64_t shares)
+            int64_t split, int64_t splits)
       : inputs_(inputs),
         options_(options),
         sizes_(inputs, options.gain),
         value_size_(inputs.value.size(3)),
         sample_(task / sizes_.key_heads),
         key_head_(task % sizes_.key_heads),
-        share_(share),
-        shares_(shares),
+        split_(split),
+        splits_(splits),
         keys_transposed_(LoadTransposed(Head(inputs.key, key_head_))),
         queries_(Scratch(kQueriesPerBlock, sizes_.head_dim)),
         scores_(Scratch(kQueriesPerBlock, sizes_.sequence)) {}
@@ -68,14 +67,14 @@ class HeadGroup {
       const Matrix weights = Scores(block);
       std::array<float, kQueriesPerBlock> factors{};
       ForEachScoreRow(
-          block, [factor = factors.begin()](const cpu::ScoreRow& row, int64_t /*offset*/) mutable {
-            *factor++ = 1 / cpu::AttentionWeights(row);
+          block, [factor = factors.begin()](const simd::ScoreRow& row, int64_t /*offset*/) mutable {
+            *factor++ = 1 / simd::AttentionWeights(row);
           });
-      Matmul(weights, block.Seen(values), results.Rows(0, weights.rows));
-      const Matrix own = Own(output, block);
+      SetMatmul(weights, block.KeyRows(values), results.Rows(0, weights.rows));
+      const Matrix own = QueryRows(output, block);
       for (int64_t row = 0; row < own.rows; ++row) {
-        cpu::WeightedSum(std::array{results.At(row, 0)}, &factors[row], own.At(row, 0),
-                         own.columns);
+        simd::WeightedSum(std::array{results.At(row, 0)}, &factors[row], own.At(row, 0),
+                          own.columns);
       }
     });
   }
@@ -96,18 +95,18 @@ class HeadGroup {
       const Matrix d_output = d_outputs.Rows(0, weights.rows);
       const Matrix d_query = d_queries.Rows(0, weights.rows);
       const Matrix d_scores = all_d_scores.Rows(0, weights.rows).Columns(0, weights.columns);
-      Copy(Own(output_gradient, block), d_output);
-      Matmul(d_output, block.Seen(values_transposed.Transposed()).Transposed(), d_scores);
-      ForEachScoreRow(block, [&](const cpu::ScoreRow& row, int64_t offset) {
-        cpu::AttentionWeightsBackward(row, Floats(d_scores.start) + offset);
+      CopyMatrix(QueryRows(output_gradient, block), d_output);
+      SetMatmul(d_output, block.KeyRows(values_transposed.Transposed()).Transposed(), d_scores);
+      ForEachScoreRow(block, [&](const simd::ScoreRow& row, int64_t offset) {
+        simd::AttentionWeightsBackward(row, Floats(d_scores.start) + offset);
       });
-      Matmul(d_scores, block.Seen(keys), d_query);
-      AddProduct(d_scores.Transposed(), queries_.Rows(0, weights.rows), block.Seen(d_keys));
-      AddProduct(weights.Transposed(), d_output, block.Seen(d_values));
-      Copy(d_query, Own(gradients.query, block));
+      SetMatmul(d_scores, block.KeyRows(keys), d_query);
+      AddMatmul(d_scores.Transposed(), queries_.Rows(0, weights.rows), block.KeyRows(d_keys));
+      AddMatmul(weights.Transposed(), d_output, block.KeyRows(d_values));
+      CopyMatrix(d_query, QueryRows(gradients.query, block));
     });
-    Copy(d_keys, Head(gradients.key, key_head_));
-    Copy(d_values, Head(gradients.value, key_head_));
+    CopyMatrix(d_keys, Head(gradients.key, key_head_));
+    CopyMatrix(d_values, Head(gradients.value, key_head_));
   }
 
  private:
@@ -116,7 +115,7 @@ class HeadGroup {
     layout::Range queries;
     layout::Range keys;
 
-    Matrix Seen(const Matrix& by_key) const { return by_key.Rows(keys.begin, keys.size()); }
+    Matrix KeyRows(const Matrix& by_key) const { return by_key.Rows(keys.begin, keys.size()); }
   };
 
   Matrix Head(const at::Tensor& all, int64_t head) const {
@@ -125,30 +124,31 @@ class HeadGroup {
             sizes_.sequence, all.size(3), stride};
   }
 
-  Matrix Own(const at::Tensor& all, const Block& block) const {
+  Matrix QueryRows(const at::Tensor& all, const Block& block) const {
     return Head(all, block.head).Rows(block.queries.begin, block.queries.size());
   }
 
   // Rows lie an odd number of cache lines apart, so that a column spreads over the whole cache.
-  // That also leaves the room that a product may read past the last column.
+  // That also leaves the room that a matmul may read past the last column.
   Matrix Scratch(int64_t rows, int64_t columns) {
-    const int64_t stride = (layout::CeilDiv(columns, cpu::kWidestVector) | 1) * cpu::kWidestVector;
-    scratch_.push_back(at::empty({rows * stride + cpu::kWidestVector}, at::kFloat));
+    const int64_t stride =
+        (layout::CeilDiv(columns, simd::kWidestVector) | 1) * simd::kWidestVector;
+    scratch_.push_back(at::empty({rows * stride + simd::kWidestVector}, at::kFloat));
     return {ArrayOf(scratch_.back()), rows, columns, stride};
   }
 
   Matrix Load(const Matrix& from) {
     const Matrix to = Scratch(from.rows, from.columns);
-    Copy(from, to);
+    CopyMatrix(from, to);
     return to;
   }
 
   Matrix LoadTransposed(const Matrix& from) {
     const Matrix to = Scratch(from.columns, from.rows);
-    const Matrix few = Scratch(cpu::kWidestVector, from.columns);
+    const Matrix few = Scratch(simd::kWidestVector, from.columns);
     for (int64_t first = 0; first < from.rows; first += few.rows) {
       const Matrix rows = from.Rows(first, few.rows);
-      Copy(rows, few);
+      CopyMatrix(rows, few);
       for (int64_t column = 0; column < rows.columns; ++column) {
         const float* const source = Floats(few.At(0, column));
         float* const target = Floats(to.At(column, first));
@@ -158,7 +158,7 @@ class HeadGroup {
     return to;
   }
 
-  int64_t FirstVisible(int64_t position) const {
+  int64_t FirstKey(int64_t position) const {
     const at::Tensor& first = options_.first_key;
     return first.defined() ? first.const_data_ptr<int64_t>()[sample_ * sizes_.sequence + position]
                            : 0;
@@ -166,69 +166,70 @@ class HeadGroup {
 
   template <typename Body>
   void ForEachBlock(const Body& body) const {
-    for (int64_t begin = share_ * kQueriesPerBlock; begin < sizes_.sequence;
-         begin += shares_ * kQueriesPerBlock) {
+    for (int64_t begin = split_ * kQueriesPerBlock; begin < sizes_.sequence;
+         begin += splits_ * kQueriesPerBlock) {
       const int64_t end = std::min(begin + kQueriesPerBlock, sizes_.sequence);
       for (int64_t i = 0; i < sizes_.group; ++i) {
-        body(Block{key_head_ * sizes_.group + i, {begin, end}, {FirstVisible(begin), end}});
+        body(Block{key_head_ * sizes_.group + i, {begin, end}, {FirstKey(begin), end}});
       }
     }
   }
 
-  // It leaves the block's queries in `queries_`.
+  // Returns Q K^T for the block, and leaves its queries in `queries_`.
   Matrix Scores(const Block& block) const {
     const Matrix queries = queries_.Rows(0, block.queries.size());
     const Matrix scores = scores_.Rows(0, queries.rows).Columns(0, block.keys.size());
-    Copy(Own(inputs_.query, block), queries);
-    Matmul(queries, block.Seen(keys_transposed_.Transposed()).Transposed(), scores);
+    CopyMatrix(QueryRows(inputs_.query, block), queries);
+    SetMatmul(queries, block.KeyRows(keys_transposed_.Transposed()).Transposed(), scores);
     return scores;
   }
 
   template <typename Body>
   void ForEachScoreRow(const Block& block, Body body) const {
-    const Dropout dropout = ForHead(options_.dropout, block.head);
+    const Dropout dropout = options_.dropout.ForHead(block.head);
     for (int64_t position = block.queries.begin; position < block.queries.end; ++position) {
-      const int64_t first = FirstVisible(position);
-      const int64_t hidden = first - block.keys.begin;
-      const int64_t offset = (position - block.queries.begin) * scores_.row_stride + hidden;
-      body(cpu::ScoreRow{Floats(scores_.start) + offset, position + 1 - first,
-                         block.keys.end - first, sizes_.scale,
-                         dropout.Row(sample_ * sizes_.sequence + position), first, hidden},
+      const int64_t first = FirstKey(position);
+      const int64_t masked = first - block.keys.begin;
+      const int64_t offset = (position - block.queries.begin) * scores_.row_stride + masked;
+      body(simd::ScoreRow{Floats(scores_.start) + offset, position + 1 - first,
+                          block.keys.end - first, sizes_.scale,
+                          dropout.Row(sample_ * sizes_.sequence + position), first, masked},
            offset);
     }
   }
 
   const QueryKeyValue& inputs_;
   const AttentionOptions& options_;
-  Sizes sizes_;
+  AttentionSizes sizes_;
   int64_t value_size_;
   int64_t sample_;
   int64_t key_head_;
-  int64_t share_;
-  int64_t shares_;
+  int64_t split_;
+  int64_t splits_;
   std::vector<at::Tensor> scratch_;
   Matrix keys_transposed_, queries_, scores_;
 };
 
 template <typename Body>
-void ForEachHeadGroup(const QueryKeyValue& inputs, const AttentionOptions& options, int64_t shares,
+void ForEachHeadGroup(const QueryKeyValue& inputs, const AttentionOptions& options, int64_t splits,
                       const Body& body) {
-  const Sizes sizes(inputs);
-  ForEachTask(sizes.batch * sizes.key_heads * shares, at::get_num_threads(), [&](int64_t task) {
-    HeadGroup group(inputs, options, task / shares, task % shares, shares);
-    body(group, task % shares);
+  const AttentionSizes sizes(inputs);
+  ForEachTask(sizes.batch * sizes.key_heads * splits, at::get_num_threads(), [&](int64_t task) {
+    HeadGroup group(inputs, options, task / splits, task % splits, splits);
+    body(group, task % splits);
   });
 }
 
-// Each share's term of a gradient.
-class Terms {
+// A gradient of which each split computes one term. They are summed in a fixed order.
+class PartialGradients {
  public:
-  Terms(const at::Tensor& like, int64_t shares) : sum_(at::empty(like.sizes(), like.options())) {
-    for (int64_t i = 0; i < shares; ++i)
-      terms_.push_back(shares == 1 ? sum_ : at::empty(like.sizes(), at::kFloat));
+  PartialGradients(const at::Tensor& like, int64_t splits)
+      : sum_(at::empty(like.sizes(), like.options())) {
+    for (int64_t i = 0; i < splits; ++i)
+      terms_.push_back(splits == 1 ? sum_ : at::empty(like.sizes(), at::kFloat));
   }
 
-  const at::Tensor& operator[](int64_t share) const { return terms_[share]; }
+  const at::Tensor& operator[](int64_t split) const { return terms_[split]; }
   const at::Tensor& Sum() const {
     if (terms_.size() > 1) SumInOrder(terms_, sum_);
     return sum_;
@@ -241,23 +242,23 @@ class Terms {
 
 }  // namespace
 
-at::Tensor TunedOutput(const QueryKeyValue& inputs, const AttentionOptions& options) {
-  at::Tensor output = EmptyOutput(inputs);
-  ForEachHeadGroup(inputs, options, SharesOf(Sizes(inputs)),
-                   [&](HeadGroup& group, int64_t /*share*/) { group.Forward(output); });
+at::Tensor Attention(const QueryKeyValue& inputs, const AttentionOptions& options) {
+  at::Tensor output = EmptyAttentionOutput(inputs);
+  ForEachHeadGroup(inputs, options, SplitsPerKeyHead(AttentionSizes(inputs)),
+                   [&](HeadGroup& group, int64_t /*split*/) { group.Forward(output); });
   return output;
 }
 
-QueryKeyValue TunedGradients(const QueryKeyValue& inputs, const AttentionOptions& options,
-                             const at::Tensor& output_gradient) {
-  const int64_t shares = SharesOf(Sizes(inputs));
+QueryKeyValue AttentionBackward(const QueryKeyValue& inputs, const AttentionOptions& options,
+                                const at::Tensor& output_gradient) {
+  const int64_t splits = SplitsPerKeyHead(AttentionSizes(inputs));
   const at::Tensor query = at::empty(inputs.query.sizes(), inputs.query.options());
-  const Terms key(inputs.key, shares);
-  const Terms value(inputs.value, shares);
-  ForEachHeadGroup(inputs, options, shares, [&](HeadGroup& group, int64_t share) {
-    group.Backward(output_gradient, {query, key[share], value[share]});
+  const PartialGradients key(inputs.key, splits);
+  const PartialGradients value(inputs.value, splits);
+  ForEachHeadGroup(inputs, options, splits, [&](HeadGroup& group, int64_t split) {
+    group.Backward(output_gradient, {query, key[split], value[split]});
   });
   return {query, key.Sum(), value.Sum()};
 }
 
-}  // namespace ballast::kernels::attention
+}  // namespace ballast::kernels::cpu

@@ -7,21 +7,22 @@
 #include <limits>
 #include <vector>
 
-#include "worker/trainer/kernels/attention_forms.h"
-#include "worker/trainer/kernels/backend.h"
+#include "layout/range.h"
+#include "worker/trainer/kernels/reference/ops.h"
+#include "worker/trainer/kernels/reference/random.h"
 
-namespace ballast::kernels::attention {
+namespace ballast::kernels::reference {
 namespace {
 
-// A piece holds about ten fp32 tensors of this many scores.
+// A block of queries has at most this many scores, and needs about ten fp32 tensors of that size.
 constexpr int64_t kScoresAtOnce = 8 << 20;
 
-// Some queries of one key head's group, in all samples, with the keys up to the last of them.
-// It computes in fp32, on [batch, heads, positions, ...] tensors.
-class Subtensor {
+// Attention for a range of query positions, in all samples and in the heads that share one key
+// head. It computes in fp32, on [batch, heads, positions, ...] tensors.
+class QueryBlock {
  public:
-  Subtensor(const QueryKeyValue& inputs, const AttentionOptions& options, int64_t key_head,
-            layout::Range queries)
+  QueryBlock(const QueryKeyValue& inputs, const AttentionOptions& options, int64_t key_head,
+             layout::Range queries)
       : sizes_(inputs, options.gain),
         key_head_(key_head),
         queries_(queries),
@@ -29,7 +30,7 @@ class Subtensor {
         key_(OfKeys(inputs.key).to(at::kFloat)),
         value_(OfKeys(inputs.value).to(at::kFloat)),
         probabilities_((query_.matmul(key_.mT()) * sizes_.scale)
-                           .masked_fill(HiddenKeys(inputs, options, queries),
+                           .masked_fill(AttentionMask(inputs, options, queries),
                                         -std::numeric_limits<float>::infinity())
                            .softmax(-1)) {
     std::vector<int64_t> tokens;
@@ -40,7 +41,7 @@ class Subtensor {
     std::vector<at::Tensor> masks;
     for (int64_t head = key_head * sizes_.group; head < (key_head + 1) * sizes_.group; ++head) {
       masks.push_back(
-          DropoutFactors(ForHead(options.dropout, head), tokens, queries.end, query_.device())
+          DropoutFactors(options.dropout.ForHead(head), tokens, queries.end, query_.device())
               .view({sizes_.batch, queries.size(), queries.end}));
     }
     kept_ = at::stack(masks, 1);
@@ -50,11 +51,11 @@ class Subtensor {
     OfQueries(output).copy_((probabilities_ * kept_).matmul(value_));
   }
 
-  // It adds to the keys' and values' gradients.
+  // Writes the queries' gradients, and adds to those of the keys and values.
   void Backward(const at::Tensor& output_gradient, const QueryKeyValue& gradients) const {
     const at::Tensor gradient = OfQueries(output_gradient).to(at::kFloat);
-    const at::Tensor products = gradient.matmul(value_.mT()) * kept_ * probabilities_;
-    const at::Tensor scores = (products - probabilities_ * products.sum(-1, true)) * sizes_.scale;
+    const at::Tensor weighted = gradient.matmul(value_.mT()) * kept_ * probabilities_;
+    const at::Tensor scores = (weighted - probabilities_ * weighted.sum(-1, true)) * sizes_.scale;
     OfQueries(gradients.query).copy_(scores.matmul(key_));
     OfKeys(gradients.key).add_(scores.mT().matmul(query_).sum(1, true));
     OfKeys(gradients.value).add_((probabilities_ * kept_).mT().matmul(gradient).sum(1, true));
@@ -70,41 +71,42 @@ class Subtensor {
     return all.slice(1, 0, queries_.end).narrow(2, key_head_, 1).transpose(1, 2);
   }
 
-  Sizes sizes_;
+  AttentionSizes sizes_;
   int64_t key_head_;
   layout::Range queries_;
   at::Tensor query_, key_, value_, probabilities_, kept_;
 };
 
 template <typename Body>
-void ForEachPiece(const QueryKeyValue& inputs, const AttentionOptions& options, const Body& body) {
-  const Sizes sizes(inputs);
+void ForEachQueryBlock(const QueryKeyValue& inputs, const AttentionOptions& options,
+                       const Body& body) {
+  const AttentionSizes sizes(inputs);
   const int64_t step =
       std::max<int64_t>(1, kScoresAtOnce / (sizes.batch * sizes.group * sizes.sequence));
   for (int64_t key_head = 0; key_head < sizes.key_heads; ++key_head) {
     for (int64_t begin = 0; begin < sizes.sequence; begin += step) {
-      body(Subtensor(inputs, options, key_head, {begin, std::min(begin + step, sizes.sequence)}));
+      body(QueryBlock(inputs, options, key_head, {begin, std::min(begin + step, sizes.sequence)}));
     }
   }
 }
 
 }  // namespace
 
-at::Tensor PlainOutput(const QueryKeyValue& inputs, const AttentionOptions& options) {
-  at::Tensor output = EmptyOutput(inputs);
-  ForEachPiece(inputs, options, [&](const Subtensor& subtensor) { subtensor.Forward(output); });
+at::Tensor Attention(const QueryKeyValue& inputs, const AttentionOptions& options) {
+  at::Tensor output = EmptyAttentionOutput(inputs);
+  ForEachQueryBlock(inputs, options, [&](const QueryBlock& block) { block.Forward(output); });
   return output;
 }
 
-QueryKeyValue PlainGradients(const QueryKeyValue& inputs, const AttentionOptions& options,
-                             const at::Tensor& output_gradient) {
+QueryKeyValue AttentionBackward(const QueryKeyValue& inputs, const AttentionOptions& options,
+                                const at::Tensor& output_gradient) {
   const at::TensorOptions wide = inputs.key.options().dtype(at::kFloat);
   const QueryKeyValue sums{at::empty(inputs.query.sizes(), inputs.query.options()),
                            at::zeros(inputs.key.sizes(), wide),
                            at::zeros(inputs.value.sizes(), wide)};
-  ForEachPiece(inputs, options,
-               [&](const Subtensor& subtensor) { subtensor.Backward(output_gradient, sums); });
+  ForEachQueryBlock(inputs, options,
+                    [&](const QueryBlock& block) { block.Backward(output_gradient, sums); });
   return {sums.query, sums.key.type_as(inputs.key), sums.value.type_as(inputs.value)};
 }
 
-}  // namespace ballast::kernels::attention
+}  // namespace ballast::kernels::reference

@@ -11,7 +11,7 @@
 #include "worker/trainer/kernels/cpu/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace ballast::kernels::cpu::HWY_NAMESPACE {
+namespace ballast::kernels::simd::HWY_NAMESPACE {
 namespace {
 
 using layout::Fp8TopCode;
@@ -51,11 +51,11 @@ HWY_INLINE void StoreMaster(Floats master, const AdamWArrays& arrays, At at) {
   }
 }
 
-// Reads and writes one block of one moment. Places count from the start of the arrays.
+// Reads and writes one block of one moment. Indices count from the start of the arrays.
 template <bool kSigned>
 class MomentBlock {
  public:
-  HWY_INLINE MomentBlock(const MomentArrays& arrays, int64_t begin)
+  HWY_INLINE MomentBlock(const StateArrays& arrays, int64_t begin)
       : arrays_(arrays), begin_(begin), base_(is_fp8() ? arrays.bases[begin / kBlock] : 0) {}
 
   template <class At>
@@ -69,7 +69,7 @@ class MomentBlock {
     return hn::BitCast(kFloat, hn::IfThenZeroElse(code == hn::Zero(kWord), magnitude) | sign);
   }
 
-  // Adding noise to the bits that are dropped rounds up as often as they are of a whole step.
+  // Adding noise to the bits that are dropped gives unbiased stochastic rounding.
   template <class At>
   HWY_INLINE void Store(Floats values, Words noise, At at) {
     const Words bits = hn::BitCast(kWord, values);
@@ -107,7 +107,7 @@ class MomentBlock {
   HWY_INLINE bool is_fp8() const { return arrays_.format == StateFormat::kFp8; }
 
   Floats highest_ = Splat(0);
-  MomentArrays arrays_;
+  StateArrays arrays_;
   int64_t begin_;
   uint32_t base_;
   std::array<float, kBlock> staged_;
@@ -121,8 +121,8 @@ HWY_INLINE void UpdateBlock(const AdamWArrays& arrays, const AdamWConstants& c, 
   MomentBlock<false> seconds(arrays.second_moment, begin);
   ForEachVector(count, [&](auto at) HWY_ATTR {
     at.index += begin;
-    const Stepped now = Step(c, at.Load(arrays.gradient),
-                             {firsts.Load(at), seconds.Load(at), LoadMaster(arrays, at)});
+    const AdamWState now = Step(c, at.Load(arrays.gradient),
+                                {firsts.Load(at), seconds.Load(at), LoadMaster(arrays, at)});
     const Words noise =
         rounds ? RandomBits(c.rounding_key, c.first_index + at.index) : hn::Zero(kWord);
     firsts.Store(now.first, noise, at);
@@ -144,11 +144,11 @@ void AdamW(const AdamWArrays& arrays, const AdamWConstants& constants, int64_t b
 }
 
 }  // namespace
-}  // namespace ballast::kernels::cpu::HWY_NAMESPACE
+}  // namespace ballast::kernels::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace ballast::kernels::cpu {
+namespace ballast::kernels::simd {
 
 HWY_EXPORT(AdamW);
 
@@ -156,5 +156,5 @@ void AdamW(const AdamWArrays& arrays, const AdamWConstants& constants, int64_t b
   HWY_DYNAMIC_DISPATCH(AdamW)(arrays, constants, begin, end);
 }
 
-}  // namespace ballast::kernels::cpu
+}  // namespace ballast::kernels::simd
 #endif

@@ -9,7 +9,7 @@
 #include "worker/trainer/kernels/cpu/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace ballast::kernels::cpu::HWY_NAMESPACE {
+namespace ballast::kernels::simd::HWY_NAMESPACE {
 namespace {
 
 using layout::Activation;
@@ -25,8 +25,8 @@ HWY_INLINE Gate Sigmoid(Floats x) {
   return {value, value * (Splat(1) - value)};
 }
 
-// The normal distribution function, from formula 7.1.26 of Abramowitz and Stegun (error 1e-7).
-HWY_INLINE Gate NormalDistribution(Floats x) {
+// The standard normal CDF, from formula 7.1.26 of Abramowitz and Stegun (error 1e-7).
+HWY_INLINE Gate NormalCdf(Floats x) {
   const Floats bell = hn::Exp(kFloat, x * x * Splat(-0.5F));
   const Floats t =
       Splat(1) / hn::MulAdd(hn::Abs(x), Splat(0.3275911F / std::numbers::sqrt2_v<float>), Splat(1));
@@ -48,10 +48,10 @@ HWY_INLINE Gate TanhApproximation(Floats x) {
 
 HWY_INLINE Gate GateOf(Activation activation, Floats x) {
   if (activation == Activation::kSwiglu) return Sigmoid(x);
-  return activation == Activation::kGelu ? NormalDistribution(x) : TanhApproximation(x);
+  return activation == Activation::kGelu ? NormalCdf(x) : TanhApproximation(x);
 }
 
-// Uniform in (0, 1).
+// Returns uniform random values in (0, 1).
 HWY_INLINE Floats Uniform(layout::RandomKey key, int64_t first) {
   const auto top =
       hn::BitCast(hn::RebindToSigned<FloatTag>(), hn::ShiftRight<9>(RandomBits(key, first)));
@@ -119,11 +119,11 @@ void FillNormal(layout::RandomKey radius_key, layout::RandomKey angle_key, int64
 }
 
 }  // namespace
-}  // namespace ballast::kernels::cpu::HWY_NAMESPACE
+}  // namespace ballast::kernels::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace ballast::kernels::cpu {
+namespace ballast::kernels::simd {
 
 HWY_EXPORT(Convert);
 HWY_EXPORT(WeightedSum);
@@ -159,5 +159,5 @@ void FillNormal(layout::RandomKey radius_key, layout::RandomKey angle_key, int64
   HWY_DYNAMIC_DISPATCH(FillNormal)(radius_key, angle_key, first, deviation, output, count);
 }
 
-}  // namespace ballast::kernels::cpu
+}  // namespace ballast::kernels::simd
 #endif

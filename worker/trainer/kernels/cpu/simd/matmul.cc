@@ -17,15 +17,15 @@
 #include "worker/trainer/kernels/cpu/simd/pack-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace ballast::kernels::cpu::HWY_NAMESPACE {
+namespace ballast::kernels::simd::HWY_NAMESPACE {
 namespace {
 
-// A tile's rows of the left operand stay in the first cache while a block of the right one streams
-// from the second.
+// A tile's rows of the left operand stay in the L1 cache while a block of the right one streams
+// from L2.
 constexpr int64_t kBlockWords = 256;
 constexpr int64_t kBlockColumns = 256;
 
-// The parts of a thread's scratch, in words.
+// These are the sizes of the parts of a thread's scratch, in words.
 constexpr int64_t kRightWords = kBlockColumns / kTileColumns * RightPanelStride(kBlockWords);
 constexpr int64_t kLeftWords =
     layout::RoundUp(layout::kMatmulRows, kTileRows) * (kBlockWords + kPaddingWords);
@@ -62,7 +62,7 @@ class Prefetcher {
   int64_t offset_ = 0;
 };
 
-// out = sums, or out += sums, rounded to bf16.
+// Computes out = sums, or out += sums, rounded to bf16.
 HWY_INLINE void Narrow(const Matrix& sums, const Matrix& out, bool accumulate) {
   for (int64_t row = 0; row < out.rows; ++row) {
     const Array from(static_cast<float*>(sums.At(row, 0).data));
@@ -74,9 +74,9 @@ HWY_INLINE void Narrow(const Matrix& sums, const Matrix& out, bool accumulate) {
 }
 
 template <bool kPairs>
-void MultiplyBlocks(const Product& product, float* scratch) {
+void MatmulBlocks(const MatmulArgs& args, float* scratch) {
   constexpr int64_t kDepth = kPairs ? 2 * kBlockWords : kBlockWords;
-  const auto& [left, right, out, accumulate] = product;
+  const auto& [left, right, out, accumulate] = args;
   float* const packed_right = scratch;
   float* const packed_left = packed_right + kRightWords;
   const bool narrows = out.start.bf16;
@@ -106,7 +106,7 @@ void MultiplyBlocks(const Product& product, float* scratch) {
         for (int64_t column = 0; column < block.columns; column += kTileColumns) {
           next_left.Step();
           next_right.Step();
-          MultiplyTile<kPairs>(operands, block, adds, row, column);
+          MatmulTile<kPairs>(operands, block, adds, row, column);
           operands.right += RightPanelStride(words);
         }
         operands.left += panels.panel_stride;
@@ -119,15 +119,15 @@ void MultiplyBlocks(const Product& product, float* scratch) {
   }
 }
 
-void Matmul(const Product& product, bool in_pairs, float* scratch) {
-  in_pairs ? MultiplyBlocks<true>(product, scratch) : MultiplyBlocks<false>(product, scratch);
+void Matmul(const MatmulArgs& args, bool in_pairs, float* scratch) {
+  in_pairs ? MatmulBlocks<true>(args, scratch) : MatmulBlocks<false>(args, scratch);
 }
 
-// Here a panel of the right operand stays in the first cache, and a few rows of the left pass it.
-void MatmulInCache(const Product& product) {
+// Here a panel of the right operand stays in the L1 cache, and a few rows of the left pass it.
+void MatmulInCache(const MatmulArgs& args) {
   constexpr int64_t kDepth = 128;
   constexpr int64_t kRows = 11 * kTileRows;
-  const auto& [left, right, out, accumulate] = product;
+  const auto& [left, right, out, accumulate] = args;
   for (int64_t inner = 0; inner < left.columns; inner += kDepth) {
     TileOperands operands{.left_row_stride = left.row_stride,
                           .left_step = left.column_stride,
@@ -138,24 +138,24 @@ void MatmulInCache(const Product& product) {
         operands.right = static_cast<const float*>(right.At(inner, column).data);
         for (int64_t row = first; row < std::min(first + kRows, out.rows); row += kTileRows) {
           operands.left = static_cast<const float*>(left.At(row, inner).data);
-          MultiplyTile<false>(operands, out, accumulate || inner > 0, row, column);
+          MatmulTile<false>(operands, out, accumulate || inner > 0, row, column);
         }
       }
     }
   }
 }
 
-bool MultipliesPairs() { return HWY_NATIVE_DOT_BF16 != 0; }
+bool HasBf16DotProduct() { return HWY_NATIVE_DOT_BF16 != 0; }
 
 }  // namespace
-}  // namespace ballast::kernels::cpu::HWY_NAMESPACE
+}  // namespace ballast::kernels::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace ballast::kernels::cpu {
+namespace ballast::kernels::simd {
 namespace {
 
-// In huge pages, a block cannot collide with itself in a cache that goes by physical address.
+// In huge pages, a block cannot collide with itself in a physically indexed cache.
 float* ThreadScratch() {
   constexpr size_t kHugePage = 2 << 20;
   thread_local const std::unique_ptr<void, decltype(&std::free)> scratch = [] {
@@ -169,17 +169,17 @@ float* ThreadScratch() {
 
 }  // namespace
 
-HWY_EXPORT(MultipliesPairs);
+HWY_EXPORT(HasBf16DotProduct);
 HWY_EXPORT(Matmul);
 HWY_EXPORT(MatmulInCache);
 
-bool MultipliesPairs() { return HWY_DYNAMIC_DISPATCH(MultipliesPairs)(); }
+bool HasBf16DotProduct() { return HWY_DYNAMIC_DISPATCH(HasBf16DotProduct)(); }
 
-void Matmul(const Product& product, bool in_pairs) {
-  HWY_DYNAMIC_DISPATCH(Matmul)(product, in_pairs, ThreadScratch());
+void Matmul(const MatmulArgs& args, bool in_pairs) {
+  HWY_DYNAMIC_DISPATCH(Matmul)(args, in_pairs, ThreadScratch());
 }
 
-void MatmulInCache(const Product& product) { HWY_DYNAMIC_DISPATCH(MatmulInCache)(product); }
+void MatmulInCache(const MatmulArgs& args) { HWY_DYNAMIC_DISPATCH(MatmulInCache)(args); }
 
-}  // namespace ballast::kernels::cpu
+}  // namespace ballast::kernels::simd
 #endif

@@ -1,9 +1,9 @@
-// Copies blocks of a product's operands into the order in which tiles read them.
-#if defined(BALLAST_KERNELS_CPU_PACK_INL_H_) == defined(HWY_TARGET_TOGGLE)
-#ifdef BALLAST_KERNELS_CPU_PACK_INL_H_
-#undef BALLAST_KERNELS_CPU_PACK_INL_H_
+// Copies blocks of a matmul's operands into the order in which tiles read them.
+#if defined(BALLAST_KERNELS_SIMD_PACK_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef BALLAST_KERNELS_SIMD_PACK_INL_H_
+#undef BALLAST_KERNELS_SIMD_PACK_INL_H_
 #else
-#define BALLAST_KERNELS_CPU_PACK_INL_H_
+#define BALLAST_KERNELS_SIMD_PACK_INL_H_
 #endif
 
 #include <algorithm>
@@ -14,7 +14,7 @@
 #include "worker/trainer/kernels/cpu/simd/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace ballast::kernels::cpu::HWY_NAMESPACE {
+namespace ballast::kernels::simd::HWY_NAMESPACE {
 
 // Reads a block as the words of `TileOperands`. Its rows are called lines here: they are the left
 // operand's rows, or the right one's columns. Its columns are the inner dimension.
@@ -30,7 +30,7 @@ class WordReader {
   int64_t whole_words() const { return block_.columns / kPerWord; }
   bool lines_are_contiguous() const { return block_.column_stride == 1; }
 
-  // Adjacent whole words of a contiguous line.
+  // Loads adjacent whole words of a contiguous line.
   template <class Tag>
   HWY_INLINE hn::Vec<Tag> Along(Tag tag, int64_t line, int64_t word) const {
     const Element* const from = data_ + line * block_.row_stride + word * kPerWord;
@@ -41,7 +41,7 @@ class WordReader {
     }
   }
 
-  // One whole word of adjacent lines, if those are not contiguous.
+  // Loads the same whole word of adjacent lines. It is for lines that are not contiguous.
   template <class Tag>
   HWY_INLINE hn::Vec<Tag> Across(Tag tag, int64_t line, int64_t word) const {
     const Element* const from = data_ + line + word * kPerWord * block_.column_stride;
@@ -54,7 +54,7 @@ class WordReader {
     }
   }
 
-  // For the edges. It is 0 outside the block.
+  // Loads one word at an edge of the block. Outside the block it returns 0.
   HWY_INLINE float Word(int64_t line, int64_t word) const {
     if (!kPairs) return std::bit_cast<float>(Bits(line, word));
     return std::bit_cast<float>(Bits(line, 2 * word) >> 16 | Bits(line, 2 * word + 1));
@@ -73,7 +73,7 @@ class WordReader {
     }
   }
 
-  // Of the value as an fp32.
+  // Returns the bits of the value as an fp32.
   HWY_INLINE uint32_t Bits(int64_t line, int64_t column) const {
     if (line >= block_.rows || column >= block_.columns) return 0;
     const Element value = data_[line * block_.row_stride + column * block_.column_stride];
@@ -90,14 +90,15 @@ class WordReader {
 
 // Where a packed left operand has its words.
 struct LeftPanels {
-  int64_t panel_stride;  // To the next tile's rows.
+  int64_t panel_stride;  // The distance to the next tile's rows.
   int64_t row_stride;
   int64_t step;
 };
 
-// Words that are copied across lines at a time, so that reads and writes both fill cache lines.
+// This many words are copied across lines at a time, so that reads and writes both fill cache
+// lines.
 constexpr int64_t kWordsPerSweep = 8;
-// Keeps rows and panels from falling into the same sets of the cache.
+// This padding keeps rows and panels from falling into the same sets of the cache.
 constexpr int64_t kPaddingWords = kCacheLine / 4;
 
 template <class Reader>
@@ -115,7 +116,7 @@ HWY_INLINE LeftPanels PackLeftByRows(const Reader reader, float* HWY_RESTRICT pa
 
 template <class Reader>
 HWY_INLINE LeftPanels PackLeftByWords(const Reader reader, float* HWY_RESTRICT packed) {
-  // It copies eight lines for six. The next word overwrites the other two.
+  // It copies eight lines, though a tile has six. The next word overwrites the other two.
   constexpr int64_t kCopied = 8;
   const hn::CappedTag<float, kCopied> tag;
   const int64_t stride = layout::RoundUp(kTileRows * reader.words(), kPaddingWords) + kPaddingWords;
@@ -140,7 +141,7 @@ HWY_INLINE LeftPanels PackLeftByWords(const Reader reader, float* HWY_RESTRICT p
   return {stride, 1, kTileRows};
 }
 
-// Four words of every fourth line, each line in one 128-bit block.
+// Loads four words of every fourth line, each line in one 128-bit block.
 template <class Tag, class Reader>
 HWY_INLINE hn::Vec<Tag> LoadBlocks(Tag tag, const Reader& reader, int64_t line, int64_t word) {
   if constexpr (hn::MaxLanes(Tag()) == 4) {
@@ -152,7 +153,7 @@ HWY_INLINE hn::Vec<Tag> LoadBlocks(Tag tag, const Reader& reader, int64_t line, 
   }
 }
 
-// Four words of a vector's worth of contiguous lines.
+// Transposes four words of a vector's worth of contiguous lines.
 template <class Reader>
 HWY_INLINE void Transpose(const Reader& reader, int64_t line, int64_t word, float* to) {
   const Floats a = LoadBlocks(kFloat, reader, line, word);
@@ -172,7 +173,7 @@ HWY_INLINE void Transpose(const Reader& reader, int64_t line, int64_t word, floa
 // A packed right operand has a panel for each tile's columns, and those of one word together.
 constexpr int64_t RightPanelStride(int64_t words) { return words * kTileColumns + kPaddingWords; }
 
-// The words [first, end) of a vector's worth of lines.
+// Packs the words [first, end) of a vector's worth of lines.
 template <class Reader>
 HWY_INLINE void PackRightPart(const Reader& reader, int64_t line, int64_t first, int64_t end,
                               float* HWY_RESTRICT packed) {
@@ -221,7 +222,7 @@ HWY_NOINLINE void PackRight(const Matrix& block, float* packed) {
   });
 }
 
-}  // namespace ballast::kernels::cpu::HWY_NAMESPACE
+}  // namespace ballast::kernels::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #endif

@@ -11,7 +11,7 @@
 #include "worker/trainer/kernels/cpu/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace ballast::kernels::cpu::HWY_NAMESPACE {
+namespace ballast::kernels::simd::HWY_NAMESPACE {
 namespace {
 
 struct Moments {
@@ -68,8 +68,8 @@ void NormalizeBackward(const NormRow& row, Array output_gradient, Array input_gr
   });
 }
 
-void ApplyRope(Array input, Array cosines, Array sines, float direction, Array output,
-               int64_t half) {
+void RotateHalves(Array input, Array cosines, Array sines, float direction, Array output,
+                  int64_t half) {
   ForEachVector(half, [&](auto at) HWY_ATTR {
     const Floats first = at.Load(input);
     const Floats second = at.Load(input + half);
@@ -95,15 +95,15 @@ void SumSquaresByBlock(Array values, std::span<float> sums) {
 }
 
 }  // namespace
-}  // namespace ballast::kernels::cpu::HWY_NAMESPACE
+}  // namespace ballast::kernels::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace ballast::kernels::cpu {
+namespace ballast::kernels::simd {
 
 HWY_EXPORT(Normalize);
 HWY_EXPORT(NormalizeBackward);
-HWY_EXPORT(ApplyRope);
+HWY_EXPORT(RotateHalves);
 HWY_EXPORT(Dot);
 HWY_EXPORT(SumSquaresByBlock);
 
@@ -117,9 +117,9 @@ void NormalizeBackward(const NormRow& row, Array output_gradient, Array input_gr
   (row, output_gradient, input_gradient, weight_gradient, bias_gradient);
 }
 
-void ApplyRope(Array input, Array cosines, Array sines, float direction, Array output,
-               int64_t half) {
-  HWY_DYNAMIC_DISPATCH(ApplyRope)(input, cosines, sines, direction, output, half);
+void RotateHalves(Array input, Array cosines, Array sines, float direction, Array output,
+                  int64_t half) {
+  HWY_DYNAMIC_DISPATCH(RotateHalves)(input, cosines, sines, direction, output, half);
 }
 
 float Dot(Array left, Array right, int64_t count) {
@@ -130,5 +130,5 @@ void SumSquaresByBlock(Array values, std::span<float> sums) {
   HWY_DYNAMIC_DISPATCH(SumSquaresByBlock)(values, sums);
 }
 
-}  // namespace ballast::kernels::cpu
+}  // namespace ballast::kernels::simd
 #endif

@@ -6,7 +6,7 @@
 #include "worker/trainer/kernels/arrays/array.h"
 
 // Kernels in which a row's elements depend on one another. Each call does one row.
-namespace ballast::kernels::cpu {
+namespace ballast::kernels::simd {
 
 struct NormRow {
   Array input;
@@ -23,13 +23,13 @@ void Normalize(const NormRow& row, Array bias, Array output);
 void NormalizeBackward(const NormRow& row, Array output_gradient, Array input_gradient,
                        float* weight_gradient, float* bias_gradient);
 
-// Turns each pair (i, i + half) of one head by an angle; `direction` is 1, or -1 to turn back.
-void ApplyRope(Array input, Array cosines, Array sines, float direction, Array output,
-               int64_t half);
+// Applies RoPE to the pairs (i, i + half) of one head. `direction` is 1, or -1 for the inverse.
+void RotateHalves(Array input, Array cosines, Array sines, float direction, Array output,
+                  int64_t half);
 
 float Dot(Array left, Array right, int64_t count);
 
-// One sum for each `layout::kBlock` values.
+// Writes the sum of squares of each block of `layout::kBlock` values.
 void SumSquaresByBlock(Array values, std::span<float> sums);
 
-}  // namespace ballast::kernels::cpu
+}  // namespace ballast::kernels::simd

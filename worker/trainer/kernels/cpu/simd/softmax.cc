@@ -12,7 +12,7 @@
 #include "worker/trainer/kernels/cpu/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace ballast::kernels::cpu::HWY_NAMESPACE {
+namespace ballast::kernels::simd::HWY_NAMESPACE {
 namespace {
 
 struct Exponentials {
@@ -20,15 +20,16 @@ struct Exponentials {
   float sum;
 };
 
-// 2^x for x <= 0, within 2e-7 of itself. It does half the work of Highway's Exp, which takes any x.
+// Returns 2^x for x <= 0, with a relative error below 2e-7. It does half the work of Highway's Exp,
+// which takes any x.
 HWY_INLINE Floats PowerOfTwo(Floats x) {
-  // Smaller terms count for nothing, and subnormal ones would slow the products that follow.
+  // Smaller terms count for nothing, and subnormal ones would slow the matmuls that follow.
   constexpr float kLeast = -86;
   // Adding it rounds x to a whole number, and leaves that one's biased exponent in the lowest bits.
   constexpr float kRounder = 0x1.8p23F + 127;
   const Floats rounded = x + Splat(kRounder);
   const Floats rest = x - (rounded - Splat(kRounder));
-  Floats power = Splat(0.00132647274F);  // A minimax fit on [-0.5, 0.5].
+  Floats power = Splat(0.00132647274F);  // The polynomial is a minimax fit on [-0.5, 0.5].
   power = hn::MulAdd(power, rest, Splat(0.00967151297F));
   power = hn::MulAdd(power, rest, Splat(0.0555073375F));
   power = hn::MulAdd(power, rest, Splat(0.240222421F));
@@ -38,7 +39,7 @@ HWY_INLINE Floats PowerOfTwo(Floats x) {
   return hn::IfThenZeroElse(x < Splat(kLeast), power * whole);
 }
 
-// Calls `use(place, exp(scale * (input - peak)))` for each vector. `scale` is positive.
+// Calls `use(slot, exp(scale * (input - peak)))` for each vector. `scale` is positive.
 template <class Use>
 HWY_INLINE Exponentials ForEachExponential(Array input, float scale, int64_t count,
                                            const Use& use) {
@@ -57,14 +58,14 @@ HWY_INLINE Exponentials ForEachExponential(Array input, float scale, int64_t cou
   return {peak, Total(sum)};
 }
 
-HWY_INLINE void ZeroHidden(const ScoreRow& row, float* values) {
-  std::fill(values - row.hidden_before, values, 0.0F);
+HWY_INLINE void ZeroMasked(const ScoreRow& row, float* values) {
+  std::fill(values - row.masked_before, values, 0.0F);
   std::fill(values + row.visible, values + row.width, 0.0F);
 }
 
 float AttentionWeights(const ScoreRow& given) {
   const ScoreRow row = given;  // With a copy, the compiler knows that the stores cannot change it.
-  ZeroHidden(row, row.scores);
+  ZeroMasked(row, row.scores);
   return ForEachExponential(row.scores, row.scale, row.visible,
                             [&](auto at, Floats term) HWY_ATTR {
                               at.Store(term * DropoutFactors(row.dropout, row.first_key + at.index),
@@ -75,30 +76,30 @@ float AttentionWeights(const ScoreRow& given) {
 
 void AttentionWeightsBackward(const ScoreRow& given, float* gradient) {
   const ScoreRow row = given;
-  Floats products = Splat(0);
+  Floats weighted = Splat(0);
   const float inverse =
       1 /
       ForEachExponential(row.scores, row.scale, row.visible, [&](auto at, Floats term) HWY_ATTR {
         const Floats kept = DropoutFactors(row.dropout, row.first_key + at.index);
-        products = hn::MulAdd(term * kept, at.Load(gradient), products);
+        weighted = hn::MulAdd(term * kept, at.Load(gradient), weighted);
         at.Store(term, row.scores);
       }).sum;
-  const Floats mean_gradient = Splat(Total(products) * inverse);
+  const Floats mean_gradient = Splat(Total(weighted) * inverse);
   ForEachVector(row.visible, [&](auto at) HWY_ATTR {
     const Floats probability = at.Load(row.scores) * Splat(inverse);
     const Floats kept = DropoutFactors(row.dropout, row.first_key + at.index);
     at.Store(probability * (at.Load(gradient) * kept - mean_gradient) * Splat(row.scale), gradient);
     at.Store(probability * kept, row.scores);
   });
-  ZeroHidden(row, row.scores);
-  ZeroHidden(row, gradient);
+  ZeroMasked(row, row.scores);
+  ZeroMasked(row, gradient);
 }
 
 float CrossEntropy(Array logits, int64_t width, int64_t label, float other_ranks_lse,
                    float gradient_scale, float* scratch) {
   const auto [peak, sum] = ForEachExponential(
       logits, 1, width, [scratch](auto at, Floats term) HWY_ATTR { at.Store(term, scratch); });
-  // The log of all ranks' sum over this one's, which is 0 for a rank that is alone.
+  // `excess` is log(all ranks' sum / this rank's sum), which is 0 if the vocabulary is not split.
   const float gap = other_ranks_lse - peak - std::log(sum);
   const float excess = std::max(gap, 0.0F) + std::log1p(std::exp(-std::abs(gap)));
   if (excess > 0) {
@@ -107,7 +108,7 @@ float CrossEntropy(Array logits, int64_t width, int64_t label, float other_ranks
   }
   float loss = 0;
   if (label >= 0 && label < width) {
-    loss = peak - hn::GetLane(Place<false>{label, 1}.Load(logits)) + std::log(sum) + excess;
+    loss = peak - hn::GetLane(VectorSlot<false>{label, 1}.Load(logits)) + std::log(sum) + excess;
     scratch[label] -= sum;
   }
   const Floats factor = Splat(gradient_scale / sum);
@@ -122,11 +123,11 @@ float LogSumExp(Array logits, int64_t width) {
 }
 
 }  // namespace
-}  // namespace ballast::kernels::cpu::HWY_NAMESPACE
+}  // namespace ballast::kernels::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace ballast::kernels::cpu {
+namespace ballast::kernels::simd {
 
 HWY_EXPORT(AttentionWeights);
 HWY_EXPORT(AttentionWeightsBackward);
@@ -149,5 +150,5 @@ float LogSumExp(Array logits, int64_t width) {
   return HWY_DYNAMIC_DISPATCH(LogSumExp)(logits, width);
 }
 
-}  // namespace ballast::kernels::cpu
+}  // namespace ballast::kernels::simd
 #endif

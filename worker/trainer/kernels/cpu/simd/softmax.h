@@ -4,9 +4,9 @@
 
 #include "worker/trainer/kernels/arrays/array.h"
 
-namespace ballast::kernels::cpu {
+namespace ballast::kernels::simd {
 
-// One query's scores against `width` keys, of which it may see the first `visible`.
+// One query's scores against `width` keys, of which it attends to the first `visible`.
 struct ScoreRow {
   float* scores = nullptr;
   int64_t visible = 0;
@@ -14,15 +14,15 @@ struct ScoreRow {
   float scale = 1;
   RowDropout dropout;
   int64_t first_key = 0;      // The position of the first score, for dropout.
-  int64_t hidden_before = 0;  // Scores before that one, of an earlier document.
+  int64_t masked_before = 0;  // How many scores before that one belong to earlier documents.
 };
 
 // Replaces the scores by dropout(softmax(scale * scores)) times the number that it returns, and the
-// hidden ones by 0. Dividing the weighted values by that number is less work.
+// masked ones by 0. Dividing the weighted values by that number is less work.
 float AttentionWeights(const ScoreRow& row);
 
-// The same without that factor, and turns `gradient` from that of the weights into that of the
-// scores.
+// Replaces the scores by dropout(softmax(scale * scores)), and the gradient of those weights, in
+// `gradient`, by the gradient of the scores.
 void AttentionWeightsBackward(const ScoreRow& row, float* gradient);
 
 // Returns -log softmax(logits)[label], and replaces the logits by its gradient times
@@ -33,4 +33,4 @@ float CrossEntropy(Array logits, int64_t width, int64_t label, float other_ranks
 
 float LogSumExp(Array logits, int64_t width);
 
-}  // namespace ballast::kernels::cpu
+}  // namespace ballast::kernels::simd

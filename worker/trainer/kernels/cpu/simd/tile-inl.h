@@ -1,9 +1,9 @@
-// The innermost loop of a matrix product: a tile of the output that is summed in registers.
-#if defined(BALLAST_KERNELS_CPU_TILE_INL_H_) == defined(HWY_TARGET_TOGGLE)
-#ifdef BALLAST_KERNELS_CPU_TILE_INL_H_
-#undef BALLAST_KERNELS_CPU_TILE_INL_H_
+// The innermost loop of a matmul: a tile of the output that is summed in registers.
+#if defined(BALLAST_KERNELS_SIMD_TILE_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef BALLAST_KERNELS_SIMD_TILE_INL_H_
+#undef BALLAST_KERNELS_SIMD_TILE_INL_H_
 #else
-#define BALLAST_KERNELS_CPU_TILE_INL_H_
+#define BALLAST_KERNELS_SIMD_TILE_INL_H_
 #endif
 
 #include <algorithm>
@@ -15,7 +15,7 @@
 #include "worker/trainer/kernels/cpu/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace ballast::kernels::cpu::HWY_NAMESPACE {
+namespace ballast::kernels::simd::HWY_NAMESPACE {
 
 constexpr int64_t kLanes = hn::MaxLanes(kFloat);
 constexpr int64_t kCacheLine = 64;
@@ -30,14 +30,14 @@ constexpr int64_t kTileColumns = kTileVectors * kLanes;
 struct TileOperands {
   const float* left;
   int64_t left_row_stride;
-  int64_t left_step;  // To the next word of the inner dimension.
+  int64_t left_step;  // The distance to the next word of the inner dimension.
   const float* right;
   int64_t right_step;
   int64_t words;
 };
 
 template <bool kPairs>
-HWY_INLINE Floats AddProducts(Floats left, Floats right, Floats sum) {
+HWY_INLINE Floats MulAddWords(Floats left, Floats right, Floats sum) {
   if constexpr (kPairs) {
     const hn::Repartition<hwy::bfloat16_t, FloatTag> halves;
     Floats odd = Splat(0);  // Only used where the instruction is emulated.
@@ -69,7 +69,7 @@ HWY_INLINE void SumTile(const TileOperands& operands, const Finish& finish) {
       const Floats row = Splat(left[i * operands.left_row_stride]);
 #pragma GCC unroll 4
       for (int j = 0; j < kVectors; ++j)
-        sums[i][j] = AddProducts<kPairs>(row, columns[j], sums[i][j]);
+        sums[i][j] = MulAddWords<kPairs>(row, columns[j], sums[i][j]);
     }
     left += operands.left_step;
     right += operands.right_step;
@@ -80,7 +80,7 @@ HWY_INLINE void SumTile(const TileOperands& operands, const Finish& finish) {
   }
 }
 
-// The common tile, which goes from the registers straight to the output.
+// Handles a full tile, which goes from the registers straight to the output.
 template <bool kPairs>
 HWY_NOINLINE void AddWholeTile(const TileOperands& operands, bool accumulate, float* target,
                                int64_t stride) {
@@ -107,10 +107,11 @@ constexpr auto SumsByShape(std::integer_sequence<int, kShapes...> /*shapes*/) {
       &SumIntoArray<kPairs, kShapes / kTileVectors + 1, kShapes % kTileVectors + 1>...};
 }
 
-// The tile whose corner is at `row` and `column` of `out`, whose columns are adjacent fp32 values.
+// Computes the tile whose corner is at `row` and `column` of `out`, whose columns are adjacent fp32
+// values.
 template <bool kPairs>
-HWY_INLINE void MultiplyTile(const TileOperands& operands, const Matrix& out, bool accumulate,
-                             int64_t row, int64_t column) {
+HWY_INLINE void MatmulTile(const TileOperands& operands, const Matrix& out, bool accumulate,
+                           int64_t row, int64_t column) {
   float* const target = static_cast<float*>(out.start.data) + row * out.row_stride + column;
   const int64_t rows = std::min<int64_t>(kTileRows, out.rows - row);
   const int64_t columns = std::min(kTileColumns, out.columns - column);
@@ -131,7 +132,7 @@ HWY_INLINE void MultiplyTile(const TileOperands& operands, const Matrix& out, bo
 }
 // NOLINTEND(modernize-avoid-c-arrays)
 
-}  // namespace ballast::kernels::cpu::HWY_NAMESPACE
+}  // namespace ballast::kernels::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #endif

@@ -1,9 +1,9 @@
 // Highway compiles this once for each target, hence the toggling guard.
-#if defined(BALLAST_KERNELS_CPU_VECTOR_INL_H_) == defined(HWY_TARGET_TOGGLE)
-#ifdef BALLAST_KERNELS_CPU_VECTOR_INL_H_
-#undef BALLAST_KERNELS_CPU_VECTOR_INL_H_
+#if defined(BALLAST_KERNELS_SIMD_VECTOR_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef BALLAST_KERNELS_SIMD_VECTOR_INL_H_
+#undef BALLAST_KERNELS_SIMD_VECTOR_INL_H_
 #else
-#define BALLAST_KERNELS_CPU_VECTOR_INL_H_
+#define BALLAST_KERNELS_SIMD_VECTOR_INL_H_
 #endif
 
 #include "hwy/contrib/math/math-inl.h"
@@ -11,7 +11,7 @@
 #include "worker/trainer/kernels/arrays/array.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace ballast::kernels::cpu::HWY_NAMESPACE {
+namespace ballast::kernels::simd::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
@@ -27,9 +27,10 @@ constexpr hn::Rebind<hwy::bfloat16_t, FloatTag> kBf16;
 HWY_INLINE Floats Splat(float value) { return hn::Set(kFloat, value); }
 HWY_INLINE float Total(Floats values) { return hn::ReduceSum(kFloat, values); }
 
-// One vector's place in a loop. In the last, partial one, missing lanes read 0 and are not written.
+// The elements that one iteration of a vectorized loop handles. In the last, partial one, missing
+// lanes read 0 and are not written.
 template <bool kWhole>
-struct Place {
+struct VectorSlot {
   int64_t index;
   size_t lanes;
 
@@ -56,7 +57,7 @@ struct Place {
                : StoreAs(kFloat, values, array.data);
   }
 
-  // `values`, with `filler` in the missing lanes.
+  // Returns `values`, with `filler` in the missing lanes.
   HWY_INLINE Floats Padded(Floats values, float filler) const {
     return kWhole ? values : hn::IfThenElse(hn::FirstN(kFloat, lanes), values, Splat(filler));
   }
@@ -66,8 +67,8 @@ template <class Body>
 HWY_INLINE void ForEachVector(int64_t count, const Body& body) {
   const auto lanes = static_cast<int64_t>(hn::Lanes(kFloat));
   int64_t index = 0;
-  for (; index + lanes <= count; index += lanes) body(Place<true>{index, hn::Lanes(kFloat)});
-  if (index < count) body(Place<false>{index, static_cast<size_t>(count - index)});
+  for (; index + lanes <= count; index += lanes) body(VectorSlot<true>{index, hn::Lanes(kFloat)});
+  if (index < count) body(VectorSlot<false>{index, static_cast<size_t>(count - index)});
 }
 
 HWY_INLINE Words Mix32(Words x) {
@@ -76,20 +77,20 @@ HWY_INLINE Words Mix32(Words x) {
   return x ^ hn::ShiftRight<16>(x);
 }
 
-// `key.Bits` of `first`, `first + 1` and so on.
+// Returns `key.Bits` of `first`, `first + 1` and so on.
 HWY_INLINE Words RandomBits(layout::RandomKey key, int64_t first) {
   const Words indices = hn::Iota(kWord, 0) + hn::Set(kWord, static_cast<uint32_t>(first));
   return Mix32(Mix32(indices ^ hn::Set(kWord, key.low())) + hn::Set(kWord, key.high()));
 }
 
-// The scale where an element stays, and 0 where it is dropped.
+// Returns the scale where an element is kept, and 0 where it is dropped.
 HWY_INLINE Floats DropoutFactors(const RowDropout& dropout, int64_t first) {
   if (dropout.threshold == 0) return Splat(dropout.scale);
   const auto dropped = RandomBits(dropout.key, first) < hn::Set(kWord, dropout.threshold);
   return hn::IfThenZeroElse(hn::RebindMask(kFloat, dropped), Splat(dropout.scale));
 }
 
-}  // namespace ballast::kernels::cpu::HWY_NAMESPACE
+}  // namespace ballast::kernels::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #endif

@@ -10,7 +10,8 @@ Gpus FindGpus() {
           "scripts/build-cuda."};
 }
 
-void AdamW(const AdamWArrays& /*arrays*/, const AdamWConstants& /*constants*/, int64_t /*count*/) {
+void LaunchAdamW(const AdamWArrays& /*arrays*/, const AdamWConstants& /*constants*/,
+                 int64_t /*count*/) {
   throw std::logic_error(FindGpus().why_none);
 }
 

@@ -14,7 +14,7 @@ constexpr int kPerThread = layout::kBlock / kWarp;
 constexpr int kThreads = 256;
 
 // Every lane of the warp calls it, also one that is past the end.
-__device__ void StoreFp8Block(const Fp8Level (&levels)[kPerThread], const MomentArrays& moment,
+__device__ void StoreFp8Block(const Fp8Level (&levels)[kPerThread], const StateArrays& moment,
                               bool is_signed, int64_t first, int64_t count) {
   if (moment.format != layout::StateFormat::kFp8) return;
   int32_t highest = 0;
@@ -49,7 +49,7 @@ __global__ void __launch_bounds__(kThreads)
 
 }  // namespace
 
-void AdamW(const AdamWArrays& arrays, const AdamWConstants& constants, int64_t count) {
+void LaunchAdamW(const AdamWArrays& arrays, const AdamWConstants& constants, int64_t count) {
   if (count == 0) return;
   const auto grid = static_cast<unsigned>(layout::CeilDiv(count, kThreads * kPerThread));
   UpdateBlocks<<<grid, kThreads, 0, cudaStreamLegacy>>>(arrays, constants, count);

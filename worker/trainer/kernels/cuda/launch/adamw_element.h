@@ -13,7 +13,7 @@
 #define BALLAST_LANE_INLINE inline
 #endif
 
-// What a GPU's thread does to one element. It is plain C++, so that the CPU's tests run it too.
+// What a GPU's thread does to one element. It is standard C++, so that the CPU's tests run it too.
 namespace ballast::kernels::cuda {
 
 using Floats = float;
@@ -61,7 +61,7 @@ BALLAST_LANE_INLINE void StoreMaster(float master, const AdamWArrays& arrays, in
   }
 }
 
-BALLAST_LANE_INLINE float LoadMoment(const MomentArrays& moment, bool is_signed, int64_t index) {
+BALLAST_LANE_INLINE float LoadMoment(const StateArrays& moment, bool is_signed, int64_t index) {
   if (moment.format != layout::StateFormat::kFp8) {
     return Load(moment.values, moment.format == layout::StateFormat::kBf16, index);
   }
@@ -75,8 +75,8 @@ struct Fp8Level {
   bool negative = false;
 };
 
-// It stores the other formats at once.
-BALLAST_LANE_INLINE Fp8Level RoundMoment(float value, uint32_t noise, const MomentArrays& moment,
+// Stores an fp32 or bf16 moment at once. An 8-bit one is returned, for `StoreFp8`.
+BALLAST_LANE_INLINE Fp8Level RoundMoment(float value, uint32_t noise, const StateArrays& moment,
                                          int64_t index) {
   const auto bits = BitsAs<uint32_t>(value);
   if (moment.format == layout::StateFormat::kFp32) {
@@ -88,8 +88,8 @@ BALLAST_LANE_INLINE Fp8Level RoundMoment(float value, uint32_t noise, const Mome
   return {static_cast<int32_t>(rounded << 1 >> (layout::kFp8DroppedBits + 1)), rounded >> 31 != 0};
 }
 
-// Only once all of the block has been read, since its first element writes the new base.
-BALLAST_LANE_INLINE void StoreFp8(Fp8Level own, int32_t highest_level, const MomentArrays& moment,
+// Call it only once the whole block has been read, since its first element writes the new base.
+BALLAST_LANE_INLINE void StoreFp8(Fp8Level own, int32_t highest_level, const StateArrays& moment,
                                   bool is_signed, int64_t index) {
   const int32_t base = std::max(0, highest_level - layout::Fp8TopCode(is_signed));
   if (index % layout::kBlock == 0)
@@ -104,10 +104,10 @@ struct Fp8Levels {
   Fp8Level second;
 };
 
-// All of an element's update but for storing 8-bit moments.
+// Does all of an element's update, except that it does not store 8-bit moments.
 BALLAST_LANE_INLINE Fp8Levels UpdateElement(const AdamWArrays& arrays, const AdamWConstants& c,
                                             int64_t index) {
-  const Stepped now =
+  const AdamWState now =
       Step(c, Load(arrays.gradient.data, arrays.gradient.bf16, index),
            {LoadMoment(arrays.first_moment, true, index),
             LoadMoment(arrays.second_moment, false, index), LoadMaster(arrays, index)});

@@ -7,7 +7,7 @@
 namespace ballast::kernels::cuda {
 
 Gpus FindGpus() {
-  // Earlier ones cannot compute in bf16.
+  // GPUs of a lower compute capability cannot compute in bf16.
   constexpr int kOldestGeneration = 8;
   const auto none = [](const std::string& cause) {
     return Gpus{{},

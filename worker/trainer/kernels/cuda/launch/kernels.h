@@ -7,10 +7,10 @@
 
 #include "worker/trainer/kernels/arrays/adamw_arrays.h"
 
-// All that calls CUDA's runtime directly. A build without CUDA has `absent.cc` in its place.
+// Everything that calls CUDA's runtime directly. A build without CUDA has `absent.cc` in its place.
 namespace ballast::kernels::cuda {
 
-// The GPU or its driver failed. Another attempt may not meet that.
+// The GPU or its driver failed. Another attempt of the job may succeed.
 class GpuError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -22,14 +22,14 @@ struct Gpu {
 };
 
 struct Gpus {
-  std::vector<Gpu> usable;  // By CUDA's index.
-  std::string why_none;     // With the fix.
+  std::vector<Gpu> usable;  // In the order of CUDA's device indices.
+  std::string why_none;     // If none is usable, this gives the cause and the fix.
 };
 
 Gpus FindGpus();
 
 // Queues the update of `count` elements on the current GPU's default stream, which is where the
 // trainer computes.
-void AdamW(const AdamWArrays& arrays, const AdamWConstants& constants, int64_t count);
+void LaunchAdamW(const AdamWArrays& arrays, const AdamWConstants& constants, int64_t count);
 
 }  // namespace ballast::kernels::cuda

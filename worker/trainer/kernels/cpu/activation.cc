@@ -1,0 +1,38 @@
+#include <ATen/ops/empty.h>
+
+#include "layout/model_shape.h"
+#include "worker/trainer/kernels/args/array_of.h"
+#include "worker/trainer/kernels/cpu/ops.h"
+#include "worker/trainer/kernels/cpu/parallel.h"
+#include "worker/trainer/kernels/cpu/simd/elementwise.h"
+
+namespace ballast::kernels::cpu {
+
+at::Tensor Activate(layout::Activation activation, const at::Tensor& input) {
+  const int64_t inputs = input.size(1);
+  const int64_t width = inputs / layout::InputsPerOutput(activation);
+  at::Tensor output = at::empty({input.size(0), width}, input.options());
+  const Array x = ArrayOf(input);
+  const Array y = ArrayOf(output);
+  ForEachRow(input.size(0), inputs, [&](int64_t row) {
+    simd::Activate(activation, x + row * inputs, y + row * width, width);
+  });
+  return output;
+}
+
+at::Tensor ActivateBackward(layout::Activation activation, const at::Tensor& input,
+                            const at::Tensor& output_gradient) {
+  const int64_t inputs = input.size(1);
+  const int64_t width = output_gradient.size(1);
+  at::Tensor input_gradient = at::empty(input.sizes(), input.options());
+  const Array x = ArrayOf(input);
+  const Array dy = ArrayOf(output_gradient);
+  const Array dx = ArrayOf(input_gradient);
+  ForEachRow(input.size(0), inputs, [&](int64_t row) {
+    simd::ActivateBackward(activation, x + row * inputs, dy + row * width, dx + row * inputs,
+                           width);
+  });
+  return input_gradient;
+}
+
+}  // namespace ballast::kernels::cpu
