@@ -5,12 +5,12 @@ import statistics
 
 from harness import REFERENCE_JOB, WARM_UP_STEPS, describe_cpu, run_job
 
-WHOLE = "--recompute-granularity full --recompute-method uniform --recompute-num-layers 1"
+FULL_RECOMPUTE = "--recompute-granularity full --recompute-method uniform --recompute-num-layers 1"
 VARIANTS = {
     "none": "",
     "reuse": "--reuse-fp32-param",
     "activation recompute": "--recompute-activation-function",
-    "whole-layer recompute": WHOLE,
+    "whole-layer recompute": FULL_RECOMPUTE,
     "8-bit moments": "--quant-states fp8",
 }
 

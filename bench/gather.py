@@ -1,4 +1,4 @@
-"""Gather wait and step time with and without reset-bucket-group-order, on two links.
+"""All-gather wait and step time with and without reset-bucket-group-order, on two links.
 
 The slowed link joins two network namespaces that this script makes and removes. That needs root,
 and iproute2's `ip` and `tc`.

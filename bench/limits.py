@@ -16,7 +16,7 @@ def best_seconds(work: Callable[[], object], tries: int) -> float:
 
 
 def gemm_flops(threads: int, bf16: bool) -> float:
-    """Per second, in the fastest of a few large products."""
+    """Per second, in the fastest of a few large matmuls."""
     torch.set_num_threads(threads)
     dtype = torch.bfloat16 if bf16 else torch.float32
 

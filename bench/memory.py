@@ -20,13 +20,13 @@ MOE = f"{LLAMA} --bf16 --num-experts 8 --moe-ffn-hidden-size 256 --moe-aux-loss-
 SHARDED = "--use-distributed-optimizer"
 EP2 = f"{MOE} --world-size 2 --expert-model-parallel-size 2 {SHARDED}"
 OVERLAP = "--overlap-grad-reduce --overlap-param-gather --ddp-bucket-size 500000"
-WHOLE = "--recompute-granularity full --recompute-method"
+RECOMPUTE = "--recompute-granularity full --recompute-method"
 LOSSY = "--reuse-fp32-param --quant-states fp8 --grad-reduce-in-bf16"
-STEERED = (
+DEEPSEEK_ROUTER = (
     "--moe-router-score-function sigmoid --moe-router-enable-expert-bias --moe-z-loss-coeff 0.001"
     " --moe-shared-expert-intermediate-size 512 --moe-shared-expert-gate --moe-layer-freq [0,1,1,1]"
 )
-LATENT = "--multi-latent-attention --qk-layernorm --q-lora-rank 96 --kv-lora-rank 64"
+MLA = "--multi-latent-attention --qk-layernorm --q-lora-rank 96 --kv-lora-rank 64"
 MANY_TOKENS = "--micro-batch-size 64 --hidden-size 128 --train-iters 2"
 ONE_STEP = "--micro-batch-size 1 --train-iters 1"
 TP2 = "--world-size 2 --tensor-model-parallel-size 2"
@@ -40,8 +40,8 @@ JOBS = {
     "dense, EMA": "--bf16 --hidden-size 512 --optimizer-selection fused_ema_adamw",
     "dense, many tokens": MANY_TOKENS,
     "dense, one wide layer": f"{MANY_TOKENS} --num-layers 1 --ffn-hidden-size 4096 --train-iters 1",
-    "dense, block recompute": f"{MANY_TOKENS} {WHOLE} block --recompute-num-layers 2",
-    "dense, uniform recompute": f"{MANY_TOKENS} {WHOLE} uniform --recompute-num-layers 1",
+    "dense, block recompute": f"{MANY_TOKENS} {RECOMPUTE} block --recompute-num-layers 2",
+    "dense, uniform recompute": f"{MANY_TOKENS} {RECOMPUTE} uniform --recompute-num-layers 1",
     "dense, 4 threads": f"{LLAMA} --bf16 --hidden-size 1024 --num-layers 2 --threads-per-rank 4",
     "dense, DP 2": "--bf16 --world-size 2 --hidden-size 512",
     "dense, DP 4, overlap": f"--bf16 --world-size 4 --hidden-size 512 {SHARDED} {OVERLAP}",
@@ -50,7 +50,7 @@ JOBS = {
     "dense, TP 2, wide": f"--bf16 --hidden-size 1024 --seq-length 32 {TP2} --vocab-size 50257",
     "dense, PP 2": f"{MANY_TOKENS} {PP2}",
     "dense, PP 2, interleaved": f"{MANY_TOKENS} {PP2} --num-layers-per-virtual-pipeline-stage 1",
-    "dense, PP 2, recompute": f"{MANY_TOKENS} {PP2} {WHOLE} uniform --recompute-num-layers 1",
+    "dense, PP 2, recompute": f"{MANY_TOKENS} {PP2} {RECOMPUTE} uniform --recompute-num-layers 1",
     "sequence of 16,384": f"{LLAMA} --bf16 --seq-length 16384 --num-layers 1 {ONE_STEP}",
     "vocabulary of 150,000": "--bf16 --vocab-size 150000 --micro-batch-size 2 --train-iters 1",
     "MoE": MOE,
@@ -58,13 +58,13 @@ JOBS = {
     "MoE, activation recompute": f"{MOE} {MANY_TOKENS} --recompute-activation-function",
     "MoE, 64 experts, top-8": f"{MOE} --num-experts 64 --moe-router-topk 8 --micro-batch-size 8",
     "MoE, EP 2, many tokens": f"{EP2} {MANY_TOKENS} --bf16=false",
-    "MoE, EP 2, recompute": f"{EP2} {MANY_TOKENS} {WHOLE} uniform --recompute-num-layers 2",
+    "MoE, EP 2, recompute": f"{EP2} {MANY_TOKENS} {RECOMPUTE} uniform --recompute-num-layers 2",
     "MoE, EP 2, placement": f"{EP2} {LOSSY} --enable-expert-placement --expert-placement-freq 2",
     "MoE, 4 ranks, EP 2": f"{EP2} --world-size 4 {OVERLAP} --exp-avg-sq-dtype bf16",
     "MoE, TP 2, EP 2": f"{EP2} {MANY_TOKENS} {TP2} --sequence-parallel",
     "MoE, PP 2, EP 2": f"{EP2} {MANY_TOKENS} {PP2} --world-size 4",
-    "MoE, latent attention": f"{MOE} {MANY_TOKENS} {LATENT}",
-    "MoE, DeepSeek's router": f"{MOE} {MANY_TOKENS} {STEERED}",
+    "MoE, latent attention": f"{MOE} {MANY_TOKENS} {MLA}",
+    "MoE, DeepSeek's router": f"{MOE} {MANY_TOKENS} {DEEPSEEK_ROUTER}",
     "MoE, EP 2, spare slots": f"{EP2} --enable-expert-placement --expert-placement-freq 2"
     " --expert-placement-spare-slots 2 --moe-ffn-hidden-size 2048 --moe-aux-loss-coeff 0",
     # A huge rate and no balancing loss send nearly all tokens to one expert.

@@ -1,4 +1,4 @@
-"""What migration and copies gain in real jobs, and what migration costs when the load is even.
+"""What migration and replicas gain in real jobs, and what migration costs when the load is even.
 
 Migration changes no result, so the runs with and without it route every token alike, and their
 steps can be compared one by one.
@@ -20,7 +20,7 @@ JOB = (
 )
 # Random tokens through a router that does not learn.
 EVEN = "--mock-data --vocab-size 4096 --lr 0 --moe-router-topk 4 --init-method-std 0.002"
-PLACED = f"--enable-expert-placement --expert-placement-freq {FREQUENCY}"
+PLACEMENT = f"--enable-expert-placement --expert-placement-freq {FREQUENCY}"
 
 
 def fastest(runs: list[Run], kind: str, field: str) -> float:
@@ -37,7 +37,7 @@ def compare(name: str, job: list[object], rounds: int) -> None:
     still, moved = [], []
     for _ in range(rounds):
         still.append(run_job(*job))
-        moved.append(run_job(*job, *PLACED.split()))
+        moved.append(run_job(*job, *PLACEMENT.split()))
     before, after = mean_imbalance(still[0]), mean_imbalance(moved[0])
     static = fastest(still, "step", "seconds")
     own_cost = fastest(moved, "placement", "seconds")
@@ -51,7 +51,7 @@ def compare(name: str, job: list[object], rounds: int) -> None:
     )
 
 
-def copies(corpus: Path) -> None:
+def replicas(corpus: Path) -> None:
     job = [BENCH.parent / "examples/tiny-moe.yaml", "--data-path", corpus, "--train-iters", 200]
     job += ["--world-size", 4, "--expert-model-parallel-size", 4, "--micro-batch-size", 2]
     for spare in (0, 1):
@@ -75,7 +75,7 @@ def main() -> None:
     job: list[object] = [*JOB.split(), "--train-iters", options.steps]
     compare("skewed", [*job, "--data-path", options.corpus], options.rounds)
     compare("even", [*job, *EVEN.split()], options.rounds)
-    copies(options.corpus)
+    replicas(options.corpus)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ BYTES_PER_PARAMETER = (4 + 8 + 2 + 2) + (8 + 2 + 2)
 
 
 def time_ballast(threads: int) -> tuple[float, int]:
-    """The median update in a real job's timeline, and the job's parameters."""
+    """The median update in a real job's profiler trace, and the job's parameters."""
     with tempfile.TemporaryDirectory() as folder:
         last = WARM_UP_STEPS + STEPS
         flags = f"--profile --profile-step-start {WARM_UP_STEPS} --profile-step-end {last}"

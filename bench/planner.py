@@ -42,23 +42,23 @@ def balance(trace: Trace, ranks: int, spare: int = 0) -> list[Json]:
 
 def pack(loads: Loads, ranks: int, spare: int = 0) -> Placement:
     """Greedy, or with spare slots replicate+pack."""
-    copies = Counter(range(len(loads)))
+    replicas = Counter(range(len(loads)))
 
-    def per_copy(expert: int) -> float:
-        return loads[expert] / copies[expert]
+    def per_replica(expert: int) -> float:
+        return loads[expert] / replicas[expert]
 
     for _ in range(spare * ranks):
-        copies[max(copies, key=per_copy)] += 1
+        replicas[max(replicas, key=per_replica)] += 1
     placement: Placement = [[] for _ in range(ranks)]
-    for expert in sorted(copies.elements(), key=per_copy, reverse=True):
-        with_room = (held for held in placement if len(held) < copies.total() // ranks)
-        min(with_room, key=lambda held: sum(map(per_copy, held))).append(expert)
+    for expert in sorted(replicas.elements(), key=per_replica, reverse=True):
+        not_full = (held for held in placement if len(held) < replicas.total() // ranks)
+        min(not_full, key=lambda held: sum(map(per_replica, held))).append(expert)
     return placement
 
 
 def imbalance(loads: Loads, placement: Placement) -> float:
-    copies = Counter(expert for held in placement for expert in held)
-    peak = max(sum(loads[expert] / copies[expert] for expert in held) for held in placement)
+    replicas = Counter(expert for held in placement for expert in held)
+    peak = max(sum(loads[expert] / replicas[expert] for expert in held) for held in placement)
     return peak * len(placement) / sum(loads)
 
 

@@ -42,7 +42,7 @@ class Qwen3:
 
     @property
     def flops(self) -> int:
-        """In a step's matrix products, forward and backward, with the causal half of attention."""
+        """In a step's matmuls, forward and backward, with the causal half of attention."""
         projections = 2 * self.hidden * self.head_size * (self.heads + self.key_value_heads)
         attention = self.sequence * self.heads * self.head_size
         mlps = 3 * self.hidden * self.ffn * max(1, self.top_k) + self.hidden * self.experts

@@ -1,4 +1,4 @@
-# PyTorch and transformers: the benchmarks' peer and the source of the test fixtures.
+# PyTorch and transformers with a compiler, which the benchmarks compare Ballast with.
 name: ballast-peer
 channels:
   - conda-forge

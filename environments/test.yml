@@ -1,4 +1,4 @@
-# Python libraries of the end-to-end tests: other programs' own clients. scripts/test creates it.
+# The Python of the tests, the fixtures and the scale benchmark. scripts/test creates it.
 name: ballast-test
 channels:
   - conda-forge
@@ -6,6 +6,7 @@ channels:
 dependencies:
   - python>=3.12
   - pytest=9
+  - pytest-xdist>=3.8
   - websocket-client # to drive Chromium
   - pyyaml
   - safetensors
@@ -16,5 +17,6 @@ dependencies:
   - tokenizers
   - pip
   - pip: # conda-forge's builds of these need another Abseil than PyTorch does.
+      - grpcio-tools
       - sentencepiece
       - tensorboard

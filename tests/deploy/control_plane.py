@@ -5,14 +5,13 @@ import contextlib
 import functools
 import json
 import secrets
-import socket
 import ssl
 import subprocess
 import urllib.error
 import urllib.request
 from pathlib import Path
 
-from harness import ROOT, TIMEOUT, wait_for
+from harness import ROOT, TIMEOUT, reserve_address, wait_for
 
 CHART = ROOT / "deploy/helm/ballast"
 GROUPS = {"deployments": "apis/apps/v1", "poddisruptionbudgets": "apis/policy/v1"}
@@ -22,7 +21,7 @@ CONTROLLERS = "deployment,replicaset,serviceaccount,disruption,garbagecollector,
 
 @functools.cache
 def tools():
-    script = "source scripts/lib/environment.sh && environment environments/kubernetes.yml"
+    script = "source scripts/lib/environment.sh && environment environments/tools.yml"
     return (
         Path(subprocess.check_output(["bash", "-c", script], cwd=ROOT, text=True).strip()) / "bin"
     )
@@ -51,19 +50,12 @@ def self_signed(folder, host):
     return certificate, key
 
 
-def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in held]
-
-
 class ControlPlane:
     def __init__(self, folder, stack):
         """Closing `stack` ends the daemons."""
         self.folder, self.stack, self.daemons = folder, stack, []
         store, peer, self.url = (
-            f"{scheme}://127.0.0.1:{port}"
-            for scheme, port in zip(["http", "http", "https"], free_ports(3), strict=True)
+            f"{scheme}://{reserve_address(stack)}" for scheme in ("http", "http", "https")
         )
         certificate, key = self_signed(folder, "IP:127.0.0.1")
         self.token = secrets.token_hex()

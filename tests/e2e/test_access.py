@@ -15,6 +15,7 @@ from harness import (
     ENDLESS,
     ROOT,
     SPREAD,
+    TIMEOUT,
     Cluster,
     ballast,
     descendants,
@@ -91,7 +92,7 @@ def grpc_error(cluster, files, method, role, *headers):
     headers += tuple(f"{name}: {value}" for name, value in bearer(role).items())
     words = [word for header in headers for word in ("-H", header)]
     command = ["grpcurl", "-cacert", files.ca, *words, "-d", "{}", cluster.address, method]
-    return subprocess.run(command, capture_output=True, text=True, timeout=60).stderr
+    return subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT).stderr
 
 
 @pytest.mark.parametrize(

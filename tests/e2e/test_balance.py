@@ -36,8 +36,8 @@ def as_csv(steps):
 
 
 def imbalance(loads, placement):
-    copies = Counter(expert for held in placement for expert in held)
-    peak = max(sum(loads[expert] / copies[expert] for expert in held) for held in placement)
+    replicas = Counter(expert for held in placement for expert in held)
+    peak = max(sum(loads[expert] / replicas[expert] for expert in held) for held in placement)
     return peak * len(placement) / sum(loads)
 
 

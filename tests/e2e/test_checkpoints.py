@@ -9,25 +9,25 @@ import pytest
 from harness import DENSE, MOE, ROOT, SPREAD, ballast, flags, inspect, run, saved_steps, validate
 from saved_tensors import same_tensors, tensors
 
-PLACED = {"enable-expert-placement": True, "expert-placement-freq": 5}
-LOSSLESS = PLACED | {"reuse-fp32-param": True, "recompute-activation-function": True}
+PLACEMENT = {"enable-expert-placement": True, "expert-placement-freq": 5}
+LOSSLESS = PLACEMENT | {"reuse-fp32-param": True, "recompute-activation-function": True}
 LOSSLESS |= {"overlap-grad-reduce": True, "overlap-param-gather": True, "ddp-bucket-size": 1000}
 LOSSLESS |= {"reset-bucket-group-order": True}
-STEERED = {"moe-router-score-function": "sigmoid", "moe-router-enable-expert-bias": True}
+EXPERT_BIAS = {"moe-router-score-function": "sigmoid", "moe-router-enable-expert-bias": True}
 # Dropout is on. At this width, 8-bit blocks straddle the gate and up matrices.
 JOB = SPREAD | {"bf16": True, "train-iters": 20, "lr-warmup-iters": 3, "moe-ffn-hidden-size": 37}
-SPLIT = {"world-size": 4, "tensor-model-parallel-size": 2, "sequence-parallel": True}
-SPLIT |= {"pipeline-model-parallel-size": 2, "async-save": True}
+TP_AND_PP = {"world-size": 4, "tensor-model-parallel-size": 2, "sequence-parallel": True}
+TP_AND_PP |= {"pipeline-model-parallel-size": 2, "async-save": True}
 EXACT = {
     "dense fp32": DENSE | {"train-iters": 20},
-    "every feature": JOB | LOSSLESS | STEERED | {"world-size": 4, "async-save": True},
-    "copies": JOB | LOSSLESS | {"expert-placement-spare-slots": 1},
+    "every feature": JOB | LOSSLESS | EXPERT_BIAS | {"world-size": 4, "async-save": True},
+    "expert replicas": JOB | LOSSLESS | {"expert-placement-spare-slots": 1},
     "8 bits": JOB
     | LOSSLESS
     | {"world-size": 4, "quant-states": "fp8", "grad-reduce-in-bf16": True},
-    "split every way, 8 bits": JOB | LOSSLESS | STEERED | SPLIT | {"quant-states": "fp8"},
+    "TP, SP, PP and EP, 8 bits": JOB | LOSSLESS | EXPERT_BIAS | TP_AND_PP | {"quant-states": "fp8"},
     "bf16 moments": JOB | {"exp-avg-dtype": "bf16", "exp-avg-sq-dtype": "bf16", "async-save": True},
-    "average, unsharded": JOB
+    "EMA, unsharded": JOB
     | {"optimizer-selection": "fused_ema_adamw", "use-distributed-optimizer": False},
 }
 
@@ -63,7 +63,7 @@ def test_ten_steps_and_ten_more_are_twenty(name, tmp_path):
 def moved(tmp_path_factory):
     """Steps 6 and 12 of a job on four ranks with EP 2, reuse and moved experts."""
     folder = tmp_path_factory.mktemp("moved")
-    job = JOB | STEERED | LOSSLESS | {"world-size": 4, "exit-interval": 12}
+    job = JOB | EXPERT_BIAS | LOSSLESS | {"world-size": 4, "exit-interval": 12}
     events = run(job | {"save": folder, "save-interval": 6})
     assert sum(plan["experts_moved"] for plan in events.of("placement")) > 0
     return folder, events
@@ -87,7 +87,7 @@ def copy_of_moved(moved, tmp_path):
 )
 def test_a_checkpoint_opens_on_any_layout(moved, tmp_path, world, expert_ranks, features):
     folder, saver = moved
-    job = JOB | STEERED | features | {"world-size": world, "train-iters": 12}
+    job = JOB | EXPERT_BIAS | features | {"world-size": world, "train-iters": 12}
     job |= {"expert-model-parallel-size": expert_ranks, "load": folder, "save": tmp_path}
     assert run(job).digest == saver.digest
     assert same_tensors(tmp_path / "iter_0000012", folder / "iter_0000012")
@@ -102,7 +102,7 @@ def test_the_next_loss_agrees_on_another_layout(tmp_path, world, expert_ranks):
 
 
 def test_moments_change_their_format_on_loading(moved, tmp_path):
-    job = JOB | STEERED | {"train-iters": 12}
+    job = JOB | EXPERT_BIAS | {"train-iters": 12}
     run(job | {"load": moved[0], "save": tmp_path / "narrow", "quant-states": "fp8"})
     run(job | {"load": tmp_path / "narrow", "save": tmp_path / "wide"})
     exact, rounded = tensors(moved[0] / "iter_0000012"), tensors(tmp_path / "wide/iter_0000012")
@@ -148,7 +148,7 @@ def test_a_damaged_checkpoint_is_named_and_passed_over(moved, copy_of_moved, kin
     name, damage = DAMAGE[kind]
     damage(copy_of_moved / "iter_0000012" / name)
     assert f"iter_0000012/{name}" in ballast("inspect", copy_of_moved, status=2).stderr
-    job = JOB | STEERED | {"world-size": 4, "exit-interval": 12}
+    job = JOB | EXPERT_BIAS | {"world-size": 4, "exit-interval": 12}
     events = run(job | in_place(copy_of_moved))
     assert f"iter_0000012/{name}" in events.log
     assert events.column("iteration")[0] == "7"
@@ -160,14 +160,14 @@ def test_a_job_whose_checkpoints_are_all_damaged_fails_and_changes_none(copy_of_
     for file in copy_of_moved.glob("iter_*/rank_00001.safetensors"):
         flip_a_bit(file, -1)
     before = contents(copy_of_moved)
-    events = run(JOB | STEERED | in_place(copy_of_moved), status=1)
+    events = run(JOB | EXPERT_BIAS | in_place(copy_of_moved), status=1)
     assert "Every checkpoint" in events.reason
     assert events.of("step") == []
     assert before.items() <= contents(copy_of_moved).items()
 
 
 def test_another_model_or_schedule_is_refused_with_both_values(moved):
-    job = JOB | STEERED | {"load": moved[0]}
+    job = JOB | EXPERT_BIAS | {"load": moved[0]}
     errors = refusal(job | {"num-layers": 3, "moe-router-topk": 3, "lr": 0.01, "train-iters": 30})
     assert "--num-layers is 3, and the checkpoint has 2." in errors
     assert "--moe-router-topk is 3, and the checkpoint has 2." in errors
@@ -181,13 +181,13 @@ def test_another_model_or_schedule_is_refused_with_both_values(moved):
 
 
 def test_raising_train_iters_keeps_the_samples_and_the_placement(tmp_path):
-    job = JOB | PLACED | {"lr-decay-style": "constant", "expert-placement-spare-slots": 1}
+    job = JOB | PLACEMENT | {"lr-decay-style": "constant", "expert-placement-spare-slots": 1}
     run(job | {"train-iters": 10, "save": tmp_path})
     assert run(job | in_place(tmp_path)).digest == run(job).digest
 
 
 def test_finetune_takes_the_weights_alone_and_no_load_optim_the_step_too(moved, tmp_path):
-    job = JOB | STEERED | {"load": moved[0], "moe-router-bias-update-rate": 0}
+    job = JOB | EXPERT_BIAS | {"load": moved[0], "moe-router-bias-update-rate": 0}
     still = run(job | {"finetune": True, "lr": 0, "train-iters": 4, "save": tmp_path / "still"})
     assert still.column("iteration") == ["1", "2", "3", "4"]
     assert still.digest == moved[1].digest
@@ -226,7 +226,7 @@ def test_clocks_save_and_end_a_job_and_old_checkpoints_are_pruned(tmp_path):
 def test_a_new_job_never_overwrites_another_runs_checkpoints(moved, copy_of_moved, tmp_path):
     before = contents(copy_of_moved)
     (tmp_path / "link").symlink_to(copy_of_moved)
-    job = JOB | STEERED | {"save": tmp_path / "link"}
+    job = JOB | EXPERT_BIAS | {"save": tmp_path / "link"}
     for changes in (
         {},
         {"load": moved[0]},
@@ -239,7 +239,7 @@ def test_a_new_job_never_overwrites_another_runs_checkpoints(moved, copy_of_move
 
 def test_an_edited_tracker_picks_an_earlier_checkpoint(copy_of_moved):
     (copy_of_moved / "latest_checkpointed_iteration.txt").write_bytes(b"\xef\xbb\xbf 6\r\n")
-    events = run(JOB | STEERED | {"load": copy_of_moved, "exit-interval": 7})
+    events = run(JOB | EXPERT_BIAS | {"load": copy_of_moved, "exit-interval": 7})
     assert events.column("iteration") == ["7"]
 
 

@@ -1,4 +1,4 @@
-"""Routers, copies of experts, and the reports that a job writes, through `ballast run`."""
+"""Routers, expert replicas, and the reports that a job writes, through `ballast run`."""
 
 import csv
 import math
@@ -6,9 +6,8 @@ import statistics
 
 import pytest
 from harness import DENSE, ENDLESS, MOE, SPREAD, ballast, flags, run, validate, wait_for
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-PLACED = {"enable-expert-placement": True, "expert-placement-freq": 3}
+PLACEMENT = {"enable-expert-placement": True, "expert-placement-freq": 3}
 SIGMOID = {"moe-router-score-function": "sigmoid"}
 ROUTERS = {
     "sigmoid with bias": SIGMOID | {"moe-router-enable-expert-bias": True},
@@ -28,21 +27,21 @@ TOKENS = 8 * 16
 
 
 @pytest.fixture(scope="module")
-def plain_digest():
+def baseline_digest():
     return run(JOB).digest
 
 
 @pytest.mark.parametrize("router", ROUTERS)
-def test_a_router_option_changes_the_job_and_migration_then_changes_no_bit(router, plain_digest):
+def test_a_router_option_changes_the_job_and_migration_then_changes_no_bit(router, baseline_digest):
     job = JOB | ROUTERS[router]
-    still, moved = run(job), run(job | PLACED)
+    still, moved = run(job), run(job | PLACEMENT)
     assert sum(plan["experts_moved"] for plan in moved.of("placement")) > 0
     assert moved.column("lm_loss") == still.column("lm_loss")
-    assert moved.digest == still.digest != plain_digest
+    assert moved.digest == still.digest != baseline_digest
 
 
 def test_the_estimate_and_the_log_know_every_router_option():
-    job = JOB | PLACED | {"expert-placement-spare-slots": 1, "hidden-size": 64}
+    job = JOB | PLACEMENT | {"expert-placement-spare-slots": 1, "hidden-size": 64}
     for options in ROUTERS.values():
         job |= options
     events, memory = run(job), validate(job)["plan"]["memory"]
@@ -55,17 +54,17 @@ def test_the_estimate_and_the_log_know_every_router_option():
 
 
 def test_one_spare_slot_levels_a_dominant_expert():
-    job = SPREAD | PLACED | {"world-size": 4, "expert-model-parallel-size": 4}
+    job = SPREAD | PLACEMENT | {"world-size": 4, "expert-model-parallel-size": 4}
     job |= {"train-iters": 24, "lr": 0.01, "seq-length": 64}
-    without, copied = run(job), run(job | {"expert-placement-spare-slots": 1})
+    without, replicated = run(job), run(job | {"expert-placement-spare-slots": 1})
     assert without.of("placement")[-1]["lower_bound"] > 1.15
-    assert statistics.mean(copied.column("expert_imbalance")[6:]) <= 1.05
+    assert statistics.mean(replicated.column("expert_imbalance")[6:]) <= 1.05
     for field in ("lm_loss", "grad_norm"):
-        assert copied.column(field)[:5] == pytest.approx(without.column(field)[:5], rel=1e-4)
+        assert replicated.column(field)[:5] == pytest.approx(without.column(field)[:5], rel=1e-4)
 
 
 def test_a_migration_counts_its_bytes():
-    plans = run(SPREAD | PLACED | {"disable-bias-linear": True}).of("placement")
+    plans = run(SPREAD | PLACEMENT | {"disable-bias-linear": True}).of("placement")
     assert plans[0]["experts_moved"] > 0
     # Three fp32 matrices, each with two moments.
     assert int(plans[0]["bytes"]) == plans[0]["experts_moved"] * 3 * 32 * 48 * 12
@@ -97,6 +96,8 @@ def test_reports_that_cannot_be_written_are_refused_and_no_file_is_harmed(tmp_pa
 
 
 def scalars(folder):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
     reader = EventAccumulator(str(folder), size_guidance={"scalars": 0}).Reload()
     return {
         tag: [(point.step, point.value) for point in reader.Scalars(tag)]

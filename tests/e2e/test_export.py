@@ -1,12 +1,10 @@
-"""`ballast export`, of jobs that began from nothing and of folders."""
+"""`ballast export`, of jobs that trained from scratch and of folders."""
 
 import json
 
 import pytest
-import torch
-import transformers
 from harness import DENSE, ROOT, ballast, run
-from peer_models import (
+from reference_models import (
     assert_same_logits,
     assert_same_tensors,
     open_model,
@@ -22,7 +20,7 @@ MODERN = SHORT | {
     "position-embedding-type": "rope",
     "disable-bias-linear": True,
 }
-LATENT = MODERN | {
+MLA = MODERN | {
     "multi-latent-attention": True,
     "qk-layernorm": True,
     "norm-epsilon": 1e-6,
@@ -38,7 +36,7 @@ def export(source, out, *words):
     return json.loads(ballast("export", source, "--out", out, "--json", *words).stdout)
 
 
-def test_the_example_is_a_mixtral_with_its_tokenizer(tmp_path):
+def test_the_example_is_a_mixtral_with_its_tokenizer(tmp_path, torch, transformers):
     saved, out = tmp_path / "saved", tmp_path / "out"
     ballast("run", ROOT / "examples/tiny-moe.yaml", "--train-iters", 2, "--save", saved)
     assert export(saved, out)["model_type"] == "mixtral"
@@ -64,8 +62,8 @@ def test_the_example_is_a_mixtral_with_its_tokenizer(tmp_path):
         (MODERN | YARN | {"rope-scaling-mscale": 0.5}, "llama"),
         (MODERN | {"num-attention-heads": 3, "kv-channels": 8}, "mistral"),
         (MODERN | {"num-experts": 4, "moe-router-pre-softmax": True}, "qwen2_moe"),
-        (LATENT, "deepseek_v2"),
-        (LATENT | {"num-experts": 4, "moe-router-score-function": "sigmoid"}, "deepseek_v3"),
+        (MLA, "deepseek_v2"),
+        (MLA | {"num-experts": 4, "moe-router-score-function": "sigmoid"}, "deepseek_v3"),
     ],
 )
 def test_a_job_gets_the_family_that_computes_the_same(job, model_type, tmp_path):
@@ -82,7 +80,7 @@ def test_a_model_of_no_family_is_refused_by_its_flags(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["a"]
 
 
-def test_the_average_is_exported_and_damage_leaves_nothing(tmp_path):
+def test_the_ema_is_exported_and_damage_leaves_nothing(tmp_path):
     saved = tmp_path / "saved"
     run(MODERN | {"optimizer-selection": "fused_ema_adamw", "save": saved})
     export(saved, tmp_path / "out", "--ema")
@@ -100,7 +98,7 @@ def test_the_average_is_exported_and_damage_leaves_nothing(tmp_path):
 
 
 @pytest.mark.parametrize(("stored", "written"), [("bfloat16", "bfloat16"), ("float16", "float32")])
-def test_a_folder_with_fused_experts_is_written_as_published(stored, written, tmp_path):
+def test_a_folder_with_fused_experts_is_written_as_published(stored, written, tmp_path, torch):
     model = tiny_model("mixtral", num_local_experts=4).to(getattr(torch, stored))
     model.save_pretrained(tmp_path / "fused", save_original_format=False)
     assert any("gate_up_proj" in name for name in stored_tensors(tmp_path / "fused"))

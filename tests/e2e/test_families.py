@@ -2,18 +2,15 @@
 
 import json
 
-import huggingface_hub
 import pytest
-import torch
-import transformers
 from harness import CORPUS, ballast, run, validate
-from peer_models import (
+from reference_models import (
     TOKENS,
     assert_same_logits,
     assert_same_tensors,
     logical_gradients,
     open_model,
-    peer_logits,
+    reference_logits,
     stored_tensors,
     tiny_model,
 )
@@ -24,9 +21,9 @@ TENSOR = {"world-size": 2, "tensor-model-parallel-size": 2, "sequence-parallel":
 PIPELINE = {"world-size": 2, "pipeline-model-parallel-size": 2}
 EXPERT = {"world-size": 2, "expert-model-parallel-size": 2}
 
-STRETCH = {"rope_theta": 500.0, "factor": 4.0, "original_max_position_embeddings": 16}
-LLAMA3 = STRETCH | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 3.0}
-YARN = STRETCH | {"rope_type": "yarn", "beta_fast": 2.0, "beta_slow": 0.25}
+ROPE_SCALING = {"rope_theta": 500.0, "factor": 4.0, "original_max_position_embeddings": 16}
+LLAMA3 = ROPE_SCALING | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 3.0}
+YARN = ROPE_SCALING | {"rope_type": "yarn", "beta_fast": 2.0, "beta_slow": 0.25}
 EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2}
 DEEPSEEK = {
     "num_key_value_heads": 4,
@@ -86,7 +83,7 @@ def test_logits_match_at_every_position(family):
     assert_same_logits(folder, model)
 
 
-def test_gradients_match_and_the_export_is_the_import(family, tmp_path):
+def test_gradients_match_and_the_export_is_the_import(family, tmp_path, torch):
     model, folder, layout = family
     (tmp_path / "ids.txt").write_text(" ".join(map(str, TOKENS)))
     # With these rates the weights stay, and the first moment is the gradient.
@@ -118,10 +115,14 @@ def test_gradients_match_and_the_export_is_the_import(family, tmp_path):
     finally:
         hidden.rename(folder)
     assert_same_tensors(stored_tensors(tmp_path / "alone"), stored_tensors(folder))
-    torch.testing.assert_close(peer_logits(open_model(tmp_path / "alone")), peer_logits(model))
+    torch.testing.assert_close(
+        reference_logits(open_model(tmp_path / "alone")), reference_logits(model)
+    )
 
 
 def download(name, folder):
+    import huggingface_hub
+
     files = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
     try:
         for file in files:
@@ -132,7 +133,7 @@ def download(name, folder):
 
 @pytest.mark.downloads
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
-def test_a_published_model_gives_the_same_log_probabilities(name, tmp_path):
+def test_a_published_model_gives_the_same_log_probabilities(name, tmp_path, torch, transformers):
     download(name, tmp_path)
     text = CORPUS.read_text()[:400] + " naïve 世界 🙂"
     (tmp_path / "text.txt").write_text(text)
@@ -140,13 +141,15 @@ def test_a_published_model_gives_the_same_log_probabilities(name, tmp_path):
 
     ids = transformers.AutoTokenizer.from_pretrained(tmp_path)(text).input_ids
     model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float32)
-    want = peer_logits(model, ids).log_softmax(1)[range(len(ids) - 1), ids[1:]]
+    want = reference_logits(model, ids).log_softmax(1)[range(len(ids) - 1), ids[1:]]
     got = torch.tensor(json.loads(scores.stdout)["logprobs"])
     torch.testing.assert_close(got, want, rtol=0, atol=1e-3)
 
 
 @pytest.mark.downloads
-def test_gpt2_is_fine_tuned_with_reuse_and_transformers_sees_a_lower_loss(tmp_path):
+def test_gpt2_is_fine_tuned_with_reuse_and_transformers_sees_a_lower_loss(
+    tmp_path, torch, transformers
+):
     base, save, tuned = (tmp_path / name for name in ("base", "save", "tuned"))
     base.mkdir()
     download("openai-community/gpt2", base)

@@ -12,7 +12,7 @@ DEEP = SPREAD | {"num-layers": 3, "bf16": True, "moe-aux-loss-coeff": 0.01}  # D
 DEEP |= {"overlap-grad-reduce": True, "overlap-param-gather": True, "ddp-bucket-size": 1000}
 
 
-def whole_layers(method, count):
+def full_recompute(method, count):
     return {
         "recompute-granularity": "full",
         "recompute-method": method,
@@ -21,10 +21,10 @@ def whole_layers(method, count):
 
 
 RECOMPUTE = {
-    "block": whole_layers("block", 2),
-    "block, then activations": whole_layers("block", 1) | {"recompute-activation-function": True},
-    "uniform": whole_layers("uniform", 1),
-    "uniform in uneven groups": whole_layers("uniform", 2),
+    "block": full_recompute("block", 2),
+    "block, then activations": full_recompute("block", 1) | {"recompute-activation-function": True},
+    "uniform": full_recompute("uniform", 1),
+    "uniform in uneven groups": full_recompute("uniform", 2),
     "selective": {"recompute-granularity": "selective"},
 }
 
@@ -64,7 +64,7 @@ def test_lossless_features_change_no_bit_of_a_lossy_run(lossy):
     assert events.digest == run(job | {"use-distributed-optimizer": False}).digest
 
 
-def test_the_average_of_the_weights_moves_with_its_expert_and_changes_no_weight():
+def test_the_ema_moves_with_its_expert_and_changes_no_weight():
     job = SPREAD | EMA | {"bf16": True, "train-iters": 8}
     still = run(job).of("summary")[0]
     moved = run(job | {"enable-expert-placement": True, "expert-placement-freq": 3})
@@ -80,7 +80,7 @@ WIDE |= {"train-iters": 2, "num-layers": 3}
 SPLIT_WIDE = SPREAD | WIDE | {"global-batch-size": 64, "moe-ffn-hidden-size": 256}
 ESTIMATED = {
     "dense": DENSE | WIDE,
-    "dense, recomputed": DENSE | WIDE | whole_layers("uniform", 2) | {"qk-layernorm": True},
+    "dense, recomputed": DENSE | WIDE | full_recompute("uniform", 2) | {"qk-layernorm": True},
     "a long sequence": DENSE | {"seq-length": 2900, "global-batch-size": 2, "train-iters": 1},
     "a large vocabulary": DENSE | WIDE | LOSSY | {"vocab-size": 150_000, "seq-length": 16},
     "experts": MOE | WIDE | EMA | {"bf16": True, "recompute-activation-function": True},

@@ -17,8 +17,8 @@ from harness import DENSE, ENDLESS, MOE, ROOT, SPREAD, Cluster, wait_for
 from prometheus import Prometheus, promtool
 
 DOCS = (ROOT / "docs/metrics.md").read_text()
-PLACED = {"enable-expert-placement": True, "expert-placement-freq": 3}
-STAGED = {"world-size": 4, "pipeline-model-parallel-size": 2}
+PLACEMENT = {"enable-expert-placement": True, "expert-placement-freq": 3}
+PIPELINED = {"world-size": 4, "pipeline-model-parallel-size": 2}
 EVALUATED = {"eval-interval": 4, "eval-iters": 1, "split": "9,1"}
 
 
@@ -38,7 +38,7 @@ def read_trace(path):
 def finished(tmp_path_factory):
     """Four ranks on two workers, in two expert-parallel groups. Layer 0 of the three is dense."""
     trace = tmp_path_factory.mktemp("finished") / "loads.csv"
-    job = SPREAD | PLACED | EVALUATED | {"world-size": 4, "train-iters": 13}
+    job = SPREAD | PLACEMENT | EVALUATED | {"world-size": 4, "train-iters": 13}
     job |= {"num-layers": 3, "moe-layer-freq": "[0]*1+[1]*2", "expert-load-trace": trace}
     with closing(Cluster(trace.parent)) as cluster:
         cluster.start_coordinator()
@@ -62,8 +62,8 @@ def test_expert_counts_add_up_to_tokens_times_top_k_in_each_layer(cluster, prome
     for _ in range(2):
         cluster.start_worker("--slots", 2)
     job = SPREAD | {"world-size": 4, "moe-router-topk": 3, "train-iters": 12}
-    job |= PLACED | EVALUATED  # Evaluation must not count.
-    job |= {"recompute-granularity": "full", "recompute-method": "block"}  # Nor must a rerun.
+    job |= PLACEMENT | EVALUATED  # Evaluation must not count.
+    job |= {"recompute-granularity": "full", "recompute-method": "block"}  # Nor must recompute.
     job_id = cluster.submit(job | {"recompute-num-layers": 1})
     events = cluster.watch(job_id)
     moved = sum(plan["experts_moved"] for plan in events.of("placement"))
@@ -164,7 +164,7 @@ def test_the_docs_formula_counts_a_real_jobs_series(finished):
 def test_dead_experts_replicas_and_dropped_tokens(cluster, tmp_path):
     worker = cluster.start_worker("--slots", 2)
     # So few tokens that some of the experts must go without, and a full one must drop some.
-    job = SPREAD | PLACED | {"num-experts": 128, "seq-length": 2, "micro-batch-size": 2}
+    job = SPREAD | PLACEMENT | {"num-experts": 128, "seq-length": 2, "micro-batch-size": 2}
     job |= {"global-batch-size": 4, "train-iters": 14, "expert-load-trace": tmp_path / "loads.csv"}
     events = cluster.watch(cluster.submit(job | {"moe-expert-capacity-factor": 1}))
     scrape = Scrape(worker)
@@ -175,8 +175,12 @@ def test_dead_experts_replicas_and_dropped_tokens(cluster, tmp_path):
     assert scrape.total("ballast_expert_dropped_tokens_total") == dropped > 0
     assert per_layer(scrape, "ballast_expert_replicas") == [0, 0]
 
-    # Of two experts on two ranks, only a copy of the hotter one can level the load.
-    job = SPREAD | PLACED | {"num-experts": 2, "moe-router-topk": 1, "moe-router-pre-softmax": True}
+    # Of two experts on two ranks, only a replica of the hotter one can level the load.
+    job = (
+        SPREAD
+        | PLACEMENT
+        | {"num-experts": 2, "moe-router-topk": 1, "moe-router-pre-softmax": True}
+    )
     job_id = cluster.submit(job | {"expert-placement-spare-slots": 1})
     cluster.watch(job_id)
     series = Scrape(worker).of_job(job_id)
@@ -186,7 +190,9 @@ def test_dead_experts_replicas_and_dropped_tokens(cluster, tmp_path):
 def test_promtool_and_the_docs_accept_every_metric_and_a_name_stays_a_label(cluster):
     worker = cluster.start_worker("--slots", 4)
     name = 'a "b" \\n c\\\n"} 1\nballast_forged 1'
-    job_id = cluster.submit(SPREAD | STAGED | ENDLESS | EVALUATED | {"name": name, "user": "ops"})
+    job_id = cluster.submit(
+        SPREAD | PIPELINED | ENDLESS | EVALUATED | {"name": name, "user": "ops"}
+    )
     wait_for(lambda: Scrape(worker).values("ballast_validation_loss"), "a validation")
     scrape = Scrape(cluster.coordinator, worker)
     assert [promtool("check", "metrics", text=page) for page in scrape.pages] == ["", ""]
@@ -265,7 +271,7 @@ def test_a_moved_expert_is_on_one_rank_and_50_jobs_leave_no_series(cluster):
 
     wait_for(lambda: series_by_metric()["ballast_jobs"], "the coordinator's first count")
     before = series_by_metric()
-    moving = cluster.submit(SPREAD | PLACED | ENDLESS)
+    moving = cluster.submit(SPREAD | PLACEMENT | ENDLESS)
     wait_for(lambda: any(rank != int(e) // 4 for (*_, e), rank in homes().items()), "a move")
     assert homes().keys() == {(moving, layer, str(e)) for layer in "01" for e in range(8)}
     cluster.call("cancel", moving)

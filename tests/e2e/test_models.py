@@ -79,7 +79,7 @@ def test_skip_train_evaluates_a_checkpoint_that_supplies_its_own_model(learnt, c
     assert "memory" not in unseen["plan"]
 
 
-def test_empty_layers_are_no_part_of_the_model_even_if_they_fill_a_stage():
+def test_noop_layers_are_no_part_of_the_model_even_if_they_fill_a_stage():
     job = MOE | {"first-k-dense-replace": 1}
     padded = {"num-layers": 3, "noop-layers": 1, "world-size": 3, "pipeline-model-parallel-size": 3}
     assert run(job | padded).column("lm_loss") == pytest.approx(

@@ -8,7 +8,7 @@ import signal
 
 import pytest
 from browser import Browser
-from harness import DENSE, ENDLESS, MOE, SPREAD, TIMEOUT, Daemon, http_get, wait_for
+from harness import DENSE, ENDLESS, MOE, SPREAD, TIMEOUT, http_get, wait_for
 
 SCRIPT = "<script>alert(1)</script>"
 IMAGE = "<img src=x onerror=alert(2)>"
@@ -74,12 +74,6 @@ def read_heat_map(page, layers, experts):
             cell = tuple(map(int, re.findall(r"\d+", title)))
             cells[cell] = rows | {"colour": page.evaluate(CHOSEN_COLOUR)}
     return cells
-
-
-def restart_on_the_same_ports(cluster):
-    words = ["coordinator", "--state-dir", cluster.folder / "state", "--listen", cluster.address]
-    words += ["--http", cluster.coordinator.http]
-    cluster.daemons.append(Daemon(cluster.folder / "restarted.log", *words))
 
 
 def forgive(page, complaint):
@@ -211,7 +205,7 @@ def test_a_job_updates_under_the_pointer_and_outlasts_its_coordinator(cluster, p
     cluster.coordinator.stop(signal.SIGKILL)
     page.wait_for_text("#outage", "The coordinator is unreachable")
     assert "Loss" in cards(page)
-    restart_on_the_same_ports(cluster)
+    cluster.start_coordinator()
     cluster.call("cancel", job_id)
     page.wait_for_text(".heading .badge", "cancelled")
     assert page.each("#outage", "e.checkVisibility()") == [False]

@@ -17,7 +17,7 @@ def layout(world, tensor=1, stages=1, experts=1, **more):
     return chosen | {"world-size": world} | {k.replace("_", "-"): v for k, v in more.items()}
 
 
-# Dropout is on, and no tensor group divides the 257 ids.
+# Dropout is on, and no tensor-parallel size divides the 257 ids.
 SHAPE = {"num-layers": 4, "make-vocab-size-divisible-by": 1, "use-distributed-optimizer": True}
 SHAPE |= {"eval-interval": 3, "eval-iters": 3, "split": "8,2"}
 MODELS = {
@@ -36,7 +36,7 @@ LAYOUTS = {
 }
 CASES = [("dense", name) for name in LAYOUTS if "EP" not in name]
 CASES += [("MoE", name) for name in LAYOUTS if name not in ("TP 2", "PP 2, uneven")]
-PLACED = {"enable-expert-placement": True, "expert-placement-freq": 2}
+PLACEMENT = {"enable-expert-placement": True, "expert-placement-freq": 2}
 
 
 @functools.cache
@@ -63,7 +63,7 @@ def test_every_layout_trains_the_same_job_and_opens_in_another(model, name, tmp_
     assert same_tensors(tmp_path / "first/iter_0000006", tmp_path / "next/iter_0000006")
 
 
-def test_boxes_of_one_tensor_size_open_under_another_and_on_one_rank(tmp_path):
+def test_shards_of_one_tensor_parallel_size_open_under_another_and_on_one_rank(tmp_path):
     job = MODELS["dense"] | {"bf16": True, "reuse-fp32-param": True, "quant-states": "fp8"}
     job |= {"ffn-hidden-size": 101}
     saved = run(job | layout(4, tensor=4, save=tmp_path))
@@ -75,20 +75,20 @@ def test_boxes_of_one_tensor_size_open_under_another_and_on_one_rank(tmp_path):
     ("model", "name"), [("dense", "TP 2"), ("MoE", "TP 2, EP 2"), ("MoE", "PP 2, EP 2")]
 )
 def test_all_lossless_features_change_no_bit(model, name):
-    plain = MODELS[model] | LAYOUTS[name] | {"bf16": True}
+    baseline = MODELS[model] | LAYOUTS[name] | {"bf16": True}
     features = {"reuse-fp32-param": True, "recompute-activation-function": True}
     features |= {"recompute-granularity": "full", "recompute-method": "block"}
     features |= {"recompute-num-layers": 1, "reset-bucket-group-order": True}
     features |= {"overlap-grad-reduce": True, "overlap-param-gather": True, "ddp-bucket-size": 1000}
-    events = run(plain | features | (PLACED if model == "MoE" else {}))
-    expected = run(plain | {"use-distributed-optimizer": False})
+    events = run(baseline | features | (PLACEMENT if model == "MoE" else {}))
+    expected = run(baseline | {"use-distributed-optimizer": False})
     assert events.column("lm_loss") == expected.column("lm_loss")
     assert events.digest == expected.digest
     assert model == "dense" or sum(plan["experts_moved"] for plan in events.of("placement")) > 0
 
 
 def test_a_killed_rank_of_a_pipeline_resumes_exactly(cluster, tmp_path):
-    job = MODELS["MoE"] | LAYOUTS["PP 2, EP 2"] | PLACED | {"train-iters": 40, "eval-iters": 0}
+    job = MODELS["MoE"] | LAYOUTS["PP 2, EP 2"] | PLACEMENT | {"train-iters": 40, "eval-iters": 0}
     worker = cluster.start_worker("--slots", 4)
     job_id = cluster.submit(job | {"save": tmp_path / "save", "save-interval": 3})
     wait_for(lambda: int(cluster.status(job_id)["checkpoint_iteration"]) > 0, "a checkpoint")
@@ -117,7 +117,7 @@ def measured(**sizes):
     return by_rank(events, "state_bytes"), by_rank(events, "activation_bytes")
 
 
-def test_tensor_ranks_halve_the_state_and_sequence_parallelism_the_activations():
+def test_tensor_parallelism_halves_the_state_and_sequence_parallelism_the_activations():
     (state,), (activations,) = measured(world=1)
     states, shared = measured(world=2, tensor=2)
     assert states == pytest.approx([state / 2] * 2, rel=0.01)
@@ -143,7 +143,9 @@ def test_a_stage_holds_its_layers_and_only_the_micro_batches_that_its_schedule_n
 
 def test_metrics_and_the_load_report_cover_every_stage_once(cluster):
     workers = [cluster.start_worker("--slots", 2) for _ in range(2)]
-    job = MODELS["MoE"] | layout(4, tensor=2, stages=2, experts=2, print_expert_load=True) | PLACED
+    job = (
+        MODELS["MoE"] | layout(4, tensor=2, stages=2, experts=2, print_expert_load=True) | PLACEMENT
+    )
     events = cluster.watch(cluster.submit(job))
     scrape = Scrape(*workers)
     tokens = 6 * 8 * 16

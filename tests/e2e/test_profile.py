@@ -1,4 +1,4 @@
-"""The timelines that `profile` writes."""
+"""The profiler traces that `profile` writes."""
 
 import collections
 import json
@@ -65,7 +65,7 @@ def test_only_the_ranks_named_write_and_an_early_exit_keeps_what_there_is(tmp_pa
 
 
 @pytest.mark.parametrize("folder", ["root/a-file/traces", "outside"])
-def test_a_folder_that_cannot_be_used_costs_only_the_timeline(cluster, tmp_path, folder):
+def test_a_folder_that_cannot_be_used_costs_only_the_trace(cluster, tmp_path, folder):
     (tmp_path / "root").mkdir()
     (tmp_path / "root/a-file").touch()
     cluster.start_worker("--root", tmp_path / "root")

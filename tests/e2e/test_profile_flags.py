@@ -1,4 +1,4 @@
-"""How the flags of a timeline reach the plan."""
+"""How the profiler's flags reach the plan."""
 
 import json
 
@@ -8,7 +8,7 @@ from harness import BIN, DENSE, ballast, flags
 JOB = DENSE | {"world-size": 4, "train-iters": 20}
 
 
-def timeline(*words):
+def profiler_patch(*words):
     plan = json.loads(ballast("validate", *words, *flags(JOB), "--json").stdout)["plan"]
     (patch,) = [patch["timeline"] for patch in plan["patches"] if "timeline" in patch]
     return patch
@@ -23,8 +23,8 @@ def test_a_script_and_its_conversion_record_the_same_ranks(tmp_path, ranks):
     )
     converted.write_text(ballast("convert", script, "--workdir", "/w").stdout)
     expected = {"folder": "/w/profile_dir", "first_step": "5", "last_step": "6", "ranks": [0, 2]}
-    assert timeline(script, "--workdir", "/w") == expected
-    assert timeline(converted) == expected
+    assert profiler_patch(script, "--workdir", "/w") == expected
+    assert profiler_patch(converted) == expected
 
 
 def test_a_folder_outside_the_roots_is_only_a_warning(cluster, tmp_path):
@@ -33,5 +33,5 @@ def test_a_folder_outside_the_roots_is_only_a_warning(cluster, tmp_path):
     del job["data-path"]
     outside = cluster.watch(cluster.submit(job | {"profile-save-path": tmp_path.parent / "other"}))
     assert "leads outside the worker's --root" in outside.log
-    inside = cluster.watch(cluster.submit(job | {"profile-save-path": tmp_path / "timelines"}))
+    inside = cluster.watch(cluster.submit(job | {"profile-save-path": tmp_path / "traces"}))
     assert "--root" not in inside.log

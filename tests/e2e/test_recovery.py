@@ -7,11 +7,13 @@ import subprocess
 import time
 
 import pytest
+from fault_injection import HeldFile, block_main_thread_until_killed, small_disk, staged_file
 from harness import (
     BIN,
     DENSE,
     ENDLESS,
     SPREAD,
+    TIMEOUT,
     Events,
     ballast,
     clean_environment,
@@ -24,7 +26,6 @@ from harness import (
     saved_steps,
     wait_for,
 )
-from hindrances import HeldFile, block_main_thread_until_killed, small_disk, staged_file
 
 JOB = SPREAD | {"train-iters": 30, "enable-expert-placement": True, "expert-placement-freq": 4}
 
@@ -96,8 +97,8 @@ def test_sigterm_saves_one_step_and_spends_no_restart(cluster, tmp_path, phase):
     evaluating = {"eval-interval": 15, "eval-iters": 60}
     doomed, _ = cluster.start_worker(), cluster.start_worker()
     job_id = cluster.submit(JOB | evaluating | {"save": tmp_path / "save", "max-restarts": 0})
-    (trainer,) = wait_for(doomed.trainers, "a trainer", pause=0)
-    wait_for(lambda: phase_of(trainer) == phase, phase, pause=0)
+    (trainer,) = wait_for(doomed.trainers, "a trainer", pause=0.0005)
+    wait_for(lambda: phase_of(trainer) == phase, phase, pause=0.0005)
     assert doomed.stop() == 0
     wait_for(lambda: cluster.status(job_id)["state"].endswith("QUEUED"), "the job to be queued")
     drained = cluster.status(job_id)
@@ -187,7 +188,7 @@ def test_a_run_that_is_preempted_with_all_its_processes_saves(tmp_path):
 
 
 def test_a_restart_of_the_whole_cluster_spends_no_restart(bare_cluster, tmp_path):
-    bare_cluster.start_coordinator("--worker-timeout", 1)
+    bare_cluster.start_coordinator("--worker-timeout", 3)
     worker = bare_cluster.start_worker()
     job_id = bare_cluster.submit(DENSE | ENDLESS | {"save": tmp_path / "save", "max-restarts": 0})
     bare_cluster.wait_for_step(job_id)
@@ -212,7 +213,7 @@ def test_resume_never_adopts_the_folder_that_a_job_was_refused(cluster, tmp_path
 
 @pytest.mark.parametrize("how", ["thread", "process"])
 def test_a_stalled_rank_is_named_with_its_phase(cluster, how):
-    job_id = cluster.submit(SPREAD | ENDLESS | {"progress-timeout": 3})
+    job_id = cluster.submit(SPREAD | ENDLESS | {"progress-timeout": 4})
     worker = worker_of_rank_one(cluster)
     cluster.wait_for_step(job_id)
     (trainer,) = worker.trainers()
@@ -231,18 +232,18 @@ def test_a_stalled_rank_is_named_with_its_phase(cluster, how):
     cluster.wait_for_step(job_id, attempt=2)
     reason = cluster.status(job_id)["reason"]
     assert reason.startswith("Rank 1 failed in the ")
-    assert " phase: It stalled, with no progress for 3 s (--progress-timeout)." in reason
+    assert " phase: It stalled, with no progress for 4 s (--progress-timeout)." in reason
 
 
 def test_a_slow_save_is_no_stall(cluster, tmp_path):
-    job_id, held = held_at(cluster, tmp_path / "save", 10, {"progress-timeout": 2})
+    job_id, held = held_at(cluster, tmp_path / "save", 10, {"progress-timeout": 4})
     cluster.start_worker("--slots", 2)
     held.wait_until_wanted()
-    time.sleep(6)
+    time.sleep(11)  # Longer than the 7 s for which a rank may wait for its peers.
     held.release()
     events = cluster.watch(job_id)
     assert events.states == ["QUEUED", "RUNNING", "SUCCEEDED"]
-    assert events.of("checkpoint")[0]["stall_seconds"] > 6
+    assert events.of("checkpoint")[0]["stall_seconds"] > 10
 
 
 def test_a_rank_that_never_joins_ends_the_attempt_by_name(cluster, tmp_path):
@@ -266,7 +267,7 @@ def test_repeated_failures_back_off(cluster):
 
 def test_a_replaced_attempt_can_publish_nothing(bare_cluster, tmp_path):
     save = tmp_path / "save"
-    bare_cluster.start_coordinator("--worker-timeout", 2)
+    bare_cluster.start_coordinator("--worker-timeout", 3)
     job = DENSE | {"train-iters": 30, "save-interval": 10, "keep-checkpoints": 1}
     job_id = bare_cluster.submit(job | {"save": save})
     held = HeldFile(staged_file(save, job_id, 20, rank=0))
@@ -276,7 +277,7 @@ def test_a_replaced_attempt_can_publish_nothing(bare_cluster, tmp_path):
     cut_off.process.send_signal(signal.SIGSTOP)
     bare_cluster.start_worker()
     events = bare_cluster.watch(job_id)
-    assert "was silent for 2 s" in restart_reasons(events)[0]
+    assert "was silent for 3 s" in restart_reasons(events)[0]
     after = {path: path.stat().st_mtime_ns for path in save.rglob("*")}
 
     assert is_running(zombie)
@@ -338,7 +339,7 @@ def test_a_full_disk_under_the_job_store_loses_no_job_and_no_event(bare_cluster,
         assert "disk is full" in message
         assert [job["job_id"] for job in bare_cluster.call("jobs")] == accepted
         bare_cluster.start_worker(wait=False)
-        assert bare_cluster.coordinator.process.wait(60) == 1
+        assert bare_cluster.coordinator.process.wait(TIMEOUT) == 1
         assert "disk is full" in bare_cluster.coordinator.log_path.read_text()
 
         resize("50m")

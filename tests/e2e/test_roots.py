@@ -4,8 +4,8 @@ import ctypes
 import shutil
 
 import pytest
+from fault_injection import HeldFile, staged_file
 from harness import CORPUS, DENSE, SPREAD, run, saved_steps
-from hindrances import HeldFile, staged_file
 
 LANDLOCK_VERSION = ctypes.CDLL(None).syscall(444, None, 0, 1)
 

@@ -119,19 +119,19 @@ def long_text():
 
 @pytest.mark.parametrize("family", [*BYTE_LEVEL, *MARKED])
 def test_ids_are_those_of_tokenizers(family, tmp_path):
-    peer = train(family)
-    peer.save(str(tmp_path / "tokenizer.json"))
+    reference = train(family)
+    reference.save(str(tmp_path / "tokenizer.json"))
     for text in (TEXT, " x", "<pad>x", ""):
-        assert ids_of(text, tmp_path, tmp_path) == peer.encode(text).ids
+        assert ids_of(text, tmp_path, tmp_path) == reference.encode(text).ids
     if family in ("llama3", "llama2"):
-        assert long_text_ids(long_text(), tmp_path, tmp_path) == peer.encode(long_text()).ids
+        assert long_text_ids(long_text(), tmp_path, tmp_path) == reference.encode(long_text()).ids
 
 
 def test_gpt2s_vocabulary_and_merges(tmp_path):
-    peer = Tokenizer(train("gpt2").model)
-    peer.pre_tokenizer = WORDS
-    vocabulary, _ = peer.model.save(str(tmp_path), "gpt2")
-    assert ids_of(TEXT, vocabulary, tmp_path) == peer.encode(TEXT).ids
+    reference = Tokenizer(train("gpt2").model)
+    reference.pre_tokenizer = WORDS
+    vocabulary, _ = reference.model.save(str(tmp_path), "gpt2")
+    assert ids_of(TEXT, vocabulary, tmp_path) == reference.encode(TEXT).ids
     (tmp_path / "gpt2-merges.txt").write_text("#version: 0.2\r\nh e\r\nnot a merge\r\n")
     refusal = ballast("tokenize", "--tokenizer", vocabulary, CORPUS, status=2).stderr
     assert "gpt2-merges.txt', line 3" in refusal
@@ -150,13 +150,13 @@ def test_ids_are_those_of_sentencepiece(kind, tmp_path):
         remove_extra_whitespaces=kind != "bpe",
         minloglevel=2,
     )
-    peer = sentencepiece.SentencePieceProcessor(model_file=str(model))
-    assert ids_of(TEXT, model, tmp_path) == peer.encode(TEXT)
+    reference = sentencepiece.SentencePieceProcessor(model_file=str(model))
+    assert ids_of(TEXT, model, tmp_path) == reference.encode(TEXT)
     if kind == "bpe":
-        assert long_text_ids(long_text(), model, tmp_path) == peer.encode(long_text())
+        assert long_text_ids(long_text(), model, tmp_path) == reference.encode(long_text())
     job = DENSE | {"tokenizer-type": "Llama2Tokenizer", "tokenizer-model": model}
     args = validate(job)["plan"]["args"]
-    assert (args["vocab_size"], args["eod_id"]) == (peer.vocab_size(), peer.eos_id())
+    assert (args["vocab_size"], args["eod_id"]) == (reference.vocab_size(), reference.eos_id())
 
 
 @pytest.mark.downloads

@@ -47,10 +47,15 @@ def test_features_change_no_loss_and_no_weight(world, feature):
         assert all((count == 0) == learnt for count in events.column("gathers_out_of_order")[1:])
 
 
-@pytest.mark.parametrize(("world", "expert_ranks"), [(2, 1), (2, 2), (4, 2)])
-def test_the_layout_does_not_change_the_job(world, expert_ranks):
+@pytest.fixture(scope="module")
+def on_one_rank():
     job = MOE | {"moe-aux-loss-coeff": 0.01, "eval-interval": 3, "eval-iters": 2, "split": "8,1,1"}
-    expected = run(job)
+    return job, run(job)
+
+
+@pytest.mark.parametrize(("world", "expert_ranks"), [(2, 1), (2, 2), (4, 2)])
+def test_the_layout_does_not_change_the_job(on_one_rank, world, expert_ranks):
+    job, expected = on_one_rank
     events = run(job | {"world-size": world, "expert-model-parallel-size": expert_ranks})
     for field in ("lm_loss", "aux_loss", "grad_norm"):
         assert events.column(field) == pytest.approx(expected.column(field), rel=1e-4)
@@ -82,6 +87,7 @@ def test_state_takes_the_documented_bytes(world, sharded, reuse, per_parameter):
 
 @pytest.mark.parametrize(("job", "freed_per_token"), [(DENSE, 4 * 32), (MOE, 2 * 48)])
 def test_recompute_frees_exactly_the_activations_outputs(job, freed_per_token):
+    @functools.cache
     def held(layers):
         recompute = {"recompute-activation-function-num-layers": layers}
         events = run(job | {"train-iters": 1, "recompute-activation-function": True} | recompute)

@@ -4,12 +4,13 @@ import os
 import re
 import shlex
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 from harness import ROOT
-from installed import api_python, assert_stands_alone, call
+from installed import assert_stands_alone, cache, call, in_mount_namespace
 
 INSTALL = ROOT / "scripts/install"
 DOCKERFILE = (ROOT / "Dockerfile").read_text()
@@ -34,6 +35,16 @@ def clone_working_tree(folder):
     return folder / "clone"
 
 
+def at_the_checkouts_path(clone):
+    """A prefix that mounts the clone over the checkout, so that ccache has every object.
+
+    Unity sources include files by absolute path, so elsewhere they may be compiled again.
+    """
+    if any(path.is_relative_to(ROOT) for path in (clone, cache())):
+        return []  # The mount would hide it.
+    return in_mount_namespace(["mount", "--bind", clone, ROOT], ["cd", ROOT])
+
+
 @pytest.fixture(scope="module")
 def prefix():
     """The Dockerfile's install step, run in a clone that is then deleted."""
@@ -48,7 +59,7 @@ def prefix():
         (step,) = [run for run in instruction("RUN") if "scripts/install" in run]
         assert "DEVICE=cpu" in instruction("ARG")
         step = step.replace("$DEVICE", "cpu").replace("/opt/ballast", f"{folder}/first")
-        call(*shlex.split(step), cwd=clone, umask=0o077)
+        call(*at_the_checkouts_path(clone), *shlex.split(step), cwd=clone, umask=0o077)
         shutil.rmtree(clone)
         yield (folder / "first").rename(folder / "moved prefix")
 
@@ -76,7 +87,7 @@ def test_only_the_gpu_image_asks_for_gpus():
 def test_the_installed_client_finds_the_installed_protos(prefix, cluster):
     cluster.start_worker("--trainer", prefix / "bin/ballast-trainer")
     client = prefix / "share/ballast/examples/client.py"
-    result = call(api_python(), client, "--coordinator", cluster.address, cwd="/")
+    result = call(sys.executable, client, "--coordinator", cluster.address, cwd="/")
     assert result.stdout.endswith(": SUCCEEDED\n")
 
 

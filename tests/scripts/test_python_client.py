@@ -1,12 +1,14 @@
 """examples/client.py, against real daemons."""
 
+import sys
+
 import pytest
 from harness import ROOT, clean_environment
-from installed import api_python, call
+from installed import call
 
 
 def client(cluster, *words, status=0):
-    command = [api_python(), ROOT / "examples/client.py", "--coordinator", cluster.address]
+    command = [sys.executable, ROOT / "examples/client.py", "--coordinator", cluster.address]
     return call(*command, *words, status=status, env=clean_environment(), cwd="/")
 
 

@@ -1,9 +1,12 @@
 """Drives the built programs as a user would. Everything listens on loopback, on free ports."""
 
+import collections
+import contextlib
 import json
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import time
 import urllib.request
@@ -14,7 +17,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("BALLAST_TEST_BIN", ROOT / "build/release/bin"))
 CORPUS = ROOT / "examples/corpus.txt"
-TIMEOUT = 120
+TIMEOUT = 240  # Seconds. It only ends a hang, so it allows for a machine that is busy.
 PHASES = ["start-up", "load", "data", "forward", "backward", "reduce", "optimizer", "evaluation"]
 PHASES += ["checkpoint", "placement", "summary"]
 
@@ -120,7 +123,7 @@ def run(job, status=0):
 
 def wait_for(probe, what, pause=0.05):
     """The first true result of `probe`. The deadline only keeps a broken test from hanging."""
-    deadline = time.monotonic() + 90
+    deadline = time.monotonic() + TIMEOUT
     while not (result := probe()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(pause)
@@ -133,22 +136,47 @@ def http_get(address, path):
         return response.read().decode()
 
 
+def reserve_address(stack):
+    """A loopback address that no other test gets until `stack` closes, even between two servers.
+
+    The kernel gives a bound port to nobody who asks for a free one. A server that names it and sets
+    SO_REUSEADDR can still listen on it, because the reserving socket never listens.
+    """
+    reservation = stack.enter_context(socket.socket())
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reservation.bind(("127.0.0.1", 0))
+    return f"127.0.0.1:{reservation.getsockname()[1]}"
+
+
+class Pid(int):
+    """A process id that knows its process's start, because parallel tests soon reuse the number."""
+
+    start_time = None
+
+
+def process_stat(pid):
+    """The process's state, parent and start time. All are None once it is gone."""
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return None, None, None
+    return fields[0].decode(), int(fields[1]), int(fields[19])
+
+
 def descendants(pid):
-    children = []
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        try:
-            if int(stat.read_text().rpartition(")")[2].split()[1]) == pid:
-                children.append(int(stat.parent.name))
-        except OSError:
-            continue  # It has just ended.
-    return children + [grandchild for child in children for grandchild in descendants(child)]
+    children = collections.defaultdict(list)
+    for process in map(Pid, filter(str.isdigit, os.listdir("/proc"))):
+        _, parent, process.start_time = process_stat(process)
+        children[parent].append(process)
+    found = list(children[pid])
+    for process in found:
+        found += children[process]
+    return found
 
 
 def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
+    state, _, start_time = process_stat(pid)
+    return state not in (None, "Z") and start_time == getattr(pid, "start_time", start_time)
 
 
 def phase_of(trainer):
@@ -194,19 +222,20 @@ class Cluster:
         self.credentials = []  # Flags for every client command.
         self.folder = folder
         self.daemons = []
-        self.address = "127.0.0.1:0"
+        self.reservations = contextlib.ExitStack()
+        self.address = reserve_address(self.reservations)
+        self.http = reserve_address(self.reservations)
 
-    def start(self, *words, prefix=None):
+    def start(self, *words, prefix=None, http="127.0.0.1:0"):
         prefix = prefix or self.prefix
         log_path = self.folder / f"{words[0]}-{len(self.daemons)}.log"
-        self.daemons.append(Daemon(log_path, *words, "--http", "127.0.0.1:0", prefix=prefix))
+        self.daemons.append(Daemon(log_path, *words, "--http", http, prefix=prefix))
         return self.daemons[-1]
 
     def start_coordinator(self, *words):
-        """A second start keeps the first one's address and state."""
-        self.coordinator = self.start(
-            "coordinator", "--state-dir", self.folder / "state", "--listen", self.address, *words
-        )
+        """A second start keeps the first one's addresses and state."""
+        words = ["--state-dir", self.folder / "state", "--listen", self.address, *words]
+        self.coordinator = self.start("coordinator", *words, http=self.http)
         self.address = self.coordinator.listening["grpc"]
 
     def start_worker(self, *words, wait=True):
@@ -260,3 +289,4 @@ class Cluster:
     def close(self):
         for daemon in reversed(self.daemons):
             daemon.stop()
+        self.reservations.close()

@@ -36,17 +36,18 @@ def cache():
     return from_scripts('echo "$cache"')
 
 
-def api_python():
-    return from_scripts("environment environments/api.yml") / "bin/python"
-
-
-def hiding(*folders):
-    """Goes before a command, which then finds those folders empty. Empty without the privilege."""
+def in_mount_namespace(*commands):
+    """A prefix that runs these commands first, with private mounts. Empty without privilege."""
     unshare = ["unshare", "--mount"]
     if subprocess.run([*unshare, "true"], capture_output=True).returncode != 0:
         return []
-    mounts = "".join(f"mount -t tmpfs none {shlex.quote(str(path))} && " for path in folders)
-    return [*unshare, "sh", "-c", mounts + 'exec "$@"', "sh"]
+    script = "".join(f"{shlex.join(map(str, command))} && " for command in commands)
+    return [*unshare, "sh", "-c", script + 'exec "$@"', "sh"]
+
+
+def hiding(*folders):
+    """A prefix for a command, which then finds those folders empty."""
+    return in_mount_namespace(*(["mount", "-t", "tmpfs", "none", path] for path in folders))
 
 
 def assert_stands_alone(prefix, user=()):

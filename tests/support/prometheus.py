@@ -1,14 +1,13 @@
 """A real Prometheus with the example config, and promtool."""
 
 import json
-import socket
 import subprocess
 import time
 import urllib.error
 import urllib.parse
 
 import yaml
-from harness import ROOT, TIMEOUT, http_get, tool, wait_for
+from harness import ROOT, TIMEOUT, http_get, reserve_address, tool, wait_for
 
 DEPLOY = ROOT / "deploy/prometheus"
 
@@ -34,11 +33,6 @@ def example_config(coordinator):
     return config
 
 
-def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return f"127.0.0.1:{probe.getsockname()[1]}"
-
-
 class Prometheus:
     """Scrapes a cluster's coordinator, and the workers that its /targets names."""
 
@@ -46,7 +40,7 @@ class Prometheus:
         config = example_config(cluster.coordinator.http)
         (cluster.folder / "prometheus.yml").write_text(json.dumps(config))
         self.log_path = cluster.folder / "prometheus.log"
-        self.address = free_address()
+        self.address = reserve_address(cluster.reservations)
         self.started = time.time()
         command = ["prometheus", f"--web.listen-address={self.address}"]
         with self.log_path.open("w") as log:

@@ -1,16 +1,14 @@
-"""Tiny random models of transformers', and what Ballast must agree with them on."""
+"""Tiny random transformers models, and the checks that Ballast agrees with them.
 
+Importing PyTorch and transformers takes seconds, and every pytest worker imports every test module.
+So they are imported on first use, by the one worker that runs these tests.
+"""
+
+import functools
 import json
 import re
 
-import torch
-import transformers
 from harness import ballast
-from safetensors.torch import load_file
-
-torch.set_num_threads(1)
-transformers.logging.set_verbosity_error()
-transformers.logging.disable_progress_bar()
 
 VOCABULARY = 67
 TOKENS = [(7 * i * i + 3 * i + 5) % VOCABULARY for i in range(25)]
@@ -26,7 +24,25 @@ LLAMA_LIKE = {
 TOKEN_IDS = {"vocab_size": VOCABULARY, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": None}
 
 
-def mended(model):
+@functools.cache
+def import_torch():
+    import torch
+
+    torch.set_num_threads(1)
+    return torch
+
+
+@functools.cache
+def import_transformers():
+    import_torch()
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    return transformers
+
+
+def patched(model):
     """transformers 5.9's DeepSeek-V2 reads an attribute that it never sets, if it has groups."""
     for module in model.modules():
         if type(module).__name__ == "DeepseekV2Moe" and not hasattr(module, "num_experts"):
@@ -36,11 +52,12 @@ def mended(model):
 
 def tiny_model(model_type, **settings):
     """No bias is zero and no gain is one, so a tensor that is misplaced shows in the logits."""
+    torch, transformers = import_torch(), import_transformers()
     shared = {} if model_type == "gpt2" else LLAMA_LIKE
     settings = json.loads(json.dumps(TOKEN_IDS | shared | settings))  # A config edits its dicts.
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(model_type, **settings)
-    model = mended(transformers.AutoModelForCausalLM.from_config(config))
+    model = patched(transformers.AutoModelForCausalLM.from_config(config))
     with torch.no_grad():
         for name, tensor in model.state_dict().items():
             is_gain = tensor.ndim == 1 and name.endswith("weight")
@@ -50,14 +67,17 @@ def tiny_model(model_type, **settings):
 
 def open_model(folder):
     """In fp32. The folder must have the model's tensors, and no others."""
+    torch, transformers = import_torch(), import_transformers()
     model, report = transformers.AutoModelForCausalLM.from_pretrained(
         folder, dtype=torch.float32, output_loading_info=True
     )
     assert not any(report.values()), report
-    return mended(model)
+    return patched(model)
 
 
 def stored_tensors(folder):
+    from safetensors.torch import load_file
+
     return {k: v for file in folder.glob("*.safetensors") for k, v in load_file(file).items()}
 
 
@@ -65,19 +85,21 @@ def assert_same_tensors(got, want):
     assert got.keys() == want.keys()
     for name, tensor in want.items():
         assert got[name].dtype == tensor.dtype, name
-        assert torch.equal(got[name], tensor), name
+        assert got[name].equal(tensor), name
 
 
-def peer_logits(model, tokens=TOKENS):
+def reference_logits(model, tokens=TOKENS):
+    torch = import_torch()
     with torch.no_grad():
         return model(torch.tensor([tokens])).logits[0]
 
 
 def assert_same_logits(path, model):
     """`path` is a checkpoint or a folder, for Ballast to score."""
+    torch = import_torch()
     words = ["--tokens", ",".join(map(str, TOKENS)), "--logits", "--json"]
     scores = json.loads(ballast("score", path, *words).stdout)
-    want = peer_logits(model)
+    want = reference_logits(model)
     got = torch.tensor([position["values"] for position in scores["logits"]])
     torch.testing.assert_close(got, want, rtol=0, atol=2e-5 * want.abs().max().item())
     chosen = want.log_softmax(1)[range(len(TOKENS) - 1), TOKENS[1:]]
@@ -114,6 +136,7 @@ RENAMINGS = {
 
 def logical_gradients(model):
     """Of the mean loss on TOKENS, under Ballast's names and in its layouts."""
+    torch = import_torch()
     tokens = torch.tensor(TOKENS)
     torch.nn.functional.cross_entropy(model(tokens[None, :-1]).logits[0], tokens[1:]).backward()
     gradients = {}
