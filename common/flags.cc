@@ -42,7 +42,7 @@ std::optional<int64_t> ParseWhole(std::string_view word) {
   return static_cast<int64_t>(*real);
 }
 
-// "80GiB", "1.5 GB", Kubernetes's "512Mi", or plain bytes.
+// Reads "80GiB", "1.5 GB", Kubernetes's "512Mi", or plain bytes.
 std::optional<int64_t> ParseSize(std::string_view word) {
   const std::string lower = absl::AsciiStrToLower(absl::StripAsciiWhitespace(word));
   std::string_view text = absl::StripSuffix(lower, "b");
@@ -109,10 +109,8 @@ bool Flag::IsPresent(const Message& message) const {
 }
 
 std::string Flag::Text(const Message& message) const {
+  if (is_list()) return absl::StrJoin(Words(message), " ");
   const auto* reflection = message.GetReflection();
-  if (is_list()) {
-    return absl::StrJoin(reflection->GetRepeatedFieldRef<std::string>(message, field_), " ");
-  }
   switch (field_->cpp_type()) {
     case FieldDescriptor::CPPTYPE_BOOL:
       return reflection->GetBool(message, field_) ? "true" : "false";
@@ -125,6 +123,11 @@ std::string Flag::Text(const Message& message) const {
     default:
       return reflection->GetString(message, field_);
   }
+}
+
+std::vector<std::string> Flag::Words(const Message& message) const {
+  const auto words = message.GetReflection()->GetRepeatedFieldRef<std::string>(message, field_);
+  return {words.begin(), words.end()};
 }
 
 absl::Status Flag::Set(const std::vector<std::string>& words, Message& message) const {
@@ -197,7 +200,7 @@ absl::Status Flag::Check(const Message& message) const {
   if (!IsPresent(message) || is_switch()) return absl::OkStatus();
   const auto* reflection = message.GetReflection();
   if (is_list()) {
-    for (const std::string& word : reflection->GetRepeatedFieldRef<std::string>(message, field_)) {
+    for (const std::string& word : Words(message)) {
       ABSL_RETURN_IF_ERROR(CheckText(word));
     }
     return absl::OkStatus();

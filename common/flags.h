@@ -16,14 +16,15 @@ namespace ballast {
 
 // One flag as a person wrote it, on a command line or in a file.
 struct Setting {
-  std::string name;                // Normalized.
-  std::vector<std::string> words;  // None for a bare switch.
-  std::string origin;              // For messages, such as "job.yaml:3"; may be empty.
+  std::string name;                // As `NormalizeFlagName` returns it.
+  std::vector<std::string> words;  // A bare switch has none.
+  std::string origin;              // For messages, such as "job.yaml:3". It may be empty.
 };
 
 // "--num_layers" and "num-layers" both give "num-layers".
 std::string NormalizeFlagName(std::string_view text);
 
+// A view of one flag's declaration. Each `message` must be of the type that declares the flag.
 class Flag {
  public:
   explicit Flag(const google::protobuf::FieldDescriptor* field) : field_(field) {}
@@ -35,12 +36,14 @@ class Flag {
 
   // What the flag takes, such as "INT" or "block|uniform"; empty for a switch.
   std::string ValueHint() const;
-  // Empty if there is none.
+  // The default as the help shows it, or an empty string if there is none.
   std::string DefaultText() const;
 
   bool IsPresent(const google::protobuf::Message& message) const;
   // The value as it could be typed.
   std::string Text(const google::protobuf::Message& message) const;
+  // The values of a flag for which `is_list` holds.
+  std::vector<std::string> Words(const google::protobuf::Message& message) const;
 
   // Parses words into the field; `True`, `yes`, `1e3` and `1_000` all read as meant.
   // It leaves the field alone on failure, and does not look at ranges.
@@ -60,9 +63,10 @@ class Flag {
   const google::protobuf::FieldDescriptor* field_;
 };
 
-// In order of declaration.
+// The flags of a message type, in order of declaration.
 std::vector<Flag> FlagsOf(const google::protobuf::Descriptor* type);
 
+// The words of `name` may be joined by dashes or by underscores.
 std::optional<Flag> FindFlag(const google::protobuf::Descriptor* type, std::string_view name);
 
 // Reads true, yes, on and 1, and their opposites, in any case.

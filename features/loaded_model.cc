@@ -1,21 +1,22 @@
 #include "features/loaded_model.h"
 
 #include <algorithm>
-#include <array>
 #include <set>
 #include <string>
 
 #include "common/flags.h"
-#include "plan/read.h"
+#include "plan/model_flags.h"
 
 namespace ballast::features {
 namespace {
 
-// Any of these chooses the tokenizer.
-constexpr std::array kTokenizerFlags = {"tokenizer-type", "tokenizer-model",
-                                        "tokenizer-name-or-path", "vocab-file"};
+// Whether `is_given` holds for the name of any flag that chooses a tokenizer.
+bool ChoosesTokenizer(const auto& is_given) {
+  return std::ranges::any_of(plan::FlagsWithRole({v1::FlagOptions::ROLE_TOKENIZER}), is_given,
+                             &Flag::name);
+}
 
-// Whether typed or as text.
+// The flags that a job gives, whether in its typed fields or as text in `extra_args`.
 std::set<std::string> NamedFlags(const v1::JobSpec& spec) {
   std::set<std::string> named;
   for (const auto& [name, value] : spec.extra_args()) named.insert(NormalizeFlagName(name));
@@ -25,13 +26,14 @@ std::set<std::string> NamedFlags(const v1::JobSpec& spec) {
   return named;
 }
 
+// Suspends the rules about the model's flags that the job does not give.
 void AwaitModel(const std::set<std::string>& named, Job& job) {
-  std::string section;
-  for (const Flag& flag : FlagsOf(v1::Args::descriptor())) {
-    if (flag.options().has_section()) section = flag.options().section();
-    const bool of_model =
-        (section == "Model" || section == "Experts") && flag.name() != "seq-length";
-    if (of_model && !named.contains(flag.name())) job.MarkUnusable(flag.name());
+  for (const Flag& flag :
+       plan::FlagsWithRole({v1::FlagOptions::ROLE_SHAPE, v1::FlagOptions::ROLE_FUNCTION,
+                            v1::FlagOptions::ROLE_MODEL_RECIPE})) {
+    // The padded vocabulary has no default to hold against the job: it follows the tokenizer.
+    if (flag.name() == "padded-vocab-size" || named.contains(flag.name())) continue;
+    job.MarkUnusable(flag.name());
   }
   job.Note({"load"},
            "The model's flags come from --load, which has not been read, so the plan has "
@@ -44,10 +46,8 @@ v1::JobSpec WithLoadedModel(const v1::JobSpec& spec, Job& job) {
   const std::set<std::string> named = NamedFlags(spec);
   v1::JobSpec merged = spec;
   v1::Args& args = *merged.mutable_args();
-  args = plan::SuppliedFlags(job.facts().model(),
-                             std::ranges::any_of(kTokenizerFlags, [&named](const char* flag) {
-                               return named.contains(flag);
-                             }));
+  const auto is_named = [&named](const std::string& flag) { return named.contains(flag); };
+  args = plan::SuppliedFlags(job.facts().model(), ChoosesTokenizer(is_named));
   if (spec.args().skip_train()) {
     args.set_lr(0);
     args.set_train_iters(1);
@@ -62,8 +62,8 @@ v1::JobSpec WithLoadedModel(const v1::JobSpec& spec, Job& job) {
 
 void LeaveTokenizerOpen(const Job& job, v1::Args& args) {
   if (args.load().empty() || job.facts().load_is_known() || job.facts().has_checkpoint()) return;
-  const auto given = [&job](const char* flag) { return job.Given(flag); };
-  if (std::ranges::none_of(kTokenizerFlags, given)) args.clear_tokenizer_type();
+  const auto is_given = [&job](const std::string& flag) { return job.Given(flag); };
+  if (!ChoosesTokenizer(is_given)) args.clear_tokenizer_type();
 }
 
 }  // namespace ballast::features

@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "common/text.h"
+#include "protocol/diagnostic.h"
 
 namespace ballast::features {
 namespace {
@@ -16,25 +17,26 @@ namespace {
 // Flags that go together, each with its value; a switch has none.
 using Remedy = std::vector<std::pair<std::string, std::string>>;
 
-Remedy WholeLayers(int count) {
+Remedy FullRecompute(int count) {
   return {{"recompute-granularity", "full"},
           {"recompute-method", "block"},
           {"recompute-num-layers", absl::StrCat(count)}};
 }
 
-const char* NameOf(MemoryLimit limit) { return limit.on_gpu ? "GPU memory" : "memory"; }
+const char* MemoryName(MemoryLimit limit) { return limit.on_gpu ? "GPU memory" : "memory"; }
 
+// Searches for the fewest lossless flags that bring a job's peak within a limit.
 class Advisor {
  public:
   Advisor(const v1::JobSpec& spec, const v1::Facts& facts, const v1::Plan& plan, int64_t limit)
       : spec_(spec), facts_(facts), limit_(limit), peak_(plan.memory().peak_bytes()) {
-    // Those that cost no time come first.
+    // The remedies that cost no time are tried first.
     for (const char* flag :
          {"use-distributed-optimizer", "reuse-fp32-param", "recompute-activation-function"}) {
       Try({{flag, ""}});
     }
     const int layers = plan.args().num_layers();
-    if (Try(WholeLayers(layers)) && fits()) RecomputeFewestLayers(layers);
+    if (Try(FullRecompute(layers)) && fits()) RecomputeFewestLayers(layers);
     if (fits()) DropSpareRemedies();
   }
 
@@ -43,7 +45,7 @@ class Advisor {
   const std::vector<Remedy>& remedies() const { return remedies_; }
 
  private:
-  // Empty if the job's rules forbid them.
+  // Returns nothing if the job is invalid with these remedies.
   std::optional<int64_t> PeakWith(const std::vector<Remedy>& remedies) const {
     v1::JobSpec spec = spec_;
     for (const auto& [flag, value] : remedies | std::views::join) {
@@ -72,7 +74,7 @@ class Advisor {
     for (int too_few = 0; enough - too_few > 1;) {
       const int middle = (too_few + enough) / 2;
       std::vector<Remedy> fewer = remedies_;
-      fewer.back() = WholeLayers(middle);
+      fewer.back() = FullRecompute(middle);
       (Adopt(std::move(fewer), limit_) ? enough : too_few) = middle;
     }
   }
@@ -85,7 +87,8 @@ class Advisor {
     }
   }
 
-  const v1::JobSpec& spec_;  // As written: a default that is filled in would count as given.
+  // The job as its user wrote it, because a default that is filled in would count as given.
+  const v1::JobSpec& spec_;
   const v1::Facts& facts_;
   int64_t limit_;
   int64_t peak_;
@@ -98,19 +101,18 @@ v1::Diagnostic ExplainShortfall(const v1::JobSpec& spec, const v1::Facts& facts,
                                 MemoryLimit limit) {
   const v1::Plan plan = Resolve(spec, facts).plan;
   const Advisor advisor(spec, facts, plan, limit.bytes);
-  v1::Diagnostic diagnostic;
-  diagnostic.set_severity(v1::Diagnostic::ERROR);
-  diagnostic.add_flags("memory-per-rank");
+  FlagNames names = {"memory-per-rank"};
   std::string flags;
   for (const auto& [flag, value] : advisor.remedies() | std::views::join) {
-    diagnostic.add_flags(flag);
+    names.push_back(flag);
     absl::StrAppend(&flags, " --", flag, value.empty() ? "" : " ", value);
   }
 
   const int64_t peak = plan.memory().peak_bytes();
   std::string message = absl::StrFormat(
       "The job does not fit in %s: a rank needs %s and has %s, which is %s too little. ",
-      NameOf(limit), FormatBytes(peak), FormatBytes(limit.bytes), FormatBytes(peak - limit.bytes));
+      MemoryName(limit), FormatBytes(peak), FormatBytes(limit.bytes),
+      FormatBytes(peak - limit.bytes));
   if (advisor.fits()) {
     absl::StrAppendFormat(&message, "It fits in %s, with the same results, if you add%s.",
                           FormatBytes(advisor.peak()), flags);
@@ -122,19 +124,17 @@ v1::Diagnostic ExplainShortfall(const v1::JobSpec& spec, const v1::Facts& facts,
                     " Use more ranks, a smaller micro-batch, or the lossy options for the "
                     "optimizer's state.");
   }
-  diagnostic.set_message(message);
-  return diagnostic;
+  return MakeDiagnostic(v1::Diagnostic::ERROR, names, message);
 }
 
 v1::Diagnostic WarnOfWorstCase(const v1::MemoryEstimate& memory, MemoryLimit limit) {
-  v1::Diagnostic diagnostic;
-  diagnostic.set_severity(v1::Diagnostic::WARNING);
-  diagnostic.add_flags("memory-per-rank");
-  diagnostic.set_message(absl::StrFormat(
-      "The job fits in %s of %s per rank, but needs up to %s if its router collapses onto one "
-      "rank. A --moe-aux-loss-coeff and --enable-expert-placement guard against that.",
-      FormatBytes(limit.bytes), NameOf(limit), FormatBytes(memory.worst_case_peak_bytes())));
-  return diagnostic;
+  return MakeDiagnostic(
+      v1::Diagnostic::WARNING, {"memory-per-rank"},
+      absl::StrFormat(
+          "The job fits in %s of %s per rank, but needs up to %s if its router collapses onto one "
+          "rank. A --moe-aux-loss-coeff and --enable-expert-placement guard against that.",
+          FormatBytes(limit.bytes), MemoryName(limit),
+          FormatBytes(memory.worst_case_peak_bytes())));
 }
 
 Resolution ResolveWithin(const v1::JobSpec& spec, const v1::Facts& facts, MemoryLimit limit) {

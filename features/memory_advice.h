@@ -15,15 +15,15 @@ struct MemoryLimit {
   bool operator==(const MemoryLimit&) const = default;
 };
 
-// For a valid job whose peak is above `limit`: by how much, and the fewest lossless
-// flags that would make it fit, or else what the least peak is.
+// Returns the error for a valid job whose peak is above `limit`. It says by how much, and names the
+// fewest lossless flags that would make the job fit, or else the lowest peak that they reach.
 v1::Diagnostic ExplainShortfall(const v1::JobSpec& spec, const v1::Facts& facts, MemoryLimit limit);
 
-// For a job that fits `limit` only while its router is not too uneven.
+// Returns the warning for a job that fits `limit` only while its router is not too uneven.
 v1::Diagnostic WarnOfWorstCase(const v1::MemoryEstimate& memory, MemoryLimit limit);
 
-// `Resolve`, with whichever of those applies. A shortfall makes the job invalid, but leaves its
-// plan.
+// Resolves a job, and adds whichever of the two diagnostics above applies. A shortfall makes the
+// job invalid, but leaves its plan.
 Resolution ResolveWithin(const v1::JobSpec& spec, const v1::Facts& facts, MemoryLimit limit);
 
 }  // namespace ballast::features

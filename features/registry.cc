@@ -1,4 +1,6 @@
-#include "features/job/feature.h"
+#include "features/registry.h"
+
+#include "features/builtin/builtin.h"
 
 namespace ballast::features {
 

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "features/flags/read_flags.h"
 #include "features/loaded_model.h"
 #include "features/memory/estimate.h"
 #include "features/rules/rules.h"
@@ -31,7 +32,9 @@ void AddPatches(const Feature& feature, Job& job, v1::Plan& plan) {
   for (v1::Patch& patch : feature.patches(job.args())) {
     patch.set_feature(feature.name);
     patch.set_target(v1::Patch::descriptor()->FindFieldByNumber(patch.settings_case())->name());
-    if (const v1::Patch* earlier = FindPatch(plan, patch.settings_case())) {
+    const auto earlier =
+        std::ranges::find(plan.patches(), patch.settings_case(), &v1::Patch::settings_case);
+    if (earlier != plan.patches().end()) {
       job.Error({earlier->feature(), feature.name},
                 absl::StrFormat("--%s and --%s both replace the trainer's %s. Remove one of them.",
                                 earlier->feature(), feature.name, patch.target()));
@@ -63,7 +66,7 @@ Resolution Resolve(const v1::JobSpec& spec, const v1::Facts& facts,
                    std::span<const Feature> features) {
   Job job(facts);
   ReadFlags(WithLoadedModel(spec, job), job);
-  // Until a worker has read the model's or the tokenizer's files, these may be unknown.
+  // A model that comes from `load` is unknown until a worker has read its files.
   const bool has_model = job.Usable({"num-layers", "hidden-size", "num-attention-heads"});
   if (!has_model) LeaveTokenizerOpen(job, job.mutable_args());
   CheckRanks(job);

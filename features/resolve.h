@@ -5,17 +5,17 @@
 #include <vector>
 
 #include "ballast/v1/coordinator.pb.h"
-#include "features/job/feature.h"
+#include "features/registry.h"
 
 namespace ballast::features {
 
 struct Resolution {
   bool valid = false;
-  // Errors, then warnings, then notes.
+  // Errors come first, then warnings, then notes.
   std::vector<v1::Diagnostic> diagnostics;
-  // With `extra_args` parsed and defaults filled in.
+  // The job, with its `extra_args` parsed and its defaults filled in.
   v1::JobSpec spec;
-  // An invalid job's has only `world_size` and `args`.
+  // The plan of an invalid job has only `world_size` and `args`.
   v1::Plan plan;
 
   // The errors' messages in one text.
@@ -24,7 +24,7 @@ struct Resolution {
 };
 
 // Checks a job against every rule, and turns a valid one into a plan. Empty facts are unknown ones.
-// Pure and thread-safe.
+// It is pure and thread-safe.
 Resolution Resolve(const v1::JobSpec& spec, const v1::Facts& facts = {},
                    std::span<const Feature> features = Registry());
 

@@ -1,39 +1,45 @@
 #include "plan/model_flags.h"
 
-#include <set>
-#include <string>
+#include <algorithm>
 
-#include "common/flags.h"
+namespace ballast::plan {
+namespace {
 
-namespace ballast::formats {
+bool DescribesTokenizer(const Flag& flag) {
+  const v1::FlagOptions::Role role = flag.options().role();
+  return role == v1::FlagOptions::ROLE_TOKENIZER || role == v1::FlagOptions::ROLE_TOKENIZER_SETTING;
+}
+
+}  // namespace
+
+std::vector<Flag> FlagsWithRole(std::initializer_list<v1::FlagOptions::Role> roles) {
+  std::vector<Flag> flags = FlagsOf(v1::Args::descriptor());
+  std::erase_if(flags, [roles](const Flag& flag) {
+    return std::ranges::count(roles, flag.options().role()) == 0;
+  });
+  return flags;
+}
 
 v1::Args ModelFlagsOf(const v1::Args& args) {
-  static const std::set<std::string> of_training = {"seq-length",
-                                                    "hidden-dropout",
-                                                    "attention-dropout",
-                                                    "init-method-std",
-                                                    "bf16",
-                                                    "moe-router-load-balancing-type",
-                                                    "moe-aux-loss-coeff",
-                                                    "moe-z-loss-coeff",
-                                                    "moe-router-bias-update-rate",
-                                                    "moe-expert-capacity-factor",
-                                                    "moe-token-drop-policy"};
-  static const std::set<std::string> of_tokens = {
-      "tokenizer-type", "tokenizer-model", "tokenizer-name-or-path", "vocab-file", "merge-file",
-      "eod-id",         "vocab-size",      "padded-vocab-size"};
   v1::Args defaults;
   v1::Args kept = args;
-  std::string section;
   for (const Flag& flag : FlagsOf(v1::Args::descriptor())) {
-    if (flag.options().has_section()) section = flag.options().section();
+    if (DescribesTokenizer(flag)) continue;
+    const v1::FlagOptions::Role role = flag.options().role();
     const bool of_model =
-        (section == "Model" || section == "Experts") && !of_training.contains(flag.name());
+        role == v1::FlagOptions::ROLE_SHAPE || role == v1::FlagOptions::ROLE_FUNCTION;
     flag.FillDefault(defaults);
     const bool is_default = flag.IsPresent(defaults) && flag.Text(defaults) == flag.Text(args);
-    if (!of_tokens.contains(flag.name()) && (!of_model || is_default)) flag.Clear(kept);
+    if (!of_model || is_default) flag.Clear(kept);
   }
   return kept;
 }
 
-}  // namespace ballast::formats
+v1::Args SuppliedFlags(v1::Args model, bool job_names_tokenizer) {
+  for (const Flag& flag : FlagsOf(v1::Args::descriptor())) {
+    if (job_names_tokenizer && DescribesTokenizer(flag)) flag.Clear(model);
+  }
+  return model;
+}
+
+}  // namespace ballast::plan

@@ -1,11 +1,26 @@
 #pragma once
 
+#include <initializer_list>
+#include <vector>
+
+#include "ballast/v1/flag.pb.h"
 #include "ballast/v1/job.pb.h"
+#include "common/flags.h"
 
-namespace ballast::formats {
+// Which flags belong to a model rather than to the job that trains it. It all follows from the role
+// in each flag's declaration.
+namespace ballast::plan {
 
-// Of a job's effective flags, those that say what its weights compute and what its tokens mean.
-// A flag that is at its default is left out, so that it does not count as given.
+// The flags of `Args` that have one of these roles, in order of declaration.
+std::vector<Flag> FlagsWithRole(std::initializer_list<v1::FlagOptions::Role> roles);
+
+// Keeps those of a job's effective flags that describe the model's shape, its function and its
+// tokenizer. A flag of the first two kinds is left out if it is at its default, so that it does not
+// count as given.
 v1::Args ModelFlagsOf(const v1::Args& args);
 
-}  // namespace ballast::formats
+// The flags that a loaded model supplies to a job. A job that chooses a tokenizer of its own gets
+// none of the flags of the model's tokenizer.
+v1::Args SuppliedFlags(v1::Args model, bool job_names_tokenizer);
+
+}  // namespace ballast::plan

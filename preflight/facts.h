@@ -5,12 +5,13 @@
 
 namespace ballast::preflight {
 
-// What it means if a job's file is not on this machine.
+// What it means if a job's file is not on this machine: an error on a worker, but only an unknown
+// fact on a client, which need not have the file.
 enum class MissingFiles { kError, kUnknown };
 
-// Looks at the files that resolved `args` name. The job may be invalid: what its flags leave
-// unclear stays unknown. The caller checks `args` against `roots`; the paths that `load` supplies
-// are checked here.
+// Reads what `features::Resolve` needs to know of the files that a job's effective `args` name. The
+// job may be invalid, and what its flags leave unclear stays unknown. The caller checks `args`
+// against `roots`; the paths that `load` supplies are checked here.
 v1::Facts ReadFacts(const v1::Args& args, MissingFiles missing, const Roots& roots = {});
 
 }  // namespace ballast::preflight

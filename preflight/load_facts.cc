@@ -1,5 +1,8 @@
 #include "preflight/load_facts.h"
 
+#include <filesystem>
+#include <utility>
+
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "formats/checkpoint/folder.h"
@@ -7,7 +10,7 @@
 #include "formats/checkpoint/publisher.h"
 #include "formats/hugging_face/model_folder.h"
 #include "plan/model_flags.h"
-#include "plan/read.h"
+#include "protocol/diagnostic.h"
 
 namespace ballast::preflight {
 namespace {
@@ -22,7 +25,7 @@ absl::Status FindCheckpoint(const v1::Args& args, v1::Facts& facts) {
                                                  .load = args.load(),
                                                  .finetune = args.finetune(),
                                                  .must_load = args.exit_on_missing_checkpoint()}));
-  if (!start.note.empty()) Report(v1::Diagnostic::NOTE, {"load", "save"}, start.note, facts);
+  if (!start.note.empty()) AddDiagnostic(v1::Diagnostic::NOTE, {"load", "save"}, start.note, facts);
   std::vector<std::string> causes;
   for (const std::filesystem::path& path : start.candidates) {
     if (hugging_face::IsModelFolder(path)) {
@@ -37,7 +40,7 @@ absl::Status FindCheckpoint(const v1::Args& args, v1::Facts& facts) {
     }
     ABSL_RETURN_IF_ERROR(manifest.status());
     if (args.use_checkpoint_args() || !args.has_num_layers()) {
-      *facts.mutable_model() = ModelFlagsOf(manifest->args());
+      *facts.mutable_model() = plan::ModelFlagsOf(manifest->args());
     }
     manifest->clear_expert_layers();
     for (auto* files : {manifest->mutable_files(), manifest->mutable_optimizer_files()}) {
@@ -51,36 +54,33 @@ absl::Status FindCheckpoint(const v1::Args& args, v1::Facts& facts) {
 
 }  // namespace
 
-void Report(v1::Diagnostic::Severity severity, std::initializer_list<const char*> flags,
-            std::string_view message, v1::Facts& facts) {
-  v1::Diagnostic& diagnostic = *facts.add_diagnostics();
-  diagnostic.set_severity(severity);
-  for (const char* flag : flags) diagnostic.add_flags(flag);
-  diagnostic.set_message(message);
+void AddDiagnostic(v1::Diagnostic::Severity severity, const std::vector<std::string>& flags,
+                   std::string_view message, v1::Facts& facts) {
+  *facts.add_diagnostics() = MakeDiagnostic(severity, flags, message);
 }
 
 void AddLoadFacts(const v1::Args& args, MissingFiles missing, v1::Facts& facts) {
   absl::Status status = FindCheckpoint(args, facts);
-  // A `load` that is also `save` says that it is empty, where the folder is not on this machine.
+  // A `load` that is also `save` is reported as empty even if this machine lacks the folder.
   if (std::error_code ignored; absl::IsFailedPrecondition(status) && !args.load().empty() &&
                                !std::filesystem::exists(args.load(), ignored)) {
     status = absl::NotFoundError(status.message());
   }
   facts.set_load_is_known(status.ok());
   if (absl::IsNotFound(status) && missing == MissingFiles::kUnknown) {
-    Report(v1::Diagnostic::NOTE, {"load"},
-           absl::StrCat("The checkpoint is not checked, and the workers must have it: ",
-                        status.message()),
-           facts);
+    AddDiagnostic(v1::Diagnostic::NOTE, {"load"},
+                  absl::StrCat("The checkpoint is not checked, and the workers must have it: ",
+                               status.message()),
+                  facts);
   } else if (!status.ok()) {
     const bool about_save = args.load().empty() || absl::IsAlreadyExists(status);
-    Report(v1::Diagnostic::ERROR, {about_save ? "save" : "load"}, status.message(), facts);
+    AddDiagnostic(v1::Diagnostic::ERROR, {about_save ? "save" : "load"}, status.message(), facts);
   }
 }
 
 v1::Args WithModelFlags(const v1::Args& args, const v1::Facts& facts) {
   v1::Args own = args;
-  // These follow from the default tokenizer, which yields to the model's.
+  // These three were derived from the default tokenizer, which the model's tokenizer replaces.
   if (facts.has_model() && !args.has_tokenizer_type()) {
     own.clear_vocab_size();
     own.clear_padded_vocab_size();

@@ -1,19 +1,22 @@
 #pragma once
 
-#include <initializer_list>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "preflight/facts.h"
 
 namespace ballast::preflight {
 
-void Report(v1::Diagnostic::Severity severity, std::initializer_list<const char*> flags,
-            std::string_view message, v1::Facts& facts);
+// Adds a diagnostic to `facts`.
+void AddDiagnostic(v1::Diagnostic::Severity severity, const std::vector<std::string>& flags,
+                   std::string_view message, v1::Facts& facts);
 
-// What `load` and `save` hold.
+// Adds the checkpoint or Hugging Face model that the job would start from, and any fault in its
+// `load` and `save` folders.
 void AddLoadFacts(const v1::Args& args, MissingFiles missing, v1::Facts& facts);
 
-// `args`, with what `load` supplies under them.
+// Returns `args`, completed by the flags that the loaded model supplies.
 v1::Args WithModelFlags(const v1::Args& args, const v1::Facts& facts);
 
 }  // namespace ballast::preflight

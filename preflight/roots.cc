@@ -6,22 +6,23 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
 #include "common/flags.h"
 #include "common/text.h"
 #include "formats/tokenizer/files.h"
 #include "plan/data.h"
+#include "protocol/diagnostic.h"
 
 namespace ballast::preflight {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kMaxLinks = 40;  // As the kernel's.
+constexpr int kMaxLinks = 40;  // Linux has the same limit.
 
-// Unlike `weakly_canonical`, it follows a link to nothing, which a write would create. It gives up
-// at a `..` after a missing folder, since making the path would make that folder too.
-std::optional<fs::path> Follow(fs::path reached, const fs::path& rest, int& links) {
+// Resolves `rest` from `reached` through its symbolic links. Unlike `weakly_canonical`, it follows
+// a link to nothing, which a write would create. It gives up at a `..` after a missing folder,
+// since making the path would make that folder too.
+std::optional<fs::path> FollowLinks(fs::path reached, const fs::path& rest, int& links) {
   std::error_code ignored;
   for (const fs::path& part : rest) {
     if (part.empty() || part == ".") continue;
@@ -32,7 +33,7 @@ std::optional<fs::path> Follow(fs::path reached, const fs::path& rest, int& link
     }
     std::error_code error;
     const fs::file_type type = fs::symlink_status(reached / part, error).type();
-    // What cannot be looked at, as beyond PATH_MAX, may be a link.
+    // A path that cannot be examined, such as one longer than PATH_MAX, may be a link.
     if (error && type != fs::file_type::not_found) return std::nullopt;
     if (type != fs::file_type::symlink) {
       reached /= part;
@@ -40,32 +41,30 @@ std::optional<fs::path> Follow(fs::path reached, const fs::path& rest, int& link
     }
     const fs::path target = fs::read_symlink(reached / part, error);
     const auto followed =
-        error || ++links > kMaxLinks ? std::nullopt : Follow(reached, target, links);
+        error || ++links > kMaxLinks ? std::nullopt : FollowLinks(reached, target, links);
     if (!followed) return std::nullopt;
     reached = *followed;
   }
   return reached;
 }
 
-std::vector<std::string> ValuesOf(const Flag& flag, const v1::Args& args) {
+std::vector<std::string> PathsOf(const Flag& flag, const v1::Args& args) {
   if (!flag.options().path() || !flag.IsPresent(args)) return {};
   if (!flag.is_list()) return {flag.Text(args)};
-  const auto words = v1::Args::GetReflection()->GetRepeatedFieldRef<std::string>(
-      args,
-      v1::Args::descriptor()->FindFieldByName(absl::StrReplaceAll(flag.name(), {{"-", "_"}})));
-  const std::vector<std::string> list(words.begin(), words.end());
+  const std::vector<std::string> list = flag.Words(args);
   std::vector<std::string> paths;
   const size_t stride = flag.name().ends_with("data-path") && HasWeights(list) ? 2 : 1;
   for (size_t i = stride - 1; i < list.size(); i += stride) paths.push_back(list[i]);
   return paths;
 }
 
-// A Hugging Face folder under `load` brings its tokenizer.
-std::vector<fs::path> TokenizerFilesAt(const std::string& flag, const std::string& path) {
+// The tokenizer files that a flag's path leads the job to read. A Hugging Face folder given as
+// `load` has some too.
+std::vector<fs::path> TokenizerFilesAt(const Flag& flag, const std::string& path) {
   std::error_code ignored;
-  const bool may_hold_one = flag.starts_with("tokenizer-") || flag == "vocab-file" ||
-                            (flag == "load" && fs::is_directory(path, ignored));
-  return may_hold_one ? PossibleTokenizerFiles(path) : std::vector<fs::path>();
+  const bool may_hold_one = flag.options().role() == v1::FlagOptions::ROLE_TOKENIZER ||
+                            (flag.name() == "load" && fs::is_directory(path, ignored));
+  return may_hold_one ? formats::PossibleTokenizerFiles(path) : std::vector<fs::path>();
 }
 
 }  // namespace
@@ -85,18 +84,18 @@ absl::StatusOr<Roots> Roots::Open(const std::vector<std::string>& folders) {
 
 bool Roots::Allow(const fs::path& path) const {
   if (folders_.empty()) return true;
-  // The system would stop reading the path there, and this check would not.
+  // A system call would end the path at a NUL, and so open another path than the one checked.
   if (path.native().find('\0') != std::string::npos) return false;
   std::error_code ignored;
   int links = 0;
-  const std::optional<fs::path> real = Follow("/", fs::absolute(path, ignored), links);
+  const std::optional<fs::path> real = FollowLinks("/", fs::absolute(path, ignored), links);
   return real && std::ranges::any_of(folders_, [&real](const fs::path& root) {
            return std::ranges::mismatch(root, *real).in1 == root.end();
          });
 }
 
 bool Roots::AllowCheckpoints(const fs::path& folder) const {
-  constexpr int kDeepest = 2;  // An attempt's folder, a checkpoint in it, and that one's files.
+  constexpr int kDeepest = 2;  // The levels are an attempt, a checkpoint in it, and its files.
   std::error_code error;
   const auto options = fs::directory_options::follow_directory_symlink;
   for (fs::recursive_directory_iterator entry(folder, options, error), end; !error && entry != end;
@@ -109,16 +108,16 @@ bool Roots::AllowCheckpoints(const fs::path& folder) const {
     if (is_read && entry->is_symlink(ignored) && !Allow(entry->path())) return false;
     if (!is_ours || entry.depth() >= kDeepest) entry.disable_recursion_pending();
   }
-  // Files open by name even in a folder that cannot be listed.
+  // A folder that cannot be listed is refused, because its files can still be opened by name.
   return !error || error == std::errc::no_such_file_or_directory ||
          error == std::errc::not_a_directory;
 }
 
-bool Roots::AllowFor(const std::string& flag, const std::string& path) const {
+bool Roots::AllowFor(const Flag& flag, const std::string& path) const {
   const auto allow = [this](const fs::path& file) { return Allow(file); };
   if (!Allow(path) || !std::ranges::all_of(TokenizerFilesAt(flag, path), allow)) return false;
-  if (flag == "save" || flag == "load") return AllowCheckpoints(path);
-  if (!flag.ends_with("data-path")) return true;
+  if (flag.name() == "save" || flag.name() == "load") return AllowCheckpoints(path);
+  if (!flag.name().ends_with("data-path")) return true;
   const bool names_one = path.ends_with(".bin") || path.ends_with(".idx");
   return std::ranges::all_of(std::array{path, names_one ? path.substr(0, path.size() - 4) : path},
                              [this](const std::string& prefix) {
@@ -129,15 +128,14 @@ bool Roots::AllowFor(const std::string& flag, const std::string& path) const {
 std::vector<v1::Diagnostic> Roots::Check(const v1::Args& args) const {
   std::vector<v1::Diagnostic> errors;
   const auto refuse = [&errors](const Flag& flag, const std::string& path, const std::string& why) {
-    v1::Diagnostic& error = errors.emplace_back();
-    error.set_severity(v1::Diagnostic::ERROR);
-    error.add_flags(flag.name());
-    error.set_message(absl::StrFormat("--%s %s %s.", flag.name(), Quoted(path), why));
+    errors.push_back(
+        MakeDiagnostic(v1::Diagnostic::ERROR, {flag.name()},
+                       absl::StrFormat("--%s %s %s.", flag.name(), Quoted(path), why)));
   };
   for (const Flag& flag : FlagsOf(v1::Args::descriptor())) {
-    if (IsTimelineFlag(flag.name())) continue;
-    for (const std::string& path : ValuesOf(flag, args)) {
-      std::vector<fs::path> files = TokenizerFilesAt(flag.name(), path);
+    if (flag.options().lenient()) continue;
+    for (const std::string& path : PathsOf(flag, args)) {
+      std::vector<fs::path> files = TokenizerFilesAt(flag, path);
       files.emplace_back(path);
       const auto same = [](const fs::path& file, const fs::path& secret) {
         std::error_code ignored;
@@ -145,7 +143,7 @@ std::vector<v1::Diagnostic> Roots::Check(const v1::Args& args) const {
       };
       if (std::ranges::find_first_of(files, secrets_, same) != files.end()) {
         refuse(flag, path, "is one of the worker's own files. Name another");
-      } else if (!folders_.empty() && !path.empty() && !AllowFor(flag.name(), path)) {
+      } else if (!folders_.empty() && !path.empty() && !AllowFor(flag, path)) {
         refuse(flag, path,
                "leads outside the worker's --root. Give a path that stays within " + Listed());
       }
@@ -154,16 +152,14 @@ std::vector<v1::Diagnostic> Roots::Check(const v1::Args& args) const {
   return errors;
 }
 
-std::optional<v1::Diagnostic> Roots::WarnOfTimelines(const v1::Args& args) const {
+std::optional<v1::Diagnostic> Roots::WarnOfProfileFolder(const v1::Args& args) const {
   if (!args.profile() || Allow(args.profile_save_path())) return std::nullopt;
-  v1::Diagnostic warning;
-  warning.set_severity(v1::Diagnostic::WARNING);
-  warning.add_flags("profile-save-path");
-  warning.set_message(absl::StrFormat(
-      "--profile writes nothing, since its folder %s leads outside the worker's --root. Give "
-      "--profile-save-path a folder within %s.",
-      Quoted(args.profile_save_path()), Listed()));
-  return warning;
+  return MakeDiagnostic(
+      v1::Diagnostic::WARNING, {"profile-save-path"},
+      absl::StrFormat(
+          "--profile writes nothing, since its folder %s leads outside the worker's --root. Give "
+          "--profile-save-path a folder within %s.",
+          Quoted(args.profile_save_path()), Listed()));
 }
 
 std::string Roots::Listed() const {

@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "ballast/v1/plan.pb.h"
+#include "common/flags.h"
 
 namespace ballast::preflight {
 
@@ -20,21 +21,21 @@ class Roots {
   // No job may name this file, even if there are no roots.
   void AddSecret(const std::filesystem::path& file) { secrets_.push_back(file); }
 
-  // Where the path leads through all its links, whether or not anything is there yet.
+  // Whether the path, with all its symbolic links followed, lies within a root. It need not exist.
   bool Allow(const std::filesystem::path& path) const;
 
-  // An error for each flag that leads outside: by itself, by the files of an indexed data set or
-  // of a tokenizer, or by a link among checkpoints. It reads no file, and says nothing of what is
-  // outside.
+  // Returns an error for each flag that leads outside the roots: by its own path, by the files of
+  // an indexed dataset or of a tokenizer, or by a link among checkpoints. It reads no file, and
+  // reveals nothing about what is outside.
   std::vector<v1::Diagnostic> Check(const v1::Args& args) const;
 
-  // A warning if the timelines' folder leads outside. The job runs without them, so `Check` passes
-  // over that folder.
-  std::optional<v1::Diagnostic> WarnOfTimelines(const v1::Args& args) const;
+  // Returns a warning if the folder for profiler traces leads outside the roots. The job then runs
+  // without traces, so `Check` ignores that folder.
+  std::optional<v1::Diagnostic> WarnOfProfileFolder(const v1::Args& args) const;
 
  private:
   std::string Listed() const;
-  bool AllowFor(const std::string& flag, const std::string& path) const;
+  bool AllowFor(const Flag& flag, const std::string& path) const;
   bool AllowCheckpoints(const std::filesystem::path& folder) const;
 
   std::vector<std::filesystem::path> folders_;

@@ -1,14 +1,17 @@
-// Smaller moments and gradients. Unlike the other features, these change the arithmetic.
+// These features store Adam's moments or the gradients in fewer bits. Unlike the others, they
+// change the arithmetic.
+#include <string>
+
 #include "absl/strings/str_format.h"
-#include "features/job/feature.h"
+#include "features/builtin/builtin.h"
 
 namespace ballast::features {
 namespace {
 
-constexpr const char* kQuantized = "quant-states";
-constexpr const char* kFirst = "exp-avg-dtype";
-constexpr const char* kSecond = "exp-avg-sq-dtype";
-constexpr const char* kGradients = "grad-reduce-in-bf16";
+constexpr const char* kQuantStates = "quant-states";
+constexpr const char* kExpAvgDtype = "exp-avg-dtype";
+constexpr const char* kExpAvgSqDtype = "exp-avg-sq-dtype";
+constexpr const char* kBf16Gradients = "grad-reduce-in-bf16";
 
 void NoteIfLossy(bool lossy, const char* flag, Job& job) {
   if (!lossy) return;
@@ -21,16 +24,16 @@ void CheckQuantized(Job& job) {
   const v1::Args& args = job.args();
   if (!args.has_quant_states()) return;
   if (args.quant_states() != "fp8") {
-    job.Error({kQuantized}, absl::StrFormat("--quant-states %s is a format of Ascend's hardware, "
-                                            "which Ballast does not have. Choose fp8.",
-                                            args.quant_states()));
+    job.Error({kQuantStates}, absl::StrFormat("--quant-states %s is a format of Ascend's hardware, "
+                                              "which Ballast does not have. Choose fp8.",
+                                              args.quant_states()));
     return;
   }
-  NoteIfLossy(true, kQuantized, job);
+  NoteIfLossy(true, kQuantStates, job);
   if (args.exp_avg_dtype() != "fp32")
-    job.Excludes(kQuantized, kFirst, "both set that moment's format");
+    job.Excludes(kQuantStates, kExpAvgDtype, "both set that moment's format");
   if (args.exp_avg_sq_dtype() != "fp32") {
-    job.Excludes(kQuantized, kSecond, "both set that moment's format");
+    job.Excludes(kQuantStates, kExpAvgSqDtype, "both set that moment's format");
   }
 }
 
@@ -50,9 +53,9 @@ Patches MomentPatches(const std::string& dtype, v1::MomentPatch* (v1::Patch::*ta
 }
 
 void CheckGradients(Job& job) {
-  job.Requires(kGradients, "bf16", "gradients follow the weights' type");
-  job.Excludes(kGradients, "accumulate-allreduce-grads-in-fp32", "that asks for the opposite");
-  NoteIfLossy(job.args().grad_reduce_in_bf16(), kGradients, job);
+  job.Requires(kBf16Gradients, "bf16", "gradients follow the weights' type");
+  job.Excludes(kBf16Gradients, "accumulate-allreduce-grads-in-fp32", "that asks for the opposite");
+  NoteIfLossy(job.args().grad_reduce_in_bf16(), kBf16Gradients, job);
 }
 
 Patches GradientPatches(const v1::Args& args) {
@@ -65,32 +68,36 @@ Patches GradientPatches(const v1::Args& args) {
 }  // namespace
 
 Feature QuantizedStatesFeature() {
-  return {.name = kQuantized, .check = CheckQuantized, .patches = QuantizedPatches};
+  return {.name = kQuantStates, .check = CheckQuantized, .patches = QuantizedPatches};
 }
 
 Feature FirstMomentFeature() {
-  return {.name = kFirst,
-          .level = 0,
-          .check = [](Job& job) { NoteIfLossy(job.args().exp_avg_dtype() != "fp32", kFirst, job); },
-          .patches =
-              [](const v1::Args& args) {
-                return MomentPatches(args.exp_avg_dtype(), &v1::Patch::mutable_first_moment);
-              }};
-}
-
-Feature SecondMomentFeature() {
   return {
-      .name = kSecond,
+      .name = kExpAvgDtype,
       .level = 0,
-      .check = [](Job& job) { NoteIfLossy(job.args().exp_avg_sq_dtype() != "fp32", kSecond, job); },
+      .check =
+          [](Job& job) { NoteIfLossy(job.args().exp_avg_dtype() != "fp32", kExpAvgDtype, job); },
       .patches =
           [](const v1::Args& args) {
-            return MomentPatches(args.exp_avg_sq_dtype(), &v1::Patch::mutable_second_moment);
+            return MomentPatches(args.exp_avg_dtype(), &v1::Patch::mutable_first_moment);
           }};
 }
 
+Feature SecondMomentFeature() {
+  return {.name = kExpAvgSqDtype,
+          .level = 0,
+          .check =
+              [](Job& job) {
+                NoteIfLossy(job.args().exp_avg_sq_dtype() != "fp32", kExpAvgSqDtype, job);
+              },
+          .patches =
+              [](const v1::Args& args) {
+                return MomentPatches(args.exp_avg_sq_dtype(), &v1::Patch::mutable_second_moment);
+              }};
+}
+
 Feature Bf16GradientsFeature() {
-  return {.name = kGradients, .level = 0, .check = CheckGradients, .patches = GradientPatches};
+  return {.name = kBf16Gradients, .level = 0, .check = CheckGradients, .patches = GradientPatches};
 }
 
 }  // namespace ballast::features

@@ -1,19 +1,19 @@
-// "documents": what the end of a document does within a sample.
+// "documents": what an end-of-document (EOD) token does within a sample.
 
-#include "features/job/feature.h"
+#include "features/builtin/builtin.h"
 
 namespace ballast::features {
 namespace {
 
-bool Resets(const v1::Args& args) {
+bool ResetsAtDocuments(const v1::Args& args) {
   return args.reset_attention_mask() || args.reset_position_ids();
 }
 
-void Check(Job& job) {
+void CheckDocuments(Job& job) {
   const v1::Args& args = job.args();
   const bool fixed = args.fix_sub_seq_length() > 0;
-  job.WarnIfIdle({"fix-sub-seq-length"}, !fixed || Resets(args), "reset-attention-mask");
-  const bool needs_end = args.eod_mask_loss() || (Resets(args) && !fixed);
+  job.WarnIfIdle({"fix-sub-seq-length"}, !fixed || ResetsAtDocuments(args), "reset-attention-mask");
+  const bool needs_end = args.eod_mask_loss() || (ResetsAtDocuments(args) && !fixed);
   if (needs_end && job.facts().has_tokenizer() && !args.has_eod_id()) {
     job.Error({"eod-id"},
               "The job treats the ends of documents apart, and its tokenizer names no token for "
@@ -21,8 +21,8 @@ void Check(Job& job) {
   }
 }
 
-Patches MakePatches(const v1::Args& args) {
-  if (!Resets(args) && !args.eod_mask_loss()) return {};
+Patches DocumentsPatches(const v1::Args& args) {
+  if (!ResetsAtDocuments(args) && !args.eod_mask_loss()) return {};
   Patches patches(1);
   v1::DocumentsPatch& patch = *patches[0].mutable_documents();
   patch.set_reset_attention(args.reset_attention_mask());
@@ -35,7 +35,7 @@ Patches MakePatches(const v1::Args& args) {
 }  // namespace
 
 Feature DocumentsFeature() {
-  return {.name = "documents", .level = 0, .check = Check, .patches = MakePatches};
+  return {.name = "documents", .level = 0, .check = CheckDocuments, .patches = DocumentsPatches};
 }
 
 }  // namespace ballast::features

@@ -1,15 +1,16 @@
-// "model": the tokenizer, the embedding and the layers. It is always active.
+// The "model" feature describes the tokenizer, the embedding and the layers. It is always active.
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "absl/strings/str_format.h"
-#include "features/job/feature.h"
+#include "features/builtin/builtin.h"
 #include "features/model/attention.h"
 #include "features/model/experts.h"
 #include "features/model/layers.h"
 #include "features/rules/rules.h"
 #include "layout/tensors.h"
-#include "plan/read.h"
+#include "plan/data.h"
 
 namespace ballast::features {
 namespace {
@@ -36,16 +37,16 @@ void CheckTensorSizes(Job& job) {
   const v1::Args& args = job.args();
   const bool has_dense_layers = std::ranges::count(LayerKinds(args), LayerKind::kDense) > 0;
   const bool latent = args.multi_latent_attention();
-  const int64_t head_size =
+  const int64_t head_dim =
       latent ? args.qk_head_dim() + std::max(args.qk_pos_emb_head_dim(), args.v_head_dim())
              : args.kv_channels();
-  // A latent's matrices have its rank in place of the hidden size.
+  // Under latent attention, an up-projection has a latent's rank in place of the hidden size.
   const int64_t columns = std::max(
       {args.hidden_size(), latent ? args.q_lora_rank() : 0, latent ? args.kv_lora_rank() : 0});
   const std::pair<const char*, int64_t> heights[] = {
       {"padded-vocab-size", args.padded_vocab_size()},
       {"max-position-embeddings", PositionRows(args)},
-      {"num-attention-heads", args.num_attention_heads() * head_size},
+      {"num-attention-heads", args.num_attention_heads() * head_dim},
       {"kv-lora-rank", latent ? args.kv_lora_rank() + args.qk_pos_emb_head_dim() : 0},
       {"q-lora-rank", latent ? args.q_lora_rank() : 0},
       {"ffn-hidden-size", has_dense_layers ? args.ffn_hidden_size() : 0},
@@ -61,7 +62,7 @@ void CheckTensorSizes(Job& job) {
   }
 }
 
-void Check(Job& job) {
+void CheckModel(Job& job) {
   CheckVocabulary(job);
   CheckEmptyLayers(job);
   CheckAttention(job);
@@ -76,7 +77,7 @@ v1::LayerSpecPatch::Activation ActivationOf(const v1::Args& args) {
                             : v1::LayerSpecPatch::ACTIVATION_GELU;
 }
 
-Patches MakePatches(const v1::Args& args) {
+Patches ModelPatches(const v1::Args& args) {
   Patches patches(3);
   *patches[0].mutable_tokenizer() = plan::TokenizerOf(args);
 
@@ -113,7 +114,7 @@ Patches MakePatches(const v1::Args& args) {
 }  // namespace
 
 Feature ModelFeature() {
-  return {.name = "model", .level = 0, .check = Check, .patches = MakePatches};
+  return {.name = "model", .level = 0, .check = CheckModel, .patches = ModelPatches};
 }
 
 }  // namespace ballast::features

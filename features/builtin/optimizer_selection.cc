@@ -1,18 +1,19 @@
-// "optimizer-selection": fused_ema_adamw also keeps a moving average of the masters.
-#include "features/job/feature.h"
+// "optimizer-selection": fused_ema_adamw also keeps an EMA of the master weights.
+#include "features/builtin/builtin.h"
 
 namespace ballast::features {
 namespace {
 
-constexpr const char* kName = "optimizer-selection";
-constexpr const char* kAveraging = "fused_ema_adamw";
+constexpr const char* kOptimizerSelection = "optimizer-selection";
+constexpr const char* kEmaAdamw = "fused_ema_adamw";
 
-void Check(Job& job) {
-  job.WarnIfIdle({"ema-decay"}, job.args().optimizer_selection() == kAveraging, kName, kAveraging);
+void CheckOptimizerSelection(Job& job) {
+  job.WarnIfIdle({"ema-decay"}, job.args().optimizer_selection() == kEmaAdamw, kOptimizerSelection,
+                 kEmaAdamw);
 }
 
-Patches MakePatches(const v1::Args& args) {
-  if (args.optimizer_selection() != kAveraging) return {};
+Patches OptimizerSelectionPatches(const v1::Args& args) {
+  if (args.optimizer_selection() != kEmaAdamw) return {};
   Patches patches(1);
   patches[0].mutable_update_rule()->set_ema_decay(args.ema_decay());
   return patches;
@@ -21,7 +22,10 @@ Patches MakePatches(const v1::Args& args) {
 }  // namespace
 
 Feature OptimizerSelectionFeature() {
-  return {.name = kName, .level = 0, .check = Check, .patches = MakePatches};
+  return {.name = kOptimizerSelection,
+          .level = 0,
+          .check = CheckOptimizerSelection,
+          .patches = OptimizerSelectionPatches};
 }
 
 }  // namespace ballast::features

@@ -1,14 +1,14 @@
 // Reports that a job writes beside its events: "expert-load-trace" and "tensorboard-dir".
-#include "features/job/feature.h"
+#include "features/builtin/builtin.h"
 
 namespace ballast::features {
 namespace {
 
-void CheckTrace(Job& job) {
+void CheckLoadTrace(Job& job) {
   job.WarnIfIdle({"expert-load-trace"}, job.args().has_num_experts(), "num-experts");
 }
 
-Patches TracePatches(const v1::Args& args) {
+Patches LoadTracePatches(const v1::Args& args) {
   if (args.expert_load_trace().empty() || !args.has_num_experts()) return {};
   Patches patches(1);
   patches[0].mutable_load_trace()->set_path(args.expert_load_trace());
@@ -30,7 +30,10 @@ Patches TensorBoardPatches(const v1::Args& args) {
 }  // namespace
 
 Feature LoadTraceFeature() {
-  return {.name = "expert-load-trace", .level = 0, .check = CheckTrace, .patches = TracePatches};
+  return {.name = "expert-load-trace",
+          .level = 0,
+          .check = CheckLoadTrace,
+          .patches = LoadTracePatches};
 }
 
 Feature TensorBoardFeature() {

@@ -1,20 +1,21 @@
 // "reset-bucket-group-order": weights are prefetched in the order in which they are used.
-#include "features/job/feature.h"
+#include "features/builtin/builtin.h"
 
 namespace ballast::features {
 namespace {
 
-constexpr const char* kName = "reset-bucket-group-order";
+constexpr const char* kResetBucketOrder = "reset-bucket-group-order";
 
-void Check(Job& job) {
-  job.Requires(kName, "overlap-param-gather", "it orders the overlapped gathers");
-  // With overlap-param-gather, that flag's own rules say the same.
+void CheckResetBucketOrder(Job& job) {
+  job.Requires(kResetBucketOrder, "overlap-param-gather", "it orders the overlapped all-gathers");
+  // If overlap-param-gather is given, its own rules report the two requirements below.
   if (job.Given("overlap-param-gather")) return;
-  job.Requires(kName, "use-distributed-optimizer", "only a sharded optimizer gathers weights");
-  job.Requires(kName, "overlap-grad-reduce", "that is what cuts the buckets");
+  job.Requires(kResetBucketOrder, "use-distributed-optimizer",
+               "only a sharded optimizer gathers weights");
+  job.Requires(kResetBucketOrder, "overlap-grad-reduce", "that is what cuts the buckets");
 }
 
-Patches MakePatches(const v1::Args& /*args*/) {
+Patches ResetBucketOrderPatches(const v1::Args& /*args*/) {
   Patches patches(1);
   patches[0].mutable_gather_order();
   return patches;
@@ -23,7 +24,9 @@ Patches MakePatches(const v1::Args& /*args*/) {
 }  // namespace
 
 Feature ResetBucketOrderFeature() {
-  return {.name = kName, .check = Check, .patches = MakePatches};
+  return {.name = kResetBucketOrder,
+          .check = CheckResetBucketOrder,
+          .patches = ResetBucketOrderPatches};
 }
 
 }  // namespace ballast::features

@@ -1,30 +1,30 @@
-// "reuse-fp32-param": a bf16 weight is the high half of its fp32 master.
-#include "features/job/feature.h"
+// "reuse-fp32-param": a bf16 weight is the high half of its fp32 master weight.
+#include "features/builtin/builtin.h"
 
 namespace ballast::features {
 namespace {
 
-constexpr const char* kName = "reuse-fp32-param";
+constexpr const char* kReuseFp32Param = "reuse-fp32-param";
 
-void Check(Job& job) {
+void CheckReuseFp32Param(Job& job) {
   const v1::Args& args = job.args();
   if (!args.reuse_fp32_param()) return;
-  job.Requires(kName, "bf16", "an fp32 model has no separate master to save");
-  job.Excludes(kName, "enable-zero3", "ZeRO-3 keeps no whole bf16 weight");
-  job.Excludes(kName, "swap-optimizer", "that moves the masters off the device");
+  job.Requires(kReuseFp32Param, "bf16", "an fp32 model has no separate master weights to save");
+  job.Excludes(kReuseFp32Param, "enable-zero3", "ZeRO-3 keeps no whole bf16 weight");
+  job.Excludes(kReuseFp32Param, "swap-optimizer", "that moves the master weights off the device");
   if (args.use_legacy_models() && args.overlap_param_gather()) {
-    job.Error({kName, "use-legacy-models", "overlap-param-gather"},
+    job.Error({kReuseFp32Param, "use-legacy-models", "overlap-param-gather"},
               "--reuse-fp32-param cannot be combined with --overlap-param-gather under "
               "--use-legacy-models. Remove --use-legacy-models.");
   }
   if (args.optimizer_selection() == "fused_ema_adamw") {
-    job.Error({kName, "optimizer-selection"},
+    job.Error({kReuseFp32Param, "optimizer-selection"},
               "--reuse-fp32-param cannot be combined with --optimizer-selection fused_ema_adamw. "
               "Choose fused_adamw, or remove --reuse-fp32-param.");
   }
 }
 
-Patches MakePatches(const v1::Args& /*args*/) {
+Patches ReuseFp32ParamPatches(const v1::Args& /*args*/) {
   Patches patches(1);
   patches[0].mutable_master_weights();
   return patches;
@@ -32,6 +32,8 @@ Patches MakePatches(const v1::Args& /*args*/) {
 
 }  // namespace
 
-Feature ReuseFp32ParamFeature() { return {.name = kName, .check = Check, .patches = MakePatches}; }
+Feature ReuseFp32ParamFeature() {
+  return {.name = kReuseFp32Param, .check = CheckReuseFp32Param, .patches = ReuseFp32ParamPatches};
+}
 
 }  // namespace ballast::features

@@ -1,6 +1,6 @@
-// "save" writes checkpoints, and "exit-interval" and its like end a job early.
+// "save" writes checkpoints, and "exit-interval" and "exit-duration-in-mins" end a job early.
 #include "absl/strings/str_format.h"
-#include "features/job/feature.h"
+#include "features/builtin/builtin.h"
 
 namespace ballast::features {
 namespace {
@@ -11,7 +11,7 @@ void CheckSave(Job& job) {
   job.WarnIfIdle({"save-interval", "save-interval-minutes", "async-save", "no-save-optim",
                   "keep-checkpoints", "continue-on-save-failure"},
                  saves, "save");
-  if (args.skip_train()) return;  // It has nothing to lose.
+  if (args.skip_train()) return;  // An evaluation has no progress to lose.
   if (!saves) {
     job.Warning(
         {"save"},

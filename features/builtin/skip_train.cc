@@ -1,11 +1,11 @@
 // "skip-train": the job evaluates what it loads, and ends.
 
-#include "features/job/feature.h"
+#include "features/builtin/builtin.h"
 
 namespace ballast::features {
 namespace {
 
-void Check(Job& job) {
+void CheckSkipTrain(Job& job) {
   const v1::Args& args = job.args();
   if (!args.skip_train()) return;
   if (args.eval_iters() == 0) {
@@ -17,7 +17,7 @@ void Check(Job& job) {
   }
 }
 
-Patches MakePatches(const v1::Args& args) {
+Patches SkipTrainPatches(const v1::Args& args) {
   if (!args.skip_train()) return {};
   Patches patches(1);
   patches[0].mutable_evaluation_only();
@@ -27,7 +27,7 @@ Patches MakePatches(const v1::Args& args) {
 }  // namespace
 
 Feature SkipTrainFeature() {
-  return {.name = "skip-train", .level = 0, .check = Check, .patches = MakePatches};
+  return {.name = "skip-train", .level = 0, .check = CheckSkipTrain, .patches = SkipTrainPatches};
 }
 
 }  // namespace ballast::features

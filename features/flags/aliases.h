@@ -2,20 +2,23 @@
 
 #include "features/flags/other_args.h"
 
-// The flags whose meaning depends on others. These run after the declared flags are checked and
-// before their defaults are filled in, so a flag that is present is one that the user gave.
+// Flag aliases whose meaning depends on other flags. These functions run after the declared flags
+// are checked and before their defaults are filled in, so a flag that is present is one that the
+// user gave.
 namespace ballast::features {
 
-// Positions, masks and the embedding.
-void SpellModel(OtherArgs& other);
+// Applies the aliases for position embeddings, attention masks and the embedding's scale.
+void ApplyModelAliases(OtherArgs& other);
 
-void SpellRouter(OtherArgs& other);
+// Applies MindSpeed-LLM's balancing types and its other aliases for MoE layers.
+void ApplyRouterAliases(OtherArgs& other);
 
-// Gives a layout that Ballast lacks the nearest one that it has.
+// Replaces a parallel layout that Ballast lacks with the nearest one that it has.
 void ReplaceLayouts(OtherArgs& other);
 
-// Lengths in samples, the loss and the first weights. It needs the final layout.
-void SpellTraining(OtherArgs& other);
+// Applies the aliases for lengths in samples, the loss and the pretrained checkpoint. It must
+// follow `ReplaceLayouts`, because the global batch size depends on the layout.
+void ApplyTrainingAliases(OtherArgs& other);
 
 // "mindspeed_llm.tasks.models.spec.qwen3_spec layer_spec" gives "qwen3_spec", as the table names
 // it. Any module that is not MindSpeed-LLM's stays as it is.

@@ -1,4 +1,4 @@
-// Every layout trains the same job, so one that Ballast lacks can become one that it has.
+// Every parallel layout trains the same job, so one that Ballast lacks can become one that it has.
 #include <algorithm>
 #include <cstdint>
 #include <initializer_list>
@@ -16,7 +16,7 @@
 namespace ballast::features {
 namespace {
 
-constexpr const char* kContext = "context-parallel-size";
+constexpr const char* kContextSize = "context-parallel-size";
 
 bool HasAny(const OtherArgs& other, std::initializer_list<const char*> flags) {
   return std::ranges::any_of(flags, [&other](const char* flag) { return other.Has(flag); });
@@ -35,7 +35,7 @@ void ShareLayersEvenly(v1::Args& args) {
   args.clear_num_virtual_stages_per_pipeline_rank();
 }
 
-// Upstream's switch multiplies the expert group by the tensor group, and so does this.
+// MindSpeed's switch multiplies the expert-parallel size by the tensor-parallel size, as this does.
 void ExtendExpertRanks(const std::string& flag, OtherArgs& other) {
   v1::Args& args = other.args();
   const int64_t ranks =
@@ -50,81 +50,87 @@ void ExtendExpertRanks(const std::string& flag, OtherArgs& other) {
                                      ranks));
 }
 
-// A stage's ranks.
-struct Deal {
+// The tensor- and data-parallel sizes, whose product is the number of a pipeline stage's ranks.
+struct StageLayout {
   int64_t tensor = 1;
   int64_t data = 1;
 
   int64_t ranks() const { return tensor * data; }
 };
 
-// The most tensor ranks that can split the heads and, under sequence parallelism, the tokens.
-int64_t MostTensorRanks(const v1::Args& args) {
+// The largest tensor-parallel size that can split the heads and, under sequence parallelism, the
+// tokens.
+int64_t MaxTensorParallelSize(const v1::Args& args) {
   int64_t most = args.num_attention_heads();
   if (args.group_query_attention()) most = std::gcd(most, args.num_query_groups());
   return std::gcd(most, int64_t{args.micro_batch_size()} * args.seq_length());
 }
 
-// Multiplies `kept` by as much of `spare` as fits, and prefers data ranks, which exchange least.
-Deal DealSpareRanks(const v1::Args& args, Deal kept, int64_t spare) {
+// Multiplies `kept` by as much of `spare` as fits, and prefers data parallelism, which communicates
+// least.
+StageLayout AssignSpareRanks(const v1::Args& args, StageLayout kept, int64_t spare) {
   const int stages = args.pipeline_model_parallel_size();
   const auto chunks = ChunkLayers(args, stages);
   const bool interleaved = chunks.ok() && std::ssize(*chunks) > stages;
   const int64_t round = int64_t{args.micro_batch_size()} * (interleaved ? stages : 1);
-  const auto room = [](int64_t most, int64_t used) { return most % used == 0 ? most / used : 1; };
-  const int64_t data = std::gcd(spare, room(args.global_batch_size(), round * kept.data));
-  const int64_t tensor = std::gcd(spare / data, room(MostTensorRanks(args), kept.tensor));
+  const auto headroom = [](int64_t most, int64_t used) {
+    return most % used == 0 ? most / used : 1;
+  };
+  const int64_t data = std::gcd(spare, headroom(args.global_batch_size(), round * kept.data));
+  const int64_t tensor = std::gcd(spare / data, headroom(MaxTensorParallelSize(args), kept.tensor));
   return {.tensor = kept.tensor * tensor, .data = kept.data * data};
 }
 
-// Returns what the job then is, as a sentence.
-std::string Adopt(Deal deal, Job& job) {
+// Gives the job this layout, and returns a sentence that describes the change.
+std::string AdoptLayout(StageLayout stage, Job& job) {
   v1::Args& args = job.mutable_args();
   std::string changes;
-  if (const int64_t world = deal.ranks() * args.pipeline_model_parallel_size();
+  if (const int64_t world = stage.ranks() * args.pipeline_model_parallel_size();
       world != job.spec().world_size()) {
     absl::StrAppend(&changes, " --world-size ", world);
     job.mutable_spec().set_world_size(static_cast<int32_t>(world));
-    const int64_t expert = std::gcd(args.expert_model_parallel_size(), deal.ranks());
+    const int64_t expert = std::gcd(args.expert_model_parallel_size(), stage.ranks());
     if (expert != args.expert_model_parallel_size()) {
       absl::StrAppend(&changes, " --expert-model-parallel-size ", expert);
       args.set_expert_model_parallel_size(static_cast<int32_t>(expert));
     }
   }
-  if (deal.tensor != args.tensor_model_parallel_size()) {
-    absl::StrAppend(&changes, " --tensor-model-parallel-size ", deal.tensor,
-                    deal.tensor > 1 ? " --sequence-parallel" : "");
-    args.set_tensor_model_parallel_size(static_cast<int32_t>(deal.tensor));
-    args.set_sequence_parallel(deal.tensor > 1);
+  if (stage.tensor != args.tensor_model_parallel_size()) {
+    absl::StrAppend(&changes, " --tensor-model-parallel-size ", stage.tensor,
+                    stage.tensor > 1 ? " --sequence-parallel" : "");
+    args.set_tensor_model_parallel_size(static_cast<int32_t>(stage.tensor));
+    args.set_sequence_parallel(stage.tensor > 1);
   }
   return absl::StrFormat("The job runs on %s%s%s, with the same results.",
-                         Plural(deal.data, "data-parallel rank"), changes.empty() ? "" : " under",
+                         Plural(stage.data, "data-parallel rank"), changes.empty() ? "" : " under",
                          changes);
 }
 
-// Frees the context ranks, and the tensor ranks that the heads do not fill evenly.
-void RedealRanks(OtherArgs& other) {
+// Finds another use for the context-parallel ranks, and for the tensor-parallel ranks over which
+// the heads do not divide.
+void ReassignRanks(OtherArgs& other) {
   v1::Args& args = other.args();
-  const int64_t context = other.Count(kContext).value_or(1);
+  const int64_t context = other.Count(kContextSize).value_or(1);
   const char* uneven = other.Has("tp-2d") ? "tp-2d" : "unaligned-linear";
   const int64_t tensor = args.tensor_model_parallel_size();
-  const int64_t even = other.Has(uneven) ? std::gcd(tensor, MostTensorRanks(args)) : tensor;
-  const int64_t model_ranks = tensor * args.pipeline_model_parallel_size();
-  const int64_t world = other.job().spec().world_size();
-  // Otherwise other rules say what is wrong.
+  const int64_t even = other.Has(uneven) ? std::gcd(tensor, MaxTensorParallelSize(args)) : tensor;
+  const int64_t data_parallel = other.job().WholeDataParallelSize();
+  // A job that lacks these flags, or whose sizes do not divide, is left to the rules that report
+  // it.
   const bool complete = args.has_micro_batch_size() && args.has_num_attention_heads();
-  if ((context == 1 && even == tensor) || !complete || world % model_ranks != 0) return;
+  if ((context == 1 && even == tensor) || !complete || data_parallel == 0) return;
 
-  // A script's world may have been shrunk to less than its context ranks.
-  const int64_t freed = std::gcd(context, world / model_ranks);
-  const Deal kept{.tensor = even, .data = world / model_ranks / freed};
+  // A script's world may have been shrunk to less than its context-parallel size.
+  const int64_t freed = std::gcd(context, data_parallel);
+  const StageLayout kept{.tensor = even, .data = data_parallel / freed};
   if (!args.has_global_batch_size()) {
     const int64_t batch = args.micro_batch_size() * kept.data;
     if (batch > INT32_MAX) return;
     args.set_global_batch_size(static_cast<int32_t>(batch));
   }
-  const std::string outcome = Adopt(DealSpareRanks(args, kept, freed * tensor / even), other.job());
-  if (context > 1) other.Advise(kContext, outcome);
+  const std::string outcome =
+      AdoptLayout(AssignSpareRanks(args, kept, freed * tensor / even), other.job());
+  if (context > 1) other.Advise(kContextSize, outcome);
   if (even != tensor) other.Advise(uneven, outcome);
 }
 
@@ -142,7 +148,7 @@ void ReplaceLayouts(OtherArgs& other) {
   }
   const char* extend = other.Has("moe-extended-tp") ? "moe-extended-tp" : "moe-tp-extend-ep";
   if (other.Has(extend)) ExtendExpertRanks(extend, other);
-  RedealRanks(other);
+  ReassignRanks(other);
 }
 
 }  // namespace ballast::features

@@ -11,27 +11,28 @@ namespace {
 
 constexpr const char* kPositions = "position-embedding-type";
 constexpr const char* kLatent = "multi-latent-attention";
-constexpr const char* kStretch = "rotary-scaling-factor";
+constexpr const char* kRotaryScalingFactor = "rotary-scaling-factor";
 
 // Megatron-LM turns YaRN on in three ways, and reads its settings only then.
-void SpellMegatronYarn(OtherArgs& other) {
+void ApplyMegatronYarnAliases(OtherArgs& other) {
   v1::Args& args = other.args();
   const std::string rope_type = other.Choice("rope-type", {"rope", "yarn"});
   std::string cause;
   if (other.Value(kPositions) == "yarn") {
     cause = kPositions;
-    other.Spell(kPositions, kPositions, "rope");
+    other.ApplyAlias(kPositions, kPositions, "rope");
   } else if (rope_type == "yarn") {
     cause = "rope-type";
-  } else if (args.multi_latent_attention() && rope_type.empty() && other.Has(kStretch)) {
-    cause = kStretch;
+  } else if (args.multi_latent_attention() && rope_type.empty() &&
+             other.Has(kRotaryScalingFactor)) {
+    cause = kRotaryScalingFactor;
   } else {
     return;
   }
-  other.Spell(cause, "rope-scaling-type", "yarn");
-  other.Rename(kStretch, "rope-scaling-factor");
+  other.ApplyAlias(cause, "rope-scaling-type", "yarn");
+  other.Rename(kRotaryScalingFactor, "rope-scaling-factor");
   // The declared default of 8 is llama3's.
-  if (!args.has_rope_scaling_factor()) other.Spell(cause, "rope-scaling-factor", "1");
+  if (!args.has_rope_scaling_factor()) other.ApplyAlias(cause, "rope-scaling-factor", "1");
   other.Rename("mscale", "rope-scaling-mscale");
   other.Rename("mscale-all-dim", "rope-scaling-mscale-all-dim");
   other.Rename("yarn-beta-fast", "beta-fast");
@@ -39,10 +40,10 @@ void SpellMegatronYarn(OtherArgs& other) {
   other.Rename("yarn-original-max-position-embeddings", "original-max-position-embeddings");
 }
 
-void SpellPositions(OtherArgs& other) {
-  SpellMegatronYarn(other);
+void ApplyPositionAliases(OtherArgs& other) {
+  ApplyMegatronYarnAliases(other);
   const v1::Args& args = other.args();
-  // Upstream's llama3 scaling reads only the declared flag.
+  // MindSpeed-LLM's llama3 scaling reads only the declared flag.
   if (args.rope_scaling_type() == "yarn") {
     other.Rename("rope-scaling-original-max-position-embeddings",
                  "original-max-position-embeddings");
@@ -50,11 +51,12 @@ void SpellPositions(OtherArgs& other) {
   const bool rotary =
       args.position_embedding_type() == "rope" || args.use_rotary_position_embeddings();
   if (other.Switch("no-position-embedding") && !rotary) {
-    other.Spell("no-position-embedding", kPositions, "none");
+    other.ApplyAlias("no-position-embedding", kPositions, "none");
   }
 }
 
-// With the documents' boundaries a general mask is causal within each; without them there is none.
+// Under --reset-attention-mask a general mask is causal within each document. Without that flag it
+// masks nothing.
 void CheckMask(const std::string& flag, OtherArgs& other) {
   if (other.Choice(flag, {"causal", "general"}) != "general" ||
       other.args().reset_attention_mask()) {
@@ -65,7 +67,8 @@ void CheckMask(const std::string& flag, OtherArgs& other) {
                "Ballast does not support. Make it causal, or add --reset-attention-mask.");
 }
 
-// Upstream's spec chooses the attention, and here the flag does.
+// MindSpeed-LLM's --spec chooses the attention, which --multi-latent-attention does here, so the
+// two must agree.
 void CheckSpec(OtherArgs& other) {
   const std::string spec = other.Value("spec");
   if (spec.empty() || spec == "local" ||
@@ -92,14 +95,14 @@ std::string ShortSpecName(const std::string& spec) {
   return spec;
 }
 
-void SpellModel(OtherArgs& other) {
-  SpellPositions(other);
+void ApplyModelAliases(OtherArgs& other) {
+  ApplyPositionAliases(other);
   CheckMask("attention-mask-type", other);
   CheckMask("cp-attention-mask-type", other);
   CheckSpec(other);
   if (other.Switch("input-embeds-norm") && other.args().has_hidden_size()) {
-    other.Spell("input-embeds-norm", "scale-emb",
-                absl::StrFormat("%.17g", std::sqrt(other.args().hidden_size())));
+    other.ApplyAlias("input-embeds-norm", "scale-emb",
+                     absl::StrFormat("%.17g", std::sqrt(other.args().hidden_size())));
   }
 }
 

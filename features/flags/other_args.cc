@@ -16,7 +16,7 @@ namespace {
 
 constexpr size_t kShownBytes = 60;
 
-Flag Declared(const std::string& name) { return *FindFlag(v1::Args::descriptor(), name); }
+Flag DeclaredFlag(const std::string& name) { return *FindFlag(v1::Args::descriptor(), name); }
 
 bool SameValue(const std::string& left, const std::string& right) {
   double a = 0;
@@ -65,9 +65,10 @@ bool OtherArgs::Switch(const std::string& name) {
 
 std::optional<int64_t> OtherArgs::Count(const std::string& name) {
   if (!Has(name)) return std::nullopt;
-  // Any declared 64-bit flag reads "1e6" and "1_000" as people mean them.
+  // Any declared 64-bit flag will do as a parser that reads "1e6" and "1_000" as people mean them.
   v1::Args parsed;
-  if (Declared("seed").Set({Value(name)}, parsed).ok() && parsed.seed() > 0) return parsed.seed();
+  if (DeclaredFlag("seed").Set({Value(name)}, parsed).ok() && parsed.seed() > 0)
+    return parsed.seed();
   Refuse(name, {}, "is not a count. Give it a whole number above 0.");
   return std::nullopt;
 }
@@ -81,9 +82,9 @@ std::string OtherArgs::Choice(const std::string& name,
   return Value(name);
 }
 
-void OtherArgs::Spell(const std::string& name, const std::string& target,
-                      const std::string& value) {
-  const Flag flag = Declared(target);
+void OtherArgs::ApplyAlias(const std::string& name, const std::string& target,
+                           const std::string& value) {
+  const Flag flag = DeclaredFlag(target);
   const std::vector<std::string> words(value.empty() ? 0 : 1, value);
   v1::Args meant;
   absl::Status status = flag.Set(words, meant);
@@ -105,7 +106,7 @@ void OtherArgs::Spell(const std::string& name, const std::string& target,
 }
 
 void OtherArgs::Rename(const std::string& name, const std::string& target) {
-  if (Has(name)) Spell(name, target, Value(name));
+  if (Has(name)) ApplyAlias(name, target, Value(name));
 }
 
 void OtherArgs::RenameAll() {
@@ -115,7 +116,7 @@ void OtherArgs::RenameAll() {
       if (target.second.empty()) {
         Rename(name, target.first);
       } else if (Switch(name)) {
-        Spell(name, target.first, target.second);
+        ApplyAlias(name, target.first, target.second);
       }
     }
   }
@@ -161,7 +162,7 @@ void OtherArgs::ReportGroup(const FlagGroup& group, const FlagNames& names) {
   }
 }
 
-void OtherArgs::ReportSpellings() {
+void OtherArgs::ReportAliases() {
   FlagNames names;
   std::vector<std::string> readings;
   for (const auto& [name, arg] : args_) {
@@ -174,15 +175,15 @@ void OtherArgs::ReportSpellings() {
 }
 
 void OtherArgs::Report() {
-  ReportSpellings();
-  std::map<const FlagGroup*, FlagNames> by_group;  // In the table's order.
+  ReportAliases();
+  std::map<const FlagGroup*, FlagNames> by_group;  // The pointers sort in the table's order.
   FlagNames idle;
   for (const bool settings : {false, true}) {
     for (const auto& [name, arg] : args_) {
       if (arg.flag->is_setting != settings || arg.is_refused || !arg.meaning.empty()) continue;
       const FlagGroup* group = arg.flag->group;
-      const bool is_spelling = group->answer == Answer::kRename || group->answer == Answer::kDerive;
-      if (!arg.is_on || is_spelling || (settings && !by_group.contains(group))) {
+      const bool is_alias = group->answer == Answer::kRename || group->answer == Answer::kDerive;
+      if (!arg.is_on || is_alias || (settings && !by_group.contains(group))) {
         idle.push_back(name);
         continue;
       }

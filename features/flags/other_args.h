@@ -13,8 +13,8 @@
 
 namespace ballast::features {
 
-// One job's flags that the table answers. Each ends up in exactly one diagnostic, so that none is
-// silently ignored.
+// Those of one job's flags that are in the table of `other_flags.h`. Each ends up in exactly one
+// diagnostic, so that none is silently ignored.
 class OtherArgs {
  public:
   explicit OtherArgs(Job& job) : job_(job) {}
@@ -22,14 +22,14 @@ class OtherArgs {
   Job& job() const { return job_; }
   v1::Args& args() const { return job_.mutable_args(); }
 
-  // Returns false if the table does not have it.
+  // Returns false if the table does not have the flag.
   bool Add(const std::string& name, const std::string& value);
 
   // Whether the flag is given, and neither switched off nor at its inert value.
   bool Has(const std::string& name) const;
-  // Empty unless `Has`.
+  // Returns an empty string unless `Has` holds.
   std::string Value(const std::string& name) const;
-  // "--name value", for a message.
+  // Returns "--name value", for a message.
   std::string Shown(const std::string& name) const;
 
   // These check the value. A faulty one gets its error, and then counts as absent.
@@ -38,18 +38,19 @@ class OtherArgs {
   std::string Choice(const std::string& name, std::initializer_list<std::string_view> choices);
 
   // Gives the declared flag `target` the value that `name` means, unless it has another one.
-  void Spell(const std::string& name, const std::string& target, const std::string& value);
-  // The same with `name`'s own value, if it has one.
+  void ApplyAlias(const std::string& name, const std::string& target, const std::string& value);
+  // Gives `target` the value of `name` itself, if `name` is given.
   void Rename(const std::string& name, const std::string& target);
-  // Spells all that the table marks kRename.
+  // Applies every alias that the table marks kRename.
   void RenameAll();
 
-  // An error of the caller's own, which `rest` completes after "--name value".
+  // Reports an error whose message is "--name value" followed by `rest`. It also names `also`.
   void Refuse(const std::string& name, const FlagNames& also, std::string_view rest);
   // Replaces the advice of the flag's group with what holds for this job.
   void Advise(const std::string& name, std::string advice);
 
-  // One diagnostic for each group, and one each for the spellings and the flags left idle.
+  // Reports one diagnostic for each group, one for all aliases, and one for all flags with no
+  // effect.
   void Report();
 
  private:
@@ -58,12 +59,12 @@ class OtherArgs {
     std::string value;
     bool is_on = false;
     bool is_refused = false;
-    std::string meaning;  // The declared flags that it was spelled as.
+    std::string meaning;  // The declared flags that it stands for, if it is an alias.
   };
 
   std::string Listed(const FlagNames& names) const;
   void ReportGroup(const FlagGroup& group, const FlagNames& names);
-  void ReportSpellings();
+  void ReportAliases();
 
   Job& job_;
   std::map<std::string, Arg> args_;

@@ -10,7 +10,7 @@
 namespace ballast::features {
 namespace {
 
-constexpr auto kGroups = std::to_array<FlagGroup>({
+constexpr auto kFlagGroups = std::to_array<FlagGroup>({
 #include "features/flags/other_flags.inc"
 });
 
@@ -26,12 +26,12 @@ void AddEntries(const FlagGroup& group, bool are_settings,
 
 }  // namespace
 
-std::span<const FlagGroup> FlagGroups() { return kGroups; }
+std::span<const FlagGroup> FlagGroups() { return kFlagGroups; }
 
 const std::map<std::string, OtherFlag>& OtherFlags() {
   static const auto* const table = [] {
     auto* flags = new std::map<std::string, OtherFlag>;
-    for (const FlagGroup& group : kGroups) {
+    for (const FlagGroup& group : kFlagGroups) {
       for (const bool are_settings : {false, true}) AddEntries(group, are_settings, *flags);
     }
     return flags;

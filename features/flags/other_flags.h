@@ -9,9 +9,10 @@
 // implement.
 namespace ballast::features {
 
+// How Ballast responds to a flag of the table.
 enum class Answer {
-  kRename,  // Another name for declared flags.
-  kDerive,  // What it means depends on other flags; see spellings.h.
+  kRename,  // It is an alias of declared flags.
+  kDerive,  // What it means depends on other flags; see aliases.h.
   kNote,    // It cannot change a result, for the reason in `subject`.
   kWarn,    // Ballast lacks `subject`, and runs the same mathematics as `advice` says.
   kRefuse,  // Ballast lacks `subject`. `advice` is the fix, if there is more to it than removal.
@@ -30,16 +31,18 @@ struct FlagGroup {
   std::string_view settings;  // These do nothing unless one of `flags` is on.
 };
 
+// One entry of the table.
 struct OtherFlag {
   const FlagGroup* group = nullptr;
   bool is_setting = false;
-  std::string inert_value;
-  std::string targets;  // What follows ">".
+  std::string inert_value;  // At this value the flag does nothing. It is empty if there is none.
+  std::string targets;      // The part of the entry that follows ">".
 };
 
+// The table's groups, in the order in which their diagnostics are reported.
 std::span<const FlagGroup> FlagGroups();
 
-// By "name" or "name:value".
+// The table's entries, keyed by "name" or "name:value".
 const std::map<std::string, OtherFlag>& OtherFlags();
 
 // The entry for that value, or else for the name. Null if there is neither.

@@ -1,6 +1,6 @@
 // The table of flags that Ballast knows and does not declare. other_flags.h explains the entries.
 
-// Other spellings.
+// Flag aliases.
 FlagGroup{.answer = Answer::kRename, .flags = R"(
   encoder-seq-length>seq-length
   layernorm-epsilon>norm-epsilon
@@ -90,7 +90,7 @@ FlagGroup{.answer = Answer::kNote,
 // Layouts that Ballast lacks. layouts.cc makes the changes that the advice speaks of.
 FlagGroup{.answer = Answer::kWarn,
           .subject = "context parallelism",
-          .advice = "Its ranks become data or tensor ranks, with the same results.",
+          .advice = "Its ranks become data- or tensor-parallel ranks, with the same results.",
           .flags = "context-parallel-size=1",
           .settings = R"(
   context-parallel-algo cp-comm-type cp-window-size kv-head-repeat-before-uly-alltoall
@@ -98,20 +98,21 @@ FlagGroup{.answer = Answer::kWarn,
 )"},
 FlagGroup{.answer = Answer::kWarn,
           .subject = "two-dimensional or uneven tensor parallelism",
-          .advice = "Each tensor rank takes an equal share of the heads, with the same results.",
+          .advice = "Each tensor-parallel rank takes an equal share of the heads, with the same "
+                    "results.",
           .flags = "tp-2d unaligned-linear",
           .settings = "tp-x tp-y"},
 FlagGroup{.answer = Answer::kWarn,
           .subject = "weights sharded by FSDP or ZeRO-3",
-          .advice = "Each data rank holds its weights whole and shards the optimizer's state, as "
-                    "under --use-distributed-optimizer, with the same results.",
+          .advice = "Each data-parallel rank holds its weights whole and shards the optimizer "
+                    "state, as under --use-distributed-optimizer, with the same results.",
           .flags = "enable-zero3:true use-custom-fsdp use-megatron-fsdp use-torch-fsdp2",
           .settings =
               "data-parallel-sharding-strategy fsdp-double-buffer fsdp-manual-registration"},
 FlagGroup{.answer = Answer::kWarn,
           .subject = "expert groups that grow with the tensor group",
-          .advice = "Whole experts spread over a stage's tensor and data ranks, with the same "
-                    "results.",
+          .advice = "Whole experts spread over a stage's tensor- and data-parallel ranks, with "
+                    "the same results.",
           .flags = "moe-extended-tp:true moe-tp-extend-ep"},
 FlagGroup{.answer = Answer::kWarn,
           .subject = "other ways to count a stage's layers",

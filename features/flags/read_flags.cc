@@ -1,7 +1,10 @@
+#include "features/flags/read_flags.h"
+
 #include <array>
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -11,20 +14,19 @@
 #include "common/text.h"
 #include "features/flags/aliases.h"
 #include "features/flags/other_args.h"
-#include "features/rules/rules.h"
 
 namespace ballast::features {
 namespace {
 
 using google::protobuf::Message;
 
-// Several times what any real launch script has.
+// The limit is several times what any real launch script has.
 constexpr size_t kMaxExtraArgs = 1000;
 
 std::array<Message*, 2> FlagHolders(Job& job) { return {&job.mutable_spec(), &job.mutable_args()}; }
 
 void Reject(const Flag& flag, std::string_view message, Message& holder, Job& job) {
-  if (IsTimelineFlag(flag.name())) {
+  if (flag.options().lenient()) {
     job.Warning({flag.name()}, absl::StrCat(message, " The job runs as if it were not given."));
   } else {
     job.Error({flag.name()}, message);
@@ -87,14 +89,14 @@ void ReadExtraArgs(const v1::JobSpec& spec, OtherArgs& other) {
 void CheckValue(const Flag& flag, Message& holder, OtherArgs& other) {
   if (!flag.IsPresent(holder)) return;
   if (other.Add(flag.name(), flag.Text(holder))) {
-    // A switch is declared so that rules can read it.
+    // A declared switch in the table keeps its value, so that rules can read it.
     if (!flag.is_switch()) flag.Clear(holder);
   } else if (const absl::Status status = flag.Check(holder); !status.ok()) {
     Reject(flag, status.message(), holder, other.job());
   }
 }
 
-void Complete(const Flag& flag, Message& holder, Job& job) {
+void FillDefaultOrRequire(const Flag& flag, Message& holder, Job& job) {
   if (flag.IsPresent(holder)) {
     if (!flag.is_switch() || flag.Text(holder) == "true") job.MarkGiven(flag.name());
   } else if (flag.options().required()) {
@@ -123,13 +125,14 @@ void ReadFlags(const v1::JobSpec& spec, Job& job) {
     for (const Flag& flag : FlagsOf(holder->GetDescriptor())) CheckValue(flag, *holder, other);
   }
   other.RenameAll();
-  SpellModel(other);
-  SpellRouter(other);
+  ApplyModelAliases(other);
+  ApplyRouterAliases(other);
   ReplaceLayouts(other);
-  SpellTraining(other);
+  ApplyTrainingAliases(other);
   other.Report();
   for (Message* holder : FlagHolders(job)) {
-    for (const Flag& flag : FlagsOf(holder->GetDescriptor())) Complete(flag, *holder, job);
+    for (const Flag& flag : FlagsOf(holder->GetDescriptor()))
+      FillDefaultOrRequire(flag, *holder, job);
   }
 }
 

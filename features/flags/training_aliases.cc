@@ -1,6 +1,8 @@
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -12,28 +14,28 @@ namespace {
 
 constexpr const char* kPretrained = "pretrained-checkpoint";
 
-// 0 if the flags that give it are missing or faulty, which is an error of their own.
+// Returns 0 if the flags that give it are missing or faulty, which is an error of their own.
 int64_t GlobalBatch(const Job& job) {
   const v1::Args& args = job.args();
   if (args.has_global_batch_size()) return args.global_batch_size();
-  const int64_t model_ranks =
-      int64_t{args.tensor_model_parallel_size()} * args.pipeline_model_parallel_size();
-  return args.micro_batch_size() * (job.spec().world_size() / model_ranks);
+  return int64_t{args.micro_batch_size()} * job.grid().data_parallel();
 }
 
-void SpellSamples(OtherArgs& other) {
+void ApplySampleCountAliases(OtherArgs& other) {
   const int64_t batch = GlobalBatch(other.job());
   FlagNames rounded;
-  for (const std::string length : {"train", "lr-decay", "lr-warmup", "lr-wsd-decay"}) {
-    const std::string flag = length + "-samples";
+  for (const auto& [flag, steps_flag] : {std::pair{"train-samples", "train-iters"},
+                                         {"lr-decay-samples", "lr-decay-iters"},
+                                         {"lr-warmup-samples", "lr-warmup-iters"},
+                                         {"lr-wsd-decay-samples", "lr-wsd-decay-iters"}}) {
     const std::optional<int64_t> samples = other.Count(flag);
     if (!samples) continue;
     if (batch == 0) {
-      other.job().MarkUnusable(length + "-iters");
+      other.job().MarkUnusable(steps_flag);
       continue;
     }
-    other.Spell(flag, length + "-iters", absl::StrCat(*samples / batch));
-    if (*samples % batch != 0 && other.Has(flag)) rounded.push_back(flag);
+    other.ApplyAlias(flag, steps_flag, absl::StrCat(*samples / batch));
+    if (*samples % batch != 0 && other.Has(flag)) rounded.emplace_back(flag);
   }
   if (rounded.empty()) return;
   other.job().Warning(
@@ -43,8 +45,9 @@ void SpellSamples(OtherArgs& other) {
                                batch, absl::StrJoin(rounded, ", --"), batch));
 }
 
-// Upstream falls back on it if `load` is empty, which no rule can see.
-void SpellPretrained(OtherArgs& other) {
+// Megatron falls back on --pretrained-checkpoint if the `load` folder is empty. No rule can see
+// into that folder, so a job may give only one of the two.
+void ApplyPretrainedAlias(OtherArgs& other) {
   const v1::Args& args = other.args();
   // `ballast resume` gives a `load` that must hold a checkpoint.
   if (!other.Has(kPretrained) || (args.has_load() && args.exit_on_missing_checkpoint())) return;
@@ -57,16 +60,17 @@ void SpellPretrained(OtherArgs& other) {
   } else {
     other.args().clear_load();
     other.Rename(kPretrained, "load");
-    other.Spell(kPretrained, "finetune", "true");
+    other.ApplyAlias(kPretrained, "finetune", "true");
   }
 }
 
 }  // namespace
 
-void SpellTraining(OtherArgs& other) {
-  SpellSamples(other);
-  SpellPretrained(other);
-  // Without a mask, all micro-batches count the same tokens, and the two means are one.
+void ApplyTrainingAliases(OtherArgs& other) {
+  ApplySampleCountAliases(other);
+  ApplyPretrainedAlias(other);
+  // Without a loss mask all micro-batches have equally many tokens, so the per-token mean equals
+  // the mean over micro-batches.
   if (other.Switch("calculate-per-token-loss") && other.args().eod_mask_loss()) {
     other.Refuse("calculate-per-token-loss", {"eod-mask-loss"},
                  "with --eod-mask-loss asks for a mean over the whole step's tokens, which Ballast "

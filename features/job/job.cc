@@ -4,8 +4,18 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "plan/read.h"
+#include "protocol/diagnostic.h"
 
 namespace ballast::features {
+
+layout::RankGrid Job::grid() const { return plan::GridOf(spec_.world_size(), args()); }
+
+int Job::WholeDataParallelSize() const {
+  const layout::RankGrid ranks = grid();
+  const int size = ranks.data_parallel();
+  return size * ranks.tensor_parallel * ranks.stages == ranks.world ? size : 0;
+}
 
 bool Job::Usable(const FlagNames& flags) const {
   return std::ranges::none_of(flags,
@@ -55,11 +65,7 @@ bool Job::valid() const {
 
 void Job::Report(v1::Diagnostic::Severity severity, const FlagNames& flags,
                  std::string_view message) {
-  if (!Usable(flags)) return;
-  v1::Diagnostic& diagnostic = diagnostics_.emplace_back();
-  diagnostic.set_severity(severity);
-  diagnostic.mutable_flags()->Assign(flags.begin(), flags.end());
-  diagnostic.set_message(message);
+  if (Usable(flags)) diagnostics_.push_back(MakeDiagnostic(severity, flags, message));
 }
 
 }  // namespace ballast::features

@@ -7,9 +7,11 @@
 
 #include "ballast/v1/job.pb.h"
 #include "ballast/v1/plan.pb.h"
+#include "layout/rank_grid.h"
 
 namespace ballast::features {
 
+// Flags by their names without leading dashes. A test checks every name that these folders use.
 using FlagNames = std::vector<std::string>;
 
 // A job on its way through `Resolve`: its flags so far, and what has been found wrong with it.
@@ -22,6 +24,11 @@ class Job {
   v1::JobSpec& mutable_spec() { return spec_; }
   const v1::Args& args() const { return spec_.args(); }
   v1::Args& mutable_args() { return *spec_.mutable_args(); }
+
+  // The layout of ranks that the flags ask for so far. Its sizes need not divide the world size.
+  layout::RankGrid grid() const;
+  // The data-parallel size, or 0 if the tensor and pipeline sizes do not divide the world size.
+  int WholeDataParallelSize() const;
 
   // Whether the user gave the flag, implemented or not. A switch given as false does not count.
   bool Given(const std::string& flag) const { return given_.contains(flag); }
@@ -38,11 +45,12 @@ class Job {
   void Note(const FlagNames& flags, std::string_view message);
   void Report(v1::Diagnostic::Severity severity, const FlagNames& flags, std::string_view message);
 
-  // Errors if `flag` is given and `other` is not, or is, respectively.
+  // Reports an error if `flag` is given without `other`.
   void Requires(const std::string& flag, const std::string& other, std::string_view why);
+  // Reports an error if both are given.
   void Excludes(const std::string& flag, const std::string& other, std::string_view why);
 
-  // Warns of each of `flags` that is given although `has_effect` is false for want of `needed`.
+  // Unless `has_effect`, warns that each given one of `flags` does nothing without `needed`.
   void WarnIfIdle(const FlagNames& flags, bool has_effect, const std::string& needed,
                   std::string_view needed_value = "");
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 #include <string>
+#include <utility>
 
 #include "features/memory/step_memory.h"
 #include "layout/scratch.h"
@@ -21,70 +22,73 @@ constexpr int64_t kBytesPerTensor = 4096;
 constexpr int64_t kBytesPerPeer = 65536;
 // With AMX, oneDNN keeps a kernel for each of the experts' row counts.
 constexpr int64_t kShapeCacheBytes = 128 * kMebibyte;
-// Holes that the allocator cannot fill, as a share of what a step allocates.
+// The allocator wastes this share of what a step allocates.
 constexpr double kFragmentation = 0.05;
-// `peak_bytes` holds up to this imbalance.
+// `peak_bytes` holds up to this expert imbalance: a rank's tokens divided by an even share.
 constexpr double kOrdinaryImbalance = 1.5;
 
 // Absurd jobs are within the flags' ranges, and must not wrap around to a small size.
 int64_t Saturated(double bytes) { return static_cast<int64_t>(std::min(bytes, 0x1p61)); }
 
-void AddState(const v1::Plan& plan, const layout::StateLayout& layout, v1::MemoryEstimate& memory) {
-  const bool bf16 = plan.args().bf16();
+void AddState(const EngineConfig& engine, const layout::StateLayout& layout,
+              v1::MemoryEstimate& memory) {
+  const ModelConfig& model = engine.model;
+  const layout::ModelShape& shape = model.shape;
   const int64_t owned = layout.owned_elements;
-  const int master_bytes = HasPatch(plan, v1::Patch::kMasterWeights) ? 2 : 4;
-  const layout::ModelShape shape = plan::ShapeOf(plan);
+  const int master_bytes = engine.optimizer.residual_masters ? 2 : 4;
   const int64_t expert_layers = std::ranges::count_if(
       shape.ExpertLayers(), [&layout](int layer) { return layout.HasLayer(layer); });
   const int64_t elements =
-      layout.elements + expert_layers * SpareSlotsOf(plan) * layout.slot_elements;
-  memory.set_weight_bytes(elements * (bf16 ? 2 : 4) +
+      layout.elements + expert_layers * model.spare_slots * layout.slot_elements;
+  memory.set_weight_bytes(elements * (model.bf16 ? 2 : 4) +
                           (shape.expert_bias ? expert_layers * shape.experts * 4 : 0));
-  memory.set_gradient_bytes(elements * (HasPatch(plan, v1::Patch::kGradientType) ? 2 : 4));
-  memory.set_optimizer_bytes(layout::StateBytes(FirstMomentFormatOf(plan), owned) +
-                             layout::StateBytes(SecondMomentFormatOf(plan), owned) +
-                             (bf16 ? owned * master_bytes : 0) +
-                             (HasPatch(plan, v1::Patch::kUpdateRule) ? owned * 4 : 0));
+  memory.set_gradient_bytes(elements * (model.bf16_gradients ? 2 : 4));
+  memory.set_optimizer_bytes(StateArrayBytes(engine.optimizer, owned) +
+                             (model.bf16 ? owned * master_bytes : 0));
   memory.set_state_bytes(memory.weight_bytes() + memory.gradient_bytes() +
                          memory.optimizer_bytes());
 }
 
-// Each rank copies the masters, moments and averages of its shards.
-int64_t CheckpointCopyBytes(const v1::Plan& plan, const layout::StateLayout& layout) {
-  if (!PatchOrEmpty(plan, v1::Patch::kCheckpointWriter).checkpoint_writer().in_background())
-    return 0;
+// For an asynchronous save, each rank copies the fp32 master weights and the optimizer state of its
+// shards.
+int64_t CheckpointCopyBytes(const JobConfig& job, const layout::StateLayout& layout) {
+  if (!job.save || !job.save->async) return 0;
   int64_t elements = 0;
   for (const layout::Segment& segment : layout.segments) elements += segment.shard.size();
-  return elements * (HasPatch(plan, v1::Patch::kUpdateRule) ? 8 : 4) +
-         layout::StateBytes(FirstMomentFormatOf(plan), elements) +
-         layout::StateBytes(SecondMomentFormatOf(plan), elements);
+  return elements * 4 + StateArrayBytes(job.engine.optimizer, elements);
 }
 
-int64_t Overhead(const v1::Plan& plan, const v1::Facts& facts, const layout::StateLayout& layout) {
-  const v1::Args& args = plan.args();
-  const bool caches_shapes = facts.bf16_instructions() && args.bf16() && args.has_num_experts();
-  // Copies' gradients return while the sums of others are under way.
-  const int exchanges = (plan.world_size() > 1 ? 1 : 0) + (SpareSlotsOf(plan) > 0 ? 1 : 0);
-  const int64_t exchange = exchanges * std::min(layout::kCommChunkBytes, 4 * layout.elements);
+int64_t OverheadBytes(const JobConfig& job, const v1::Facts& facts,
+                      const layout::StateLayout& layout) {
+  const ModelConfig& model = job.engine.model;
+  const bool caches_shapes = facts.bf16_instructions() && model.bf16 && model.shape.has_experts();
+  // Expert replicas' gradients need a buffer of their own, since they return while other gradients
+  // are being reduced.
+  const int buffers = (job.grid.world > 1 ? 1 : 0) + (model.spare_slots > 0 ? 1 : 0);
+  const int64_t receive_bytes = buffers * std::min(layout::kCommChunkBytes, 4 * layout.elements);
   return kProcessBytes + kBytesPerThread * std::max(1, facts.threads()) +
-         kBytesPerTensor * std::ssize(layout.tensors) + kBytesPerPeer * plan.world_size() +
-         (caches_shapes ? kShapeCacheBytes : 0) + exchange + facts.data_bytes();
+         kBytesPerTensor * std::ssize(layout.tensors) + kBytesPerPeer * job.grid.world +
+         (caches_shapes ? kShapeCacheBytes : 0) + receive_bytes + facts.data_bytes();
 }
 
-v1::MemoryEstimate Totals(const v1::Plan& plan, const v1::Facts& facts, int stage,
-                          const layout::StateLayout& layout) {
+// `layout` is that of the stage's first rank.
+v1::MemoryEstimate EstimateStage(const JobConfig& job, const v1::Facts& facts, int stage,
+                                 const layout::StateLayout& layout) {
   v1::MemoryEstimate memory;
-  memory.set_rank(plan::GridOf(plan, 0).PeerIn(stage));
-  AddState(plan, layout, memory);
-  memory.set_checkpoint_bytes(CheckpointCopyBytes(plan, layout));
+  memory.set_rank(job.grid.PeerIn(stage));
+  AddState(job.engine, layout, memory);
+  memory.set_checkpoint_bytes(CheckpointCopyBytes(job, layout));
+  const int64_t fixed_bytes =
+      memory.state_bytes() + memory.checkpoint_bytes() + OverheadBytes(job, facts, layout);
+  const StepMemory even = EstimateStep(job, facts, stage, 1);
   const auto peak = [&](double imbalance) {
-    const StepMemory step = EstimateStep(plan, facts, stage, imbalance);
-    return memory.state_bytes() + memory.checkpoint_bytes() + Overhead(plan, facts, layout) +
-           Saturated((step.held + step.transient) * (1 + kFragmentation));
+    const StepMemory step =
+        job.engine.model.shape.has_experts() ? EstimateStep(job, facts, stage, imbalance) : even;
+    return fixed_bytes + Saturated((step.held + step.transient) * (1 + kFragmentation));
   };
-  memory.set_activation_bytes(Saturated(EstimateStep(plan, facts, stage, 1).held));
+  memory.set_activation_bytes(Saturated(even.held));
   memory.set_peak_bytes(peak(kOrdinaryImbalance));
-  memory.set_worst_case_peak_bytes(peak(plan.args().expert_model_parallel_size()));
+  memory.set_worst_case_peak_bytes(peak(job.grid.expert_parallel));
   return memory;
 }
 
@@ -104,14 +108,15 @@ void AddSaving(const std::string& feature, const v1::MemoryEstimate& without,
 }  // namespace
 
 v1::MemoryEstimate EstimateMemory(const v1::Plan& plan, const v1::Facts& facts) {
-  const layout::RankGrid grid = plan::GridOf(plan, 0);
+  const JobConfig job = plan::JobConfigOf(plan);
+  const layout::RankGrid& grid = job.grid;
   layout::StateLayout layout;
   v1::MemoryEstimate memory;
   int64_t worst_case = 0;
   for (int stage = 0; stage < grid.stages; ++stage) {
-    layout::StateLayout own = layout::LayOutState(plan::ShapeOf(plan), grid.At(grid.PeerIn(stage)),
-                                                  LayoutOptionsOf(plan));
-    v1::MemoryEstimate totals = Totals(plan, facts, stage, own);
+    layout::StateLayout own =
+        layout::LayOutState(job.engine.model.shape, grid.At(grid.PeerIn(stage)), job.engine.layout);
+    v1::MemoryEstimate totals = EstimateStage(job, facts, stage, own);
     worst_case = std::max(worst_case, totals.worst_case_peak_bytes());
     if (totals.peak_bytes() <= memory.peak_bytes()) continue;
     layout = std::move(own);
@@ -120,7 +125,7 @@ v1::MemoryEstimate EstimateMemory(const v1::Plan& plan, const v1::Facts& facts) 
   memory.set_worst_case_peak_bytes(worst_case);
   const int fullest = grid.At(memory.rank()).stage();
 
-  // Without these it would be another job, or another layout.
+  // These features have no saving, because without them it would be another model or layout.
   std::set<std::string> seen = {"model", "tensor-model-parallel-size",
                                 "pipeline-model-parallel-size"};
   for (const v1::Patch& patch : plan.patches()) {
@@ -129,10 +134,11 @@ v1::MemoryEstimate EstimateMemory(const v1::Plan& plan, const v1::Facts& facts) 
     google::protobuf::erase_if(*without.mutable_patches(), [&patch](const v1::Patch& other) {
       return other.feature() == patch.feature();
     });
-    AddSaving(patch.feature(), Totals(without, facts, fullest, layout), memory);
+    AddSaving(patch.feature(), EstimateStage(plan::JobConfigOf(without), facts, fullest, layout),
+              memory);
   }
   layout.owned_elements = layout.elements;
-  AddSaving("use-distributed-optimizer", Totals(plan, facts, fullest, layout), memory);
+  AddSaving("use-distributed-optimizer", EstimateStage(job, facts, fullest, layout), memory);
   return memory;
 }
 

@@ -4,7 +4,8 @@
 
 namespace ballast::features {
 
-// The fullest rank's memory under a plan, and what each feature saves. It allocates no tensor.
+// Estimates the memory of the rank that needs the most under a valid job's plan, and what each
+// feature saves. It allocates no tensor.
 v1::MemoryEstimate EstimateMemory(const v1::Plan& plan, const v1::Facts& facts);
 
 }  // namespace ballast::features

@@ -6,7 +6,7 @@ namespace ballast::features {
 namespace {
 
 constexpr const char* kLatent = "multi-latent-attention";
-constexpr const char* kScaling = "rope-scaling-type";
+constexpr const char* kRopeScaling = "rope-scaling-type";
 
 int KeyValueHeads(const v1::Args& args) {
   return args.group_query_attention() && !args.multi_latent_attention()
@@ -14,9 +14,9 @@ int KeyValueHeads(const v1::Args& args) {
              : args.num_attention_heads();
 }
 
-bool IsRotary(const v1::Args& args) { return args.position_embedding_type() == "rope"; }
+bool UsesRope(const v1::Args& args) { return args.position_embedding_type() == "rope"; }
 
-int TurnedChannels(const v1::Args& args) {
+int RopeDims(const v1::Args& args) {
   return args.multi_latent_attention()
              ? args.qk_pos_emb_head_dim()
              : static_cast<int>(args.kv_channels() * args.rotary_percent());
@@ -26,7 +26,7 @@ void CheckPositions(Job& job) {
   v1::Args& args = job.mutable_args();
   if (args.use_rotary_position_embeddings()) args.set_position_embedding_type("rope");
   job.WarnIfIdle({"rotary-base", "rotary-percent", "rotary-interleaved", "rope-scaling-type"},
-                 IsRotary(args), "position-embedding-type", "rope");
+                 UsesRope(args), "position-embedding-type", "rope");
   if (!args.has_max_position_embeddings() && args.has_seq_length()) {
     args.set_max_position_embeddings(args.seq_length());
   }
@@ -38,20 +38,20 @@ void CheckPositions(Job& job) {
   }
 }
 
-void CheckScaling(Job& job) {
+void CheckRopeScaling(Job& job) {
   v1::Args& args = job.mutable_args();
   const std::string& type = args.rope_scaling_type();
   job.WarnIfIdle({"rope-scaling-factor", "original-max-position-embeddings"}, !type.empty(),
-                 kScaling);
-  job.WarnIfIdle({"low-freq-factor", "high-freq-factor"}, type == "llama3", kScaling, "llama3");
+                 kRopeScaling);
+  job.WarnIfIdle({"low-freq-factor", "high-freq-factor"}, type == "llama3", kRopeScaling, "llama3");
   job.WarnIfIdle({"beta-fast", "beta-slow", "rope-scaling-mscale", "rope-scaling-mscale-all-dim"},
-                 type == "yarn", kScaling, "yarn");
+                 type == "yarn", kRopeScaling, "yarn");
   if (type.empty()) return;
   if (type != "llama3" && type != "yarn") {
-    job.Error({kScaling},
+    job.Error({kRopeScaling},
               absl::StrFormat("--%s %s is not supported: Ballast has llama3's scaling and "
                               "YaRN, but not LongRoPE or PLM's. Choose one, or remove it.",
-                              kScaling, type));
+                              kRopeScaling, type));
   }
   if (!args.has_original_max_position_embeddings()) {
     args.set_original_max_position_embeddings(type == "llama3" ? 8192 : 4096);
@@ -88,7 +88,7 @@ void CheckHeads(Job& job) {
   }
 }
 
-void CheckLatents(Job& job) {
+void CheckLatentAttention(Job& job) {
   const v1::Args& args = job.args();
   job.Excludes(kLatent, "qk-layernorm-across-heads", "its norms are those of the latents");
   if (args.group_query_attention()) {
@@ -98,9 +98,9 @@ void CheckLatents(Job& job) {
   }
   job.Excludes(kLatent, "add-qkv-bias", "its projections have no bias");
   if (args.rotary_percent() != 1) {
-    job.Excludes(kLatent, "rotary-percent", "--qk-pos-emb-head-dim says how many channels turn");
+    job.Excludes(kLatent, "rotary-percent", "--qk-pos-emb-head-dim gives its RoPE dimensions");
   }
-  if (!IsRotary(args)) {
+  if (!UsesRope(args)) {
     job.Error({kLatent, "position-embedding-type"},
               "--multi-latent-attention has rotary positions. Add --position-embedding-type rope.");
   }
@@ -110,21 +110,20 @@ void CheckLatents(Job& job) {
 
 void CheckAttention(Job& job) {
   CheckPositions(job);
-  CheckScaling(job);
+  CheckRopeScaling(job);
   const v1::Args& args = job.args();
   const bool latent = args.multi_latent_attention();
   job.WarnIfIdle(
       {"q-lora-rank", "kv-lora-rank", "qk-head-dim", "qk-pos-emb-head-dim", "v-head-dim"}, latent,
       kLatent);
-  latent ? CheckLatents(job) : CheckHeads(job);
+  latent ? CheckLatentAttention(job) : CheckHeads(job);
   const bool known = latent || args.has_kv_channels();
-  if (!known || !IsRotary(args) || (TurnedChannels(args) % 2 == 0 && TurnedChannels(args) > 0))
-    return;
+  if (!known || !UsesRope(args) || (RopeDims(args) % 2 == 0 && RopeDims(args) > 0)) return;
   const char* const flag = latent ? "qk-pos-emb-head-dim" : "kv-channels";
   job.Error({flag, "position-embedding-type"},
-            absl::StrFormat("Rotary positions turn pairs of channels, and a head has %d to turn. "
+            absl::StrFormat("RoPE rotates pairs of dimensions, and a head has %d RoPE dimensions. "
                             "Make that even by --%s%s.",
-                            TurnedChannels(args), flag,
+                            RopeDims(args), flag,
                             args.rotary_percent() < 1 ? " or --rotary-percent" : ""));
 }
 
@@ -132,15 +131,15 @@ void DescribeAttention(const v1::Args& args, v1::LayerSpecPatch& spec) {
   spec.set_qk_norm(args.qk_layernorm());
   spec.set_qk_norm_across_heads(args.qk_layernorm_across_heads());
   spec.set_key_value_heads(KeyValueHeads(args));
-  spec.set_rotary(IsRotary(args));
+  spec.set_rotary(UsesRope(args));
   if (!spec.rotary()) return;
-  v1::LayerSpecPatch::Rotary& rotation = *spec.mutable_rotation();
-  rotation.set_channels(TurnedChannels(args));
-  rotation.set_interleaved(args.rotary_interleaved() || args.multi_latent_attention());
+  v1::LayerSpecPatch::Rotary& rope = *spec.mutable_rotation();
+  rope.set_channels(RopeDims(args));
+  rope.set_interleaved(args.rotary_interleaved() || args.multi_latent_attention());
   if (args.rope_scaling_type() == "llama3")
-    rotation.set_scaling(v1::LayerSpecPatch::Rotary::SCALING_LLAMA3);
+    rope.set_scaling(v1::LayerSpecPatch::Rotary::SCALING_LLAMA3);
   if (args.rope_scaling_type() == "yarn")
-    rotation.set_scaling(v1::LayerSpecPatch::Rotary::SCALING_YARN);
+    rope.set_scaling(v1::LayerSpecPatch::Rotary::SCALING_YARN);
   if (!args.multi_latent_attention()) return;
   v1::LayerSpecPatch::LatentAttention& latent = *spec.mutable_latent_attention();
   latent.set_query_rank(args.q_lora_rank());

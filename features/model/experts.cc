@@ -1,6 +1,8 @@
 #include "features/model/experts.h"
 
 #include <algorithm>
+#include <cstdint>
+#include <string>
 
 #include "absl/strings/str_format.h"
 #include "common/text.h"
@@ -14,14 +16,14 @@ namespace {
 // Each expert has tensors of its own, whose bookkeeping must stay small and quick.
 constexpr int64_t kMaxExpertsInModel = 1 << 17;
 
-constexpr const char* kGroups = "moe-router-num-groups";
-constexpr const char* kGroupsKept = "moe-router-group-topk";
+constexpr const char* kNumGroups = "moe-router-num-groups";
+constexpr const char* kGroupTopk = "moe-router-group-topk";
 constexpr const char* kGroupScore = "moe-router-group-score-experts";
-constexpr const char* kBias = "moe-router-enable-expert-bias";
+constexpr const char* kExpertBias = "moe-router-enable-expert-bias";
 
 bool IsSigmoid(const v1::Args& args) { return args.moe_router_score_function() == "sigmoid"; }
 
-void CheckCounts(Job& job) {
+void CheckExpertCounts(Job& job) {
   const v1::Args& args = job.args();
   const int experts = args.num_experts();
   if (args.moe_router_topk() > experts) {
@@ -47,7 +49,7 @@ void CheckCounts(Job& job) {
   }
 }
 
-void CheckScores(Job& job) {
+void CheckRouterScores(Job& job) {
   const v1::Args& args = job.args();
   if (!job.Usable({"moe-router-score-function"})) return;
   if (args.moe_router_topk() == 1 && !IsSigmoid(args)) {
@@ -57,49 +59,49 @@ void CheckScores(Job& job) {
   job.WarnIfIdle({"moe-router-pre-softmax"}, !IsSigmoid(args), "moe-router-score-function",
                  "softmax");
   if (args.moe_router_enable_expert_bias() && !IsSigmoid(args)) {
-    job.Error({kBias, "moe-router-score-function"},
+    job.Error({kExpertBias, "moe-router-score-function"},
               "--moe-router-enable-expert-bias is defined for sigmoid scores alone. Add "
               "--moe-router-score-function sigmoid, or remove the switch.");
   }
 }
 
-void CheckGroups(Job& job) {
+void CheckGroupLimitedRouting(Job& job) {
   const v1::Args& args = job.args();
-  job.Requires(kGroupsKept, kGroups, "it chooses among those groups");
-  job.WarnIfIdle({kGroups, kGroupScore}, args.has_moe_router_group_topk(), kGroupsKept);
+  job.Requires(kGroupTopk, kNumGroups, "it chooses among those groups");
+  job.WarnIfIdle({kNumGroups, kGroupScore}, args.has_moe_router_group_topk(), kGroupTopk);
   if (!args.has_moe_router_num_groups() || !args.has_moe_router_group_topk()) return;
   const int groups = args.moe_router_num_groups();
   const int kept = args.moe_router_group_topk();
   const int top_k = args.moe_router_topk();
   if (args.num_experts() % groups != 0) {
-    job.Error({kGroups, "num-experts"},
+    job.Error({kNumGroups, "num-experts"},
               absl::StrFormat("--num-experts %d is not a multiple of --%s %d. Choose a number of "
                               "groups that divides %d.",
-                              args.num_experts(), kGroups, groups, args.num_experts()));
+                              args.num_experts(), kNumGroups, groups, args.num_experts()));
   } else if (kept > groups) {
-    job.Error({kGroupsKept, kGroups},
-              absl::StrFormat("--%s %d is above --%s %d. Make it at most %d.", kGroupsKept, kept,
-                              kGroups, groups, groups));
+    job.Error({kGroupTopk, kNumGroups},
+              absl::StrFormat("--%s %d is above --%s %d. Make it at most %d.", kGroupTopk, kept,
+                              kNumGroups, groups, groups));
   } else if (args.moe_router_group_score_experts() > args.num_experts() / groups) {
-    job.Error({kGroupScore, kGroups},
+    job.Error({kGroupScore, kNumGroups},
               absl::StrFormat("--%s %d is more than a group's %d experts. Lower it.", kGroupScore,
                               args.moe_router_group_score_experts(), args.num_experts() / groups));
   } else if (kept > top_k && !args.has_moe_router_group_score_experts()) {
-    job.Error({kGroupsKept, "moe-router-topk"},
+    job.Error({kGroupTopk, "moe-router-topk"},
               absl::StrFormat("--%s %d is above --moe-router-topk %d, so every group would score "
                               "0. Make it at most %d.",
-                              kGroupsKept, kept, top_k, top_k));
+                              kGroupTopk, kept, top_k, top_k));
   } else if (const int size = args.num_experts() / groups;
              kept * size < top_k && top_k <= args.num_experts()) {
-    job.Error({kGroupsKept, "moe-router-topk"},
+    job.Error({kGroupTopk, "moe-router-topk"},
               absl::StrFormat("--%s %d leaves a token %s, and --moe-router-topk is %d. Make it at "
                               "least %d.",
-                              kGroupsKept, kept, Plural(kept * size, "expert"), top_k,
+                              kGroupTopk, kept, Plural(kept * size, "expert"), top_k,
                               layout::CeilDiv(top_k, size)));
   }
 }
 
-void WarnOfIdleFlags(Job& job) {
+void WarnOfIdleRouterFlags(Job& job) {
   const v1::Args& args = job.args();
   const std::string& balancing = args.moe_router_load_balancing_type();
   job.WarnIfIdle({"moe-aux-loss-coeff"}, args.moe_aux_loss_coeff() == 0 || balancing != "none",
@@ -107,7 +109,8 @@ void WarnOfIdleFlags(Job& job) {
   job.WarnIfIdle({"moe-router-load-balancing-type"},
                  balancing != "seq_aux_loss" || args.moe_aux_loss_coeff() > 0, "moe-aux-loss-coeff",
                  "above 0");
-  job.WarnIfIdle({"moe-router-bias-update-rate"}, args.moe_router_enable_expert_bias(), kBias);
+  job.WarnIfIdle({"moe-router-bias-update-rate"}, args.moe_router_enable_expert_bias(),
+                 kExpertBias);
   job.WarnIfIdle({"moe-token-drop-policy"}, args.has_moe_expert_capacity_factor(),
                  "moe-expert-capacity-factor");
   job.WarnIfIdle({"moe-shared-expert-gate"}, args.has_moe_shared_expert_intermediate_size(),
@@ -125,13 +128,14 @@ v1::RouterPatch::Scores ScoresOf(const v1::Args& args) {
 void CheckExperts(Job& job) {
   v1::Args& args = job.mutable_args();
   if (!args.has_num_experts()) {
-    job.WarnIfIdle({"moe-ffn-hidden-size", "moe-router-topk", "moe-router-pre-softmax",
-                    "moe-router-load-balancing-type", "moe-aux-loss-coeff", "moe-z-loss-coeff",
-                    "moe-router-score-function", kBias, "moe-router-bias-update-rate", kGroups,
-                    kGroupsKept, "moe-router-topk-scaling-factor", "moe-expert-capacity-factor",
-                    "moe-token-drop-policy", "moe-shared-expert-intermediate-size",
-                    "moe-shared-expert-gate", "moe-layer-freq", "fix-router", kGroupScore},
-                   false, "num-experts");
+    job.WarnIfIdle(
+        {"moe-ffn-hidden-size", "moe-router-topk", "moe-router-pre-softmax",
+         "moe-router-load-balancing-type", "moe-aux-loss-coeff", "moe-z-loss-coeff",
+         "moe-router-score-function", kExpertBias, "moe-router-bias-update-rate", kNumGroups,
+         kGroupTopk, "moe-router-topk-scaling-factor", "moe-expert-capacity-factor",
+         "moe-token-drop-policy", "moe-shared-expert-intermediate-size", "moe-shared-expert-gate",
+         "moe-layer-freq", "fix-router", kGroupScore},
+        false, "num-experts");
     if (args.expert_model_parallel_size() > 1) {
       job.Requires("expert-model-parallel-size", "num-experts", "the model is dense");
     }
@@ -140,10 +144,10 @@ void CheckExperts(Job& job) {
   if (!args.has_moe_ffn_hidden_size() && args.has_ffn_hidden_size()) {
     args.set_moe_ffn_hidden_size(args.ffn_hidden_size());
   }
-  CheckCounts(job);
-  CheckScores(job);
-  CheckGroups(job);
-  WarnOfIdleFlags(job);
+  CheckExpertCounts(job);
+  CheckRouterScores(job);
+  CheckGroupLimitedRouting(job);
+  WarnOfIdleRouterFlags(job);
 }
 
 void DescribeExperts(const v1::Args& args, v1::LayerSpecPatch& spec, v1::RouterPatch& router) {

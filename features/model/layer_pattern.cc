@@ -16,16 +16,17 @@ namespace {
 
 using Pattern = std::vector<bool>;
 
-// Far beyond any model, and small enough that no text takes long or nests deep.
-constexpr size_t kMaxLength = 1 << 14;
-constexpr int kMaxDepth = 16;
+// These limits are far beyond any model, yet keep any text quick to parse and shallow on the stack.
+constexpr size_t kMaxPatternLength = 1 << 14;
+constexpr int kMaxPatternDepth = 16;
 
-// After a fault the results are arbitrary, and `Whole` gives none.
-class Parser {
+// A recursive-descent parser for sums and products of Python lists. After a syntax error its
+// partial results are arbitrary, and `Parse` returns nothing.
+class PatternParser {
  public:
-  explicit Parser(std::string_view text) : rest_(text) {}
+  explicit PatternParser(std::string_view text) : rest_(text) {}
 
-  std::optional<Pattern> Whole() {
+  std::optional<Pattern> Parse() {
     Pattern pattern = Sum(0);
     if (failed_ || !absl::StripAsciiWhitespace(rest_).empty()) return std::nullopt;
     return pattern;
@@ -46,14 +47,14 @@ class Parser {
     Pattern product;
     Append(List(depth), times.value_or(1), product);
     while (!failed_ && Take("*")) {
-      Append(std::exchange(product, {}), Number().value_or(kMaxLength + 1), product);
+      Append(std::exchange(product, {}), Number().value_or(kMaxPatternLength + 1), product);
     }
     return product;
   }
 
   Pattern List(int depth) {
     Pattern list;
-    if (depth < kMaxDepth && Take("(")) {
+    if (depth < kMaxPatternDepth && Take("(")) {
       list = Sum(depth + 1);
       Expect(")");
       return list;
@@ -69,7 +70,7 @@ class Parser {
   }
 
   void Append(const Pattern& part, size_t times, Pattern& whole) {
-    failed_ |= times > kMaxLength || whole.size() + part.size() * times > kMaxLength;
+    failed_ |= times > kMaxPatternLength || whole.size() + part.size() * times > kMaxPatternLength;
     for (size_t i = 0; !failed_ && i < times; ++i)
       whole.insert(whole.end(), part.begin(), part.end());
   }
@@ -105,7 +106,7 @@ absl::StatusOr<Pattern> ParseLayerPattern(std::string_view text, int layers) {
   // A YAML list arrives as its items alone.
   const bool bare = text.find('[') == std::string_view::npos;
   std::optional<Pattern> pattern =
-      Parser(bare ? absl::StrCat("[", text, "]") : std::string(text)).Whole();
+      PatternParser(bare ? absl::StrCat("[", text, "]") : std::string(text)).Parse();
   if (!pattern) {
     return absl::InvalidArgumentError(
         "cannot be read. Give N for every N-th layer, or a 0 or 1 for each, such as [0]*1+[1]*3.");

@@ -9,10 +9,12 @@ namespace ballast::features {
 
 enum class LayerKind { kEmpty, kDense, kExperts };
 
-// Whether each of `num-layers` is one of `noop-layers`. An error is a sentence.
+// Says for each of the `num-layers` layers whether `noop-layers` names it. An error's message is a
+// whole diagnostic.
 absl::StatusOr<std::vector<bool>> EmptyLayers(const v1::Args& args);
 
-// For each of `num-layers`. A list that cannot be read counts as absent; the rules name it.
+// Returns the kind of each of the `num-layers` layers. A flag whose list cannot be parsed counts as
+// absent here, and the rules report it.
 std::vector<LayerKind> LayerKinds(const v1::Args& args);
 
 }  // namespace ballast::features

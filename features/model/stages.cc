@@ -53,6 +53,7 @@ absl::StatusOr<std::vector<int>> StageLayers(const v1::Args& args, int stages) {
   return layers;
 }
 
+// The layers of each model chunk, with the empty ones still counted.
 absl::StatusOr<std::vector<int>> NominalChunks(const v1::Args& args, int stages) {
   if (stages == 1) return std::vector<int>{args.num_layers()};
   ABSL_ASSIGN_OR_RETURN(const std::vector<int> by_stage, StageLayers(args, stages));
@@ -97,6 +98,11 @@ std::vector<int> RecomputePriorities(const v1::Args& args) {
     }
   }
   return priorities;
+}
+
+int FullyRecomputedLayers(const v1::Args& args) {
+  if (args.recompute_granularity() != "full") return 0;
+  return args.recompute_method() == "uniform" ? args.num_layers() : args.recompute_num_layers();
 }
 
 }  // namespace ballast::features

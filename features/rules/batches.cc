@@ -2,7 +2,6 @@
 #include <cstdint>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "features/rules/rules.h"
 
@@ -11,14 +10,7 @@ namespace {
 
 constexpr int64_t kMaxMicroBatchTokens = int64_t{1} << 26;
 
-// 0 if the ranks do not divide.
-int64_t DataRanks(const Job& job) {
-  const int64_t model_ranks =
-      int64_t{job.args().tensor_model_parallel_size()} * job.args().pipeline_model_parallel_size();
-  return job.spec().world_size() % model_ranks == 0 ? job.spec().world_size() / model_ranks : 0;
-}
-
-void CheckSizes(int64_t data_ranks, Job& job) {
+void CheckBatchSizes(int64_t data_parallel, Job& job) {
   v1::Args& args = job.mutable_args();
   const int64_t tokens = int64_t{args.micro_batch_size()} * args.seq_length();
   if (tokens > kMaxMicroBatchTokens) {
@@ -27,9 +19,9 @@ void CheckSizes(int64_t data_ranks, Job& job) {
                               "--micro-batch-size or --seq-length.",
                               tokens, kMaxMicroBatchTokens));
   }
-  if (data_ranks == 0 || !job.Usable({"micro-batch-size", "world-size"})) return;
+  if (data_parallel == 0 || !job.Usable({"micro-batch-size", "world-size"})) return;
 
-  const int64_t round = args.micro_batch_size() * data_ranks;
+  const int64_t round = args.micro_batch_size() * data_parallel;
   if (!std::in_range<int32_t>(round)) {
     job.Error({"micro-batch-size", "world-size"},
               "The ranks' micro-batches add up to more than 2^31 samples. Lower "
@@ -39,7 +31,7 @@ void CheckSizes(int64_t data_ranks, Job& job) {
   if (!args.has_global_batch_size()) args.set_global_batch_size(static_cast<int32_t>(round));
 }
 
-void CheckOverlap(int64_t data_ranks, Job& job) {
+void CheckOverlap(int64_t data_parallel, Job& job) {
   job.Requires("overlap-param-gather", "use-distributed-optimizer",
                "only a sharded optimizer gathers weights");
   job.Requires("overlap-param-gather", "overlap-grad-reduce", "that is what cuts the buckets");
@@ -49,16 +41,16 @@ void CheckOverlap(int64_t data_ranks, Job& job) {
                  args.use_distributed_optimizer() || args.param_and_grad_buffer_pad() == 0,
                  "use-distributed-optimizer");
   if (!args.has_ddp_bucket_size()) {
-    args.set_ddp_bucket_size(std::max<int64_t>(40, data_ranks) * 1'000'000);
+    args.set_ddp_bucket_size(std::max<int64_t>(40, data_parallel) * 1'000'000);
   }
 }
 
 }  // namespace
 
 void CheckBatches(Job& job) {
-  const int64_t data_ranks = DataRanks(job);
-  CheckSizes(data_ranks, job);
-  CheckOverlap(data_ranks, job);
+  const int64_t data_parallel = job.WholeDataParallelSize();
+  CheckBatchSizes(data_parallel, job);
+  CheckOverlap(data_parallel, job);
 }
 
 }  // namespace ballast::features

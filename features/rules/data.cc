@@ -23,7 +23,7 @@ std::string DataFlag(const Job& job) {
   return "data-path";
 }
 
-void CheckSource(Job& job) {
+void CheckDataFlags(Job& job) {
   const v1::Args& args = job.args();
   job.Excludes("mock-data", "data-path", "both say what to train on");
   for (const char* flag : kSplitPathFlags) {
@@ -43,7 +43,7 @@ void CheckSource(Job& job) {
   }
 }
 
-void ReportFacts(bool has_sources, Job& job) {
+void ReportDataFacts(bool has_sources, Job& job) {
   const v1::Facts& facts = job.facts();
   const FlagNames flags = {DataFlag(job)};
   if (!facts.data_error().empty()) job.Error(flags, facts.data_error());
@@ -71,7 +71,7 @@ void CheckValidationData(const layout::SplitShares& shares, Job& job) {
                            : "there is no validation data. Add --valid-data-path FILE."));
 }
 
-void CheckLength(const DataSource& source, layout::Split split, int64_t tokens, Job& job) {
+void CheckSplitLength(const DataSource& source, layout::Split split, int64_t tokens, Job& job) {
   const int64_t needed = int64_t{job.args().seq_length()} + 1;
   if (tokens >= needed) return;
   if (source.split) {
@@ -95,8 +95,8 @@ void CheckLength(const DataSource& source, layout::Split split, int64_t tokens, 
             absl::StrCat(cause, " Use more data, a shorter --seq-length or another --split."));
 }
 
-void CheckLengths(const std::vector<DataSource>& sources, const layout::SplitShares& shares,
-                  Job& job) {
+void CheckSplitLengths(const std::vector<DataSource>& sources, const layout::SplitShares& shares,
+                       Job& job) {
   const auto& tokens = job.facts().split_tokens();
   if (tokens.size() != 3 * std::ssize(sources)) return;
   for (const layout::Split split : {layout::kTrain, layout::kValidation, layout::kTest}) {
@@ -104,7 +104,7 @@ void CheckLengths(const std::vector<DataSource>& sources, const layout::SplitSha
     for (int i = 0; i < std::ssize(sources); ++i) {
       const DataSource& source = sources[i];
       if (source.split ? source.split == split : split == layout::kTrain || shares[split] > 0) {
-        CheckLength(source, split, tokens[3 * i + split], job);
+        CheckSplitLength(source, split, tokens[3 * i + split], job);
       }
     }
   }
@@ -113,7 +113,7 @@ void CheckLengths(const std::vector<DataSource>& sources, const layout::SplitSha
 }  // namespace
 
 void CheckData(Job& job) {
-  CheckSource(job);
+  CheckDataFlags(job);
   const v1::Args& args = job.args();
   job.WarnIfIdle({"eval-iters"}, Evaluates(args) || args.eval_iters() == 0, "eval-interval");
   const auto sources = DataSourcesOf(args);
@@ -122,7 +122,7 @@ void CheckData(Job& job) {
     const std::string_view message = sources.status().message();
     job.Error({std::string(message.substr(2, message.find(' ') - 2))}, message);
   }
-  ReportFacts(sources.ok() && !sources->empty(), job);
+  ReportDataFacts(sources.ok() && !sources->empty(), job);
 
   const absl::StatusOr<layout::SplitShares> shares = layout::ParseSplit(args.split());
   if (!shares.ok()) {
@@ -131,7 +131,7 @@ void CheckData(Job& job) {
     return;
   }
   CheckValidationData(*shares, job);
-  if (sources.ok()) CheckLengths(*sources, *shares, job);
+  if (sources.ok()) CheckSplitLengths(*sources, *shares, job);
 }
 
 }  // namespace ballast::features

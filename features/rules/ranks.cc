@@ -1,9 +1,9 @@
-// Whether the parallel sizes divide the job, and which nearby sizes would.
+// Checks that the parallel sizes divide the job, and otherwise suggests nearby sizes that do.
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -12,6 +12,7 @@
 #include "features/model/stages.h"
 #include "features/rules/rules.h"
 #include "layout/range.h"
+#include "layout/rank_grid.h"
 
 namespace ballast::features {
 namespace {
@@ -21,28 +22,22 @@ constexpr const char* kPipeline = "pipeline-model-parallel-size";
 constexpr const char* kExpert = "expert-model-parallel-size";
 constexpr size_t kLayoutsShown = 2;
 
-struct Sizes {
-  int64_t tensor;
-  int64_t stages;
-  int64_t expert;
-};
-
-// "6 or 12": the multiples of `step` on either side of `value`.
+// Returns the multiples of `step` on either side of `value`, such as "6 or 12".
 std::string Multiples(int64_t value, int64_t step) {
   const int64_t below = value / step * step;
   return absl::StrCat(below > 0 ? absl::StrCat(below, " or ") : "", below + step);
 }
 
-// The rules of one choice of sizes. A flag that is missing is 0, which everything divides.
-class Fit {
+// Finds the divisibility rules that a job would break with one choice of parallel sizes. A flag
+// that is missing is 0, which everything divides.
+class LayoutFit {
  public:
   struct Misfit {
     FlagNames flags;
     std::string message;
   };
 
-  Fit(const Job& job, Sizes sizes)
-      : args_(job.args()), world_(job.spec().world_size()), sizes_(sizes) {
+  LayoutFit(const Job& job, layout::RankGrid grid) : args_(job.args()), grid_(grid) {
     CheckModel();
     const int64_t chunks = CheckLayers();
     if (CheckWorld()) CheckBatch(chunks);
@@ -59,22 +54,22 @@ class Fit {
   }
 
   void CheckModel() {
-    Divides(kTensor, sizes_.tensor, "num-attention-heads", args_.num_attention_heads());
+    Divides(kTensor, grid_.tensor_parallel, "num-attention-heads", args_.num_attention_heads());
     if (args_.group_query_attention() && !args_.multi_latent_attention()) {
-      Divides(kTensor, sizes_.tensor, "num-query-groups", args_.num_query_groups());
+      Divides(kTensor, grid_.tensor_parallel, "num-query-groups", args_.num_query_groups());
     }
-    // Either may supply the factor.
+    // Sequence parallelism splits a micro-batch's tokens, so only their product has to divide.
     if (args_.sequence_parallel() &&
-        int64_t{args_.micro_batch_size()} * args_.seq_length() % sizes_.tensor != 0) {
-      Divides(kTensor, sizes_.tensor, "seq-length", args_.seq_length());
+        int64_t{args_.micro_batch_size()} * args_.seq_length() % grid_.tensor_parallel != 0) {
+      Divides(kTensor, grid_.tensor_parallel, "seq-length", args_.seq_length());
     }
-    Divides(kExpert, sizes_.expert, "num-experts", args_.num_experts());
+    Divides(kExpert, grid_.expert_parallel, "num-experts", args_.num_experts());
   }
 
-  // Returns the chunks on each stage.
+  // Returns the number of model chunks on each stage.
   int64_t CheckLayers() {
-    const auto chunks = ChunkLayers(args_, static_cast<int>(sizes_.stages));
-    if (chunks.ok()) return std::ssize(*chunks) / sizes_.stages;
+    const auto chunks = ChunkLayers(args_, grid_.stages);
+    if (chunks.ok()) return std::ssize(*chunks) / grid_.stages;
     misfits_.push_back(
         {{"num-layers", kPipeline},
          absl::StrCat(
@@ -87,28 +82,29 @@ class Fit {
   // Returns whether there is a whole number of data-parallel ranks.
   bool CheckWorld() {
     const auto divides = [this](const char* flag, int64_t size) {
-      const int64_t ranks = size * sizes_.stages;
-      if (world_ % ranks == 0) return true;
+      const int64_t ranks = size * grid_.stages;
+      if (grid_.world % ranks == 0) return true;
       Misfit& misfit = misfits_.emplace_back(Misfit{{"world-size"}});
       std::vector<std::string> factors;
-      for (const auto& [name, factor] : {std::pair{flag, size}, {kPipeline, sizes_.stages}}) {
+      for (const auto& [name, factor] :
+           {std::pair{flag, size}, {kPipeline, int64_t{grid_.stages}}}) {
         if (factor == 1) continue;
         misfit.flags.emplace_back(name);
         factors.push_back(absl::StrCat("--", name, " ", factor));
       }
-      misfit.message =
-          absl::StrFormat("--world-size %d is not a multiple of %s. Set --world-size %d.", world_,
-                          absl::StrJoin(factors, " times "), layout::RoundUp(world_, ranks));
+      misfit.message = absl::StrFormat(
+          "--world-size %d is not a multiple of %s. Set --world-size %d.", grid_.world,
+          absl::StrJoin(factors, " times "), layout::RoundUp(grid_.world, ranks));
       return false;
     };
-    if (sizes_.expert > 1) divides(kExpert, sizes_.expert);
-    return divides(kTensor, sizes_.tensor);
+    if (grid_.expert_parallel > 1) divides(kExpert, grid_.expert_parallel);
+    return divides(kTensor, grid_.tensor_parallel);
   }
 
   void CheckBatch(int64_t chunks) {
-    const int64_t data_ranks = world_ / sizes_.tensor / sizes_.stages;
-    const int64_t round = args_.micro_batch_size() * data_ranks;
-    const int64_t step = round * (chunks > 1 ? sizes_.stages : 1);
+    const int64_t data_parallel = grid_.data_parallel();
+    const int64_t round = args_.micro_batch_size() * data_parallel;
+    const int64_t step = round * (chunks > 1 ? grid_.stages : 1);
     const int64_t batch = args_.has_global_batch_size() ? args_.global_batch_size() : round;
     if (step == 0 || batch % step == 0) return;
     misfits_.push_back(
@@ -116,62 +112,66 @@ class Fit {
          absl::StrFormat(
              "--global-batch-size %d is not a multiple of --micro-batch-size %d times %d "
              "data-parallel ranks%s. Make it %s.",
-             batch, args_.micro_batch_size(), data_ranks,
-             chunks > 1 ? absl::StrCat(" times ", sizes_.stages, " interleaved stages") : "",
+             batch, args_.micro_batch_size(), data_parallel,
+             chunks > 1 ? absl::StrCat(" times ", grid_.stages, " interleaved stages") : "",
              Multiples(batch, step))});
   }
 
   const v1::Args& args_;
-  int64_t world_;
-  Sizes sizes_;
+  layout::RankGrid grid_;
   std::vector<Misfit> misfits_;
 };
 
-std::vector<int64_t> Divisors(int64_t number) {
-  std::vector<int64_t> divisors;
-  for (int64_t divisor = 1; divisor <= number; ++divisor) {
+std::vector<int> Divisors(int number) {
+  std::vector<int> divisors;
+  for (int divisor = 1; divisor <= number; ++divisor) {
     if (number % divisor == 0) divisors.push_back(divisor);
   }
   return divisors;
 }
 
-// All that divide the job's ranks, by how many times larger or smaller than `given` they are.
-std::multimap<double, Sizes> Candidates(const Job& job, Sizes given) {
-  const int64_t world = job.spec().world_size();
-  const std::vector<int64_t> divisors = Divisors(world);
+// Returns all parallel sizes that divide the job's ranks. The key is the product of the factors by
+// which they differ from `given`.
+std::multimap<double, layout::RankGrid> CandidateGrids(const Job& job, layout::RankGrid given) {
+  const int world = given.world;
+  const std::vector<int> divisors = Divisors(world);
   const auto distance = [](int64_t a, int64_t b) {
     return static_cast<double>(std::max(a, b)) / static_cast<double>(std::min(a, b));
   };
-  std::multimap<double, Sizes> candidates;
-  for (const int64_t stages : divisors) {
-    for (const int64_t tensor : divisors) {
-      if (world % (stages * tensor) != 0 || job.args().num_attention_heads() % tensor != 0)
-        continue;
-      for (const int64_t expert : divisors) {
-        if (world % (stages * expert) != 0 || std::max(1, job.args().num_experts()) % expert != 0) {
+  std::multimap<double, layout::RankGrid> candidates;
+  for (const int stages : divisors) {
+    for (const int tensor : divisors) {
+      if (world / stages % tensor != 0 || job.args().num_attention_heads() % tensor != 0) continue;
+      for (const int expert : divisors) {
+        if (world / stages % expert != 0 || std::max(1, job.args().num_experts()) % expert != 0) {
           continue;
         }
-        candidates.emplace(distance(tensor, given.tensor) * distance(stages, given.stages) *
-                               distance(expert, given.expert),
-                           Sizes{tensor, stages, expert});
+        candidates.emplace(distance(tensor, given.tensor_parallel) *
+                               distance(stages, given.stages) *
+                               distance(expert, given.expert_parallel),
+                           layout::RankGrid{.world = world,
+                                            .expert_parallel = expert,
+                                            .tensor_parallel = tensor,
+                                            .stages = stages});
       }
     }
   }
   return candidates;
 }
 
-// A sentence; empty if no sizes fit.
-std::string NearestLayouts(const Job& job, Sizes given) {
+// Returns a sentence that suggests other sizes, or an empty string if none fit.
+std::string NearestLayouts(const Job& job, layout::RankGrid given) {
   std::vector<std::string> nearest;
-  for (const auto& [distance, sizes] : Candidates(job, given)) {
-    if (!Fit(job, sizes).misfits().empty()) continue;
+  for (const auto& [distance, grid] : CandidateGrids(job, given)) {
+    if (!LayoutFit(job, grid).misfits().empty()) continue;
     std::string& flags = nearest.emplace_back();
-    for (const auto& [flag, size] : {std::pair{kTensor, &Sizes::tensor},
-                                     {kPipeline, &Sizes::stages},
-                                     {kExpert, &Sizes::expert}}) {
-      if (sizes.*size != given.*size) absl::StrAppend(&flags, " --", flag, " ", sizes.*size);
+    for (const auto& [flag, size] : {std::pair{kTensor, &layout::RankGrid::tensor_parallel},
+                                     {kPipeline, &layout::RankGrid::stages},
+                                     {kExpert, &layout::RankGrid::expert_parallel}}) {
+      if (grid.*size != given.*size) absl::StrAppend(&flags, " --", flag, " ", grid.*size);
     }
-    if (sizes.tensor > 1 && job.args().has_num_experts() && !job.args().sequence_parallel()) {
+    if (grid.tensor_parallel > 1 && job.args().has_num_experts() &&
+        !job.args().sequence_parallel()) {
       flags += " --sequence-parallel";
     }
     if (nearest.size() == kLayoutsShown) break;
@@ -184,13 +184,12 @@ std::string NearestLayouts(const Job& job, Sizes given) {
 }  // namespace
 
 void CheckRanks(Job& job) {
-  const v1::Args& args = job.args();
-  const Sizes given{args.tensor_model_parallel_size(), args.pipeline_model_parallel_size(),
-                    args.expert_model_parallel_size()};
-  const Fit fit(job, given);
+  const layout::RankGrid given = job.grid();
+  const LayoutFit fit(job, given);
   if (fit.misfits().empty()) return;
   const std::string nearest = NearestLayouts(job, given);
-  for (const Fit::Misfit& misfit : fit.misfits()) job.Error(misfit.flags, misfit.message + nearest);
+  for (const LayoutFit::Misfit& misfit : fit.misfits())
+    job.Error(misfit.flags, misfit.message + nearest);
 }
 
 }  // namespace ballast::features

@@ -5,17 +5,17 @@
 // The steps of `Resolve` that belong to no feature, in the order in which it takes them.
 namespace ballast::features {
 
-// Parses `extra_args`, checks each flag against its declaration, and fills in defaults.
-void ReadFlags(const v1::JobSpec& spec, Job& job);
-
-// Whether the parallel sizes divide the ranks, the model and the batch.
+// Checks that the parallel sizes divide the ranks, the model and the batch.
 void CheckRanks(Job& job);
 
-// Batch sizes and overlap.
+// Checks the batch sizes and the overlap flags, and fills in `global-batch-size` and
+// `ddp-bucket-size`.
 void CheckBatches(Job& job);
 
+// Checks the learning-rate schedule, and fills in `lr-decay-iters`.
 void CheckSchedule(Job& job);
 
+// Checks the data flags, and that each split in use has enough tokens if the facts tell.
 void CheckData(Job& job);
 
 // Fills in `vocab-size`, `padded-vocab-size` and `eod-id`. Those that only the tokenizer's files

@@ -1,10 +1,13 @@
+#include <string>
+#include <utility>
+
 #include "absl/strings/str_format.h"
 #include "features/rules/rules.h"
 
 namespace ballast::features {
 namespace {
 
-void CheckRates(Job& job) {
+void CheckLearningRates(Job& job) {
   const v1::Args& args = job.args();
   for (const auto& [flag, rate] :
        {std::pair{"min-lr", args.min_lr()}, std::pair{"lr-warmup-init", args.lr_warmup_init()}}) {
@@ -15,7 +18,7 @@ void CheckRates(Job& job) {
   }
 }
 
-void CheckLengths(Job& job) {
+void CheckScheduleLengths(Job& job) {
   v1::Args& args = job.mutable_args();
   const std::string span = args.has_lr_decay_iters() ? "lr-decay-iters" : "train-iters";
   if (!job.Usable({span, "lr-decay-iters"})) return;
@@ -37,8 +40,8 @@ void CheckLengths(Job& job) {
 }  // namespace
 
 void CheckSchedule(Job& job) {
-  CheckRates(job);
-  CheckLengths(job);
+  CheckLearningRates(job);
+  CheckScheduleLengths(job);
   const v1::Args& args = job.args();
   if (args.lr_warmup_iters() > 0) {
     job.Excludes("lr-warmup-fraction", "lr-warmup-iters", "both set the warm-up");

@@ -10,8 +10,9 @@ namespace {
 
 constexpr int kByteVocabulary = 257;
 
-// Training on bytes would ignore the files that the job names.
-void InferType(Job& job) {
+// A job that names tokenizer files but no type gets the type that reads them, because the default
+// ByteTokenizer would ignore them.
+void InferTokenizerType(Job& job) {
   if (job.Given("tokenizer-type") || job.args().tokenizer_type() != "ByteTokenizer") return;
   if (job.Given("tokenizer-model") || job.Given("tokenizer-name-or-path")) {
     job.mutable_args().set_tokenizer_type("HuggingFaceTokenizer");
@@ -21,7 +22,7 @@ void InferType(Job& job) {
 }
 
 // Returns the flag that names the tokenizer's file.
-std::string CheckFiles(bool has_files, Job& job) {
+std::string CheckTokenizerFiles(bool has_files, Job& job) {
   const v1::Args& args = job.args();
   const bool is_gpt2 = args.tokenizer_type() == "GPT2BPETokenizer";
   job.WarnIfIdle({"vocab-file", "merge-file"}, is_gpt2, "tokenizer-type", "GPT2BPETokenizer");
@@ -49,7 +50,7 @@ std::string CheckFiles(bool has_files, Job& job) {
              : need("tokenizer-model", args.tokenizer_model());
 }
 
-void NoteUnread(const std::string& flag, Job& job) {
+void NoteUnreadTokenizer(const std::string& flag, Job& job) {
   const auto names_it = [&flag](const v1::Diagnostic& said) {
     return std::ranges::find(said.flags(), flag) != said.flags().end();
   };
@@ -57,9 +58,9 @@ void NoteUnread(const std::string& flag, Job& job) {
   job.Note({flag}, "The tokenizer has not been read. A worker checks it before the job starts.");
 }
 
-// Scripts give the model's rows as --vocab-size beside a tokenizer, so it only ever adds ids, and
-// only those that have rows.
-void TakeFromFiles(const v1::TokenizerPatch& tokenizer, Job& job) {
+// Launch scripts often give the embedding's rows as --vocab-size beside a tokenizer. So that flag
+// can only enlarge the tokenizer's vocabulary, and only up to --padded-vocab-size.
+void TakeVocabularyFromFiles(const v1::TokenizerPatch& tokenizer, Job& job) {
   v1::Args& args = job.mutable_args();
   const int32_t rows = args.has_padded_vocab_size() ? args.padded_vocab_size() : INT32_MAX;
   args.set_vocab_size(std::max(tokenizer.vocab_size(), std::min(args.vocab_size(), rows)));
@@ -68,7 +69,7 @@ void TakeFromFiles(const v1::TokenizerPatch& tokenizer, Job& job) {
   }
 }
 
-void CheckBytes(Job& job) {
+void CheckByteTokenizer(Job& job) {
   v1::Args& args = job.mutable_args();
   if (!args.has_vocab_size()) args.set_vocab_size(kByteVocabulary);
   if (args.vocab_size() < kByteVocabulary) {
@@ -81,7 +82,7 @@ void CheckBytes(Job& job) {
   if (!args.has_eod_id()) args.set_eod_id(kByteVocabulary - 1);
 }
 
-void CheckRows(Job& job) {
+void CheckEmbeddingRows(Job& job) {
   const v1::Args& args = job.args();
   if (!job.Usable({"vocab-size"})) return;
   if (args.padded_vocab_size() < args.vocab_size()) {
@@ -102,17 +103,17 @@ void CheckRows(Job& job) {
 void CheckVocabulary(Job& job) {
   v1::Args& args = job.mutable_args();
   if (!args.has_tokenizer_type()) return;
-  InferType(job);
+  InferTokenizerType(job);
   const bool reads_bytes = args.tokenizer_type() == "ByteTokenizer";
   const bool has_files = !reads_bytes && args.tokenizer_type() != "NullTokenizer";
-  const std::string file_flag = CheckFiles(has_files, job);
+  const std::string file_flag = CheckTokenizerFiles(has_files, job);
   const bool known = !has_files || job.facts().has_tokenizer();
   if (!known) {
-    NoteUnread(file_flag, job);
+    NoteUnreadTokenizer(file_flag, job);
   } else if (has_files) {
-    TakeFromFiles(job.facts().tokenizer(), job);
+    TakeVocabularyFromFiles(job.facts().tokenizer(), job);
   } else if (reads_bytes) {
-    CheckBytes(job);
+    CheckByteTokenizer(job);
   } else if (!args.has_vocab_size()) {
     job.Error({"tokenizer-type", "vocab-size"},
               "NullTokenizer has no vocabulary of its own. Add --vocab-size.");
@@ -124,7 +125,7 @@ void CheckVocabulary(Job& job) {
     args.set_padded_vocab_size(static_cast<int32_t>(
         layout::RoundUp(args.vocab_size(), args.make_vocab_size_divisible_by())));
   }
-  if (known) CheckRows(job);
+  if (known) CheckEmbeddingRows(job);
 }
 
 }  // namespace ballast::features

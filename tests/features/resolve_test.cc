@@ -9,7 +9,9 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "common/flags.h"
+#include "features/builtin/builtin.h"
 #include "plan/read.h"
+#include "tests/features/diagnostics.h"
 #include "tests/support/job_text.h"
 
 namespace ballast::features {
@@ -21,34 +23,20 @@ using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::UnorderedElementsAreArray;
 
-constexpr auto kError = v1::Diagnostic::ERROR;
-constexpr auto kWarning = v1::Diagnostic::WARNING;
-constexpr auto kNote = v1::Diagnostic::NOTE;
-
 const std::string kMoe = " num-experts=8 world-size=2 expert-model-parallel-size=2 ";
 const std::string kPlaced = kMoe + "use-distributed-optimizer enable-expert-placement ";
 const std::string kOverlap = " use-distributed-optimizer overlap-grad-reduce overlap-param-gather ";
 const std::string kReuse = " bf16 reuse-fp32-param ";
 const std::string kRecompute = " recompute-activation-function ";
 
-// Each diagnostic of one severity, as its flags joined by "+".
-std::vector<std::string> Named(const Resolution& resolution, v1::Diagnostic::Severity severity) {
-  std::vector<std::string> named;
-  for (const v1::Diagnostic& diagnostic : resolution.diagnostics) {
-    const bool never_saves = diagnostic.message().starts_with("The job never saves");
-    if (diagnostic.severity() == severity && !never_saves)
-      named.push_back(absl::StrJoin(diagnostic.flags(), "+"));
-  }
-  return named;
-}
-
-struct Case {
+struct DiagnosticCase {
   std::string flags;
-  std::string expected;  // Separated by spaces.
+  std::string expected;  // The diagnostics as `Named` gives them, separated by spaces.
 };
 
-void ExpectDiagnostics(v1::Diagnostic::Severity severity, std::initializer_list<Case> cases) {
-  for (const Case& c : cases) {
+void ExpectDiagnostics(v1::Diagnostic::Severity severity,
+                       std::initializer_list<DiagnosticCase> cases) {
+  for (const DiagnosticCase& c : cases) {
     const Resolution resolution = Resolve(SmallJob(c.flags));
     const std::vector<std::string> expected = absl::StrSplit(c.expected, ' ', absl::SkipEmpty());
     EXPECT_THAT(Named(resolution, severity), UnorderedElementsAreArray(expected)) << c.flags;
@@ -133,6 +121,25 @@ TEST(ResolveTest, ACheckpointDiffersOnlyInWhatHasAnEffect) {
   EXPECT_EQ(errors("", "openai-gelu"), "openai-gelu+load");
   EXPECT_EQ(errors("", "openai-gelu finetune lr=1"), "");
   EXPECT_EQ(errors("", "qk-layernorm finetune"), "qk-layernorm+load");
+}
+
+TEST(ResolveTest, AFlagsRoleSaysHowAResumeComparesIt) {
+  v1::Facts facts;
+  *facts.mutable_checkpoint()->mutable_args() = Resolve(SmallJob()).plan.args();
+  facts.mutable_checkpoint()->add_optimizer_files();
+  const auto named = [&facts](const std::string& flags, v1::Diagnostic::Severity severity) {
+    return absl::StrJoin(Named(Resolve(SmallJob("load=in " + flags), facts), severity), " ");
+  };
+  EXPECT_EQ(named("normalization=RMSNorm finetune", kError), "normalization+load");
+  EXPECT_EQ(named("norm-epsilon=0.1", kError), "norm-epsilon+load");
+  EXPECT_EQ(named("norm-epsilon=0.1 finetune", kNote), "norm-epsilon+load");
+  EXPECT_EQ(named("tokenizer-type=NullTokenizer vocab-size=300", kError),
+            "tokenizer-type+load vocab-size+load");
+  EXPECT_EQ(named("lr=1", kError), "lr+load");
+  EXPECT_EQ(named("seed=1", kWarning), "seed+load");
+  for (const auto severity : {kError, kWarning, kNote}) {
+    EXPECT_EQ(named("weight-decay=0 attention-dropout=0 eod-id=1 log-interval=1", severity), "");
+  }
 }
 
 TEST(ResolveTest, ReuseHasItsRules) {
@@ -319,8 +326,7 @@ TEST(ResolveTest, EachFeaturePatchesItsOwnPoint) {
                   "reuse-fp32-param:master_weights", "reset-bucket-group-order:gather_order",
                   "recompute-activation-function:mlp_activation",
                   "enable-expert-placement:expert_placement", "print-expert-load:load_report"));
-  EXPECT_THAT(FindPatch(plan, v1::Patch::kMlpActivation)->mlp_activation().layers(),
-              ElementsAre(1, 2, 3));
+  EXPECT_THAT(plan::ModelConfigOf(plan).layers_recomputing_activation, ElementsAre(0, 1, 2));
 }
 
 TEST(ResolveTest, TwoFeaturesCannotReplaceOnePoint) {

@@ -14,7 +14,7 @@ using ::testing::HasSubstr;
 using ::testing::Not;
 
 // The flags' long names make the cases hard to read.
-std::string Spelt(std::string_view text) {
+std::string ExpandAbbreviations(std::string_view text) {
   return absl::StrReplaceAll(text, {{"TP", "tensor-model-parallel-size"},
                                     {"PP", "pipeline-model-parallel-size"},
                                     {"EP", "expert-model-parallel-size"},
@@ -24,7 +24,9 @@ std::string Spelt(std::string_view text) {
                                     {"LAST", "decoder-last-pipeline-num-layers"}});
 }
 
-Resolution Resolved(std::string_view flags) { return Resolve(SmallJob(Spelt(flags))); }
+Resolution Resolved(std::string_view flags) {
+  return Resolve(SmallJob(ExpandAbbreviations(flags)));
+}
 
 TEST(ModelParallelTest, ALayoutThatDoesNotDivideIsRefusedWithTheNearestThatDo) {
   const struct {
@@ -56,8 +58,8 @@ TEST(ModelParallelTest, ALayoutThatDoesNotDivideIsRefusedWithTheNearestThatDo) {
   };
   for (const auto& c : cases) {
     const std::string errors = Resolved(c.flags).Errors();
-    EXPECT_THAT(errors, HasSubstr(Spelt(c.cause))) << c.flags;
-    EXPECT_THAT(errors, HasSubstr(Spelt(c.nearest))) << c.flags;
+    EXPECT_THAT(errors, HasSubstr(ExpandAbbreviations(c.cause))) << c.flags;
+    EXPECT_THAT(errors, HasSubstr(ExpandAbbreviations(c.nearest))) << c.flags;
   }
 }
 
@@ -75,7 +77,7 @@ TEST(ModelParallelTest, StagesMayBeUnevenAndInterleaved) {
   const auto chunks = [](const std::string& flags) {
     const Resolution job = Resolved("num-layers=12 world-size=3 PP=3 global-batch-size=6 " + flags);
     EXPECT_EQ(job.Errors(), "");
-    return LayoutOptionsOf(job.plan).chunk_layers;
+    return plan::JobConfigOf(job.plan).engine.layout.chunk_layers;
   };
   EXPECT_THAT(chunks(""), ElementsAre(4, 4, 4));
   EXPECT_THAT(chunks("SIZE=2"), ElementsAre(2, 2, 2, 2, 2, 2));
@@ -113,10 +115,17 @@ TEST(ModelParallelTest, RecomputeCountsWithinAStageOrChunk) {
                               "recompute-activation-function " +
                               c.flags)
                               .plan;
-    EXPECT_THAT(PatchOrEmpty(plan, v1::Patch::kLayerCheckpointing).layer_checkpointing().layers(),
-                ElementsAreArray(c.whole));
-    EXPECT_THAT(PatchOrEmpty(plan, v1::Patch::kMlpActivation).mlp_activation().layers(),
-                ElementsAreArray(c.activation));
+    // The cases count layers from 1, as MindSpeed does.
+    const ModelConfig model = plan::ModelConfigOf(plan);
+    std::vector<int> full;
+    for (const layout::Range group : model.recomputed_groups) {
+      for (int64_t layer = group.begin; layer < group.end; ++layer)
+        full.push_back(static_cast<int>(layer) + 1);
+    }
+    std::vector<int> activation;
+    for (const int layer : model.layers_recomputing_activation) activation.push_back(layer + 1);
+    EXPECT_THAT(full, ElementsAreArray(c.whole));
+    EXPECT_THAT(activation, ElementsAreArray(c.activation));
   }
 }
 
@@ -126,7 +135,7 @@ TEST(ModelParallelTest, NoRecomputedGroupSpansTwoStages) {
                             "num-layers=6 world-size=2 PP=2 recompute-granularity=full "
                             "recompute-method=uniform recompute-num-layers=2")
                             .plan;
-  EXPECT_THAT(RecomputedGroups(plan),
+  EXPECT_THAT(plan::ModelConfigOf(plan).recomputed_groups,
               ElementsAre(Range{0, 2}, Range{2, 3}, Range{3, 5}, Range{5, 6}));
 }
 

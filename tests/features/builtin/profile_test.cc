@@ -10,15 +10,14 @@
 namespace ballast::features {
 namespace {
 
-std::string TimelineOf(const Resolution& job) {
-  const v1::Patch* patch = FindPatch(job.plan, v1::Patch::kTimeline);
-  if (patch == nullptr) return "none";
-  const v1::TimelinePatch& timeline = patch->timeline();
-  return absl::StrFormat("%s %d-%d [%s]", timeline.folder(), timeline.first_step(),
-                         timeline.last_step(), absl::StrJoin(timeline.ranks(), " "));
+std::string ProfileOf(const Resolution& job) {
+  const std::optional<ProfileConfig> profile = plan::JobConfigOf(job.plan).reports.profile;
+  if (!profile) return "none";
+  return absl::StrFormat("%s %d-%d [%s]", profile->folder, profile->first_step, profile->last_step,
+                         absl::StrJoin(profile->ranks, " "));
 }
 
-// The first flag of each warning about the timeline.
+// The first flag of each warning about a profile flag.
 std::string Warned(const Resolution& job) {
   std::vector<std::string> flags;
   for (const v1::Diagnostic& diagnostic : job.diagnostics) {
@@ -33,7 +32,7 @@ std::string Warned(const Resolution& job) {
 TEST(ProfileTest, TheFlagsMeanWhatMegatronsDoAndNoMistakeInThemRefusesAJob) {
   const struct {
     std::string flags;
-    const char* timeline;
+    const char* profile;
     const char* warned;
   } cases[] = {
       {"", "profile_dir 11-12 []", ""},
@@ -58,7 +57,7 @@ TEST(ProfileTest, TheFlagsMeanWhatMegatronsDoAndNoMistakeInThemRefusesAJob) {
   for (const auto& c : cases) {
     const Resolution job = Resolve(SmallJob("world-size=4 profile " + c.flags));
     EXPECT_TRUE(job.valid) << c.flags << job.Errors();
-    EXPECT_EQ(TimelineOf(job), c.timeline) << c.flags;
+    EXPECT_EQ(ProfileOf(job), c.profile) << c.flags;
     EXPECT_EQ(Warned(job), c.warned) << c.flags;
   }
 }
@@ -72,7 +71,7 @@ TEST(ProfileTest, AResumedJobMayHaveOtherFlagsAndIsToldOfStepsThatAreOver) {
   EXPECT_TRUE(Resolve(SmallJob("load=/c"), facts).valid);
   const Resolution later =
       Resolve(SmallJob("load=/c profile profile-step-start=20 profile-step-end=21"), facts);
-  EXPECT_EQ(TimelineOf(later), "profile_dir 21-21 []");
+  EXPECT_EQ(ProfileOf(later), "profile_dir 21-21 []");
   const Resolution over = Resolve(SmallJob("load=/c profile"), facts);
   EXPECT_TRUE(over.valid);
   EXPECT_EQ(Warned(over), "profile-step-end");

@@ -12,6 +12,7 @@
 #include "absl/strings/str_split.h"
 #include "common/flags.h"
 #include "features/resolve.h"
+#include "tests/features/diagnostics.h"
 #include "tests/support/job_text.h"
 
 namespace ballast::features {
@@ -22,44 +23,31 @@ using ::testing::Contains;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
-constexpr auto kError = v1::Diagnostic::ERROR;
-constexpr auto kWarning = v1::Diagnostic::WARNING;
-constexpr auto kNote = v1::Diagnostic::NOTE;
-
 const std::string kSaves = "save=out save-interval=5 ";
-const std::string kMoe = "num-experts=8 ";
-const std::string kType = kMoe + "moe-router-load-balancing-type=";
+const std::string kEightExperts = "num-experts=8 ";
+const std::string kType = kEightExperts + "moe-router-load-balancing-type=";
 const std::string kRope = "position-embedding-type=rope ";
 const std::string kLatent = kRope + "multi-latent-attention ";
 
-Resolution With(const std::string& flags) { return Resolve(SmallJob(kSaves + flags)); }
+Resolution ResolveSaving(const std::string& flags) { return Resolve(SmallJob(kSaves + flags)); }
 
-// Each diagnostic of one severity, as its flags joined by "+".
-std::vector<std::string> Named(const Resolution& resolution, v1::Diagnostic::Severity severity) {
-  std::vector<std::string> named;
-  for (const v1::Diagnostic& diagnostic : resolution.diagnostics) {
-    if (diagnostic.severity() == severity) named.push_back(absl::StrJoin(diagnostic.flags(), "+"));
-  }
-  return named;
-}
-
-struct Pair {
+struct GivenAndMeant {
   std::string given;
   std::string meant;
 };
 
-void ExpectSamePlans(std::initializer_list<Pair> pairs) {
-  for (const Pair& pair : pairs) {
-    const Resolution given = With(pair.given);
+void ExpectSamePlans(std::initializer_list<GivenAndMeant> pairs) {
+  for (const GivenAndMeant& pair : pairs) {
+    const Resolution given = ResolveSaving(pair.given);
     EXPECT_EQ(given.Errors(), "") << pair.given;
-    EXPECT_EQ(given.plan.DebugString(), With(pair.meant).plan.DebugString()) << pair.given;
+    EXPECT_EQ(given.plan.DebugString(), ResolveSaving(pair.meant).plan.DebugString()) << pair.given;
   }
 }
 
 // `meant` is the flags of the one error.
-void ExpectErrors(std::initializer_list<Pair> pairs) {
-  for (const Pair& pair : pairs) {
-    EXPECT_THAT(Named(With(pair.given), kError), ElementsAre(pair.meant)) << pair.given;
+void ExpectErrors(std::initializer_list<GivenAndMeant> pairs) {
+  for (const GivenAndMeant& pair : pairs) {
+    EXPECT_THAT(Named(ResolveSaving(pair.given), kError), ElementsAre(pair.meant)) << pair.given;
   }
 }
 
@@ -79,11 +67,11 @@ TEST(OtherFlagsTest, TheTableHasEachFlagOnceAndNamesDeclaredOnesOnlyByValue) {
   }
 }
 
-TEST(OtherFlagsTest, NoFlagIsSilentAndOnlyASpellingOrALayoutChangesThePlan) {
-  const std::string plain = With("").plan.DebugString();
+TEST(OtherFlagsTest, NoFlagIsSilentAndOnlyAnAliasOrALayoutChangesThePlan) {
+  const std::string plain = ResolveSaving("").plan.DebugString();
   for (const auto& [key, flag] : OtherFlags()) {
     const std::pair<std::string, std::string> entry = absl::StrSplit(key, ':');
-    const Resolution resolution = With(absl::StrCat(entry.first, "=", entry.second));
+    const Resolution resolution = ResolveSaving(absl::StrCat(entry.first, "=", entry.second));
     std::vector<std::string> named;
     for (const v1::Diagnostic& diagnostic : resolution.diagnostics) {
       named.insert(named.end(), diagnostic.flags().begin(), diagnostic.flags().end());
@@ -99,7 +87,7 @@ TEST(OtherFlagsTest, NoFlagIsSilentAndOnlyASpellingOrALayoutChangesThePlan) {
 }
 
 TEST(OtherFlagsTest, ACapabilityIsRefusedOnceByName) {
-  const Resolution resolution = With(
+  const Resolution resolution = ResolveSaving(
       "mtp-num-layers=1 mtp-loss-scaling-factor=0.3 fp8-format=e4m3 fp8-recipe=mxfp8 "
       "position-embedding-type=alibi rotary-base=5");
   EXPECT_THAT(Named(resolution, kError),
@@ -107,8 +95,9 @@ TEST(OtherFlagsTest, ACapabilityIsRefusedOnceByName) {
                           "mtp-num-layers+mtp-loss-scaling-factor"));
   EXPECT_THAT(resolution.Errors(),
               AllOf(HasSubstr("FP8"), HasSubstr("ALiBi"), HasSubstr("multi-token prediction")));
-  EXPECT_THAT(With("dataloader-type=cyclic").Errors(), HasSubstr("or make it single."));
-  EXPECT_THAT(With("mtp-num-layer=1").Errors(), HasSubstr("Did you mean --mtp-num-layers?"));
+  EXPECT_THAT(ResolveSaving("dataloader-type=cyclic").Errors(), HasSubstr("or make it single."));
+  EXPECT_THAT(ResolveSaving("mtp-num-layer=1").Errors(),
+              HasSubstr("Did you mean --mtp-num-layers?"));
   ExpectErrors(
       {{"attention-mask-type=general", "attention-mask-type+reset-attention-mask"},
        {"attention-mask-type=full", "attention-mask-type"},
@@ -118,7 +107,7 @@ TEST(OtherFlagsTest, ACapabilityIsRefusedOnceByName) {
 }
 
 TEST(OtherFlagsTest, NotesAreFoldedByReason) {
-  const Resolution resolution = With(
+  const Resolution resolution = ResolveSaving(
       "use-flash-attn use-fused-swiglu transformer-impl=local log-throughput profile-with-cpu "
       "mtp-num-layers=0 mtp-loss-scaling-factor=0.3 fp16=false context-parallel-size=1 "
       "context-parallel-algo=ulysses_cp_algo");
@@ -145,7 +134,7 @@ TEST(OtherFlagsTest, ASpecIsKnownByItsModule) {
   EXPECT_THAT(errors("mine.qwen3_spec layer_spec"), HasSubstr("another model family"));
 }
 
-TEST(SpellingsTest, OtherNamesGiveTheSamePlan) {
+TEST(AliasesTest, AliasesGiveTheSamePlan) {
   ExpectSamePlans({
       {"bf16 o2-gradient o2-optimizer",
        "bf16 grad-reduce-in-bf16 exp-avg-dtype=bf16 exp-avg-sq-dtype=bf16"},
@@ -163,9 +152,10 @@ TEST(SpellingsTest, OtherNamesGiveTheSamePlan) {
                  "original-max-position-embeddings=16"},
       {kLatent + "rope-type=rope rotary-scaling-factor=40", kLatent},
       {kRope + "rotary-scaling-factor=40", kRope},
-      {kMoe + "moe-intermediate-size=24 n-shared-experts=2 shared-expert-gate moe-layer-freq=-1",
-       kMoe + "moe-ffn-hidden-size=24 moe-shared-expert-intermediate-size=48 "
-              "moe-shared-expert-gate"},
+      {kEightExperts +
+           "moe-intermediate-size=24 n-shared-experts=2 shared-expert-gate moe-layer-freq=-1",
+       kEightExperts + "moe-ffn-hidden-size=24 moe-shared-expert-intermediate-size=48 "
+                       "moe-shared-expert-gate"},
       {"global-batch-size=4 train-samples=400 lr-decay-samples=2e2 lr-warmup-samples=43",
        "global-batch-size=4 lr-decay-iters=50 lr-warmup-iters=10"},
       {"pretrained-checkpoint=/first", "load=/first finetune"},
@@ -173,10 +163,11 @@ TEST(SpellingsTest, OtherNamesGiveTheSamePlan) {
        "load=/own exit-on-missing-checkpoint"},
       {"reset-attention-mask attention-mask-type=general", "reset-attention-mask"},
   });
-  EXPECT_THAT(Named(With("lr-warmup-samples=3"), kWarning), ElementsAre("lr-warmup-samples"));
+  EXPECT_THAT(Named(ResolveSaving("lr-warmup-samples=3"), kWarning),
+              ElementsAre("lr-warmup-samples"));
 }
 
-TEST(SpellingsTest, ASpellingStandsInForARequiredFlag) {
+TEST(AliasesTest, AnAliasStandsInForARequiredFlag) {
   v1::JobSpec spec = SmallJob("encoder-seq-length=16 train-samples=60 world-size=3");
   spec.mutable_extra_args()->erase("seq-length");
   spec.mutable_extra_args()->erase("train-iters");
@@ -186,15 +177,15 @@ TEST(SpellingsTest, ASpellingStandsInForARequiredFlag) {
   EXPECT_EQ(resolution.plan.args().train_iters(), 10);
 }
 
-TEST(SpellingsTest, AConflictOrAFaultIsNamed) {
+TEST(AliasesTest, AConflictOrAFaultIsNamed) {
   ExpectErrors({
       {"encoder-seq-length=16", "encoder-seq-length+seq-length"},
       {"train-samples=10", "train-samples+train-iters"},
       {"o2-optimizer exp-avg-dtype=fp8", "o2-optimizer+exp-avg-dtype"},
-      {kMoe + "ffn-hidden-size=8 n-shared-experts=2 moe-shared-expert-intermediate-size=8",
+      {kEightExperts + "ffn-hidden-size=8 n-shared-experts=2 moe-shared-expert-intermediate-size=8",
        "n-shared-experts+moe-shared-expert-intermediate-size"},
-      {kMoe + "n-shared-experts=1", "n-shared-experts+moe-ffn-hidden-size"},
-      {kMoe + "moe-intermediate-size=wide", "moe-intermediate-size"},
+      {kEightExperts + "n-shared-experts=1", "n-shared-experts+moe-ffn-hidden-size"},
+      {kEightExperts + "moe-intermediate-size=wide", "moe-intermediate-size"},
       {"context-parallel-size=-2", "context-parallel-size"},
       {"seq-aux=maybe", "seq-aux"},
       {"pretrained-checkpoint=/a load=/b", "pretrained-checkpoint+load"},
@@ -202,7 +193,7 @@ TEST(SpellingsTest, AConflictOrAFaultIsNamed) {
   });
 }
 
-TEST(SpellingsTest, BalancingTypesWeighAsMindSpeedLlmDoes) {
+TEST(AliasesTest, BalancingTypesWeighAsMindSpeedLlmDoes) {
   const std::string whole = " moe-router-pre-softmax ";
   const std::string scale = " moe-router-topk-scaling-factor=16 ";
   const std::string groups = " moe-router-num-groups=4 moe-router-group-topk=2 ";
@@ -211,26 +202,27 @@ TEST(SpellingsTest, BalancingTypesWeighAsMindSpeedLlmDoes) {
   ExpectSamePlans({
       {kType + "softmax_topk" + scale + groups, kType + "none" + whole + scale},
       {kType + "softmax_topk norm-topk-prob" + whole + scale, kType + "none" + scale},
-      {kType + "pai_megatron_aux_loss seq-aux norm-topk-prob" + groups + scale, kMoe + whole},
+      {kType + "pai_megatron_aux_loss seq-aux norm-topk-prob" + groups + scale,
+       kEightExperts + whole},
       {kType + "group_limited_greedy seq-aux" + groups + scale,
        kType + "seq_aux_loss" + whole + groups + scale + best},
       {kType + "group_limited_greedy norm-topk-prob moe-router-group-topk=2" + spread + scale,
-       kMoe + groups + spread + best},
-      {kMoe + "norm-topk-prob seq-aux" + whole + scale, kMoe},
+       kEightExperts + groups + spread + best},
+      {kEightExperts + "norm-topk-prob seq-aux" + whole + scale, kEightExperts},
       {kType + "none norm-topk-prob seq-aux" + scale, kType + "seq_aux_loss" + scale},
       {kType + "noaux_tc", kType + "none"},
   });
-  EXPECT_THAT(Named(With(kMoe + "norm-topk-prob" + scale), kWarning),
+  EXPECT_THAT(Named(ResolveSaving(kEightExperts + "norm-topk-prob" + scale), kWarning),
               ElementsAre("moe-router-topk-scaling-factor+norm-topk-prob"));
   ExpectErrors(
-      {{kMoe + "norm-topk-prob moe-expert-capacity-factor=1",
+      {{kEightExperts + "norm-topk-prob moe-expert-capacity-factor=1",
         "norm-topk-prob+moe-expert-capacity-factor"},
        {kType + "group_limited_greedy", "moe-router-load-balancing-type+moe-router-group-topk"},
        {kType + "sinkhorn", "moe-router-load-balancing-type"}});
 }
 
 // The job has 4 heads and micro-batches of 2.
-TEST(LayoutsTest, ContextRanksBecomeDataRanksThenTensorRanksThenNone) {
+TEST(LayoutsTest, ContextParallelRanksBecomeDataThenTensorParallelThenUnused) {
   const std::string context = "world-size=8 context-parallel-size=8 ";
   const auto tensor = [](int ranks) {
     return " sequence-parallel tensor-model-parallel-size=" + std::to_string(ranks);
@@ -242,13 +234,15 @@ TEST(LayoutsTest, ContextRanksBecomeDataRanksThenTensorRanksThenNone) {
       {context + "global-batch-size=8", "world-size=8 global-batch-size=8" + tensor(2)},
       {context, "world-size=4 global-batch-size=2" + tensor(4)},
       {"world-size=8 context-parallel-size=2", "world-size=8 global-batch-size=8" + tensor(2)},
-      {context + kMoe + "expert-model-parallel-size=8 group-query-attention num-query-groups=2",
-       kMoe + "world-size=2 expert-model-parallel-size=2 group-query-attention num-query-groups=2" +
+      {context + kEightExperts +
+           "expert-model-parallel-size=8 group-query-attention num-query-groups=2",
+       kEightExperts +
+           "world-size=2 expert-model-parallel-size=2 group-query-attention num-query-groups=2" +
            tensor(2)},
       {"world-size=8 context-parallel-size=4" + chunks, "world-size=8" + chunks + tensor(2)},
       {"context-parallel-size=4", ""},
   });
-  const Resolution resolution = With(context + "context-parallel-algo=megatron_cp_algo");
+  const Resolution resolution = ResolveSaving(context + "context-parallel-algo=megatron_cp_algo");
   EXPECT_THAT(Named(resolution, kWarning),
               ElementsAre("context-parallel-size+context-parallel-algo"));
   EXPECT_THAT(resolution.diagnostics.front().message(),
@@ -256,7 +250,8 @@ TEST(LayoutsTest, ContextRanksBecomeDataRanksThenTensorRanksThenNone) {
 }
 
 TEST(LayoutsTest, OtherLayoutsBecomeTheNearest) {
-  const std::string split = kMoe + "world-size=4 tensor-model-parallel-size=2 sequence-parallel ";
+  const std::string split =
+      kEightExperts + "world-size=4 tensor-model-parallel-size=2 sequence-parallel ";
   const std::string stages = "world-size=3 pipeline-model-parallel-size=3 ";
   const std::string odd = "world-size=2 num-attention-heads=5 kv-channels=8 global-batch-size=4 ";
   ExpectSamePlans({
@@ -267,7 +262,8 @@ TEST(LayoutsTest, OtherLayoutsBecomeTheNearest) {
       {odd + "tensor-model-parallel-size=2 unaligned-linear", odd},
       {"swap-attention recompute-norm schedules-method=dualpipev tp-2d", ""},
   });
-  EXPECT_THAT(Named(With("swap-optimizer swap-optimizer-times=8 moe-zero-memory=level1"), kWarning),
+  EXPECT_THAT(Named(ResolveSaving("swap-optimizer swap-optimizer-times=8 moe-zero-memory=level1"),
+                    kWarning),
               ElementsAre("swap-optimizer+swap-optimizer-times", "moe-zero-memory"));
 }
 
@@ -284,13 +280,13 @@ TEST(OtherFlagsTest, AnyValuesGetAPlanOrAReason) {
   const std::array values = {"", "0", "-1", "1", "2", "3", "4", "9223372036854775807", "nan"};
   std::mt19937 random(3);
   for (int round = 0; round < 2000; ++round) {
-    std::string text = kMoe + "world-size=8";
+    std::string text = kEightExperts + "world-size=8";
     for (const size_t among : {sizes, flags.size(), flags.size()}) {
       absl::StrAppend(&text, " ", flags[random() % among]);
       absl::StrAppend(&text, "=", values[random() % values.size()]);
     }
     if (round % 2 == 0) text += " context-parallel-size=4";
-    const Resolution resolution = With(text);
+    const Resolution resolution = ResolveSaving(text);
     ASSERT_EQ(resolution.valid, resolution.plan.memory().state_bytes() > 0) << text;
   }
 }

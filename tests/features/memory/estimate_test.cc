@@ -71,8 +71,8 @@ TEST(EstimateTest, PaddingAlignsEveryShard) {
   const v1::Plan plan = PlanOf(
       "bf16 world-size=3 use-distributed-optimizer overlap-grad-reduce "
       "ddp-bucket-size=999 param-and-grad-buffer-pad=1536");
-  const layout::StateLayout layout =
-      LayOutState(plan::ShapeOf(plan), plan::GridOf(plan, 1), LayoutOptionsOf(plan));
+  const layout::StateLayout layout = LayOutState(plan::ShapeOf(plan), plan::GridOf(plan, 1),
+                                                 plan::JobConfigOf(plan).engine.layout);
   ASSERT_GT(layout.segments.size(), 10);
   for (const layout::Segment& segment : layout.segments)
     EXPECT_EQ(segment.shard.begin * 2 % 1536, 0);
@@ -80,11 +80,11 @@ TEST(EstimateTest, PaddingAlignsEveryShard) {
 
 TEST(EstimateTest, LayersAreChosenAsInMindSpeedsTable) {
   const auto choice = [](const std::string& flags) {
-    const v1::Plan plan = PlanOf("num-layers=8 " + flags);
+    const ModelConfig model = plan::ModelConfigOf(PlanOf("num-layers=8 " + flags));
     std::string text;
-    for (const layout::Range group : RecomputedGroups(plan))
+    for (const layout::Range group : model.recomputed_groups)
       text += "(" + std::string(group.size(), 'W') + ")";
-    for (const int layer : LayersRecomputingActivation(plan)) text += std::to_string(layer + 1);
+    for (const int layer : model.layers_recomputing_activation) text += std::to_string(layer + 1);
     return text;
   };
   const std::string activation = " recompute-activation-function ";

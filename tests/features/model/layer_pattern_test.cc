@@ -9,7 +9,7 @@ namespace ballast::features {
 namespace {
 
 // The pattern of six layers as digits, or else the error.
-std::string Read(const std::string& text) {
+std::string PatternDigits(const std::string& text) {
   const auto pattern = ParseLayerPattern(text, 6);
   if (!pattern.ok()) return std::string(pattern.status().message());
   std::string digits;
@@ -18,24 +18,24 @@ std::string Read(const std::string& text) {
 }
 
 TEST(LayerPatternTest, ReadsAsPythonWould) {
-  EXPECT_EQ(Read("1"), "111111");
-  EXPECT_EQ(Read("-1"), "111111");
-  EXPECT_EQ(Read("2"), "101010");
-  EXPECT_EQ(Read("100"), "100000");
-  EXPECT_EQ(Read("[0]*2+[1]*4"), "001111");
-  EXPECT_EQ(Read(" ( [1] * 2 + [0] ) * 2 "), "110110");
-  EXPECT_EQ(Read("2*[0, 1,]+[]+[1]*1*2+[0]*0"), "010111");
-  EXPECT_EQ(Read("0 1 1 0 1 1"), "011011");
+  EXPECT_EQ(PatternDigits("1"), "111111");
+  EXPECT_EQ(PatternDigits("-1"), "111111");
+  EXPECT_EQ(PatternDigits("2"), "101010");
+  EXPECT_EQ(PatternDigits("100"), "100000");
+  EXPECT_EQ(PatternDigits("[0]*2+[1]*4"), "001111");
+  EXPECT_EQ(PatternDigits(" ( [1] * 2 + [0] ) * 2 "), "110110");
+  EXPECT_EQ(PatternDigits("2*[0, 1,]+[]+[1]*1*2+[0]*0"), "010111");
+  EXPECT_EQ(PatternDigits("0 1 1 0 1 1"), "011011");
 }
 
 TEST(LayerPatternTest, NamesWhatIsWrong) {
-  EXPECT_THAT(Read("[0,1]"), testing::HasSubstr("lists 2 layers, and --num-layers is 6"));
-  EXPECT_THAT(Read("[0]*6"), testing::HasSubstr("gives no layer experts"));
+  EXPECT_THAT(PatternDigits("[0,1]"), testing::HasSubstr("lists 2 layers, and --num-layers is 6"));
+  EXPECT_THAT(PatternDigits("[0]*6"), testing::HasSubstr("gives no layer experts"));
   for (const std::string& text :
        {std::string("[2]*6"), std::string("[1]*"), std::string("[1]*6)"), std::string("-2"),
         std::string("[1]*9999*9999*9999"), std::string("[]*99999999999999"),
         std::string("len([1])"), std::string(100000, '(') + "[1]"}) {
-    EXPECT_THAT(Read(text), testing::HasSubstr("cannot be read")) << text.substr(0, 30);
+    EXPECT_THAT(PatternDigits(text), testing::HasSubstr("cannot be read")) << text.substr(0, 30);
   }
 }
 

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "features/job/feature.h"
+
+// The built-in features. Each file of this folder defines one, or a few that belong together.
+namespace ballast::features {
+
+Feature ModelFeature();
+Feature TensorParallelFeature();
+Feature PipelineFeature();
+Feature DocumentsFeature();
+Feature SkipTrainFeature();
+Feature ReuseFp32ParamFeature();
+Feature ResetBucketOrderFeature();
+Feature RecomputeActivationFeature();
+Feature ExpertPlacementFeature();
+Feature ExpertReplicasFeature();
+Feature LoadReportFeature();
+Feature LoadTraceFeature();
+Feature TensorBoardFeature();
+Feature SaveFeature();
+Feature LoadFeature();
+Feature EarlyExitFeature();
+Feature ProfileFeature();
+Feature RecomputeLayersFeature();
+Feature OptimizerSelectionFeature();
+Feature QuantizedStatesFeature();
+Feature FirstMomentFeature();
+Feature SecondMomentFeature();
+Feature Bf16GradientsFeature();
+
+}  // namespace ballast::features
