@@ -23,12 +23,12 @@ dependencies:
   - libsqlite=3
   - libhwy=1.4
   - zlib
+  - libiconv
   - libsentencepiece=0.2
   - pcre2=10
   - libutf8proc=2
   # Tests
   - gtest=1.18
   - python>=3.12
-  - pytest=9
   - grpcurl
   - prometheus

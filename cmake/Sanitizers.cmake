@@ -1,11 +1,14 @@
-# AddressSanitizer, UBSan and libFuzzer's coverage for all that is built. It needs clang.
+# AddressSanitizer and UBSan for all that is built. It needs clang.
 
-add_compile_options(
-  -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all -gline-tables-only
+set(sanitizers -fsanitize=address,undefined)
+if(BALLAST_FUZZ)
+  string(APPEND sanitizers ,fuzzer-no-link)
+endif()
+add_compile_options(${sanitizers} -fno-sanitize-recover=all -gline-tables-only
   # The libraries come from gcc and have no sanitizer, so names and layouts must stay as theirs.
   -fclang-abi-compat=17 -DNDEBUG_SANITIZER
   -D_GLIBCXX_ASSERTIONS)
-add_link_options(-fsanitize=address,undefined,fuzzer-no-link)
+add_link_options(${sanitizers})
 
 # The settings are compiled in, since the tests start the programs with an empty environment.
 configure_file(cmake/sanitizer_settings.c.in sanitizer_settings.c @ONLY)

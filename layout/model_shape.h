@@ -35,9 +35,10 @@ struct ModelShape {
   int experts = 0;              // The routed experts in each MoE layer, or 0 for a dense model.
   int64_t expert_ffn = 0;       // The hidden size of a routed expert.
   int top_k = 0;
-  int64_t vocabulary = 0;     // It includes the padding rows.
-  int64_t position_rows = 0;  // The number of learned position embeddings, which may be 0.
-  bool tied_output = false;   // The output layer shares the word embeddings' weight.
+  int64_t vocabulary = 0;  // It includes the padding rows.
+  int64_t max_position_embeddings =
+      0;                     // The number of learned position embeddings, which may be 0.
+  bool tied_output = false;  // The output layer shares the word embeddings' weight.
   NormKind norm = NormKind::kLayerNorm;
   Activation activation = Activation::kGelu;
   bool qk_norm = false;
@@ -53,13 +54,13 @@ struct ModelShape {
 
   int64_t value_head_dim() const { return latent ? latent->v_head_dim : head_dim; }
   bool has_experts() const { return experts > 0; }
-  bool HasExperts(int layer) const { return has_experts() && !dense_layers.contains(layer); }
+  bool IsMoeLayer(int layer) const { return has_experts() && !dense_layers.contains(layer); }
 
   // The MoE layers, in ascending order.
-  std::vector<int> ExpertLayers() const {
+  std::vector<int> MoeLayers() const {
     std::vector<int> found;
     for (int layer = 0; layer < layers; ++layer) {
-      if (HasExperts(layer)) found.push_back(layer);
+      if (IsMoeLayer(layer)) found.push_back(layer);
     }
     return found;
   }

@@ -28,7 +28,7 @@ struct RankGrid {
   // The grid as another rank sees it.
   RankGrid At(int other) const { return {world, expert_parallel, other, tensor_parallel, stages}; }
   // The global rank in another stage that belongs to this rank's pipeline-parallel group.
-  int PeerIn(int other_stage) const { return other_stage * stage_ranks() + index_in_stage(); }
+  int PipelinePeer(int other_stage) const { return other_stage * stage_ranks() + index_in_stage(); }
 
   // The global ranks in each of this rank's groups, in ascending order.
   std::vector<int> WorldGroup() const { return StridedRanks(0, 1, world); }
@@ -41,8 +41,8 @@ struct RankGrid {
   // stage. In a middle stage, or without a pipeline, it is this rank alone.
   std::vector<int> EmbeddingGroup() const {
     if (stages == 1 || (stage() > 0 && stage() < stages - 1)) return {rank};
-    std::vector<int> ranks = At(PeerIn(0)).DataGroup();
-    for (const int last : At(PeerIn(stages - 1)).DataGroup()) ranks.push_back(last);
+    std::vector<int> ranks = At(PipelinePeer(0)).DataGroup();
+    for (const int last : At(PipelinePeer(stages - 1)).DataGroup()) ranks.push_back(last);
     return ranks;
   }
 

@@ -38,9 +38,9 @@ constexpr float WidenFp8(uint8_t byte, int16_t base, bool is_signed) {
   return std::bit_cast<float>(Fp8Bits(byte, base, is_signed));
 }
 
-// The size of an array of `elements`, which must be a multiple of `kBlock`.
+// The size of an array of `elements`, which must be a multiple of `kBlockElements`.
 constexpr int64_t StateBytes(StateFormat format, int64_t elements) {
-  if (format == StateFormat::kFp8) return elements + 2 * (elements / kBlock);
+  if (format == StateFormat::kFp8) return elements + 2 * (elements / kBlockElements);
   return elements * (format == StateFormat::kBf16 ? 2 : 4);
 }
 

@@ -60,10 +60,10 @@ void AddSegment(std::vector<int> tensors, int64_t group_size, int64_t group_inde
     placed.range = {end, end + placed.tensor.size()};
     placed.segment = static_cast<int>(layout.segments.size());
     placed.bucket = static_cast<int>(layout.buckets.size()) - 1;
-    end = RoundUp(placed.range.end, kBlock);
+    end = RoundUp(placed.range.end, kBlockElements);
   }
   const int64_t shard_size =
-      RoundUp(CeilDiv(end - begin, group_size), std::lcm(kBlock, options.shard_multiple));
+      RoundUp(CeilDiv(end - begin, group_size), std::lcm(kBlockElements, options.shard_multiple));
   const Range range{begin, begin + shard_size * group_size};
   const Range shard{begin + shard_size * group_index, begin + shard_size * (group_index + 1)};
   const Range owned = options.sharded ? shard : range;

@@ -15,12 +15,12 @@ namespace ballast::layout {
 
 // Tensors and shards are aligned to blocks of this many elements, so that a block never holds two
 // tensors or belongs to two ranks.
-inline constexpr int64_t kBlock = 128;
+inline constexpr int64_t kBlockElements = 128;
 
 struct LayoutOptions {
   bool sharded = false;           // The distributed optimizer: each rank updates only its shard.
   int64_t bucket_elements = 0;    // 0 gives each replica group a single bucket.
-  int64_t shard_multiple = 1;     // A shard's size is a multiple of this and of `kBlock`.
+  int64_t shard_multiple = 1;     // A shard's size is a multiple of this and of `kBlockElements`.
   std::vector<int> chunk_layers;  // The layers in each model chunk; see `ChunksOfStage`.
 };
 

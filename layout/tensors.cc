@@ -39,9 +39,9 @@ class LocalTensorBuilder {
 
   void Input() {
     Vocabulary("embedding");
-    if (shape_.position_rows == 0) return;
-    Matrix("positions", {{"positions", shape_.position_rows}}, shape_.hidden, Init::kNormal,
-           kReplicated);
+    if (shape_.max_position_embeddings == 0) return;
+    Matrix("positions", {{"positions", shape_.max_position_embeddings}}, shape_.hidden,
+           Init::kNormal, kReplicated);
   }
 
   void Output() {
@@ -64,7 +64,7 @@ class LocalTensorBuilder {
     Norm(name + ".attention_norm", shape_.hidden, kReplicated);
     Attention(name + ".attention");
     Norm(name + ".mlp_norm", shape_.hidden, kReplicated);
-    if (!shape_.HasExperts(layer_)) {
+    if (!shape_.IsMoeLayer(layer_)) {
       Mlp(name + ".mlp", name + ".mlp", shape_.ffn);
       return;
     }

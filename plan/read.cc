@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_format.h"
 #include "common/text.h"
-#include "plan/patches.h"
+#include "plan/internal_patches.h"
 
 namespace ballast::plan {
 namespace {

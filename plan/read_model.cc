@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "plan/patches.h"
+#include "plan/internal_patches.h"
 #include "plan/read.h"
 
 namespace ballast::plan {
@@ -93,7 +93,7 @@ std::vector<LossTerm> LossTermsOf(const v1::Plan& plan) {
       (router.aux_loss_per_sequence() ? kSeqAuxLoss : kAuxLoss).Times(router.aux_loss_weight()),
       kZLoss.Times(router.z_loss_weight()),
   };
-  const bool has_moe_layers = !ShapeOf(plan).ExpertLayers().empty();
+  const bool has_moe_layers = !ShapeOf(plan).MoeLayers().empty();
   std::erase_if(terms, [has_moe_layers](const LossTerm& term) {
     return term.coefficient == 0 || (term.per_moe_layer && !has_moe_layers);
   });
@@ -153,7 +153,7 @@ layout::ModelShape ShapeOf(const v1::Plan& plan) {
       .expert_ffn = args.moe_ffn_hidden_size(),
       .top_k = args.moe_router_topk(),
       .vocabulary = embedding.rows(),
-      .position_rows = embedding.position_rows(),
+      .max_position_embeddings = embedding.position_rows(),
       .tied_output = embedding.tied(),
       .norm = spec.norm() == v1::LayerSpecPatch::NORM_RMS ? layout::NormKind::kRmsNorm
                                                           : layout::NormKind::kLayerNorm,

@@ -45,7 +45,8 @@ EngineConfig ConfigOf(const Job& job) {
                               .qk_norm = true,
                               .rotary = true},
                     .bf16 = true,
-                    .seq_length = job.sequence},
+                    .seq_length = job.sequence,
+                    .rope = {.dims = job.head_dim}},
           .optimizer = {.residual_masters = true}};
 }
 

@@ -37,7 +37,7 @@ std::string PresentedToken(std::string_view authorization) {
 }  // namespace
 
 // Comparing digests, which all have one length, keeps even the token's length out of the timing.
-bool Carries(std::string_view authorization, const std::string& token) {
+bool HasToken(std::string_view authorization, const std::string& token) {
   const Digest presented = DigestOf(PresentedToken(authorization));
   const Digest expected = DigestOf(token);
   return CRYPTO_memcmp(presented.data(), expected.data(), expected.size()) == 0 && !token.empty();

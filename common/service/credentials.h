@@ -19,7 +19,7 @@ struct Credentials {
 
 // Whether an Authorization header holds the token, as a bearer token or as the password of HTTP
 // Basic authentication, which is how a browser sends it. The comparison takes constant time.
-bool Carries(std::string_view authorization, const std::string& token);
+bool HasToken(std::string_view authorization, const std::string& token);
 
 // These check PEM text. An error's message continues a sentence that starts with the file's name.
 absl::Status CheckCertificate(const std::string& certificate);

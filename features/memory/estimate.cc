@@ -37,7 +37,7 @@ void AddState(const EngineConfig& engine, const layout::StateLayout& layout,
   const int64_t owned = layout.owned_elements;
   const int master_bytes = engine.optimizer.residual_masters ? 2 : 4;
   const int64_t expert_layers = std::ranges::count_if(
-      shape.ExpertLayers(), [&layout](int layer) { return layout.HasLayer(layer); });
+      shape.MoeLayers(), [&layout](int layer) { return layout.HasLayer(layer); });
   const int64_t elements =
       layout.elements + expert_layers * model.spare_slots * layout.slot_elements;
   memory.set_weight_bytes(elements * (model.bf16 ? 2 : 4) +
@@ -75,7 +75,7 @@ int64_t OverheadBytes(const JobConfig& job, const v1::Facts& facts,
 v1::MemoryEstimate EstimateStage(const JobConfig& job, const v1::Facts& facts, int stage,
                                  const layout::StateLayout& layout) {
   v1::MemoryEstimate memory;
-  memory.set_rank(job.grid.PeerIn(stage));
+  memory.set_rank(job.grid.PipelinePeer(stage));
   AddState(job.engine, layout, memory);
   memory.set_checkpoint_bytes(CheckpointCopyBytes(job, layout));
   const int64_t fixed_bytes =
@@ -114,8 +114,8 @@ v1::MemoryEstimate EstimateMemory(const v1::Plan& plan, const v1::Facts& facts) 
   v1::MemoryEstimate memory;
   int64_t worst_case = 0;
   for (int stage = 0; stage < grid.stages; ++stage) {
-    layout::StateLayout own =
-        layout::LayOutState(job.engine.model.shape, grid.At(grid.PeerIn(stage)), job.engine.layout);
+    layout::StateLayout own = layout::LayOutState(
+        job.engine.model.shape, grid.At(grid.PipelinePeer(stage)), job.engine.layout);
     v1::MemoryEstimate totals = EstimateStage(job, facts, stage, own);
     worst_case = std::max(worst_case, totals.worst_case_peak_bytes());
     if (totals.peak_bytes() <= memory.peak_bytes()) continue;

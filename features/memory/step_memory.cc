@@ -68,7 +68,7 @@ class ActivationSizes {
     const double stream = 4 * hidden_;
     const double attention = HeldByAttention();
     const double per_width = inputs_per_output_ + (recomputes_activation ? 0 : 1);
-    if (!shape_.HasExperts(layer))
+    if (!shape_.IsMoeLayer(layer))
       return stream + attention + Rows(tokens_, local_.ffn) * per_width;
     const double mlps = Rows(received_, shape_.expert_ffn) + Rows(tokens_, local_.shared_ffn);
     // For each dispatched row there are three indices and a weight.

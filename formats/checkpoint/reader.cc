@@ -135,7 +135,8 @@ absl::StatusOr<std::vector<float>> Reader::Decode(const Location& location) cons
       FindIndexed(absl::StrCat(slice.kind, kBasesSuffix), slice.name, slice.first);
   if (slice.type != SliceType::kU8 || found == nullptr ||
       found->stored.slice.type != SliceType::kI16 ||
-      found->stored.slice.phase + slice.count > found->stored.slice.count * layout::kBlock) {
+      found->stored.slice.phase + slice.count >
+          found->stored.slice.count * layout::kBlockElements) {
     return Damaged(location.file, absl::StrCat("lacks the bases of ", Printable(slice.name)));
   }
   ABSL_ASSIGN_OR_RETURN(const std::string base_bytes, ReadSlice(found->file, found->stored));
@@ -143,9 +144,9 @@ absl::StatusOr<std::vector<float>> Reader::Decode(const Location& location) cons
   const StateArray* array = FindStateArray(slice.kind);
   const bool is_signed = array != nullptr && array->is_signed;
   for (int64_t i = 0; i < slice.count; ++i) {
-    values[i] =
-        layout::WidenFp8(static_cast<uint8_t>(bytes[i]),
-                         bases[(found->stored.slice.phase + i) / layout::kBlock], is_signed);
+    values[i] = layout::WidenFp8(static_cast<uint8_t>(bytes[i]),
+                                 bases[(found->stored.slice.phase + i) / layout::kBlockElements],
+                                 is_signed);
   }
   return values;
 }

@@ -70,7 +70,7 @@ Slice ParseSlice(const std::string& key, const safetensors::TensorInfo& tensor) 
   if (type == kTypeNames.end() || slice.count <= 0 || slice.count > kMaxSliceElements ||
       slice.bytes() != tensor.bytes || slice.first < 0 ||
       slice.first > layout::kMaxTensorElements || slice.phase < 0 ||
-      slice.phase >= layout::kBlock || slice.width < 0 || slice.stride < slice.width ||
+      slice.phase >= layout::kBlockElements || slice.width < 0 || slice.stride < slice.width ||
       slice.stride > layout::kMaxTensorElements) {
     throw std::out_of_range(key);
   }

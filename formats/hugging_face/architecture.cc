@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "plan/model_flags.h"
 
 namespace ballast::hugging_face {
 namespace {
@@ -92,9 +93,8 @@ void Normalize(Architecture& model) {
 }
 
 Architecture ArchitectureOf(v1::Args model_flags, const layout::ModelShape& shape) {
-  Clear(model_flags, {"noop-layers", "moe-layer-freq", "first-k-dense-replace", "tokenizer-type",
-                      "tokenizer-model", "tokenizer-name-or-path", "vocab-file", "merge-file",
-                      "eod-id", "vocab-size"});
+  model_flags = plan::SuppliedFlags(std::move(model_flags), /*job_names_tokenizer=*/true);
+  Clear(model_flags, {"noop-layers", "moe-layer-freq", "first-k-dense-replace"});
   model_flags.set_num_layers(shape.layers);
   model_flags.set_padded_vocab_size(static_cast<int32_t>(shape.vocabulary));
   Architecture model{std::move(model_flags), shape.dense_layers};

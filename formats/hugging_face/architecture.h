@@ -18,7 +18,7 @@ struct Architecture {
   v1::Args flags;
   std::set<int> dense_layers;  // The layers of an MoE model that are dense, counted from 0.
 
-  bool HasExperts(int layer) const {
+  bool IsMoeLayer(int layer) const {
     return flags.has_num_experts() && !dense_layers.contains(layer);
   }
   int key_value_heads() const {

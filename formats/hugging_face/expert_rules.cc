@@ -40,7 +40,7 @@ void ReadLeadingDenseLayers(Config& config, Architecture& model) {
 
 void WriteLeadingDenseLayers(const Architecture& model, Config& config) {
   int dense = 0;
-  while (dense < model.flags.num_layers() && !model.HasExperts(dense)) ++dense;
+  while (dense < model.flags.num_layers() && !model.IsMoeLayer(dense)) ++dense;
   config.Set("first_k_dense_replace", dense);
 }
 

@@ -39,7 +39,7 @@ class TensorList {
     Norm(names_.attention_norm, "attention_norm", hidden_);
     args_.multi_latent_attention() ? LatentAttention() : Attention();
     Norm(names_.mlp_norm, "mlp_norm", hidden_);
-    if (model_.HasExperts(layer)) {
+    if (model_.IsMoeLayer(layer)) {
       MoeBlock(experts);
     } else {
       Mlp("mlp.", names_.mlp, "mlp.", args_.ffn_hidden_size());

@@ -29,6 +29,7 @@ requirements:
     - libabseil
     - libgrpc
     - libhwy
+    - libiconv
     - libprotobuf
     - libsentencepiece
     - libsqlite

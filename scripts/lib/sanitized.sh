@@ -1,20 +1,24 @@
 # shellcheck shell=bash
-# The build with AddressSanitizer and UBSan, which holds all but the trainer. Source it.
+# The builds with AddressSanitizer and UBSan. Source it.
 
 # shellcheck source=scripts/lib/environment.sh
 source "$(dirname "${BASH_SOURCE[0]}")/environment.sh"
 use_build_environment
-sanitized=$root/build/sanitized
 
-# Builds the CMake targets named, and forgets earlier reports.
+# build_sanitized sanitized|fuzz TARGET...
+# Builds the CMake targets in that folder of build/, sets `sanitized` to it, and forgets its earlier
+# reports. Only the fuzzer's build has libFuzzer's coverage, which slows the kernels several times.
 build_sanitized() {
-  local clang
+  local clang fuzz=OFF
+  sanitized=$root/build/$1
+  [[ $1 != fuzz ]] || fuzz=ON
+  shift
   clang=$(environment "$root/environments/lint.yml")/bin/clang-22 || exit
   # clang takes the headers and libraries of the environment's gcc.
   local flags="--no-default-config --target=x86_64-conda-linux-gnu --gcc-toolchain=$build_env"
   flags+=" --sysroot=$build_env/x86_64-conda-linux-gnu/sysroot -idirafter$build_env/include"
   cmake -S "$root" -B "$sanitized" -G Ninja --log-level=WARNING -DBALLAST_SANITIZE=ON \
-    -DCMAKE_PREFIX_PATH="$build_env" \
+    -DBALLAST_FUZZ=$fuzz -DCMAKE_PREFIX_PATH="$build_env" \
     -DCMAKE_C_COMPILER="$clang" -DCMAKE_C_FLAGS="$flags" \
     -DCMAKE_CXX_COMPILER="${clang/%clang-22/clang++-22}" -DCMAKE_CXX_FLAGS="$flags -O1 -DNDEBUG" \
     -DCMAKE_CXX_COMPILER_LAUNCHER="$build_env/bin/ccache" \

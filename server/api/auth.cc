@@ -20,10 +20,10 @@ std::string_view ClientMetadata(const grpc::ServerContextBase& call, const char*
 grpc::Status CheckToken(std::string_view authorization, Role role, const Credentials& credentials) {
   const bool user = role == Role::kUser;
   const std::string& own = user ? credentials.user_token : credentials.worker_token;
-  if (own.empty() || Carries(authorization, own)) return grpc::Status::OK;
+  if (own.empty() || HasToken(authorization, own)) return grpc::Status::OK;
   const std::string fix = user ? "Give --token-file a file with the users' token."
                                : "Give --worker-token-file a file with the workers' token.";
-  if (Carries(authorization, user ? credentials.worker_token : credentials.user_token)) {
+  if (HasToken(authorization, user ? credentials.worker_token : credentials.user_token)) {
     return {grpc::StatusCode::PERMISSION_DENIED, "That token is the other role's. " + fix};
   }
   return {

@@ -25,7 +25,7 @@ constexpr const char* kContentPolicy =
 // Wraps a handler with authentication and the security headers. Every route of the page uses it.
 HttpHandler WithAuthAndHeaders(HttpHandler handler, const std::string& token) {
   return [handler = std::move(handler), token](const HttpRequest& request) {
-    const bool authenticated = token.empty() || Carries(request.authorization, token);
+    const bool authenticated = token.empty() || HasToken(request.authorization, token);
     HttpResponse response =
         authenticated
             ? handler(request)

@@ -315,7 +315,17 @@ absl::StatusOr<v1::Plan> JobStore::Plan(const StoredJob& job) {
 }
 
 absl::StatusOr<v1::ExpertLoads> JobStore::Loads(const StoredJob& job) {
-  return SelectOne<v1::ExpertLoads>("SELECT loads FROM loads WHERE job = ?", {job.number});
+  ABSL_ASSIGN_OR_RETURN(
+      v1::ExpertLoads loads,
+      SelectOne<v1::ExpertLoads>("SELECT loads FROM loads WHERE job = ?", {job.number}));
+  // Release 0.1.0 stored how many experts were dead and gave those a load of 0, but not their ids.
+  for (v1::ExpertLoads::Layer& layer : *loads.mutable_layers()) {
+    for (int expert = 0; expert < layer.tokens_size(); ++expert) {
+      if (layer.dead_experts_size() >= layer.balance().dead_experts()) break;
+      if (layer.tokens(expert) == 0) layer.add_dead_experts(expert);
+    }
+  }
+  return loads;
 }
 
 absl::StatusOr<v1::AttemptRecord> JobStore::Attempt(const StoredJob& job) {

@@ -11,6 +11,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "cli/client/job_input.h"
+#include "cli/commands/commands.h"
 #include "cli/parsing/command_line.h"
 #include "common/service/address.h"
 #include "common/service/credentials.h"
@@ -137,7 +138,7 @@ void Headers(std::string_view input) {
     ABSL_CHECK(again.ok() && again->host == address->host && again->port == address->port);
     ABSL_CHECK(!IsLoopback(address->host) || !IsWildcard(address->host));
   }
-  ABSL_CHECK(!Carries(input, absl::StrCat(input, "-longer")));
+  ABSL_CHECK(!HasToken(input, absl::StrCat(input, "-longer")));
   ABSL_CHECK(IsUtf8(Quoted(input)));
 }
 

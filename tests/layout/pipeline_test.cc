@@ -110,7 +110,7 @@ TEST(RankGridTest, HasMegatronsGroups) {
   EXPECT_THAT(grid.DataGroup(), ElementsAre(13, 15));
   EXPECT_THAT(grid.ExpertGroup(), ElementsAre(12, 13, 14, 15));
   EXPECT_THAT(grid.ExpertDataGroup(), ElementsAre(13));
-  EXPECT_EQ(grid.PeerIn(1), 5);
+  EXPECT_EQ(grid.PipelinePeer(1), 5);
   EXPECT_THAT(grid.EmbeddingGroup(), ElementsAre(1, 3, 13, 15));
   EXPECT_THAT(grid.At(5).EmbeddingGroup(), ElementsAre(5));
 }

@@ -59,7 +59,7 @@ TEST(StateLayoutTest, ShardsAreWholeBlocksThatCoverEachElementOnce) {
       for (const PlacedTensor& placed : layout.tensors) {
         const Segment& segment = layout.segments[placed.segment];
         ASSERT_EQ(Intersect(placed.range, segment.range), placed.range);
-        ASSERT_EQ(placed.range.begin % kBlock + segment.shard.begin % kBlock, 0);
+        ASSERT_EQ(placed.range.begin % kBlockElements + segment.shard.begin % kBlockElements, 0);
         covered += Intersect(placed.range, segment.shard).size();
       }
     }

@@ -35,6 +35,7 @@ def test_the_kit_has_every_file_that_the_engine_alone_compiles_or_includes(kit, 
     tools = environment / "bin"
     call(
         *(tools / "cmake", "-S", kit, "-B", tmp_path, "-G", "Ninja", "-DBALLAST_ENGINE_ONLY=ON"),
+        "-DBALLAST_UNITY=OFF",
         f"-DCMAKE_PREFIX_PATH={kit}/third_party;{environment}",
         f"-DCMAKE_MAKE_PROGRAM={tools}/ninja",
         f"-DCMAKE_C_COMPILER={tools}/gcc",

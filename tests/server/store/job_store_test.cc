@@ -18,6 +18,24 @@ StoredJob AddJob(JobStore& store, const std::string& id) {
   return job;
 }
 
+TEST(JobStoreTest, LoadsThatOnlyCountTheirDeadExpertsGetTheirIds) {
+  const ScratchFolder folder;
+  JobStore store = JobStore::Open(folder.path()).value();
+  const StoredJob job = AddJob(store, "job");
+  v1::ExpertLoads loads;
+  v1::ExpertLoads::Layer& counted = *loads.add_layers();
+  for (const float tokens : {5.0F, 0.0F, 2.0F, 0.0F}) counted.add_tokens(tokens);
+  counted.mutable_balance()->set_dead_experts(2);
+  v1::ExpertLoads::Layer& named = *loads.add_layers() = counted;
+  named.mutable_balance()->set_dead_experts(1);
+  named.add_dead_experts(3);
+  ASSERT_TRUE(store.SaveLoads(job, loads).ok());
+
+  const v1::ExpertLoads read = store.Loads(job).value();
+  EXPECT_THAT(read.layers(0).dead_experts(), testing::ElementsAre(1, 3));
+  EXPECT_THAT(read.layers(1).dead_experts(), testing::ElementsAre(3));
+}
+
 TEST(JobStoreTest, KeepsJobsAndStoresAReportOnce) {
   const ScratchFolder folder;
   const std::string odd_id = "'); DROP TABLE jobs; --";

@@ -66,10 +66,12 @@ void Assembler::Add(const trainer::Engine& engine, const Pick& pick) {
 }
 
 void Assembler::AddGradients(const trainer::Engine& engine) {
-  Add(engine, [](const kernels::AdamWTensors& tensors) { return tensors.gradient; });
+  Add(engine, [](const optim::StateView& state) { return state.gradient; });
 }
 
-void Assembler::AddMasters(const trainer::Engine& engine) { Add(engine, kernels::MastersOf); }
+void Assembler::AddMasters(const trainer::Engine& engine) {
+  Add(engine, [](const optim::StateView& state) { return state.weights.Read(); });
+}
 
 void SetWeights(const trainer::Engine& engine, const LogicalValues& values) {
   auto* const weights = engine.store().weights().data_ptr<float>();

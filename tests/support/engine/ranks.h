@@ -23,13 +23,13 @@ inline void RunRanks(int world, int expert_parallel,
   RunRanks({world, expert_parallel}, body);
 }
 
-// Logical tensors by name, flattened.
+// The values of whole logical tensors in row-major order, by name.
 using LogicalValues = std::map<std::string, std::vector<float>>;
 
 // Puts ranks' shards together into logical tensors. Thread-safe.
 class Assembler {
  public:
-  using Pick = std::function<at::Tensor(const kernels::AdamWTensors&)>;
+  using Pick = std::function<at::Tensor(const optim::StateView&)>;
 
   void Add(const trainer::Engine& engine, const Pick& pick);
   void AddGradients(const trainer::Engine& engine);

@@ -27,9 +27,10 @@ EngineConfig SmallMoe() {
                     .seed = 5,
                     .seq_length = kSequence,
                     .init_std = 0.2,
+                    .rope = {.dims = 6},
                     .hidden_dropout = 0.1,
                     .attention_dropout = 0.2,
-                    .router = {.aux_loss_weight = 0.1}},
+                    .loss_terms = {kLmLoss, kAuxLoss.Times(0.1)}},
           .layout = {.sharded = true},
           .optimizer = {.epsilon = 1e-4, .clip_norm = 0.1}};
 }
@@ -50,10 +51,8 @@ EngineConfig WithEveryRouterOption(EngineConfig config) {
                          .bias_update_rate = 0.02,
                          .num_groups = 4,
                          .group_topk = 3,
-                         .aux_loss_weight = 0.1,
-                         .aux_loss_per_sequence = true,
-                         .z_loss_weight = 0.01,
                          .capacity_factor = 1.1};
+  config.model.loss_terms = {kLmLoss, kSeqAuxLoss.Times(0.1), kZLoss.Times(0.01)};
   return config;
 }
 
@@ -77,7 +76,7 @@ Batches GlobalBatch(int64_t step, const Communicator& communicator) {
 std::vector<double> Record::Losses() const {
   std::vector<double> losses;
   losses.reserve(steps.size());
-  for (const StepResult& step : steps) losses.push_back(step.loss);
+  for (const StepResult& step : steps) losses.push_back(step.lm_loss());
   return losses;
 }
 

@@ -33,8 +33,8 @@ EngineConfig WithEveryRouterOption(EngineConfig config);
 
 MicroBatch SamplesFrom(int64_t first);
 
-// Every layout cuts the global batch into the same micro-batches, and only deals them out
-// differently. That holds the balancing loss, which is per micro-batch, equal among layouts.
+// Every layout cuts the global batch into the same micro-batches, and only gives them to other
+// ranks. That holds the balancing loss, which is per micro-batch, equal among layouts.
 Batches GlobalBatch(int64_t step, const distributed::Communicator& communicator);
 
 struct Record {

@@ -3,7 +3,10 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 
+#include <algorithm>
+#include <set>
 #include <span>
+#include <vector>
 
 #include "absl/status/status_macros.h"
 #include "formats/checkpoint/slice_file.h"
@@ -12,47 +15,56 @@
 namespace ballast::checkpoint {
 namespace {
 
-// Whole blocks. Splitting and rounding make temporaries, so it is small.
-constexpr int64_t kChunk = 1 << 16;
+// Converting makes temporaries, so few elements are restored at once. It is a multiple of a block.
+constexpr int64_t kElementsRestoredAtOnce = 1 << 16;
 
-// Part of one local tensor, from the start of a block.
-struct Chunk {
-  layout::Range range;
+// The elements of one local tensor that are restored at once. They start on a block.
+struct RestoredRange {
+  layout::Range flat;
   std::vector<params::LogicalRun> runs;
-  kernels::AdamWTensors state;
+  optim::StateView state;
 };
 
-absl::StatusOr<at::Tensor> Read(const Source& source, std::string_view kind, const Chunk& chunk) {
-  const at::Tensor values = at::empty({chunk.range.size()}, at::kFloat);
+absl::StatusOr<at::Tensor> ReadRange(const Source& source, std::string_view kind,
+                                     const RestoredRange& range) {
+  const at::Tensor values = at::empty({range.flat.size()}, at::kFloat);
   const std::span all(values.data_ptr<float>(), values.numel());
-  for (const params::LogicalRun& run : chunk.runs) {
+  for (const params::LogicalRun& run : range.runs) {
     ABSL_RETURN_IF_ERROR(
         source.read(kind, run.name, run.first,
-                    all.subspan(run.flat.begin - chunk.range.begin, run.flat.size())));
+                    all.subspan(run.flat.begin - range.flat.begin, run.flat.size())));
   }
-  return values.to(chunk.state.weight.device());
+  return values.to(range.state.weights.weight.device());
 }
 
-absl::Status RestoreChunk(const Source& source, bool optimizer, const Chunk& chunk) {
-  const kernels::AdamWTensors& state = chunk.state;
-  ABSL_ASSIGN_OR_RETURN(const at::Tensor masters, Read(source, kMasters, chunk));
-  kernels::SetMasters(state, masters);
-  if (state.ema.defined()) {
-    const bool saved = optimizer && source.manifest.has_ema_digest();
-    ABSL_ASSIGN_OR_RETURN(const at::Tensor ema, saved ? Read(source, kAverages, chunk) : masters);
-    state.ema.copy_(ema);
+// A job may turn on an EMA when it resumes, so an array that holds weights may be absent. Any other
+// is asked for, and its absence is an error: zeros in its place would silently be another job.
+absl::StatusOr<std::set<std::string_view>> ArraysToRead(const Source& source) {
+  std::set<std::string_view> names;
+  for (const StateArray& array : kStateArrays) {
+    ABSL_ASSIGN_OR_RETURN(const bool wanted, array.holds_weights ? source.holds(array.name) : true);
+    if (wanted) names.insert(array.name);
   }
-  for (const auto& [kind, moment] : {std::pair{kFirstMoments, state.first_moment},
-                                     std::pair{kSecondMoments, state.second_moment}}) {
-    ABSL_ASSIGN_OR_RETURN(
-        const at::Tensor values,
-        optimizer ? Read(source, kind, chunk) : at::zeros(masters.sizes(), masters.options()));
-    moment.WriteNearest(values);
+  return names;
+}
+
+absl::Status RestoreRange(const Source& source, const std::set<std::string_view>& arrays_to_read,
+                          const RestoredRange& range) {
+  ABSL_ASSIGN_OR_RETURN(const at::Tensor masters, ReadRange(source, kMasters, range));
+  range.state.weights.Write(masters);
+  for (const auto& [declared, tensor] : range.state.arrays) {
+    at::Tensor values = masters;
+    if (arrays_to_read.contains(declared->name)) {
+      ABSL_ASSIGN_OR_RETURN(values, ReadRange(source, declared->name, range));
+    } else if (!declared->holds_weights) {
+      values = at::zeros(masters.sizes(), masters.options());
+    }
+    tensor.WriteNearest(values);
   }
   return absl::OkStatus();
 }
 
-absl::Status RestoreBiases(const Source& source, const params::ParameterStore& store) {
+absl::Status RestoreExpertBiases(const Source& source, const params::ParameterStore& store) {
   for (const auto& [layer, bias] : store.expert_biases()) {
     const at::Tensor values = at::empty(bias.sizes(), at::kFloat);
     ABSL_RETURN_IF_ERROR(source.read(kMasters, layout::ExpertBiasName(layer), 0,
@@ -65,20 +77,24 @@ absl::Status RestoreBiases(const Source& source, const params::ParameterStore& s
 }  // namespace
 
 absl::Status Restore(const Source& source, bool optimizer, trainer::Engine& engine) {
+  std::set<std::string_view> arrays_to_read;
+  if (optimizer) {
+    ABSL_ASSIGN_OR_RETURN(arrays_to_read, ArraysToRead(source));
+  }
   const params::ParameterStore& store = engine.store();
   for (const layout::PlacedTensor& placed : store.layout().tensors) {
     const layout::Segment& segment = store.layout().segments[placed.segment];
     const layout::Range owned = layout::Intersect(placed.range, segment.owned);
-    for (int64_t begin = owned.begin; begin < owned.end; begin += kChunk) {
-      const layout::Range range{begin, std::min(begin + kChunk, owned.end)};
-      ABSL_RETURN_IF_ERROR(RestoreChunk(
-          source, optimizer,
-          {range, store.LogicalRuns(placed, range), engine.optimizer().View(segment, range)}));
+    for (int64_t begin = owned.begin; begin < owned.end; begin += kElementsRestoredAtOnce) {
+      const layout::Range flat{begin, std::min(begin + kElementsRestoredAtOnce, owned.end)};
+      ABSL_RETURN_IF_ERROR(RestoreRange(
+          source, arrays_to_read,
+          {flat, store.LogicalRuns(placed, flat), engine.optimizer().View(segment, flat)}));
       progress::Note();
     }
   }
   engine.StateWasRestored(optimizer ? source.manifest.optimizer_steps() : 0);
-  return RestoreBiases(source, store);
+  return RestoreExpertBiases(source, store);
 }
 
 absl::Status RestoreWeights(const Source& source, const params::ParameterStore& store) {
@@ -89,7 +105,7 @@ absl::Status RestoreWeights(const Source& source, const params::ParameterStore& 
                                        weights.subspan(run.flat.begin, run.flat.size())));
     }
   }
-  return RestoreBiases(source, store);
+  return RestoreExpertBiases(source, store);
 }
 
 }  // namespace ballast::checkpoint

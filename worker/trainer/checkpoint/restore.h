@@ -6,12 +6,13 @@
 
 namespace ballast::checkpoint {
 
-// Fills all that this rank owns from a checkpoint, for the experts that its slots now name. Without
-// `optimizer`, the moments become 0 and the average starts from the masters. A moment that is held
-// in fewer bits than it was saved in rounds to nearest. It talks to no other rank.
+// Fills the weights and the optimizer state that this rank owns, for the experts that the engine's
+// placement gives it. Without `optimizer`, the state starts afresh from the loaded weights. An
+// array that the job holds in fewer bits than it was saved in is rounded to nearest. It does not
+// communicate.
 absl::Status Restore(const Source& source, bool optimizer, trainer::Engine& engine);
 
-// For a whole model in fp32 that has no optimizer.
+// Fills a store that holds a whole model in fp32, for inference.
 absl::Status RestoreWeights(const Source& source, const params::ParameterStore& store);
 
 }  // namespace ballast::checkpoint

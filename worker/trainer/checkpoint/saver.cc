@@ -13,55 +13,52 @@
 #include "common/text.h"
 #include "formats/checkpoint/manifest.h"
 #include "formats/files/output_file.h"
-#include "plan/read.h"
 #include "protocol/log_line.h"
 #include "worker/trainer/base/progress.h"
 #include "worker/trainer/base/tracing.h"
-#include "worker/trainer/checkpoint/agreement.h"
+#include "worker/trainer/checkpoint/all_reduce_status.h"
 
 namespace ballast::checkpoint {
 namespace {
 
 namespace fs = std::filesystem;
 
-std::string FileName(int64_t rank, bool moments) {
-  return absl::StrFormat("rank_%05d%s.safetensors", rank, moments ? ".optimizer" : "");
+std::string RankFileName(int64_t rank, bool is_optimizer) {
+  return absl::StrFormat("rank_%05d%s.safetensors", rank, is_optimizer ? ".optimizer" : "");
 }
 
 }  // namespace
 
-Saver::Saver(const v1::Assignment& assignment, const distributed::ProcessGroup& group,
-             trainer::Engine& engine, std::optional<Publisher> publisher,
-             std::function<void(const v1::Event&)> on_event)
+Saver::Saver(const v1::Assignment& assignment, const JobConfig& job,
+             const distributed::ProcessGroup& group, trainer::Engine& engine,
+             std::optional<Publisher> publisher, std::function<void(const v1::Event&)> on_event)
     : assignment_(assignment),
-      patch_(PatchOrEmpty(assignment.plan(), v1::Patch::kCheckpointWriter).checkpoint_writer()),
+      job_(job),
+      config_(*job.save),
       group_(group),
       engine_(engine),
       publisher_(std::move(publisher)),
       on_event_(std::move(on_event)),
-      snapshot_(
-          engine,
-          /*holds_biases=*/plan::GridOf(assignment.plan(), group.index()).index_in_stage() == 0,
-          patch_.in_background()) {}
+      snapshot_(engine, /*saves_expert_biases=*/job.grid.At(group.index()).index_in_stage() == 0,
+                config_.async) {}
 
 void Saver::Save(v1::CheckpointManifest manifest, bool must_succeed) {
   const auto task = std::make_shared<Task>();
   Wait();
-  const v1::Plan& plan = assignment_.plan();
-  const bool finished = manifest.progress().iteration() >= plan.args().train_iters();
+  const bool finished = manifest.progress().iteration() >= job_.loop.train_iters;
   manifest.set_job_id(assignment_.id().job_id());
   manifest.set_attempt(assignment_.id().attempt());
-  manifest.set_parameters(plan.parameters());
+  manifest.set_parameters(job_.parameters);
   manifest.set_optimizer_steps(engine_.optimizer().steps());
-  *manifest.mutable_args() = plan.args();
+  *manifest.mutable_args() = assignment_.plan().args();
   task->manifest = std::move(manifest);
   task->slices = snapshot_.Take();
   // Until the job has finished, its newest checkpoint is what a restart needs.
-  task->with_optimizer = !finished || !patch_.drop_optimizer();
-  task->must_succeed = must_succeed || !patch_.continue_on_failure();
-  if (patch_.in_background()) task->stall_seconds = task->since_start.Seconds();
+  task->with_optimizer = !finished || !config_.drop_optimizer;
+  task->must_succeed = must_succeed || !config_.continue_on_failure;
+  if (config_.async) task->stall_seconds = task->since_start.Seconds();
   under_way_ = writer_.Push([this, task] { Run(*task); });
-  if (!patch_.in_background()) Wait();
+  if (!config_.async) Wait();
 }
 
 void Saver::ThrowIfFailed() {
@@ -85,16 +82,16 @@ void Saver::Run(Task& task) {
   tracing::NameThread("checkpoints");
   const tracing::Span span("save");
   const int64_t iteration = task.manifest.progress().iteration();
-  const absl::StatusOr<Receipt> own = WriteOwnFiles(task);
-  absl::Status status = Agree(group_, own.status(), /*name_rank=*/true);
-  absl::Status first_ranks;
+  const absl::StatusOr<RankFiles> local = WriteRankFiles(task);
+  absl::Status status = AllReduceStatus(group_, local.status(), /*name_rank=*/true);
+  absl::Status publishing;
   if (status.ok()) {
-    const std::vector<Receipt> receipts = group_.AllGatherValues<Receipt>({*own});
-    if (publisher_) first_ranks = Publish(task, receipts);
+    const std::vector<RankFiles> by_rank = group_.AllGatherValues<RankFiles>({*local});
+    if (publisher_) publishing = Publish(task, by_rank);
   }
   if (publisher_) publisher_->Discard(iteration);
-  // Also when all went well: no rank may end, and so end the others, before rank 0 is done.
-  status.Update(Agree(group_, first_ranks, /*name_rank=*/true));
+  // This is also a barrier: a rank that exited now would end the job before rank 0 has published.
+  status.Update(AllReduceStatus(group_, publishing, /*name_rank=*/true));
   published_ = status.ok();
   if (published_) return;
   const std::string message = absl::StrFormat(
@@ -107,52 +104,55 @@ void Saver::Run(Task& task) {
   if (publisher_) on_event_(LogEvent(absl::StrCat(message, " Training goes on.")));
 }
 
-absl::StatusOr<Saver::Receipt> Saver::WriteOwnFiles(Task& task) {
+absl::StatusOr<Saver::RankFiles> Saver::WriteRankFiles(Task& task) {
   const fs::path folder =
-      StagingFolder(patch_.folder(), assignment_.id().job_id(), assignment_.id().attempt(),
+      StagingFolder(config_.folder, assignment_.id().job_id(), assignment_.id().attempt(),
                     task.manifest.progress().iteration());
   if (mkdir(folder.c_str(), 0777) != 0 && errno != EEXIST)
     return formats::WriteError(folder, errno);
-  const auto write = [&](bool moments,
-                         std::vector<SliceSource>& sources) -> absl::StatusOr<Receipt::File> {
+  const auto write = [&](bool is_optimizer,
+                         std::vector<SliceSource>& sources) -> absl::StatusOr<RankFiles::File> {
     ABSL_ASSIGN_OR_RETURN(const v1::CheckpointManifest::File file,
-                          WriteSliceFile(folder / FileName(group_.index(), moments),
+                          WriteSliceFile(folder / RankFileName(group_.index(), is_optimizer),
                                          std::move(sources), progress::Note));
-    return Receipt::File{file.bytes(), file.header_crc32c()};
+    return RankFiles::File{file.bytes(), file.header_crc32c()};
   };
-  Receipt receipt;
-  ABSL_ASSIGN_OR_RETURN(receipt.weights, write(false, task.slices.weights));
+  RankFiles files;
+  ABSL_ASSIGN_OR_RETURN(files.weights, write(false, task.slices.weights));
   if (task.with_optimizer) {
-    ABSL_ASSIGN_OR_RETURN(receipt.moments, write(true, task.slices.moments));
+    ABSL_ASSIGN_OR_RETURN(files.optimizer, write(true, task.slices.optimizer));
   }
   ABSL_RETURN_IF_ERROR(formats::SyncFolder(folder));
-  receipt.digests = snapshot_.digests();
-  return receipt;
+  files.weights_digest = snapshot_.digest(kMasters);
+  files.ema_digest = snapshot_.digest(kEma);
+  return files;
 }
 
-absl::Status Saver::Publish(Task& task, const std::vector<Receipt>& receipts) {
+absl::Status Saver::Publish(Task& task, const std::vector<RankFiles>& by_rank) {
   v1::CheckpointManifest& manifest = task.manifest;
   v1::Event event;
   v1::CheckpointEvent& saved = *event.mutable_checkpoint();
-  Snapshot::Digests digests;
-  for (int64_t rank = 0; rank < std::ssize(receipts); ++rank) {
-    const auto list = [&](bool moments, Receipt::File file, v1::CheckpointManifest::File& entry) {
-      entry.set_name(FileName(rank, moments));
+  uint64_t weights_digest = 0;
+  uint64_t ema_digest = 0;
+  for (int64_t rank = 0; rank < std::ssize(by_rank); ++rank) {
+    const auto list = [&](bool is_optimizer, RankFiles::File file,
+                          v1::CheckpointManifest::File& entry) {
+      entry.set_name(RankFileName(rank, is_optimizer));
       entry.set_bytes(file.bytes);
       entry.set_header_crc32c(static_cast<uint32_t>(file.header_crc32c));
       saved.set_bytes(saved.bytes() + file.bytes);
     };
-    list(false, receipts[rank].weights, *manifest.add_files());
-    if (task.with_optimizer) list(true, receipts[rank].moments, *manifest.add_optimizer_files());
-    digests.masters += receipts[rank].digests.masters;
-    digests.averages += receipts[rank].digests.averages;
+    list(false, by_rank[rank].weights, *manifest.add_files());
+    if (task.with_optimizer) list(true, by_rank[rank].optimizer, *manifest.add_optimizer_files());
+    weights_digest += by_rank[rank].weights_digest;
+    ema_digest += by_rank[rank].ema_digest;
   }
-  manifest.set_weights_digest(DigestText(digests.masters));
-  if (HasPatch(assignment_.plan(), v1::Patch::kUpdateRule)) {
-    manifest.set_ema_digest(DigestText(digests.averages));
+  manifest.set_weights_digest(DigestText(weights_digest));
+  if (job_.engine.optimizer.ema_decay) {
+    manifest.set_ema_digest(DigestText(ema_digest));
   }
   ABSL_ASSIGN_OR_RETURN(const fs::path path, publisher_->Publish(manifest));
-  if (const absl::Status pruned = publisher_->Prune(patch_.keep(), patch_.drop_optimizer());
+  if (const absl::Status pruned = publisher_->Prune(config_.keep, config_.drop_optimizer);
       !pruned.ok()) {
     on_event_(LogEvent(absl::StrCat("Older checkpoints were not pruned: ", pruned.message())));
   }

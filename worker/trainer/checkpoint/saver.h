@@ -3,33 +3,36 @@
 #include <functional>
 #include <future>
 #include <optional>
+#include <vector>
 
 #include "ballast/v1/trainer.pb.h"
 #include "common/system/stopwatch.h"
 #include "common/system/task_queue.h"
 #include "formats/checkpoint/publisher.h"
+#include "plan/config/job.h"
 #include "worker/trainer/checkpoint/snapshot.h"
 
 namespace ballast::checkpoint {
 
-// Writes a job's checkpoints, one at a time. Every rank makes every call but `ThrowIfFailed`.
-// A failure that should end the job is an exception, which names the rank and the cause.
+// Writes a job's distributed checkpoints, one at a time. Every rank makes every call except
+// `ThrowIfFailed`. A failure that should end the job is an exception that names the rank and the
+// cause.
 class Saver {
  public:
-  // `group` is all ranks, and nobody else uses it. Rank 0 has the publisher, and its `on_event`
-  // gets checkpoint events and log lines, from another thread.
-  Saver(const v1::Assignment& assignment, const distributed::ProcessGroup& group,
-        trainer::Engine& engine, std::optional<Publisher> publisher,
-        std::function<void(const v1::Event&)> on_event);
+  // `job.save` is set. `group` has all ranks, and only the saver's thread uses it. Rank 0 has the
+  // publisher, and its `on_event` gets the checkpoint events and log lines, on that thread.
+  Saver(const v1::Assignment& assignment, const JobConfig& job,
+        const distributed::ProcessGroup& group, trainer::Engine& engine,
+        std::optional<Publisher> publisher, std::function<void(const v1::Event&)> on_event);
 
-  // `manifest` has the progress and the expert layers. With the plan's `in_background`, it returns
-  // once the state is copied. `must_succeed` overrides the plan's `continue_on_failure`.
+  // `manifest` has the training progress and the expert placement. An asynchronous save returns
+  // once the state is copied. With `must_succeed`, a failure ends even a job that would go on.
   void Save(v1::CheckpointManifest manifest, bool must_succeed);
 
-  // If the save in the background has ended badly.
+  // Throws the error of an asynchronous save that has failed. It does not wait.
   void ThrowIfFailed();
 
-  // After the attempt's last save, which it waits for.
+  // Waits for the last save, and gives up the claim on the folder.
   void Close();
 
  private:
@@ -39,32 +42,35 @@ class Saver {
     bool with_optimizer = true;
     bool must_succeed = true;
     Stopwatch since_start;
-    std::optional<double> stall_seconds;  // Unset if training waits for all of it.
+    // How long training was held up. It is unset if training waits for the whole save.
+    std::optional<double> stall_seconds;
   };
-  // What one rank has written.
-  struct Receipt {
+  // What one rank has written. Rank 0 gathers these into the manifest.
+  struct RankFiles {
     struct File {
       int64_t bytes = 0;
       uint64_t header_crc32c = 0;
     };
     File weights;
-    File moments;
-    Snapshot::Digests digests;
+    File optimizer;
+    uint64_t weights_digest = 0;
+    uint64_t ema_digest = 0;
   };
 
   void Wait();
   void Run(Task& task);
-  absl::StatusOr<Receipt> WriteOwnFiles(Task& task);
-  absl::Status Publish(Task& task, const std::vector<Receipt>& receipts);
+  absl::StatusOr<RankFiles> WriteRankFiles(Task& task);
+  absl::Status Publish(Task& task, const std::vector<RankFiles>& by_rank);
 
   const v1::Assignment& assignment_;
-  const v1::CheckpointWriterPatch& patch_;
+  const JobConfig& job_;
+  const SaveConfig& config_;
   const distributed::ProcessGroup& group_;
   trainer::Engine& engine_;
   std::optional<Publisher> publisher_;
   std::function<void(const v1::Event&)> on_event_;
   Snapshot snapshot_;
-  bool published_ = false;  // The last save.
+  bool published_ = false;  // The last save succeeded.
   std::future<void> under_way_;
   TaskQueue writer_;
 };

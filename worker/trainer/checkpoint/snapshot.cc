@@ -1,8 +1,10 @@
 #include "worker/trainer/checkpoint/snapshot.h"
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <span>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "worker/trainer/base/device.h"
@@ -10,29 +12,16 @@
 namespace ballast::checkpoint {
 namespace {
 
-using kernels::AdamWTensors;
-
-std::array<at::Tensor*, 8> MembersOf(AdamWTensors& tensors) {
-  return {&tensors.weight,
-          &tensors.master,
-          &tensors.residual,
-          &tensors.first_moment.values,
-          &tensors.first_moment.bases,
-          &tensors.second_moment.values,
-          &tensors.second_moment.bases,
-          &tensors.ema};
-}
-
 std::string_view BytesOf(const at::Tensor& array, int64_t first, int64_t count) {
   return {static_cast<const char*>(array.const_data_ptr()) + first * array.element_size(),
           static_cast<size_t>(count * array.element_size())};
 }
 
-SliceSource AsHeld(Slice slice, std::string_view bytes) {
+SliceSource VerbatimSlice(Slice slice, std::string_view bytes) {
   return {std::move(slice), [bytes](std::string& /*scratch*/) { return bytes; }};
 }
 
-SliceSource Digested(const SliceSource& source, uint64_t& digest) {
+SliceSource DigestedSlice(const SliceSource& source, uint64_t& digest) {
   return {source.slice, [source, &digest](std::string& scratch) {
             const std::string_view bytes = source.bytes(scratch);
             digest += source.slice.Digest(
@@ -41,10 +30,11 @@ SliceSource Digested(const SliceSource& source, uint64_t& digest) {
           }};
 }
 
-// As `kernels::JoinMaster`.
-SliceSource Joined(const Slice& slice, const AdamWTensors& held, int64_t offset) {
-  const auto* const high = static_cast<const uint16_t*>(held.weight.const_data_ptr()) + offset;
-  const auto* const low = static_cast<const uint16_t*>(held.residual.const_data_ptr()) + offset;
+// Rebuilds fp32 master weights from bf16 weights and their residuals, as `kernels::JoinMaster`
+// does.
+SliceSource JoinedSlice(const Slice& slice, const kernels::MasterWeights& weights, int64_t offset) {
+  const auto* const high = static_cast<const uint16_t*>(weights.weight.const_data_ptr()) + offset;
+  const auto* const low = static_cast<const uint16_t*>(weights.residual.const_data_ptr()) + offset;
   return {slice, [high, low, count = slice.count](std::string& scratch) -> std::string_view {
             scratch.resize(count * sizeof(uint32_t));
             char* const out = scratch.data();
@@ -56,22 +46,24 @@ SliceSource Joined(const Slice& slice, const AdamWTensors& held, int64_t offset)
           }};
 }
 
-void AddMoment(std::string_view kind, const kernels::StateTensor& moment, Slice slice,
-               int64_t offset, std::vector<SliceSource>& sources) {
+// An 8-bit array also gets a slice for the scales of the blocks that it touches.
+void AddStateSlices(std::string_view kind, const kernels::StateTensor& state, Slice slice,
+                    int64_t offset, std::vector<SliceSource>& sources) {
   constexpr std::array kTypes = {SliceType::kF32, SliceType::kBf16, SliceType::kU8};
   slice.kind = kind;
-  slice.type = kTypes[static_cast<size_t>(moment.format())];
-  sources.push_back(AsHeld(slice, BytesOf(moment.values, offset, slice.count)));
-  if (!moment.bases.defined()) return;
+  slice.type = kTypes[static_cast<size_t>(state.format())];
+  sources.push_back(VerbatimSlice(slice, BytesOf(state.values, offset, slice.count)));
+  if (!state.bases.defined()) return;
   slice.kind = absl::StrCat(kind, kBasesSuffix);
   slice.type = SliceType::kI16;
-  slice.phase = offset % layout::kBlock;
+  slice.phase = offset % layout::kBlockElements;
   slice.width = 0;
-  slice.count = layout::CeilDiv(slice.phase + slice.count, layout::kBlock);
-  sources.push_back(AsHeld(slice, BytesOf(moment.bases, offset / layout::kBlock, slice.count)));
+  slice.count = layout::CeilDiv(slice.phase + slice.count, layout::kBlockElements);
+  sources.push_back(
+      VerbatimSlice(slice, BytesOf(state.bases, offset / layout::kBlockElements, slice.count)));
 }
 
-// Makes a run one more row of the slice, if it is that and there is room.
+// Appends the run if it is the next row of a column range that the slice holds, and there is room.
 bool AddRow(const params::LogicalRun& run, Slice& slice) {
   const int64_t width = slice.width > 0 ? slice.width : slice.count;
   if (run.name != slice.name || run.flat.size() != width ||
@@ -85,7 +77,7 @@ bool AddRow(const params::LogicalRun& run, Slice& slice) {
   return true;
 }
 
-// They cover the runs, in order.
+// The slices cover the runs, in order.
 std::vector<Slice> SlicesOf(const std::vector<params::LogicalRun>& runs) {
   std::vector<Slice> slices;
   for (const params::LogicalRun& run : runs) {
@@ -100,64 +92,67 @@ std::vector<Slice> SlicesOf(const std::vector<params::LogicalRun>& runs) {
 
 }  // namespace
 
-Snapshot::Snapshot(const trainer::Engine& engine, bool holds_biases, bool copies)
-    : engine_(engine), holds_biases_(holds_biases) {
+Snapshot::Snapshot(const trainer::Engine& engine, bool saves_expert_biases, bool async)
+    : engine_(engine), saves_expert_biases_(saves_expert_biases) {
   for (const layout::Segment& segment : engine.store().layout().segments) {
-    AdamWTensors live = engine.optimizer().View(segment, segment.shard);
-    if (live.master.defined()) live.weight.reset();
+    optim::StateView live = engine.optimizer().View(segment, segment.shard);
+    // The bf16 weights follow from their masters, so they need no host buffer.
+    if (live.weights.master.defined()) live.weights.weight.reset();
     Shard& shard = shards_.emplace_back(&segment, live, live);
-    for (at::Tensor* array : MembersOf(shard.held)) {
-      if (!array->defined() || (array->is_cpu() && !copies)) continue;
-      *array = base::HostBuffer(*array, array->device());
+    for (at::Tensor* tensor : shard.saved.PersistentTensors()) {
+      if (async || !tensor->is_cpu()) *tensor = base::HostBuffer(*tensor, tensor->device());
     }
   }
 }
 
 Snapshot::Slices Snapshot::Take() {
-  digests_ = {};
+  digests_.clear();
   Slices slices;
   const params::ParameterStore& store = engine_.store();
   for (Shard& shard : shards_) {
-    const auto live = MembersOf(shard.live);
-    const auto held = MembersOf(shard.held);
+    const std::vector<at::Tensor*> live = shard.live.PersistentTensors();
+    const std::vector<at::Tensor*> saved = shard.saved.PersistentTensors();
     for (size_t i = 0; i < live.size(); ++i) {
-      if (!held[i]->is_same(*live[i])) held[i]->copy_(*live[i], /*non_blocking=*/true);
+      if (!saved[i]->is_same(*live[i])) saved[i]->copy_(*live[i], /*non_blocking=*/true);
     }
     const layout::Range range = shard.segment->shard;
     for (const int tensor : shard.segment->tensors) {
       const layout::PlacedTensor& placed = store.layout().tensors[tensor];
       int64_t offset = std::max<int64_t>(0, placed.range.begin - range.begin);
       for (const Slice& slice : SlicesOf(store.LogicalRuns(placed, range))) {
-        AddSlices(shard.held, slice, std::exchange(offset, offset + slice.count), slices);
+        AddSlices(shard.saved, slice, std::exchange(offset, offset + slice.count), slices);
       }
     }
   }
   base::WaitFor(store.device());
-  if (!holds_biases_) return slices;
+  if (!saves_expert_biases_) return slices;
   for (const auto& [layer, bias] : store.expert_biases()) {
     const Slice slice{std::string(kMasters), layout::ExpertBiasName(layer), 0, bias.numel()};
     const auto give = [bytes = std::string(BytesOf(bias.cpu(), 0, slice.count))](
                           std::string& scratch) -> std::string_view { return scratch = bytes; };
-    slices.weights.push_back(Digested({slice, give}, digests_.masters));
+    slices.weights.push_back(DigestedSlice({slice, give}, digests_[kMasters]));
   }
   return slices;
 }
 
-void Snapshot::AddSlices(const AdamWTensors& held, const Slice& slice, int64_t offset,
+uint64_t Snapshot::digest(std::string_view kind) const {
+  const auto found = digests_.find(kind);
+  return found != digests_.end() ? found->second : 0;
+}
+
+void Snapshot::AddSlices(const optim::StateView& state, const Slice& slice, int64_t offset,
                          Slices& slices) {
-  const at::Tensor& whole = held.master.defined() ? held.master : held.weight;
-  slices.weights.push_back(Digested(held.residual.defined()
-                                        ? Joined(slice, held, offset)
-                                        : AsHeld(slice, BytesOf(whole, offset, slice.count)),
-                                    digests_.masters));
-  if (held.ema.defined()) {
-    Slice ema = slice;
-    ema.kind = kAverages;
-    slices.weights.push_back(
-        Digested(AsHeld(ema, BytesOf(held.ema, offset, slice.count)), digests_.averages));
+  const kernels::MasterWeights& weights = state.weights;
+  const at::Tensor& fp32 = weights.master.defined() ? weights.master : weights.weight;
+  slices.weights.push_back(DigestedSlice(
+      weights.residual.defined() ? JoinedSlice(slice, weights, offset)
+                                 : VerbatimSlice(slice, BytesOf(fp32, offset, slice.count)),
+      digests_[kMasters]));
+  for (const auto& [declared, tensor] : state.arrays) {
+    std::vector<SliceSource>& file = declared->holds_weights ? slices.weights : slices.optimizer;
+    AddStateSlices(declared->name, tensor, slice, offset, file);
+    if (declared->holds_weights) file.back() = DigestedSlice(file.back(), digests_[declared->name]);
   }
-  AddMoment(kFirstMoments, held.first_moment, slice, offset, slices.moments);
-  AddMoment(kSecondMoments, held.second_moment, slice, offset, slices.moments);
 }
 
 }  // namespace ballast::checkpoint

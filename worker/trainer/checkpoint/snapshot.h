@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <string_view>
 #include <vector>
 
 #include "formats/checkpoint/slice_file.h"
@@ -8,43 +10,41 @@
 
 namespace ballast::checkpoint {
 
-// One rank's shards at one step, as slices. Their bytes can be taken on any thread, with no call
-// into libtorch.
+// One rank's shards of the weights and the optimizer state at one step, cut into the slices that a
+// checkpoint stores. Any thread can read the slices' bytes, with no call into libtorch.
 class Snapshot {
  public:
   struct Slices {
-    std::vector<SliceSource> weights;
-    std::vector<SliceSource> moments;
-  };
-  struct Digests {
-    uint64_t masters = 0;
-    uint64_t averages = 0;
+    std::vector<SliceSource> weights;    // The master weights, and arrays such as their EMA.
+    std::vector<SliceSource> optimizer;  // The rest of the optimizer state.
   };
 
-  // With `copies`, or for a GPU, it has arrays of its own on the host, so training may go on while
-  // it is written. Otherwise it reads the engine's.
-  Snapshot(const trainer::Engine& engine, bool holds_biases, bool copies);
+  // One rank of each pipeline stage `saves_expert_biases`. With `async`, or on a GPU, the snapshot
+  // copies the state to host buffers of its own, so that training can go on while it is written.
+  // Otherwise it reads the engine's tensors.
+  Snapshot(const trainer::Engine& engine, bool saves_expert_biases, bool async);
 
-  // The last call's slices must have been written.
+  // The slices of the previous call must have been written.
   Slices Take();
 
-  // This rank's terms, once all of the weights' bytes have been taken.
-  Digests digests() const { return digests_; }
+  // This rank's term of the digest of one kind of slice in `Slices::weights`, or 0 if there is
+  // none. It is complete once all their bytes have been read.
+  uint64_t digest(std::string_view kind) const;
 
  private:
   struct Shard {
     const layout::Segment* segment;
-    kernels::AdamWTensors live;
-    kernels::AdamWTensors held;  // The same tensors, or copies.
+    optim::StateView live;   // The engine's tensors.
+    optim::StateView saved;  // The same tensors, or their host buffers.
   };
 
-  void AddSlices(const kernels::AdamWTensors& held, const Slice& slice, int64_t offset,
-                 Slices& slices);
+  // `offset` is where the slice's elements begin in `state`.
+  void AddSlices(const optim::StateView& state, const Slice& slice, int64_t offset, Slices& slices);
 
   const trainer::Engine& engine_;
-  bool holds_biases_;
+  bool saves_expert_biases_;
   std::vector<Shard> shards_;
-  Digests digests_;
+  std::map<std::string_view, uint64_t> digests_;
 };
 
 }  // namespace ballast::checkpoint

@@ -14,13 +14,15 @@ absl::StatusOr<Source> Source::Open(const std::filesystem::path& path, int rank)
     ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<hugging_face::Weights> weights,
                           hugging_face::Weights::Open(path));
     return Source{
-        .is_imported = true,
+        .is_hugging_face = true,
         .read = [weights](std::string_view /*kind*/, const std::string& name, int64_t first,
                           std::span<float> values) { return weights->Read(name, first, values); }};
   }
   ABSL_ASSIGN_OR_RETURN(Reader opened, Reader::Open(path, rank));
   const auto reader = std::make_shared<Reader>(std::move(opened));
-  return Source{.manifest = reader->manifest(), .read = std::bind_front(&Reader::Read, reader)};
+  return Source{.manifest = reader->manifest(),
+                .read = std::bind_front(&Reader::Read, reader),
+                .holds = std::bind_front(&Reader::Holds, reader)};
 }
 
 }  // namespace ballast::checkpoint

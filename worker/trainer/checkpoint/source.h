@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <span>
@@ -11,16 +12,22 @@
 
 namespace ballast::checkpoint {
 
-// Logical tensors to start from. A Hugging Face folder has masters alone, and an empty manifest.
+// What a job loads its tensors from: one checkpoint, or a Hugging Face folder.
 struct Source {
-  // As `Reader::Open`.
+  // The files that `rank` wrote are searched first, since they usually hold all that it needs.
   static absl::StatusOr<Source> Open(const std::filesystem::path& path, int rank = 0);
 
-  bool is_imported = false;
+  bool is_hugging_face = false;  // Such a folder has only weights, and its manifest is empty.
   v1::CheckpointManifest manifest;
+  // Reads a logical tensor from its element `first` on. `kind` is `kMasters` for the weights, or
+  // the name of an array of optimizer state.
   std::function<absl::Status(std::string_view kind, const std::string& name, int64_t first,
                              std::span<float> values)>
       read;
+  // Whether it has tensors of that kind at all.
+  std::function<absl::StatusOr<bool>(std::string_view kind)> holds = [](std::string_view) {
+    return false;
+  };
 };
 
 }  // namespace ballast::checkpoint

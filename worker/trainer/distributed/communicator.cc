@@ -47,7 +47,7 @@ Communicator::Communicator(const layout::RankGrid& grid, const Rendezvous& rende
     std::map<int, ProcessGroup> by_stage;
     for (const int stage : {std::min(previous, grid.stage()), std::max(previous, grid.stage())}) {
       by_stage[stage] =
-          new_group(kind, {grid.PeerIn(stage), grid.PeerIn((stage + 1) % grid.stages)});
+          new_group(kind, {grid.PipelinePeer(stage), grid.PipelinePeer((stage + 1) % grid.stages)});
     }
     return by_stage;
   };
@@ -61,7 +61,7 @@ Communicator::Communicator(const layout::RankGrid& grid, const Rendezvous& rende
 
 std::vector<int> Communicator::ExpertHosts(int stage) const {
   const std::span members =
-      std::span(hosts_).subspan(grid_.At(0).PeerIn(stage), grid_.expert_parallel);
+      std::span(hosts_).subspan(grid_.At(0).PipelinePeer(stage), grid_.expert_parallel);
   std::vector<int> hosts;
   for (const uint64_t host : members) {
     hosts.push_back(static_cast<int>(std::ranges::find(members, host) - members.begin()));

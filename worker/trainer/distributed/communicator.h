@@ -31,9 +31,9 @@ class Communicator {
   // All ranks of this pipeline stage.
   const ProcessGroup& stage() const { return grid_.stages > 1 ? stage_ : world_; }
   // The tensor-parallel group.
-  const ProcessGroup& tensor() const { return tensor_; }
+  const ProcessGroup& tensor_parallel() const { return tensor_; }
   // The expert-parallel group.
-  const ProcessGroup& experts() const { return experts_; }
+  const ProcessGroup& expert_parallel() const { return experts_; }
   // A second group of all ranks, for the checkpoint writer. It is formed only if the job saves.
   const ProcessGroup& checkpoints() const { return checkpoints_; }
   // The ranks that hold the same tensors of that kind as this one, and reduce their gradients.

@@ -16,7 +16,7 @@ void PipelineChannel::Send(at::Tensor tensor) {
   }));
 }
 
-void PipelineChannel::Drain(size_t keep) {
+void PipelineChannel::WaitForSends(size_t keep) {
   const Stopwatch waiting;
   for (; sends_.size() > keep; sends_.pop_front()) sends_.front().Wait();
   drain_seconds_ += waiting.Seconds();

@@ -28,9 +28,9 @@ class PipelineChannel {
   // Returns at once, and keeps the tensor alive until it has been sent.
   void Send(at::Tensor tensor);
   // Waits until at most `keep` sends are in flight.
-  void Drain(size_t keep = 0);
+  void WaitForSends(size_t keep = 0);
 
-  // The total time spent in `Receive` and `Drain`.
+  // The total time spent in `Receive` and `WaitForSends`.
   double waited_seconds() const { return from_.waited_seconds() + drain_seconds_; }
 
  private:

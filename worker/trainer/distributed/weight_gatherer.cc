@@ -28,7 +28,7 @@ void WeightGatherer::Invalidate() {
   }
 }
 
-void WeightGatherer::BeginPasses() {
+void WeightGatherer::BeginForward() {
   if (!overlap_) GatherAll();
   // If a tied embedding is shared between stages, it is in the last bucket.
   const int tied = static_cast<int>(states_.size()) - 1;
@@ -36,7 +36,7 @@ void WeightGatherer::BeginPasses() {
     Start(tied);
 }
 
-void WeightGatherer::Use(int bucket) {
+void WeightGatherer::WaitForBucket(int bucket) {
   // A bucket with nothing to gather is left out, or it would break the chain.
   const bool has_peers =
       communicator_.replica_group(layout_.buckets[bucket].replica_group).size() > 1;

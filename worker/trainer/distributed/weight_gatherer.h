@@ -29,13 +29,13 @@ class WeightGatherer {
   // Marks every sharded bucket as stale. Call it after the weights' shards have changed.
   void Invalidate();
 
-  // Call this before a step's or an evaluation's first `Use`. Without overlap it gathers every
-  // bucket. With overlap it starts only a tied embedding's all-gather: the first stage needs that
-  // weight long before the last stage, which takes part, would ask for it.
-  void BeginPasses();
+  // Call this before a step's or an evaluation's first `WaitForBucket`. Without overlap it gathers
+  // every bucket. With overlap it starts only a tied embedding's all-gather: the first stage needs
+  // that weight long before the last stage, which takes part, would ask for it.
+  void BeginForward();
 
   // Waits until the bucket has been gathered, and prefetches the next one in its chain.
-  void Use(int bucket);
+  void WaitForBucket(int bucket);
 
   // Waits until every bucket has been gathered. With `learn_order`, the first call after a forward
   // pass also fixes the prefetch order.

@@ -2,38 +2,23 @@
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/tensor.h>
-#include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <span>
 #include <utility>
 
 #include "worker/trainer/base/allocator.h"
 #include "worker/trainer/base/device.h"
+#include "worker/trainer/base/progress.h"
+#include "worker/trainer/optim/digest.h"
 #include "worker/trainer/optim/migration.h"
 
 namespace ballast::trainer {
-namespace {
-
-at::Tensor ZeroLosses(at::IntArrayRef sizes, at::Device device) {
-  return at::zeros(sizes, at::dtype(at::kDouble).device(device));
-}
-
-model::RoutingTally EmptyTally(const layout::ModelShape& shape, const at::Tensor& aux_loss,
-                               const at::Tensor& z_loss) {
-  model::RoutingTally tally{aux_loss, z_loss};
-  for (const int layer : shape.ExpertLayers()) tally.layers[layer].sent.resize(shape.experts);
-  return tally;
-}
-
-}  // namespace
 
 Engine::Engine(const EngineConfig& config, distributed::Communicator& communicator)
-    : shape_(config.model.shape),
-      bias_update_rate_(config.model.router.bias_update_rate),
+    : model_(config.model),
       communicator_(communicator),
       bytes_before_state_(base::LiveTensorBytes(communicator_.device())),
       store_(config.model, communicator.grid(), config.layout, communicator.device()),
@@ -43,14 +28,14 @@ Engine::Engine(const EngineConfig& config, distributed::Communicator& communicat
       reducer_(store_.layout(), store_.gradients(), communicator, config.overlap_reduce,
                config.model.spare_slots > 0),
       stage_(store_, config.model, communicator) {
-  for (const int layer : shape_.ExpertLayers()) {
+  for (const int layer : model_.shape.MoeLayers()) {
     placements_[layer] =
-        placement::Placement::InOrder(shape_.experts, communicator.experts().size());
+        placement::Placement::InOrder(model_.shape.experts, communicator.expert_parallel().size());
   }
   store_.set_hooks({.before_use =
                         [this](int bucket) {
                           progress::Note();
-                          gatherer_.Use(bucket);
+                          gatherer_.WaitForBucket(bucket);
                         },
                     .tensor_done =
                         [this](int bucket) {
@@ -64,14 +49,17 @@ void Engine::ComputeGradients(const Batches& batches) {
   const double weight = 1 / static_cast<double>(batches.count * grid.data_parallel());
   phases_.Enter(Phase::kForward);
   store_.gradients().zero_();
-  losses_ = ZeroLosses({3}, store_.device());
-  tally_ = EmptyTally(shape_, losses_[1], losses_[2]);
-  model::ForwardContext context{.training = true, .loss_weight = weight, .tally = &tally_};
+  losses_.emplace(model_.loss_terms, store_.device());
+  for (const int layer : model_.shape.MoeLayers()) {
+    moe_stats_[layer] = {.sent = std::vector<int64_t>(model_.shape.experts)};
+  }
+  model::ForwardContext context{
+      .training = true, .loss_weight = weight, .losses = &*losses_, .moe_stats = &moe_stats_};
   context.on_graph_built = [this, bytes_before = base::LiveTensorBytes(communicator_.device())] {
     activation_bytes_ =
         std::max(activation_bytes_, base::LiveTensorBytes(communicator_.device()) - bytes_before);
   };
-  gatherer_.BeginPasses();
+  gatherer_.BeginForward();
   const PassTimes start = TimesSoFar();
   const layout::PipelineSchedule schedule = stage_.Schedule(batches.count);
   for (int64_t index = 0; index < schedule.size(); ++index) {
@@ -83,33 +71,54 @@ void Engine::ComputeGradients(const Batches& batches) {
       phases_.Enter(Phase::kData);
       const MicroBatch batch = batches.get(operation.micro_batch);
       phases_.Enter(Phase::kForward);
-      stage_.Forward(operation, batch, context, losses_[0]);
+      stage_.Forward(operation, batch, context);
     } else {
       phases_.Enter(Phase::kBackward);
       stage_.Backward(operation);
     }
   }
-  stage_.Drain();
+  stage_.WaitForSends();
   const PassTimes end = TimesSoFar();
   times_ = {end.seconds - start.seconds, end.pipeline_wait_seconds - start.pipeline_wait_seconds,
             end.busy_seconds - start.busy_seconds};
-  losses_.mul_(weight);
-  losses_.slice(0, 1).div_(std::max<int64_t>(1, std::ssize(tally_.layers)));
+  losses_->Scale(weight, std::ssize(moe_stats_));
   phases_.Enter(Phase::kReduce);
   reducer_.Finish();
   gatherer_.Finish();
 }
 
+std::vector<StepMetric> Engine::ReadLosses() const {
+  std::vector<StepMetric> losses;
+  for (const double value : losses_->Read()) {
+    const LossTerm& term = model_.loss_terms[losses.size()];
+    losses.push_back({term.name, term.label, StepMetric::Reduction::kSum, value});
+  }
+  return losses;
+}
+
+// An entry here and its field in `StepEvent` are all that a metric needs.
+std::vector<StepMetric> Engine::TakeMetrics() {
+  using enum StepMetric::Reduction;
+  const distributed::GatherStats gathers = gatherer_.TakeStats();
+  return {
+      {"gather_wait_seconds", "", kMax, gathers.wait_seconds},
+      {"gathers_out_of_order", "", kMax, static_cast<double>(gathers.out_of_order)},
+  };
+}
+
 StepResult Engine::Update(double learning_rate) {
-  // The host waits for the device here: every rank must know whether the step is finite.
-  const kernels::ExactSum squares = optimizer_.SumSquaredGradients();
-  const at::Tensor on_host = losses_.cpu();
-  const auto losses = on_host.accessor<double, 1>();
-  StepResult result =
-      SumOverRanks({losses[0], losses[1], losses[2], gatherer_.TakeStats(), Memory(), times_},
-                   squares, tally_.layers, communicator_);
+  // The host waits for the device here, because every rank must know whether the step is finite.
+  StepResult result = ReduceOverRanks({.squared_gradients = optimizer_.SumSquaredGradients(),
+                                       .losses = ReadLosses(),
+                                       .metrics = TakeMetrics(),
+                                       .moe_stats = std::exchange(moe_stats_, {}),
+                                       .memory = Memory(),
+                                       .times = times_},
+                                      communicator_);
+  result.metrics.push_back(
+      {.name = "grad_norm", .label = "grad-norm", .value = result.gradient_norm});
   phases_.Enter(Phase::kOptimizer);
-  result.skipped = !std::isfinite(result.gradient_norm) || !std::isfinite(result.loss);
+  result.skipped = !std::isfinite(result.gradient_norm) || !std::isfinite(result.lm_loss());
   if (!result.skipped) {
     optimizer_.Step(learning_rate, result.gradient_norm);
     for (const LayerLoad& load : result.layers) UpdateExpertBias(load);
@@ -118,12 +127,13 @@ StepResult Engine::Update(double learning_rate) {
   return result;
 }
 
-// An expert below the mean load gains the rate, and one above it loses the rate.
+// DeepSeek-V3's auxiliary-loss-free balancing: bias += rate * sign(mean load - expert's load).
 void Engine::UpdateExpertBias(const LayerLoad& load) const {
   const at::Tensor bias = store_.ExpertBias(load.layer);
   if (!bias.defined()) return;
   const at::Tensor tokens = at::tensor(load.expert_tokens, at::kDouble);
-  const at::Tensor change = (tokens.sum() - tokens * shape_.experts).sign() * bias_update_rate_;
+  const at::Tensor change =
+      (tokens.sum() - tokens * model_.shape.experts).sign() * model_.router.bias_update_rate;
   bias.add_(base::ToDevice(change.to(at::kFloat), bias.device()));
 }
 
@@ -131,31 +141,31 @@ std::optional<double> Engine::Evaluate(const Batches& batches,
                                        const std::function<bool()>& interrupted) {
   phases_.Enter(Phase::kEvaluation);
   const c10::NoGradGuard no_graph;
-  const at::Tensor own = ZeroLosses({}, store_.device());
-  // Asking empties the pipeline, so a round is long enough to fill it.
+  model::Losses losses({kLmLoss}, store_.device());
+  // The pipeline drains before each call of `interrupted`, so a round must be long enough to fill
+  // it.
   const int stages = communicator_.grid().stages;
   const int64_t round = stages == 1 ? 1 : 4 * stages;
   for (int64_t first = 0; first < batches.count; first += round) {
     if (interrupted && interrupted()) return std::nullopt;
-    gatherer_.BeginPasses();
+    gatherer_.BeginForward();
     const layout::PipelineSchedule schedule =
         stage_.Schedule(std::min(round, batches.count - first));
     for (int64_t index = 0; index < schedule.passes(); ++index) {
       const layout::PipelineOp operation = schedule.Forward(index);
-      stage_.Forward(operation, batches.get(first + operation.micro_batch), {}, own);
-      stage_.Drain(stages);
+      stage_.Forward(operation, batches.get(first + operation.micro_batch), {.losses = &losses});
+      stage_.WaitForSends(stages);
     }
-    stage_.Drain();
+    stage_.WaitForSends();
   }
-  const std::vector<double> all =
-      communicator_.world().AllGatherValues<double>({own.item<double>()});
+  const std::vector<double> all = communicator_.world().AllGatherValues(losses.Read());
   return std::accumulate(all.begin(), all.end(), 0.0) /
          static_cast<double>(batches.count * communicator_.grid().data_parallel());
 }
 
 at::Tensor Engine::Logits(const at::Tensor& tokens) {
   const c10::NoGradGuard no_graph;
-  gatherer_.BeginPasses();
+  gatherer_.BeginForward();
   const model::Gpt& gpt = stage_.gpt();
   return gpt.head().Logits(gpt.Forward(store_.layout().chunks.front(), tokens.to(store_.device()),
                                        {.samples = tokens.size(0), .sequence = tokens.size(1)}));
@@ -163,19 +173,22 @@ at::Tensor Engine::Logits(const at::Tensor& tokens) {
 
 void Engine::MoveExperts(int layer, const placement::Placement& to) {
   if (store_.layout().HasLayer(layer)) {
-    optim::MoveExperts(layer, placement(layer), to, communicator_.experts(), store_, optimizer_);
+    optim::MoveExperts(layer, placement(layer), to, communicator_.expert_parallel(), store_,
+                       optimizer_);
   }
-  NameExperts(layer, to);
-  gatherer_.Invalidate();  // On every stage, since two may gather a tied embedding together.
+  SetPlacement(layer, to);
+  // Every stage must do so, since the first and the last all-gather a tied embedding together.
+  gatherer_.Invalidate();
 }
 
-void Engine::NameExperts(int layer, const placement::Placement& where) {
-  placements_.at(layer) = where;
+void Engine::SetPlacement(int layer, const placement::Placement& placement) {
+  placements_.at(layer) = placement;
   if (!store_.layout().HasLayer(layer)) return;
-  for (int slot = 0; const int expert : where.ExpertsOn(communicator_.experts().index())) {
-    store_.Relabel(layer, slot++, expert);
+  for (int slot = 0;
+       const int expert : placement.ExpertsOn(communicator_.expert_parallel().index())) {
+    store_.SetExpertInSlot(layer, slot++, expert);
   }
-  stage_.gpt().dispatcher(layer).set_placement(where);
+  stage_.gpt().dispatcher(layer).set_placement(placement);
 }
 
 void Engine::StateWasRestored(int64_t optimizer_steps) {
@@ -183,19 +196,20 @@ void Engine::StateWasRestored(int64_t optimizer_steps) {
   gatherer_.Invalidate();
 }
 
-uint64_t Engine::WeightsDigest(optim::Digested which) const {
-  uint64_t own = optim::DigestOfShards(store_, optimizer_, which);
-  if (communicator_.grid().index_in_stage() == 0) own += optim::DigestOfBiases(store_);
-  const std::vector<uint64_t> terms = communicator_.world().AllGatherValues<uint64_t>({own});
+uint64_t Engine::WeightsDigest(std::string_view array) const {
+  uint64_t local = optim::DigestOfShards(store_, optimizer_, array);
+  if (communicator_.grid().index_in_stage() == 0) local += optim::DigestOfBiases(store_);
+  const std::vector<uint64_t> terms = communicator_.world().AllGatherValues<uint64_t>({local});
   return std::accumulate(terms.begin(), terms.end(), uint64_t{0});
 }
 
 PassTimes Engine::TimesSoFar() const {
   const double seconds = age_.Seconds();
-  const double piped = communicator_.pipeline_wait_seconds();
-  return {seconds, piped,
-          seconds - piped - gatherer_.waited_seconds() - communicator_.tensor().waited_seconds() -
-              communicator_.experts().waited_seconds()};
+  const double pipeline_wait = communicator_.pipeline_wait_seconds();
+  return {seconds, pipeline_wait,
+          seconds - pipeline_wait - gatherer_.waited_seconds() -
+              communicator_.tensor_parallel().waited_seconds() -
+              communicator_.expert_parallel().waited_seconds()};
 }
 
 MemoryUse Engine::Memory() const {

@@ -5,6 +5,7 @@
 #include "worker/trainer/base/device.h"
 #include "worker/trainer/model/documents.h"
 #include "worker/trainer/model/layers/autograd.h"
+#include "worker/trainer/model/layers/losses.h"
 
 namespace ballast::trainer {
 
@@ -14,8 +15,8 @@ Stage::Stage(const params::ParameterStore& store, const ModelConfig& config,
       hidden_(config.shape.hidden),
       documents_(config.documents),
       communicator_(communicator),
-      tensor_group_(communicator.tensor(), config.sequence_parallel),
-      gpt_(store, config, communicator.experts(), tensor_group_) {}
+      tensor_group_(communicator.tensor_parallel(), config.sequence_parallel),
+      gpt_(store, config, communicator.expert_parallel(), tensor_group_) {}
 
 layout::PipelineSchedule Stage::Schedule(int64_t micro_batches) const {
   const layout::RankGrid& grid = communicator_.grid();
@@ -24,7 +25,7 @@ layout::PipelineSchedule Stage::Schedule(int64_t micro_batches) const {
 }
 
 void Stage::Forward(const layout::PipelineOp& operation, const MicroBatch& batch,
-                    model::ForwardContext context, const at::Tensor& losses) {
+                    model::ForwardContext context) {
   const layout::ModelChunk& chunk = store_.layout().chunks[operation.chunk];
   context.samples = batch.tokens.size(0);
   context.sequence = batch.tokens.size(1) - 1;
@@ -43,18 +44,19 @@ void Stage::Forward(const layout::PipelineOp& operation, const MicroBatch& batch
                                            }),
       context);
   if (context.training) context.on_graph_built();
-  model::Loss loss;
+  model::LmLoss loss;
   if (chunk.is_last) {
-    loss = gpt_.head().Score(output, tokens.slice(1, 1), context);
-    losses.add_(loss.mean);
+    loss = gpt_.head().ComputeLoss(output, tokens.slice(1, 1), context);
+    context.losses->Add(kLmLoss, loss.mean);
   } else {
     communicator_.activations().Send(output.detach());
   }
   if (context.training) {
     waiting_[{operation.chunk, operation.micro_batch}] =
         [this, rows, sink = model::AttachSink(output),
-         own = std::move(loss.hidden_gradient)]() mutable {
-          sink(own.defined() ? std::move(own) : Receive(communicator_.gradients(), rows.size()));
+         from_loss = std::move(loss.hidden_gradient)]() mutable {
+          sink(from_loss.defined() ? std::move(from_loss)
+                                   : Receive(communicator_.gradients(), rows.size()));
         };
   }
 }
@@ -63,15 +65,15 @@ void Stage::Backward(const layout::PipelineOp& operation) {
   waiting_.extract({operation.chunk, operation.micro_batch}).mapped()();
 }
 
-void Stage::Drain(int keep) {
+void Stage::WaitForSends(int keep) {
   if (communicator_.grid().stages == 1) return;
-  communicator_.activations().Drain(keep);
-  communicator_.gradients().Drain(keep);
+  communicator_.activations().WaitForSends(keep);
+  communicator_.gradients().WaitForSends(keep);
 }
 
-at::Tensor Stage::Receive(distributed::PipelineChannel& pipe, int64_t rows) const {
+at::Tensor Stage::Receive(distributed::PipelineChannel& channel, int64_t rows) const {
   at::Tensor tensor = at::empty({rows, hidden_}, store_.weights().options());
-  pipe.Receive(tensor);
+  channel.Receive(tensor);
   return tensor;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <utility>
@@ -10,33 +11,36 @@
 
 namespace ballast::trainer {
 
-// On the host.
 struct MicroBatch {
-  at::Tensor tokens;  // [samples, sequence + 1]: each token is the label of the one before.
-  int64_t first_sample = 0;
+  // int64 [samples, sequence + 1], on the host. Each token is the label of the one before it.
+  at::Tensor tokens;
+  int64_t first_sample = 0;  // Its first sample's index in the whole job.
 };
 
-// One rank's chunks of the model, between the stages before and after. It carries out a schedule's
-// operations; a job without a pipeline has one chunk and no neighbours.
+// This rank's pipeline stage: its model chunks, and the sends and receives around them. A job
+// without pipeline parallelism is one stage with one chunk.
 class Stage {
  public:
   Stage(const params::ParameterStore& store, const ModelConfig& config,
         distributed::Communicator& communicator);
 
+  // The 1F1B order in which this stage runs a step's forward and backward passes.
   layout::PipelineSchedule Schedule(int64_t micro_batches) const;
 
-  // Adds this rank's term of the micro-batch's mean loss to `losses`, an fp64 scalar on the device.
-  // `context` lacks what the batch tells.
+  // The last chunk adds this rank's term of the micro-batch's mean loss to `context.losses`. The
+  // batch's sizes, positions and masks are filled into `context` here.
   void Forward(const layout::PipelineOp& operation, const MicroBatch& batch,
-               model::ForwardContext context, const at::Tensor& losses);
+               model::ForwardContext context);
   void Backward(const layout::PipelineOp& operation);
-  // Returns once the neighbours have taken all but so many of the tensors that were sent to each.
-  void Drain(int keep = 0);
+
+  // Returns once at most `keep` sends to each neighbouring stage are still in flight.
+  void WaitForSends(int keep = 0);
 
   model::Gpt& gpt() { return gpt_; }
 
  private:
-  at::Tensor Receive(distributed::PipelineChannel& pipe, int64_t rows) const;
+  // Receives [rows, hidden] activations or their gradients.
+  at::Tensor Receive(distributed::PipelineChannel& channel, int64_t rows) const;
 
   const params::ParameterStore& store_;
   int64_t hidden_;
@@ -44,7 +48,7 @@ class Stage {
   distributed::Communicator& communicator_;
   distributed::TensorParallelGroup tensor_group_;
   model::Gpt gpt_;
-  // The backward passes that are due, by chunk and micro-batch.
+  // The backward passes that have yet to run, by model chunk and micro-batch.
   std::map<std::pair<int, int64_t>, std::function<void()>> waiting_;
 };
 

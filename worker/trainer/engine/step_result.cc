@@ -1,30 +1,34 @@
 #include "worker/trainer/engine/step_result.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cmath>
 #include <span>
+#include <stdexcept>
+#include <string>
 #include <utility>
 
 namespace ballast::trainer {
 namespace {
 
-// All that is counted travels in one exact sum.
-void SumIntegers(const kernels::ExactSum& own_squares,
-                 const std::map<int, model::LayerTally>& layers,
-                 const distributed::Communicator& communicator, StepResult& result) {
+// Integers sum exactly in any order, so the gradient norm and the counts share one all-reduce.
+void ReduceCounts(const LocalStep& local, const distributed::Communicator& communicator,
+                  StepResult& result) {
   constexpr double kTicksPerSecond = 1e9;
   const layout::RankGrid& grid = communicator.grid();
-  std::vector<int64_t> integers(own_squares.words().begin(), own_squares.words().end());
-  const auto put_by_rank = [&](int64_t own) {
+  const auto words = local.squared_gradients.words();
+  std::vector<int64_t> integers(words.begin(), words.end());
+  const auto put_by_expert_rank = [&](int64_t value) {
     integers.resize(integers.size() + grid.expert_parallel);
-    integers[integers.size() - grid.expert_parallel + grid.expert_index()] = own;
+    integers[integers.size() - grid.expert_parallel + grid.expert_index()] = value;
   };
-  for (const auto& [layer, tally] : layers) {
-    integers.insert(integers.end(), tally.sent.begin(), tally.sent.end());
-    integers.push_back(tally.dropped);
-    integers.push_back(grid.index_in_stage() == 0 ? tally.copies : 0);
-    put_by_rank(tally.received);
-    put_by_rank(std::llround(tally.seconds * kTicksPerSecond / grid.expert_data_parallel()));
+  for (const auto& [layer, stats] : local.moe_stats) {
+    integers.insert(integers.end(), stats.sent.begin(), stats.sent.end());
+    integers.push_back(stats.dropped);
+    integers.push_back(grid.index_in_stage() == 0 ? stats.replicas : 0);
+    put_by_expert_rank(stats.received);
+    put_by_expert_rank(std::llround(stats.seconds * kTicksPerSecond / grid.expert_data_parallel()));
   }
   communicator.world().AllReduce(integers);
 
@@ -35,10 +39,10 @@ void SumIntegers(const kernels::ExactSum& own_squares,
   const auto take = [&next](int count) {
     return std::span(std::exchange(next, next + count), count);
   };
-  for (const auto& [layer, tally] : layers) {
-    const std::span experts = take(static_cast<int>(tally.sent.size()));
+  for (const auto& [layer, stats] : local.moe_stats) {
+    const std::span experts = take(static_cast<int>(stats.sent.size()));
     const int64_t dropped = take(1).front();
-    const int64_t copies = take(1).front();
+    const int64_t replicas = take(1).front();
     const std::span ranks = take(grid.expert_parallel);
     const int64_t ticks = std::ranges::max(take(grid.expert_parallel));
     result.layers.push_back({.layer = layer,
@@ -46,29 +50,78 @@ void SumIntegers(const kernels::ExactSum& own_squares,
                              .rank_tokens = {ranks.begin(), ranks.end()},
                              .dropped = dropped,
                              .busiest_seconds = static_cast<double>(ticks) / kTicksPerSecond,
-                             .copies = copies,
-                             .own_tokens = tally.received,
-                             .own_seconds = tally.seconds});
+                             .replicas = replicas,
+                             .local_tokens = stats.received,
+                             .local_seconds = stats.seconds});
+  }
+}
+
+// A struct of 8-byte numbers travels as so many doubles, whose bits no rank changes.
+template <typename Struct>
+using AsDoubles = std::array<double, sizeof(Struct) / sizeof(double)>;
+
+template <typename Struct>
+void AppendStruct(const Struct& value, std::vector<double>& message) {
+  const auto doubles = std::bit_cast<AsDoubles<Struct>>(value);
+  message.insert(message.end(), doubles.begin(), doubles.end());
+}
+
+template <typename Struct>
+Struct TakeStruct(const double*& next) {
+  AsDoubles<Struct> doubles;
+  std::copy_n(std::exchange(next, next + doubles.size()), doubles.size(), doubles.begin());
+  return std::bit_cast<Struct>(doubles);
+}
+
+// Floats are all-gathered and reduced in rank order, so that every rank and run gets the same bits.
+void ReduceFloats(const LocalStep& local, const distributed::ProcessGroup& world,
+                  StepResult& result) {
+  result.losses = local.losses;
+  result.metrics = local.metrics;
+  std::vector<StepMetric*> entries;
+  for (StepMetric& loss : result.losses) entries.push_back(&loss);
+  for (StepMetric& metric : result.metrics) entries.push_back(&metric);
+
+  std::vector<double> message(entries.size());
+  std::ranges::transform(entries, message.begin(), &StepMetric::value);
+  AppendStruct(local.memory, message);
+  AppendStruct(local.times, message);
+  const std::vector<double> all = world.AllGatherValues(message);
+
+  const double* next = all.data();
+  for (int rank = 0; rank < world.size(); ++rank) {
+    for (StepMetric* entry : entries) {
+      const double value = *next++;
+      if (rank == 0) {
+        entry->value = value;
+      } else if (entry->over_ranks == StepMetric::Reduction::kSum) {
+        entry->value += value;
+      } else {
+        entry->value = std::max(entry->value, value);
+      }
+    }
+    result.memory.push_back(TakeStruct<MemoryUse>(next));
+    result.times.push_back(TakeStruct<PassTimes>(next));
   }
 }
 
 }  // namespace
 
-StepResult SumOverRanks(const StepShare& share, const kernels::ExactSum& squared_gradients,
-                        const std::map<int, model::LayerTally>& layers,
-                        const distributed::Communicator& communicator) {
+double StepResult::loss(const LossTerm& term) const {
+  const auto found = std::ranges::find(losses, term.name, &StepMetric::name);
+  return found != losses.end() ? found->value : 0;
+}
+
+double StepResult::metric(std::string_view name) const {
+  const auto found = std::ranges::find(metrics, name, &StepMetric::name);
+  if (found == metrics.end()) throw std::out_of_range("No step metric is " + std::string(name));
+  return found->value;
+}
+
+StepResult ReduceOverRanks(const LocalStep& local, const distributed::Communicator& communicator) {
   StepResult result;
-  SumIntegers(squared_gradients, layers, communicator, result);
-  // The few floats are added in rank order.
-  for (const StepShare& rank : communicator.world().AllGatherValues<StepShare>({share})) {
-    result.loss += rank.loss;
-    result.aux_loss += rank.aux_loss;
-    result.z_loss += rank.z_loss;
-    result.gather.wait_seconds = std::max(result.gather.wait_seconds, rank.gather.wait_seconds);
-    result.gather.out_of_order = std::max(result.gather.out_of_order, rank.gather.out_of_order);
-    result.memory.push_back(rank.memory);
-    result.times.push_back(rank.times);
-  }
+  ReduceCounts(local, communicator, result);
+  ReduceFloats(local, communicator.world(), result);
   return result;
 }
 

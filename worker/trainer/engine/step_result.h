@@ -2,68 +2,83 @@
 
 #include <cstdint>
 #include <map>
+#include <string_view>
 #include <vector>
 
+#include "plan/config/loss_terms.h"
 #include "worker/trainer/distributed/communicator.h"
-#include "worker/trainer/distributed/weight_gatherer.h"
 #include "worker/trainer/kernels/args/exact_sum.h"
 #include "worker/trainer/model/layers/forward_context.h"
 
 namespace ballast::trainer {
 
-// One MoE layer's step. Of the whole job and equal on all ranks, except where it says otherwise.
-struct LayerLoad {
-  int layer = 0;
-  std::vector<double> expert_tokens;  // By logical expert.
-  std::vector<int64_t> rank_tokens;   // By expert-parallel rank: what it processed.
-  int64_t dropped = 0;
-  double busiest_seconds = 0;  // The longest that an expert-parallel rank's experts took.
-  int64_t copies = 0;          // In the layer's first expert group.
-  int64_t own_tokens = 0;
-  double own_seconds = 0;
+// A number that each rank measures in a step, and that is reported once for the whole job.
+struct StepMetric {
+  enum class Reduction { kSum, kMax };
+
+  std::string_view name;   // The field of `StepEvent` that reports it.
+  std::string_view label;  // Its tag in TensorBoard, or empty to leave it out there.
+  Reduction over_ranks = Reduction::kSum;
+  double value = 0;
 };
 
-// Measured by the tensor allocator and the system.
+// The routing of one MoE layer in one step. It covers the whole job and is equal on all ranks,
+// apart from the two `local_` fields.
+struct LayerLoad {
+  int layer = 0;
+  std::vector<double> expert_tokens;  // The tokens that were routed to each expert, by its id.
+  std::vector<int64_t> rank_tokens;   // The tokens that each expert-parallel rank processed.
+  int64_t dropped = 0;                // The assignments that exceeded an expert's capacity.
+  double busiest_seconds = 0;         // The longest that an expert-parallel rank's experts took.
+  int64_t replicas = 0;               // The expert replicas in the first expert-parallel group.
+  int64_t local_tokens = 0;           // The tokens that this rank's experts processed.
+  double local_seconds = 0;           // The time that this rank's experts took.
+};
+
+// One rank's memory, as the tensor allocator and the operating system measure it.
 struct MemoryUse {
-  int64_t state_bytes = 0;
-  int64_t activation_bytes = 0;
+  int64_t state_bytes = 0;       // Weights, gradients and optimizer state.
+  int64_t activation_bytes = 0;  // The most that was ever saved for backward passes.
   int64_t peak_resident_bytes = 0;
   int64_t peak_gpu_bytes = 0;
 };
 
-// One rank's forward and backward passes of a step.
+// How long one rank's forward and backward passes took in a step.
 struct PassTimes {
   double seconds = 0;
-  double pipeline_wait_seconds = 0;  // Of those, waiting for another stage.
-  double busy_seconds = 0;           // Waiting for no rank.
+  double pipeline_wait_seconds = 0;  // The part that it spent waiting for another pipeline stage.
+  double busy_seconds = 0;           // The part in which it waited for no other rank.
 };
 
-// Of the whole job, and equal on all ranks.
-struct StepResult {
-  double loss = 0;
-  double aux_loss = 0;
-  double z_loss = 0;
-  double gradient_norm = 0;
-  bool skipped = false;             // The gradient was not finite, and no state has changed.
-  distributed::GatherStats gather;  // The worst rank's.
-  std::vector<LayerLoad> layers;
-  std::vector<MemoryUse> memory;  // By rank.
-  std::vector<PassTimes> times;   // By rank.
-};
-
-// What one rank adds to that.
-struct StepShare {
-  double loss = 0;
-  double aux_loss = 0;
-  double z_loss = 0;
-  distributed::GatherStats gather;
+// What one rank has measured in a step. All ranks list the same losses and metrics.
+struct LocalStep {
+  kernels::ExactSum squared_gradients;
+  std::vector<StepMetric> losses;
+  std::vector<StepMetric> metrics;
+  // It has every MoE layer of the model, with zeros for those of other pipeline stages.
+  std::map<int, model::MoeLayerStats> moe_stats;
   MemoryUse memory;
   PassTimes times;
 };
 
-// Every rank calls it. `layers` has all of the model's MoE layers, and zeros for other stages'.
-StepResult SumOverRanks(const StepShare& share, const kernels::ExactSum& squared_gradients,
-                        const std::map<int, model::LayerTally>& layers,
-                        const distributed::Communicator& communicator);
+// One step of the whole job. It is equal on all ranks, except where `LayerLoad` says otherwise.
+struct StepResult {
+  std::vector<StepMetric> losses;  // One for each of `ModelConfig::loss_terms`.
+  std::vector<StepMetric> metrics;
+  double gradient_norm = 0;  // It is taken before clipping.
+  bool skipped = false;      // The loss or the gradient was not finite, so no state has changed.
+  std::vector<LayerLoad> layers;
+  std::vector<MemoryUse> memory;  // It has an entry for each rank.
+  std::vector<PassTimes> times;   // It has an entry for each rank.
+
+  // A term's value without its coefficient, or 0 if the job does not have that term.
+  double loss(const LossTerm& term) const;
+  double lm_loss() const { return loss(kLmLoss); }
+  // Throws if there is no such metric.
+  double metric(std::string_view name) const;
+};
+
+// A collective over all ranks: one all-reduce of the counts, and one all-gather of the rest.
+StepResult ReduceOverRanks(const LocalStep& local, const distributed::Communicator& communicator);
 
 }  // namespace ballast::trainer

@@ -19,8 +19,9 @@ void AddColumnSums(const at::Tensor& matrix, const at::Tensor& total);
 // and in order, and then added once.
 void AddRowsAt(const at::Tensor& rows, const at::Tensor& indices, const at::Tensor& table);
 
-// Sums the squares of each block of `layout::kBlock` values in fp32, and adds those sums exactly,
-// so the result does not depend on how the blocks are sharded. The lengths are whole blocks.
+// Sums the squares of each block of `layout::kBlockElements` values in fp32, and adds those sums
+// exactly, so the result does not depend on how the blocks are sharded. The lengths are whole
+// blocks.
 ExactSum SumOfSquares(std::span<const at::Tensor> vectors);
 
 }  // namespace ballast::kernels

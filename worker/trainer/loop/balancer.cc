@@ -6,31 +6,26 @@
 
 #include "common/system/stopwatch.h"
 #include "placement/move_price.h"
-#include "plan/read.h"
 #include "worker/trainer/loop/log_lines.h"
 
 namespace ballast::trainer {
 
 using placement::Placement;
 
-Balancer::Balancer(const v1::Plan& plan, const distributed::Communicator& communicator,
+Balancer::Balancer(const JobConfig& job, const distributed::Communicator& communicator,
                    Engine& engine)
-    : communicator_(communicator),
-      engine_(engine),
-      last_iteration_(plan.args().train_iters()),
-      placement_(FindPatch(plan, v1::Patch::kExpertPlacement)),
-      report_(FindPatch(plan, v1::Patch::kLoadReport)),
-      has_copies_(SpareSlotsOf(plan) > 0) {
-  const layout::ModelShape shape = plan::ShapeOf(plan);
-  for (const int layer : shape.ExpertLayers()) predicted_[layer].resize(shape.experts);
-  const layout::RankGrid first = plan::GridOf(plan, 0);
-  const std::vector<int> chunk_layers = LayoutOptionsOf(plan).chunk_layers;
+    : job_(job), communicator_(communicator), engine_(engine) {
+  const layout::ModelShape& shape = job.engine.model.shape;
+  for (const int layer : shape.MoeLayers()) predicted_[layer].resize(shape.experts);
+  const layout::RankGrid& first = job.grid;
+  const std::vector<int>& chunk_layers = job.engine.layout.chunk_layers;
   places_.resize(shape.layers);
   for (int stage = 0; stage < first.stages; ++stage) {
     const auto chunks = layout::ChunksOfStage(shape.layers, chunk_layers, first.stages, stage);
     for (int chunk = 0; std::cmp_less(chunk, chunks.size()); ++chunk) {
       for (int index = 0; index < chunks[chunk].layers.size(); ++index) {
-        places_[chunks[chunk].layers.begin + index] = {first.PeerIn(stage), stage, chunk, index};
+        places_[chunks[chunk].layers.begin + index] = {first.PipelinePeer(stage), stage, chunk,
+                                                       index};
       }
     }
   }
@@ -41,11 +36,11 @@ void Balancer::Observe(const StepResult& step) {
   for (const LayerLoad& load : step.layers) {
     placement::UpdatePrediction(load.expert_tokens, predicted_.at(load.layer));
   }
-  placement::UpdatePrediction(std::array{1.0}, {&weight_, 1});
+  placement::UpdatePrediction(std::array{1.0}, {&bias_correction_, 1});
 }
 
 void Balancer::WriteTo(v1::CheckpointManifest& manifest) const {
-  manifest.set_prediction_weight(weight_);
+  manifest.set_prediction_weight(bias_correction_);
   for (const auto& [layer, predicted] : predicted_) {
     const std::vector<int>& experts = engine_.placement(layer).expert_in_slot;
     v1::CheckpointManifest::ExpertLayer& saved = *manifest.add_expert_layers();
@@ -56,7 +51,7 @@ void Balancer::WriteTo(v1::CheckpointManifest& manifest) const {
 }
 
 void Balancer::ReadFrom(const v1::CheckpointManifest& manifest) {
-  weight_ = manifest.prediction_weight();
+  bias_correction_ = manifest.prediction_weight();
   for (const v1::CheckpointManifest::ExpertLayer& saved : manifest.expert_layers()) {
     const auto own = predicted_.find(saved.layer());
     if (own == predicted_.end() || std::ssize(own->second) != saved.predicted_load_size()) continue;
@@ -66,29 +61,31 @@ void Balancer::ReadFrom(const v1::CheckpointManifest& manifest) {
 
 std::vector<double> Balancer::TokensPerStep(int layer) const {
   std::vector<double> tokens = predicted_.at(layer);
-  for (double& count : tokens) count = weight_ > 0 ? count / weight_ : 0;
+  for (double& count : tokens) count = bias_correction_ > 0 ? count / bias_correction_ : 0;
   return tokens;
 }
 
 placement::PlannerOptions Balancer::OptionsFor(int layer) const {
-  const v1::ExpertPlacementPatch& patch = placement_->expert_placement();
   const std::vector<double> tokens = TokensPerStep(layer);
-  // Weights and moments, whatever their form: no saving may change where an expert goes.
+  // This is the size of fp32 weights and moments. The real size is not used, because no
+  // memory-saving option may change where an expert goes.
   constexpr double kBytesPerParameter = 12;
   const layout::RankGrid& grid = communicator_.grid();
   return {.move_price = placement::MovePrice(
               kBytesPerParameter / grid.expert_data_parallel(),
               std::accumulate(tokens.begin(), tokens.end(), 0.0) / grid.stage_ranks(),
-              patch.interval_steps()),
-          .min_variation_drop = patch.min_variation_drop(),
-          // With copies, results depend on the placement, which other hosts must not change.
-          .host_of_rank =
-              has_copies_ ? std::vector<int>() : communicator_.ExpertHosts(places_[layer].stage)};
+              job_.placement.interval),
+          .min_variation_drop = job_.placement.min_variation_drop,
+          // With expert replicas the results depend on the placement, so it must not depend on
+          // the hosts, which a restart may change.
+          .host_of_rank = job_.engine.model.spare_slots > 0
+                              ? std::vector<int>()
+                              : communicator_.ExpertHosts(places_[layer].stage)};
 }
 
 bool Balancer::PlanIsDue(int64_t iteration) const {
-  return placement_ != nullptr && iteration < last_iteration_ &&
-         iteration % placement_->expert_placement().interval_steps() == 0;
+  const int interval = job_.placement.interval;
+  return interval > 0 && iteration < job_.loop.train_iters && iteration % interval == 0;
 }
 
 std::optional<v1::PlacementEvent> Balancer::Rebalance(int64_t iteration) {
@@ -110,7 +107,7 @@ std::optional<v1::PlacementEvent> Balancer::Rebalance(int64_t iteration) {
     const int64_t moves = std::ssize(placement::MovesBetween(current, planned));
     moved += moves;
     if (communicator_.grid().rank == places_[layer].rank) {
-      bytes.front() += moves * engine_.optimizer().LastingBytesOfExpert(layer);
+      bytes.front() += moves * engine_.optimizer().StateBytesOfExpert(layer);
     }
     if (planned != current) engine_.MoveExperts(layer, planned);
   }
@@ -128,18 +125,19 @@ std::optional<v1::PlacementEvent> Balancer::Rebalance(int64_t iteration) {
 }
 
 std::vector<std::string> Balancer::ReportLines(int64_t iteration) const {
-  if (report_ == nullptr) return {};
-  const bool due = iteration % report_->load_report().interval_steps() == 0 ||
-                   iteration == last_iteration_ || PlanIsDue(iteration);
+  const int64_t interval = job_.reports.expert_load_interval;
+  if (interval == 0) return {};
+  const bool due =
+      iteration % interval == 0 || iteration == job_.loop.train_iters || PlanIsDue(iteration);
   if (!due) return {};
   std::vector<std::string> lines;
   for (const auto& [layer, predicted] : predicted_) {
-    const auto add = [&](std::string_view stage, const Placement& where) {
+    const auto add = [&](std::string_view when, const Placement& where) {
       lines.push_back(
-          ExpertLoadLine(stage, iteration, places_[layer], placement::RankLoads(predicted, where)));
+          ExpertLoadLine(when, iteration, places_[layer], placement::RankLoads(predicted, where)));
     };
     const Placement& current = engine_.placement(layer);
-    if (placement_ == nullptr) {
+    if (job_.placement.interval == 0) {
       add("", current);
     } else {
       add("before expert placement", Placement::InOrder(current.slots(), current.ranks));

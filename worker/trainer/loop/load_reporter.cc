@@ -1,7 +1,6 @@
 #include "worker/trainer/loop/load_reporter.h"
 
 #include <algorithm>
-#include <numeric>
 #include <string>
 
 namespace ballast::trainer {
@@ -10,21 +9,14 @@ namespace {
 constexpr int kDeadAfterSteps = 10;
 constexpr double kSecondsBetweenLoads = 1;
 
-double Imbalance(const std::vector<int64_t>& rank_tokens) {
-  const int64_t total = std::accumulate(rank_tokens.begin(), rank_tokens.end(), int64_t{0});
-  if (total == 0) return 1;
-  return static_cast<double>(std::ranges::max(rank_tokens) * std::ssize(rank_tokens)) /
-         static_cast<double>(total);
-}
-
 std::vector<int> RankOfExpert(const placement::Placement& placement) {
   std::vector<int> ranks = placement.SlotOfExpert();
   for (int& slot : ranks) slot = placement.RankOfSlot(slot);
   return ranks;
 }
 
-void Summarize(const StepResult& result, const std::vector<v1::LayerBalance>& balances,
-               v1::StepEvent& step) {
+void SetLoadFields(const StepResult& result, const std::vector<v1::LayerBalance>& balances,
+                   v1::StepEvent& step) {
   double imbalance = 0;
   double static_imbalance = 0;
   for (const v1::LayerBalance& balance : balances) {
@@ -59,7 +51,7 @@ void LoadReporter::Report(const StepResult& result, bool is_last, v1::StepEvent&
   std::vector<v1::LayerBalance> balances;
   if (grid_.rank == 0) {
     for (const LayerLoad& load : result.layers) balances.push_back(BalanceOf(load));
-    Summarize(result, balances, step);
+    SetLoadFields(result, balances, step);
     if (is_last || !since_loads_ || since_loads_->Seconds() >= kSecondsBetweenLoads) {
       SendLoads(result, balances, step.iteration());
       since_loads_.emplace();
@@ -75,12 +67,13 @@ v1::LayerBalance LoadReporter::BalanceOf(const LayerLoad& load) {
     idle[expert] = load.expert_tokens[expert] > 0 ? 0 : std::min(idle[expert] + 1, kDeadAfterSteps);
   }
   v1::LayerBalance balance;
-  balance.set_imbalance(Imbalance(load.rank_tokens));
+  balance.set_imbalance(placement::PeakOverMean(
+      std::vector<double>(load.rank_tokens.begin(), load.rank_tokens.end())));
   balance.set_static_imbalance(placement::Imbalance(
       load.expert_tokens, placement::Placement::InOrder(experts, grid_.expert_parallel)));
   balance.set_lower_bound(placement::LowerBound(load.expert_tokens, grid_.expert_parallel));
   balance.set_dead_experts(static_cast<int32_t>(std::ranges::count(idle, kDeadAfterSteps)));
-  balance.set_replicas(static_cast<int32_t>(load.copies));
+  balance.set_replicas(static_cast<int32_t>(load.replicas));
   balance.set_tokens_dropped(load.dropped);
   return balance;
 }
@@ -89,22 +82,22 @@ void LoadReporter::SendMetrics(const StepResult& result,
                                const std::vector<v1::LayerBalance>& balances,
                                int64_t step_tokens) const {
   v1::TrainerReport report;
-  v1::RankLoad& own = *report.mutable_load();
+  v1::RankLoad& local = *report.mutable_load();
   if (grid_.stage() == 0 && grid_.tensor_index() == 0)
-    own.set_tokens(step_tokens / grid_.data_parallel());
-  *own.mutable_memory() = ToProto(result.memory[grid_.rank]);
+    local.set_tokens(step_tokens / grid_.data_parallel());
+  *local.mutable_memory() = ToProto(result.memory[grid_.rank]);
   const PhaseClock::Seconds seconds = engine_.phases().Take();
-  // No report follows the summary.
+  // The summary is the last phase, and no report follows it that could give its time.
   for (size_t phase = 0; phase < static_cast<size_t>(Phase::kSummary); ++phase) {
-    (*own.mutable_phase_seconds())[std::string(kPhaseNames[phase])] = seconds[phase];
+    (*local.mutable_phase_seconds())[std::string(kPhaseNames[phase])] = seconds[phase];
   }
   for (size_t i = 0; i < result.layers.size(); ++i) {
     const LayerLoad& load = result.layers[i];
-    v1::RankLoad::Layer& layer = *own.add_layers();
+    v1::RankLoad::Layer& layer = *local.add_layers();
     if (!balances.empty()) *layer.mutable_balance() = balances[i];
     layer.set_layer(load.layer);
-    if (engine_.store().layout().HasLayer(load.layer)) layer.set_rank_tokens(load.own_tokens);
-    own.set_expert_seconds(own.expert_seconds() + load.own_seconds);
+    if (engine_.store().layout().HasLayer(load.layer)) layer.set_rank_tokens(load.local_tokens);
+    local.set_expert_seconds(local.expert_seconds() + load.local_seconds);
     const std::vector<int> rank_of = RankOfExpert(engine_.placement(load.layer));
     const int64_t experts = std::ssize(rank_of);
     for (int64_t expert = experts * grid_.rank / grid_.world;
@@ -114,7 +107,7 @@ void LoadReporter::SendMetrics(const StepResult& result,
       layer.add_ranks(rank_of[expert]);
     }
   }
-  link_.Send(report);
+  sink_.Send(report);
 }
 
 void LoadReporter::SendLoads(const StepResult& result,
@@ -131,13 +124,14 @@ void LoadReporter::SendLoads(const StepResult& result,
     const std::vector<int>& idle = idle_steps_.at(load.layer);
     for (const double tokens : balancer_.TokensPerStep(load.layer)) {
       const bool dead = idle[layer.tokens_size()] == kDeadAfterSteps;
+      if (dead) layer.add_dead_experts(layer.tokens_size());
       layer.add_tokens(dead ? 0 : static_cast<float>(tokens));
     }
     for (const int rank : RankOfExpert(engine_.placement(load.layer))) layer.add_ranks(rank);
     layer.mutable_rank_tokens()->Assign(load.rank_tokens.begin(), load.rank_tokens.end());
     *layer.mutable_balance() = balances[i];
   }
-  link_.Send(report);
+  sink_.Send(report);
 }
 
 }  // namespace ballast::trainer

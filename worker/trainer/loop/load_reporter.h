@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <map>
 #include <optional>
 #include <vector>
@@ -8,18 +7,20 @@
 #include "common/system/stopwatch.h"
 #include "worker/trainer/engine/engine.h"
 #include "worker/trainer/loop/balancer.h"
-#include "worker/trainer/process/worker_link.h"
+#include "worker/trainer/loop/report_sink.h"
 
 namespace ballast::trainer {
 
-// Turns each step's counts into this rank's metrics, and on rank 0 into the page's loads.
+// Reports expert load and memory after each step. Every rank sends the figures that its worker
+// exports to Prometheus, and rank 0 also those that the coordinator's web page draws.
 class LoadReporter {
  public:
   LoadReporter(Engine& engine, const Balancer& balancer, const layout::RankGrid& grid,
-               WorkerLink& link)
-      : engine_(engine), balancer_(balancer), grid_(grid), link_(link) {}
+               ReportSink& sink)
+      : engine_(engine), balancer_(balancer), grid_(grid), sink_(sink) {}
 
-  // Also fills in the step's fields about load. Its iteration and tokens must be set.
+  // It also fills in the fields of `step` that describe expert load. The step's iteration and
+  // tokens must be set already.
   void Report(const StepResult& result, bool is_last, v1::StepEvent& step);
 
  private:
@@ -32,8 +33,9 @@ class LoadReporter {
   Engine& engine_;
   const Balancer& balancer_;
   layout::RankGrid grid_;
-  WorkerLink& link_;
-  std::map<int, std::vector<int>> idle_steps_;  // By layer and expert.
+  ReportSink& sink_;
+  // For each layer and expert, how many steps in a row have routed no token to it.
+  std::map<int, std::vector<int>> idle_steps_;
   std::optional<Stopwatch> since_loads_;
 };
 

@@ -11,7 +11,7 @@
 
 namespace ballast::trainer {
 
-void IntervalLog::Add(const v1::StepEvent& step) {
+void IntervalLog::Add(const v1::StepEvent& step, std::span<const StepMetric> losses) {
   last_ = step;
   ++totals_.steps;
   totals_.seconds += step.seconds();
@@ -19,9 +19,13 @@ void IntervalLog::Add(const v1::StepEvent& step) {
     ++totals_.skipped;
     return;
   }
-  totals_.lm_loss += step.lm_loss();
-  totals_.aux_loss += step.aux_loss();
-  totals_.z_loss += step.z_loss();
+  if (totals_.losses.empty()) {
+    totals_.losses.assign(losses.begin(), losses.end());
+    return;
+  }
+  for (size_t term = 0; term < losses.size(); ++term) {
+    totals_.losses[term].value += losses[term].value;
+  }
 }
 
 std::string IntervalLog::TakeLine(absl::Time now, int64_t consumed_samples) {
@@ -30,25 +34,17 @@ std::string IntervalLog::TakeLine(absl::Time now, int64_t consumed_samples) {
       " [%s] iteration %8d/%8d | consumed samples: %12d | elapsed time per iteration (ms): %.1f |"
       " learning rate: %.6E | global batch size: %5d |",
       absl::FormatTime("%Y-%m-%d %H:%M:%S", now, absl::LocalTimeZone()), last_.iteration(),
-      args_.train_iters(), consumed_samples, 1000 * totals.seconds / totals.steps,
-      last_.learning_rate(), args_.global_batch_size());
-  if (const int updates = totals.steps - totals.skipped; updates > 0) {
-    absl::StrAppendFormat(&line, " lm loss: %.6E |", totals.lm_loss / updates);
-    if (totals.aux_loss > 0) {
-      absl::StrAppendFormat(&line, " %s: %.6E |", AuxLossName(args_), totals.aux_loss / updates);
-    }
-    if (totals.z_loss > 0) absl::StrAppendFormat(&line, " z_loss: %.6E |", totals.z_loss / updates);
+      train_iters_, consumed_samples, 1000 * totals.seconds / totals.steps, last_.learning_rate(),
+      global_batch_size_);
+  for (const StepMetric& loss : totals.losses) {
+    absl::StrAppendFormat(&line, " %s: %.6E |", loss.label,
+                          loss.value / (totals.steps - totals.skipped));
   }
   absl::StrAppendFormat(&line,
                         " loss scale: 1.0 | grad norm: %.3f | number of skipped iterations: %3d |"
                         " number of nan iterations: %3d |",
                         last_.grad_norm(), totals.skipped, totals.skipped);
   return line;
-}
-
-std::string_view AuxLossName(const v1::Args& args) {
-  return args.moe_router_load_balancing_type() == "seq_aux_loss" ? "seq_load_balancing_loss"
-                                                                 : "load_balancing_loss";
 }
 
 double Perplexity(double loss) { return std::exp(std::min(loss, 20.0)); }
@@ -60,7 +56,7 @@ std::string EvaluationLine(const v1::EvalEvent& evaluation) {
 }
 
 // Rank 0 prints for the whole job, in the name of each stage's first rank.
-std::string ExpertLoadLine(std::string_view stage, int64_t iteration, const LayerPlace& place,
+std::string ExpertLoadLine(std::string_view when, int64_t iteration, const LayerPlace& place,
                            std::span<const double> rank_loads) {
   const auto whole = [](std::string* out, double load) {
     absl::StrAppend(out, static_cast<int64_t>(load));
@@ -68,7 +64,7 @@ std::string ExpertLoadLine(std::string_view stage, int64_t iteration, const Laye
   return absl::StrFormat(
       "[expert load statistics]%s%s | iteration: %d | rank: %d | dp: 0 | pp: %d | vpp: %d | tp: 0 |"
       " ep: 0 | chunk: %d | layer: %d | min: %.2f | max: %.2f | std: %.2f | load: [%s]",
-      stage.empty() ? "" : " ", stage, iteration, place.rank, place.stage, place.chunk, place.chunk,
+      when.empty() ? "" : " ", when, iteration, place.rank, place.stage, place.chunk, place.chunk,
       place.layer, std::ranges::min(rank_loads), std::ranges::max(rank_loads),
       placement::SampleDeviation(rank_loads), absl::StrJoin(rank_loads, ", ", whole));
 }

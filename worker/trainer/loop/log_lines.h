@@ -4,22 +4,24 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/time/time.h"
 #include "ballast/v1/event.pb.h"
-#include "ballast/v1/job.pb.h"
+#include "worker/trainer/engine/step_result.h"
 
 // The lines that Megatron-LM and MindSpeed print, for the tools and habits built on them.
 namespace ballast::trainer {
 
-// Averages steps over a log interval.
+// Makes Megatron's "iteration" line, which averages the steps of one log interval.
 class IntervalLog {
  public:
-  explicit IntervalLog(const v1::Args& args) : args_(args) {}
+  IntervalLog(int64_t train_iters, int64_t global_batch_size)
+      : train_iters_(train_iters), global_batch_size_(global_batch_size) {}
 
-  void Add(const v1::StepEvent& step);
+  void Add(const v1::StepEvent& step, std::span<const StepMetric> losses);
 
-  // The line for the steps added since the last one, of which there is at least one.
+  // The line for the steps that were added since the last call. There must be at least one.
   std::string TakeLine(absl::Time now, int64_t consumed_samples);
 
  private:
@@ -27,32 +29,31 @@ class IntervalLog {
     int steps = 0;
     int skipped = 0;
     double seconds = 0;
-    double lm_loss = 0;
-    double aux_loss = 0;
-    double z_loss = 0;
+    std::vector<StepMetric> losses;  // They are summed over the steps that were not skipped.
   };
 
-  const v1::Args& args_;
+  int64_t train_iters_;
+  int64_t global_batch_size_;
   v1::StepEvent last_;
   Totals totals_;
 };
 
-std::string_view AuxLossName(const v1::Args& args);
-
-// Capped, as Megatron's is.
+// exp(loss), capped at exp(20) as in Megatron.
 double Perplexity(double loss);
 
 std::string EvaluationLine(const v1::EvalEvent& evaluation);
 
+// Where a layer lies in the pipeline.
 struct LayerPlace {
-  int rank = 0;  // The first of its pipeline stage.
+  int rank = 0;  // The first rank of its pipeline stage.
   int stage = 0;
-  int chunk = 0;  // Among the stage's.
-  int layer = 0;  // Among the chunk's.
+  int chunk = 0;  // The index of its model chunk on that stage.
+  int layer = 0;  // Its index within that chunk.
 };
 
-// `stage` is empty, or such as "after expert placement".
-std::string ExpertLoadLine(std::string_view stage, int64_t iteration, const LayerPlace& place,
+// MindSpeed's "[expert load statistics]" line. `when` is empty, or a phrase such as "after expert
+// placement".
+std::string ExpertLoadLine(std::string_view when, int64_t iteration, const LayerPlace& place,
                            std::span<const double> rank_loads);
 
 }  // namespace ballast::trainer

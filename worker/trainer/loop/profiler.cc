@@ -14,18 +14,10 @@
 #include "absl/strings/str_format.h"
 #include "common/text.h"
 #include "formats/files/output_file.h"
-#include "plan/read.h"
 #include "worker/trainer/base/progress.h"
 
 namespace ballast::trainer {
 namespace {
-
-const v1::TimelinePatch* PatchFor(const v1::Plan& plan, int rank) {
-  const v1::Patch* const patch = FindPatch(plan, v1::Patch::kTimeline);
-  if (patch == nullptr) return nullptr;
-  const auto& ranks = patch->timeline().ranks();
-  return ranks.empty() || std::ranges::count(ranks, rank) > 0 ? &patch->timeline() : nullptr;
-}
 
 std::string Microseconds(std::chrono::nanoseconds time) {
   return absl::StrFormat("%d.%03d", time.count() / 1000, time.count() % 1000);
@@ -87,11 +79,16 @@ absl::Status WriteTrace(const std::filesystem::path& path, int rank,
 
 }  // namespace
 
-Profiler::Profiler(const v1::Plan& plan, int rank, PhaseClock& phases, WorkerLink& link)
-    : patch_(PatchFor(plan, rank)), rank_(rank), phases_(phases), link_(link) {}
+Profiler::Profiler(std::optional<ProfileConfig> config, int rank, PhaseClock& phases,
+                   ReportSink& sink)
+    : config_(std::move(config)), rank_(rank), phases_(phases), sink_(sink) {
+  if (config_ && !config_->ranks.empty() && std::ranges::count(config_->ranks, rank) == 0) {
+    config_.reset();
+  }
+}
 
 void Profiler::BeforeStep(int64_t step) {
-  if (patch_ == nullptr || step < patch_->first_step() || step > patch_->last_step()) return;
+  if (!config_ || step < config_->first_step || step > config_->last_step) return;
   if (!first_step_) {
     first_step_ = step;
     clock_offset_ = ClockOffset();
@@ -105,7 +102,7 @@ void Profiler::AfterStep(int64_t step) {
   if (!first_step_) return;
   tracing::Add({"step", step_began_, tracing::Clock::now(), {{{"iteration", step}}}, "steps"});
   last_step_ = step;
-  if (step == patch_->last_step()) Finish();
+  if (step == config_->last_step) Finish();
 }
 
 void Profiler::Finish() {
@@ -113,17 +110,18 @@ void Profiler::Finish() {
   phases_.Split();
   const tracing::Recording recording = tracing::Stop();
   const std::filesystem::path path =
-      std::filesystem::path(patch_->folder()) /
+      std::filesystem::path(config_->folder) /
       absl::StrFormat("rank_%05d.steps_%d-%d.trace.json", rank_, *first_step_, last_step_);
   first_step_.reset();
   const absl::Status status = WriteTrace(path, rank_, recording.entries, clock_offset_);
   if (!status.ok()) {
-    link_.Log(absl::StrCat(status.message(), " Training goes on without that timeline."));
+    sink_.Log(absl::StrCat(status.message(), " Training goes on without that profiler trace."));
   } else if (recording.dropped > 0) {
-    link_.Log(absl::StrFormat("Wrote the timeline %s, less its last %d spans. Profile fewer steps.",
-                              Quoted(path.string()), recording.dropped));
+    sink_.Log(
+        absl::StrFormat("Wrote the profiler trace %s, less its last %d spans. Profile fewer steps.",
+                        Quoted(path.string()), recording.dropped));
   } else {
-    link_.Log(absl::StrFormat("Wrote the timeline %s.", Quoted(path.string())));
+    sink_.Log(absl::StrFormat("Wrote the profiler trace %s.", Quoted(path.string())));
   }
 }
 

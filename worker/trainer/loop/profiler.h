@@ -4,30 +4,30 @@
 #include <cstdint>
 #include <optional>
 
-#include "ballast/v1/plan.pb.h"
+#include "plan/config/job.h"
 #include "worker/trainer/base/phase_clock.h"
 #include "worker/trainer/base/tracing.h"
-#include "worker/trainer/process/worker_link.h"
+#include "worker/trainer/loop/report_sink.h"
 
 namespace ballast::trainer {
 
-// Records the steps that the plan's timeline patch names, and writes them in Chrome's trace format.
-// A file that cannot be written costs a log line, not the job.
+// Records a profiler trace of the steps that `--profile` asks for, and writes it in Chrome's trace
+// format. If the file cannot be written, it logs that and the job goes on.
 class Profiler {
  public:
-  Profiler(const v1::Plan& plan, int rank, PhaseClock& phases, WorkerLink& link);
+  Profiler(std::optional<ProfileConfig> config, int rank, PhaseClock& phases, ReportSink& sink);
 
   void BeforeStep(int64_t step);
   void AfterStep(int64_t step);
-  // Writes what there is, for a job that ends before the last of those steps.
+  // Writes what has been recorded, for a job that ends before the last profiled step.
   void Finish();
 
  private:
-  const v1::TimelinePatch* patch_;  // Null if this rank records nothing.
+  std::optional<ProfileConfig> config_;  // It is unset if this rank records nothing.
   int rank_;
   PhaseClock& phases_;
-  WorkerLink& link_;
-  std::optional<int64_t> first_step_;  // Of the recording that is under way.
+  ReportSink& sink_;
+  std::optional<int64_t> first_step_;  // It is set while a recording is under way.
   int64_t last_step_ = 0;
   tracing::Clock::time_point step_began_;
   std::chrono::nanoseconds clock_offset_{};

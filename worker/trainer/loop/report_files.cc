@@ -1,74 +1,79 @@
 #include "worker/trainer/loop/report_files.h"
 
 #include <string>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "plan/read.h"
 #include "worker/trainer/loop/log_lines.h"
 
 namespace ballast::trainer {
-
-ReportFiles::ReportFiles(const v1::Plan& plan, int64_t first_iteration, WorkerLink& link)
-    : plan_(plan), link_(link) {
-  if (const v1::Patch* patch = FindPatch(plan, v1::Patch::kLoadTrace)) {
-    auto trace = formats::LoadTraceWriter::Open(patch->load_trace().path(),
-                                                plan.args().num_experts(), first_iteration - 1);
-    if (Succeeded(trace.status())) trace_ = *std::move(trace);
-  }
-  if (const v1::Patch* patch = FindPatch(plan, v1::Patch::kTensorboard)) {
-    auto board = formats::TensorBoardWriter::Open(patch->tensorboard().folder(), first_iteration);
-    if (Succeeded(board.status())) board_ = *std::move(board);
-  }
-}
+namespace {
 
 // The tags are Megatron's, so that its runs and Ballast's share their charts.
-void ReportFiles::Add(const v1::Event& event) {
-  if (!board_) return;
-  const int64_t interval =
-      PatchOrEmpty(plan_, v1::Patch::kTensorboard).tensorboard().interval_steps();
-  absl::Status status;
-  if (event.has_step() && event.step().iteration() % interval == 0) {
-    status = board_->Write(event.step().iteration(), ScalarsOf(event.step()));
-  } else if (event.has_eval()) {
-    const std::string tag = absl::StrCat("lm loss ", event.eval().split());
-    const double loss = event.eval().lm_loss();
-    status =
-        board_->Write(event.eval().iteration(), {{tag, loss}, {tag + " ppl", Perplexity(loss)}});
-  } else if (event.has_placement()) {
-    status = board_->Write(event.placement().iteration(),
-                           {{"experts-moved", event.placement().experts_moved()}});
-  }
-  if (!Succeeded(status)) board_.reset();
-}
-
-formats::TensorBoardWriter::Scalars ReportFiles::ScalarsOf(const v1::StepEvent& step) const {
+formats::TensorBoardWriter::Scalars ScalarsOf(const v1::StepEvent& step, const StepResult& result,
+                                              int64_t global_batch_size) {
   formats::TensorBoardWriter::Scalars scalars = {
       {"learning-rate", step.learning_rate()},
-      {"batch-size", plan_.args().global_batch_size()},
+      {"batch-size", static_cast<double>(global_batch_size)},
       {"iteration-time", step.seconds()},
       {"tokens-per-second", static_cast<double>(step.tokens()) / step.seconds()}};
   if (step.skipped()) return scalars;
-  scalars.emplace_back("lm loss", step.lm_loss());
-  scalars.emplace_back("grad-norm", step.grad_norm());
-  if (step.aux_loss() > 0) scalars.emplace_back(AuxLossName(plan_.args()), step.aux_loss());
-  if (step.z_loss() > 0) scalars.emplace_back("z_loss", step.z_loss());
-  if (!step.rank_tokens().empty())
+  for (const StepMetric& loss : result.losses) scalars.emplace_back(loss.label, loss.value);
+  for (const StepMetric& metric : result.metrics) {
+    if (!metric.label.empty()) scalars.emplace_back(metric.label, metric.value);
+  }
+  if (!step.rank_tokens().empty()) {
     scalars.emplace_back("expert-imbalance", step.expert_imbalance());
+  }
   return scalars;
 }
 
-void ReportFiles::AddLoads(int64_t iteration, const StepResult& result) {
-  for (const LayerLoad& load : result.layers) {
-    if (trace_ && !Succeeded(trace_->Write(iteration - 1, load.layer, load.expert_tokens))) {
-      trace_.reset();
-    }
+}  // namespace
+
+ReportFiles::ReportFiles(const JobConfig& job, int64_t first_iteration, ReportSink& sink)
+    : job_(job), sink_(sink) {
+  const ReportConfig& reports = job.reports;
+  if (!reports.load_trace_path.empty()) {
+    auto writer = formats::LoadTraceWriter::Open(
+        reports.load_trace_path, job.engine.model.shape.experts, first_iteration - 1);
+    if (Succeeded(writer.status())) load_trace_ = *std::move(writer);
+  }
+  if (!reports.tensorboard_folder.empty()) {
+    auto writer = formats::TensorBoardWriter::Open(reports.tensorboard_folder, first_iteration);
+    if (Succeeded(writer.status())) tensorboard_ = *std::move(writer);
   }
 }
 
+void ReportFiles::AddStep(const v1::StepEvent& step, const StepResult& result) {
+  for (const LayerLoad& load : result.layers) {
+    if (load_trace_ &&
+        !Succeeded(load_trace_->Write(step.iteration() - 1, load.layer, load.expert_tokens))) {
+      load_trace_.reset();
+    }
+  }
+  if (tensorboard_ && step.iteration() % job_.reports.tensorboard_interval == 0) {
+    Chart(step.iteration(), ScalarsOf(step, result, job_.global_batch_size));
+  }
+}
+
+void ReportFiles::AddEvent(const v1::Event& event) {
+  if (event.has_eval()) {
+    const std::string tag = absl::StrCat("lm loss ", event.eval().split());
+    const double loss = event.eval().lm_loss();
+    Chart(event.eval().iteration(), {{tag, loss}, {tag + " ppl", Perplexity(loss)}});
+  } else if (event.has_placement()) {
+    Chart(event.placement().iteration(), {{"experts-moved", event.placement().experts_moved()}});
+  }
+}
+
+void ReportFiles::Chart(int64_t iteration, const formats::TensorBoardWriter::Scalars& scalars) {
+  if (tensorboard_ && !Succeeded(tensorboard_->Write(iteration, scalars))) tensorboard_.reset();
+}
+
 bool ReportFiles::Succeeded(const absl::Status& status) const {
-  if (!status.ok())
-    link_.Log(absl::StrCat(status.message(), " Training goes on without that file."));
-  return status.ok();
+  if (status.ok()) return true;
+  sink_.Log(absl::StrCat(status.message(), " Training goes on without that file."));
+  return false;
 }
 
 }  // namespace ballast::trainer

@@ -1,33 +1,34 @@
 #pragma once
 
-#include <cstdint>
 #include <optional>
 
 #include "ballast/v1/event.pb.h"
 #include "formats/reports/load_trace_writer.h"
 #include "formats/reports/tensorboard.h"
-#include "worker/trainer/engine/engine.h"
-#include "worker/trainer/process/worker_link.h"
+#include "plan/config/job.h"
+#include "worker/trainer/engine/step_result.h"
+#include "worker/trainer/loop/report_sink.h"
 
 namespace ballast::trainer {
 
-// The plan's load trace and TensorBoard file, which one rank writes. A file that cannot be written
-// is given up with a line in the log: no report is worth a job.
+// Writes the job's TensorBoard events and its CSV of expert loads, on rank 0. If a file cannot be
+// written, it logs that and the job goes on without the file.
 class ReportFiles {
  public:
-  ReportFiles(const v1::Plan& plan, int64_t first_iteration, WorkerLink& link);
+  ReportFiles(const JobConfig& job, int64_t first_iteration, ReportSink& sink);
 
-  void Add(const v1::Event& event);
-  void AddLoads(int64_t iteration, const StepResult& result);
+  void AddStep(const v1::StepEvent& step, const StepResult& result);
+  // Evaluations and expert migrations are charted. Other events are ignored.
+  void AddEvent(const v1::Event& event);
 
  private:
-  formats::TensorBoardWriter::Scalars ScalarsOf(const v1::StepEvent& step) const;
+  void Chart(int64_t iteration, const formats::TensorBoardWriter::Scalars& scalars);
   bool Succeeded(const absl::Status& status) const;
 
-  const v1::Plan& plan_;
-  WorkerLink& link_;
-  std::optional<formats::LoadTraceWriter> trace_;
-  std::optional<formats::TensorBoardWriter> board_;
+  const JobConfig& job_;
+  ReportSink& sink_;
+  std::optional<formats::LoadTraceWriter> load_trace_;
+  std::optional<formats::TensorBoardWriter> tensorboard_;
 };
 
 }  // namespace ballast::trainer

@@ -5,13 +5,15 @@
 
 namespace ballast::trainer {
 
-// SIGTERM asks a rank to stop. It needs `BlockStopSignals`, and lasts as long as the process.
+// Receives the SIGTERM that asks a rank to stop. `BlockStopSignals` must have been called, and the
+// object must last as long as the process.
 class StopRequest {
  public:
-  // `stop_now` ends the process, for as long as it has nothing to save.
+  // Until `Defer` is called the rank has nothing to save, and the signal calls `stop_now`, which
+  // ends the process.
   explicit StopRequest(std::function<void()> stop_now);
 
-  // From here on, a request waits for all ranks to agree on a step and save it.
+  // From now on the signal only sets `asked`, so that all ranks can stop at one step and save it.
   void Defer();
   bool asked() const { return state_ == State::kAsked; }
 

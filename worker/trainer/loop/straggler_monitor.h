@@ -8,14 +8,14 @@
 
 namespace ballast::trainer {
 
-// Follows how long each rank computes, and so which one the others wait for.
+// Follows how long each rank computes, to find the straggler that the others wait for.
 class StragglerMonitor {
  public:
-  // Fills in the step's slowest rank and pipeline bubble. `times` is by rank.
+  // Fills in the step's slowest rank and its pipeline bubble. `times` has an entry for each rank.
   void Observe(std::span<const PassTimes> times, v1::StepEvent& step);
 
  private:
-  std::vector<double> busy_seconds_;  // By rank: a moving average.
+  std::vector<double> busy_seconds_;  // An EMA for each rank.
 };
 
 }  // namespace ballast::trainer

@@ -11,74 +11,63 @@
 #include "absl/time/clock.h"
 #include "common/system/stopwatch.h"
 #include "formats/checkpoint/manifest.h"
-#include "plan/read.h"
-#include "worker/trainer/from_plan.h"
+#include "worker/trainer/loop/step_event.h"
+#include "worker/trainer/loop/throw_if_error.h"
+#include "worker/trainer/optim/lr_schedule.h"
 
 namespace ballast::trainer {
 namespace {
 
-// One bad batch passes. This many in a row mean that the weights themselves overflow.
+// A bad batch is skipped. This many skipped steps in a row mean that the model has diverged.
 constexpr int kMaxSkippedInARow = 10;
-
-void ThrowIfError(const absl::Status& status) {
-  if (!status.ok()) throw std::runtime_error(std::string(status.message()));
-}
-
-data::Dataset OpenDataset(const v1::Plan& plan) {
-  absl::StatusOr<data::Dataset> dataset =
-      data::Dataset::Open(plan.args(), PatchOrEmpty(plan, v1::Patch::kTokenizer).tokenizer());
-  ThrowIfError(dataset.status());
-  return *std::move(dataset);
-}
 
 }  // namespace
 
-Trainer::Trainer(const v1::Plan& plan, distributed::Communicator& communicator, WorkerLink& link)
-    : plan_(plan),
-      args_(plan.args()),
+Trainer::Trainer(const JobConfig& job, data::Dataset dataset,
+                 distributed::Communicator& communicator, ReportSink& sink)
+    : job_(job),
       communicator_(communicator),
-      link_(link),
-      dataset_(OpenDataset(plan)),
-      schedule_(ScheduleOf(args_)),
-      engine_(EngineConfigOf(plan), communicator),
-      balancer_(plan, communicator, engine_),
-      reporter_(engine_, balancer_, communicator.grid(), link),
-      profiler_(plan, communicator.grid().rank, engine_.phases(), link),
-      interval_(args_) {}
+      sink_(sink),
+      dataset_(std::move(dataset)),
+      engine_(job.engine, communicator),
+      balancer_(job, communicator, engine_),
+      reporter_(engine_, balancer_, communicator.grid(), sink),
+      profiler_(job.reports.profile, communicator.grid().rank, engine_.phases(), sink),
+      interval_(job.loop.train_iters, job.global_batch_size) {}
 
 void Trainer::ContinueFrom(const v1::CheckpointManifest& manifest) {
   progress_ = manifest.progress();
   balancer_.ReadFrom(manifest);
-  if (is_first_rank()) files_.emplace(plan_, progress_.iteration() + 1, link_);
+  if (is_rank_zero()) files_.emplace(job_, progress_.iteration() + 1, sink_);
 }
 
 v1::CheckpointManifest Trainer::State() const {
   v1::CheckpointManifest manifest;
   *manifest.mutable_progress() = progress_;
-  if (is_first_rank()) balancer_.WriteTo(manifest);
+  if (is_rank_zero()) balancer_.WriteTo(manifest);
   return manifest;
 }
 
 void Trainer::Publish(const v1::Event& event) {
-  if (!is_first_rank()) return;
-  files_->Add(event);
-  link_.SendEvent(event);
+  if (!is_rank_zero()) return;
+  files_->AddEvent(event);
+  sink_.SendEvent(event);
 }
 
 void Trainer::Log(std::string_view line) {
-  if (is_first_rank()) link_.Log(line);
+  if (is_rank_zero()) sink_.Log(line);
 }
 
-// This rank's part of `steps` global batches. As in Megatron, each rank takes one micro-batch from
-// each run of samples.
+// This rank's micro-batches of `steps` global batches. As in Megatron, consecutive micro-batches go
+// to consecutive data-parallel ranks.
 Batches Trainer::BatchesOf(layout::Split split, int64_t first_sample, int64_t steps) const {
   const layout::RankGrid& grid = communicator_.grid();
-  const int64_t samples = args_.micro_batch_size();
-  const int64_t run = samples * grid.data_parallel();
+  const int64_t samples = job_.micro_batch_size;
+  const int64_t stride = samples * grid.data_parallel();
   const int64_t first = first_sample + samples * grid.data_index();
-  const int64_t width = args_.seq_length() + 1;
-  return {steps * args_.global_batch_size() / run, [=, this](int64_t index) {
-            MicroBatch batch{at::empty({samples, width}, at::kLong), first + index * run};
+  const int64_t width = job_.engine.model.seq_length + 1;
+  return {steps * job_.global_batch_size / stride, [=, this](int64_t index) {
+            MicroBatch batch{at::empty({samples, width}, at::kLong), first + index * stride};
             const std::span ids(batch.tokens.data_ptr<int64_t>(), samples * width);
             for (int64_t i = 0; i < samples; ++i) {
               ThrowIfError(dataset_.ReadSample(split, batch.first_sample + i,
@@ -91,8 +80,8 @@ Batches Trainer::BatchesOf(layout::Split split, int64_t first_sample, int64_t st
 void Trainer::Step() {
   const Stopwatch stopwatch;
   const int64_t iteration = progress_.iteration() + 1;
-  const int64_t batch = args_.global_batch_size();
-  const double learning_rate = schedule_.LearningRate(progress_.scheduled_samples());
+  const int64_t batch = job_.global_batch_size;
+  const double learning_rate = optim::LearningRate(job_.lr_schedule, progress_.scheduled_samples());
   profiler_.BeforeStep(iteration);
   engine_.ComputeGradients(BatchesOf(layout::kTrain, progress_.consumed_samples(), 1));
   const StepResult result = engine_.Update(learning_rate);
@@ -104,27 +93,25 @@ void Trainer::Step() {
   v1::Event event;
   v1::StepEvent& step = *event.mutable_step();
   step.set_iteration(iteration);
-  step.set_lm_loss(result.loss);
-  step.set_aux_loss(result.aux_loss);
-  step.set_z_loss(result.z_loss);
-  step.set_grad_norm(result.gradient_norm);
+  SetLossesAndMetrics(result, step);
   step.set_learning_rate(learning_rate);
-  step.set_tokens(batch * args_.seq_length());
-  step.set_gather_wait_seconds(result.gather.wait_seconds);
-  step.set_gathers_out_of_order(result.gather.out_of_order);
+  step.set_tokens(batch * job_.engine.model.seq_length);
   step.set_skipped(result.skipped);
-  pace_.Observe(result.times, step);
-  reporter_.Report(result, iteration == args_.train_iters(), step);
-  if (files_) files_->AddLoads(iteration, result);
+  stragglers_.Observe(result.times, step);
+  reporter_.Report(result, iteration == job_.loop.train_iters, step);
   step.set_seconds(stopwatch.Seconds());
+  if (files_) files_->AddStep(step, result);
   Publish(event);
   profiler_.AfterStep(iteration);
-
-  interval_.Add(step);
-  if (iteration % args_.log_interval() == 0 || iteration == args_.train_iters()) {
-    Log(interval_.TakeLine(absl::Now(), progress_.consumed_samples()));
-  }
+  interval_.Add(step, result.losses);
+  if (iteration % job_.loop.log_interval == 0 || iteration == job_.loop.train_iters) LogInterval();
   CountSkips(step);
+}
+
+void Trainer::LogInterval() {
+  v1::Event event = LogEvent(interval_.TakeLine(absl::Now(), progress_.consumed_samples()));
+  event.mutable_log()->set_is_iteration_line(true);
+  Publish(event);
 }
 
 void Trainer::CountSkips(const v1::StepEvent& step) {
@@ -132,8 +119,8 @@ void Trainer::CountSkips(const v1::StepEvent& step) {
   progress_.set_skipped_in_a_row(in_a_row);
   if (!step.skipped()) return;
   Log(absl::StrFormat("Skipped step %d: its loss or gradient is not finite.", step.iteration()));
-  // A job that ends in a shorter run, or never took a step, has not succeeded either.
-  const bool last = step.iteration() == args_.train_iters();
+  // A job also fails if it ends on two skipped steps, or if it skipped its only step.
+  const bool last = step.iteration() == job_.loop.train_iters;
   if (in_a_row < (last ? std::min<int64_t>(2, step.iteration()) : kMaxSkippedInARow)) return;
   throw std::runtime_error(absl::StrFormat(
       "The loss or gradient was non-finite in %d steps in a row, up to step %d. Lower --lr or "
@@ -157,11 +144,11 @@ void Trainer::Balance() {
   for (const std::string& line : balancer_.ReportLines(iteration)) Log(line);
 }
 
-// Always on the split's first samples, so that one evaluation compares with the next.
+// Every evaluation takes the split's first samples, so that it compares with the others.
 bool Trainer::Evaluate(layout::Split split, const std::function<bool()>& interrupted) {
   if (!dataset_.HasSamples(split)) return true;
   const std::optional<double> loss =
-      engine_.Evaluate(BatchesOf(split, 0, args_.eval_iters()), interrupted);
+      engine_.Evaluate(BatchesOf(split, 0, job_.loop.eval_iters), interrupted);
   if (!loss) return false;
   v1::Event event;
   v1::EvalEvent& evaluation = *event.mutable_eval();
@@ -178,11 +165,10 @@ void Trainer::Summarize() {
   v1::Event event;
   v1::SummaryEvent& summary = *event.mutable_summary();
   summary.set_iteration(progress_.iteration());
-  summary.set_parameters(plan_.parameters());
+  summary.set_parameters(job_.parameters);
   summary.set_weights_digest(checkpoint::DigestText(engine_.WeightsDigest()));
-  if (HasPatch(plan_, v1::Patch::kUpdateRule)) {
-    summary.set_ema_digest(
-        checkpoint::DigestText(engine_.WeightsDigest(optim::Digested::kAverages)));
+  if (job_.engine.optimizer.ema_decay) {
+    summary.set_ema_digest(checkpoint::DigestText(engine_.WeightsDigest(kEma)));
   }
   for (const MemoryUse& memory :
        communicator_.world().AllGatherValues<MemoryUse>({engine_.Memory()})) {

@@ -2,65 +2,68 @@
 
 #include <functional>
 #include <optional>
+#include <string_view>
 
 #include "ballast/v1/checkpoint.pb.h"
 #include "data/dataset.h"
+#include "plan/config/job.h"
 #include "worker/trainer/engine/engine.h"
 #include "worker/trainer/loop/balancer.h"
 #include "worker/trainer/loop/load_reporter.h"
 #include "worker/trainer/loop/log_lines.h"
 #include "worker/trainer/loop/profiler.h"
 #include "worker/trainer/loop/report_files.h"
+#include "worker/trainer/loop/report_sink.h"
 #include "worker/trainer/loop/straggler_monitor.h"
-#include "worker/trainer/optim/lr_schedule.h"
-#include "worker/trainer/process/worker_link.h"
 
 namespace ballast::trainer {
 
-// The things that a job does, each with its events and log lines. The loop decides when.
+// Feeds the engine its data, and reports what it does: training steps, evaluations and expert
+// migrations, each with its events and log lines. The training loop decides when each happens.
 // All ranks make the same calls. Failures are exceptions.
 class Trainer {
  public:
-  Trainer(const v1::Plan& plan, distributed::Communicator& communicator, WorkerLink& link);
+  Trainer(const JobConfig& job, data::Dataset dataset, distributed::Communicator& communicator,
+          ReportSink& sink);
 
   Engine& engine() { return engine_; }
 
-  // Call it once, first. An empty manifest is the job's beginning.
+  // Call it once, before any step. An empty manifest starts the job from step 0.
   void ContinueFrom(const v1::CheckpointManifest& manifest);
   const v1::TrainingProgress& progress() const { return progress_; }
-  // What the next step depends on, beside the engine's tensors.
+  // What a checkpoint must hold beside the engine's tensors.
   v1::CheckpointManifest State() const;
 
   void Step();
-  // Plans, moves and reports experts, as far as that is due after the last step.
+  // Migrates experts and logs their load, if either is due after the last step.
   void Balance();
   // Returns false if `interrupted`, which all ranks must answer alike, cut it short.
   bool Evaluate(layout::Split split, const std::function<bool()>& interrupted);
+  // Reports the final digests and each rank's memory.
   void Summarize();
-  // Call it once, last, if the job ends in order.
+  // Writes an unfinished profiler trace. Call it last, unless the job has failed.
   void Close() { profiler_.Finish(); }
 
-  // On rank 0 alone.
+  // Only rank 0's line goes to the job's log.
   void Log(std::string_view line);
 
  private:
-  bool is_first_rank() const { return communicator_.grid().rank == 0; }
+  bool is_rank_zero() const { return communicator_.grid().rank == 0; }
   void Publish(const v1::Event& event);
   Batches BatchesOf(layout::Split split, int64_t first_sample, int64_t steps) const;
+  void LogInterval();
   void CountSkips(const v1::StepEvent& step);
 
-  const v1::Plan& plan_;
-  const v1::Args& args_;
+  const JobConfig& job_;
   distributed::Communicator& communicator_;
-  WorkerLink& link_;
+  ReportSink& sink_;
   data::Dataset dataset_;
-  optim::Schedule schedule_;
   Engine engine_;
   Balancer balancer_;
   LoadReporter reporter_;
-  StragglerMonitor pace_;
+  StragglerMonitor stragglers_;
   Profiler profiler_;
-  std::optional<ReportFiles> files_;  // On the first rank.
+  std::optional<ReportFiles> files_;  // Only rank 0 has them.
   IntervalLog interval_;
   v1::TrainingProgress progress_;
 };

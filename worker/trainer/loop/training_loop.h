@@ -1,16 +1,17 @@
 #pragma once
 
 #include "ballast/v1/trainer.pb.h"
+#include "plan/config/job.h"
 #include "worker/trainer/distributed/communicator.h"
+#include "worker/trainer/loop/report_sink.h"
 #include "worker/trainer/loop/stop_request.h"
-#include "worker/trainer/process/worker_link.h"
 
 namespace ballast::trainer {
 
-// Trains one rank from where its job stands until it is finished or asked to stop, and says which.
-// Rank 0 sends the job's events, and every rank its own load. Failures are exceptions. A process
-// calls it once.
-v1::RankExit Train(const v1::Assignment& assignment, distributed::Communicator& communicator,
-                   StopRequest& stop, WorkerLink& link);
+// Megatron's `pretrain` for one rank. It loads the job's checkpoint, trains until the job is
+// finished or asked to stop, and returns which of the two it was. Rank 0 sends the job's events,
+// and every rank its own metrics. Failures are exceptions. A process calls it once.
+v1::RankExit Train(const v1::Assignment& assignment, const JobConfig& job,
+                   distributed::Communicator& communicator, StopRequest& stop, ReportSink& sink);
 
 }  // namespace ballast::trainer

@@ -15,7 +15,7 @@ std::variant<Mlp, MoeLayer> MakeFeedForward(const params::ParameterStore& store,
                                             const ModelConfig& config, int layer,
                                             const distributed::ProcessGroup& expert_group,
                                             distributed::TensorParallelGroup tensor_group) {
-  if (config.shape.HasExperts(layer))
+  if (config.shape.IsMoeLayer(layer))
     return MoeLayer(store, config, layer, expert_group, tensor_group);
   return Mlp(store, LayerName(layer) + ".mlp", config, layer, tensor_group);
 }

@@ -25,8 +25,8 @@ OutputHead::OutputHead(const params::ParameterStore& store, const ModelConfig& c
       weight_(store.Get(config.shape.tied_output ? "embedding.weight" : "output.weight")) {}
 
 at::Tensor OutputHead::Logits(const at::Tensor& hidden) const {
-  at::Tensor logits =
-      kernels::Matmul(hidden.detach(), weight_.Use().t(), kernels::MatmulOutputType(hidden));
+  at::Tensor logits = kernels::Matmul(hidden.detach(), weight_.WaitForWeight().t(),
+                                      kernels::MatmulOutputType(hidden));
   if (scales_.logits != 1) logits.mul_(scales_.logits);
   if (scales_.logit_cap > 0) logits.div_(scales_.logit_cap).tanh_().mul_(scales_.logit_cap);
   return logits;
@@ -39,8 +39,8 @@ at::Tensor OutputHead::OtherRanksLogSumExp(const at::Tensor& logits) const {
   return by_rank.logsumexp(0);
 }
 
-Loss OutputHead::Score(const at::Tensor& local_hidden, const at::Tensor& labels,
-                       const ForwardContext& context) const {
+LmLoss OutputHead::ComputeLoss(const at::Tensor& local_hidden, const at::Tensor& labels,
+                               const ForwardContext& context) const {
   const tracing::Span span("output and loss");
   const at::Tensor hidden = group_.AllGatherSequence(local_hidden.detach());  // [tokens, hidden]
   const at::Tensor local_labels = labels.flatten().sub(vocabulary_start_);    // [tokens]
@@ -49,7 +49,7 @@ Loss OutputHead::Score(const at::Tensor& local_hidden, const at::Tensor& labels,
       static_cast<double>(std::max<int64_t>(1, tokens - context.masked_tokens));
   const double token_weight = context.loss_weight / unmasked_tokens * scales_.logits;
   const at::Tensor total = at::zeros({}, hidden.options().dtype(at::kDouble));
-  Loss loss;
+  LmLoss loss;
   if (context.training) loss.hidden_gradient = at::empty(hidden.sizes(), hidden.options());
 
   for (int64_t begin = 0; begin < tokens; begin += chunk_rows_) {

@@ -11,7 +11,7 @@
 
 namespace ballast::model {
 
-struct Loss {
+struct LmLoss {
   // An fp64 scalar. Its sum over the tensor-parallel ranks is the mean cross-entropy of the tokens
   // that the loss mask keeps.
   at::Tensor mean;
@@ -37,8 +37,8 @@ class OutputHead {
 
   // Computes the language-model loss of `local_hidden`, [local_tokens, hidden], against `labels`,
   // [samples, sequence]. In training it also accumulates the gradient of W.
-  Loss Score(const at::Tensor& local_hidden, const at::Tensor& labels,
-             const ForwardContext& context) const;
+  LmLoss ComputeLoss(const at::Tensor& local_hidden, const at::Tensor& labels,
+                     const ForwardContext& context) const;
 
  private:
   // [rows]: the log-sum-exp over the other ranks' logits. It is undefined if tp is 1.

@@ -9,8 +9,8 @@
 namespace ballast::optim {
 namespace {
 
-// Joining residuals makes temporaries, so masters are read a little at a time.
-constexpr int64_t kChunk = 32768;
+// Rebuilding master weights from their residuals makes temporaries, so few are read at once.
+constexpr int64_t kElementsDigestedAtOnce = 32768;
 
 uint64_t DigestOfTensor(const std::string& name, int64_t first, const at::Tensor& tensor) {
   const at::Tensor values = tensor.cpu();
@@ -18,13 +18,13 @@ uint64_t DigestOfTensor(const std::string& name, int64_t first, const at::Tensor
 }
 
 uint64_t DigestOfRun(const params::LogicalRun& run, const layout::Segment& segment,
-                     const Optimizer& optimizer, Digested which) {
+                     const Optimizer& optimizer, std::string_view array) {
   uint64_t sum = 0;
-  for (int64_t begin = run.flat.begin; begin < run.flat.end; begin += kChunk) {
-    const layout::Range chunk{begin, std::min(begin + kChunk, run.flat.end)};
-    const kernels::AdamWTensors view = optimizer.View(segment, chunk);
+  for (int64_t begin = run.flat.begin; begin < run.flat.end; begin += kElementsDigestedAtOnce) {
+    const layout::Range range{begin, std::min(begin + kElementsDigestedAtOnce, run.flat.end)};
+    const StateView view = optimizer.View(segment, range);
     sum += DigestOfTensor(run.name, run.first + begin - run.flat.begin,
-                          which == Digested::kMasters ? kernels::MastersOf(view) : view.ema);
+                          array.empty() ? view.weights.Read() : view.at(array).values);
     progress::Note();
   }
   return sum;
@@ -33,12 +33,12 @@ uint64_t DigestOfRun(const params::LogicalRun& run, const layout::Segment& segme
 }  // namespace
 
 uint64_t DigestOfShards(const params::ParameterStore& store, const Optimizer& optimizer,
-                        Digested which) {
+                        std::string_view array) {
   uint64_t sum = 0;
   for (const layout::PlacedTensor& placed : store.layout().tensors) {
     const layout::Segment& segment = store.layout().segments[placed.segment];
     for (const params::LogicalRun& run : store.LogicalRuns(placed, segment.shard)) {
-      sum += DigestOfRun(run, segment, optimizer, which);
+      sum += DigestOfRun(run, segment, optimizer, array);
     }
   }
   return sum;

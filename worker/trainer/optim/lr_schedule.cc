@@ -9,16 +9,16 @@ namespace {
 
 double HalfCosine(double progress) { return (1 + std::cos(std::numbers::pi * progress)) / 2; }
 
-// From 1 at progress 0 to 0 at progress 1.
-double FinalShare(Schedule::FinalDecay style, double progress) {
+// It falls from 1 at progress 0 to 0 at progress 1.
+double WsdFactor(LrSchedule::WsdDecay style, double progress) {
   switch (style) {
-    case Schedule::FinalDecay::kExponential:
+    case LrSchedule::WsdDecay::kExponential:
       return 2 * std::pow(0.5, progress) - 1;
-    case Schedule::FinalDecay::kCosine:
+    case LrSchedule::WsdDecay::kCosine:
       return HalfCosine(progress);
-    case Schedule::FinalDecay::kMinusSqrt:
+    case LrSchedule::WsdDecay::kMinusSqrt:
       return 1 - std::sqrt(progress);
-    case Schedule::FinalDecay::kLinear:
+    case LrSchedule::WsdDecay::kLinear:
       break;
   }
   return 1 - progress;
@@ -26,7 +26,10 @@ double FinalShare(Schedule::FinalDecay style, double progress) {
 
 }  // namespace
 
-double Schedule::LearningRate(int64_t consumed) const {
+double LearningRate(const LrSchedule& schedule, int64_t consumed) {
+  using Decay = LrSchedule::Decay;
+  const auto& [initial, peak, minimum, warmup_samples, decay_samples, decay, wsd_samples,
+               wsd_decay] = schedule;
   const auto samples = static_cast<double>(consumed);
   if (warmup_samples > 0 && samples <= warmup_samples) {
     return initial + (peak - initial) * samples / warmup_samples;
@@ -38,12 +41,12 @@ double Schedule::LearningRate(int64_t consumed) const {
                     peak * std::sqrt(std::max(warmup_samples, 1.0) / std::max(samples, 1.0)));
   }
   const double progress = (samples - warmup_samples) / (decay_samples - warmup_samples);
-  double share = decay == Decay::kCosine ? HalfCosine(progress) : 1 - progress;
+  double factor = decay == Decay::kCosine ? HalfCosine(progress) : 1 - progress;
   if (decay == Decay::kWsd) {
-    const double into_final = std::max(0.0, samples - (decay_samples - final_samples));
-    share = FinalShare(final_decay, into_final / final_samples);
+    const double into_decay = std::max(0.0, samples - (decay_samples - wsd_samples));
+    factor = WsdFactor(wsd_decay, into_decay / wsd_samples);
   }
-  return minimum + (peak - minimum) * share;
+  return minimum + (peak - minimum) * factor;
 }
 
 }  // namespace ballast::optim

@@ -13,10 +13,11 @@ namespace {
 using distributed::Transfer;
 
 // All slots send a chunk before any receives into it, so the moves may form any cycles.
-void ExchangeInPlace(const distributed::ProcessGroup& group, const std::vector<Transfer>& leaving,
+void SendRecvInPlace(const distributed::ProcessGroup& group, const std::vector<Transfer>& leaving,
                      const std::vector<Transfer>& arriving, int slots_per_rank) {
   const at::Tensor& any = arriving.front().tensor;
-  // Both ends must cut alike, so the step does not depend on how many experts a rank moves.
+  // Sender and receiver must use the same chunk size, so it cannot depend on how many experts
+  // either of them moves.
   const int64_t step = layout::kCommChunkBytes / any.element_size() / slots_per_rank;
   for (int64_t begin = 0; begin < any.numel(); begin += step) {
     const int64_t count = std::min(step, any.numel() - begin);
@@ -37,15 +38,17 @@ void MoveExperts(int layer, const placement::Placement& from, const placement::P
                  const distributed::ProcessGroup& expert_group, const params::ParameterStore& store,
                  const Optimizer& optimizer) {
   const int slots = from.slots_per_rank();
-  // By kind of array: weights, first moments and so on.
+  // These have one list of transfers for each persistent tensor: the weights, exp_avg and so on.
   std::vector<std::vector<Transfer>> leaving;
   std::vector<std::vector<Transfer>> arriving;
   const auto add = [&](std::vector<std::vector<Transfer>>& transfers, int own_slot,
                        int other_slot) {
-    const auto arrays = optimizer.LastingArrays(store.SlotSegment(layer, own_slot % slots));
+    const layout::Segment& segment = store.SlotSegment(layer, own_slot % slots);
+    StateView state = optimizer.View(segment, segment.owned);
+    const std::vector<at::Tensor*> arrays = state.PersistentTensors();
     transfers.resize(arrays.size());
     for (size_t kind = 0; kind < arrays.size(); ++kind) {
-      transfers[kind].push_back({from.RankOfSlot(other_slot), arrays[kind]});
+      transfers[kind].push_back({from.RankOfSlot(other_slot), *arrays[kind]});
     }
   };
   for (const placement::Move& move : placement::MovesBetween(from, to)) {
@@ -57,7 +60,7 @@ void MoveExperts(int layer, const placement::Placement& from, const placement::P
     }
   }
   for (size_t kind = 0; kind < arriving.size(); ++kind) {
-    ExchangeInPlace(expert_group, leaving[kind], arriving[kind], slots);
+    SendRecvInPlace(expert_group, leaving[kind], arriving[kind], slots);
   }
 }
 

@@ -7,9 +7,10 @@
 
 namespace ballast::optim {
 
-// Moves the owned part of one layer's experts, with all their optimizer state, between the ranks
-// of an expert group, in place and through bounded scratch space. Afterwards the slots must be
-// relabelled, and sharded weights gathered.
+// Migrates one layer's experts between the ranks of an expert-parallel group: the weights and the
+// optimizer state that each rank owns of them. It works in place, through a bounded staging buffer.
+// Afterwards the caller must tell the store which expert is in which slot, and all-gather sharded
+// weights.
 void MoveExperts(int layer, const placement::Placement& from, const placement::Placement& to,
                  const distributed::ProcessGroup& expert_group, const params::ParameterStore& store,
                  const Optimizer& optimizer);

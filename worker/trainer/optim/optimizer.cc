@@ -3,60 +3,66 @@
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "worker/trainer/base/progress.h"
 #include "worker/trainer/base/tracing.h"
+#include "worker/trainer/kernels/adamw.h"
 #include "worker/trainer/kernels/sums.h"
 
 namespace ballast::optim {
 
-using kernels::StateTensor;
-using layout::kBlock;
+using layout::kBlockElements;
 using params::ViewOf;
 
 Optimizer::Optimizer(const params::ParameterStore& store, const OptimizerConfig& config)
     : store_(store), config_(config) {
   const layout::StateLayout& layout = store.layout();
-  const auto zeros = [&](at::ScalarType type) {
-    return at::zeros({layout.owned_elements}, store.weights().options().dtype(type));
-  };
-  const at::Device device = store.weights().device();
-  first_moments_ = StateTensor::Zeros(config.first_moment, layout.owned_elements, true, device);
-  second_moments_ = StateTensor::Zeros(config.second_moment, layout.owned_elements, false, device);
-  if (config.ema_decay) averages_ = zeros(at::kFloat);
+  for (const StateArray& array : kStateArrays) {
+    const StateArray::Format format = array.format(config);
+    if (!format) continue;
+    arrays_.push_back({&array, kernels::StateTensor::Zeros(*format, layout.owned_elements,
+                                                           array.is_signed, store.device())});
+  }
   if (store.weights().scalar_type() == at::kBFloat16) {
+    const auto zeros = [&](at::ScalarType type) {
+      return at::zeros({layout.owned_elements}, store.weights().options().dtype(type));
+    };
     if (config.residual_masters) {
       residuals_ = zeros(at::kShort).fill_(kernels::kExactResidual);
     } else {
       masters_ = zeros(at::kFloat);
     }
   }
-  for (const layout::PlacedTensor& placed : layout.tensors) AddParts(placed);
+  for (const layout::PlacedTensor& placed : layout.tensors) AddShards(placed);
   for (const layout::Segment& segment : layout.segments) {
-    gradient_shards_.push_back(Slice(store.gradients(), segment.shard));
+    gradient_shards_.push_back(ViewOf(store.gradients(), segment.shard));
   }
 }
 
-// A block belongs to the piece in which it begins, so no cut into shards changes its random
-// numbers.
-void Optimizer::AddParts(const layout::PlacedTensor& placed) {
+// A block belongs to the subtensor in which it begins, so its stochastic rounding does not depend
+// on where the shards are cut.
+void Optimizer::AddShards(const layout::PlacedTensor& placed) {
   const layout::Segment& segment = store_.layout().segments[placed.segment];
   const layout::Range owned = layout::Intersect(placed.range, segment.owned);
   layout::Range flat{0, placed.range.begin};
   for (const layout::Subtensor& subtensor : placed.tensor.subtensors) {
     flat = {flat.end, flat.end + subtensor.size()};
     const layout::Range blocks = layout::Intersect(
-        owned, {layout::RoundUp(flat.begin, kBlock), layout::RoundUp(flat.end, kBlock)});
+        owned,
+        {layout::RoundUp(flat.begin, kBlockElements), layout::RoundUp(flat.end, kBlockElements)});
     if (blocks.empty()) continue;
-    const kernels::AdamWTensors tensors = View(segment, blocks);
-    for (const at::Tensor& copy : {tensors.master, tensors.ema}) {
-      if (copy.defined()) copy.copy_(tensors.weight);
+    StateView state = View(segment, blocks);
+    if (state.weights.master.defined()) state.weights.master.copy_(state.weights.weight);
+    for (const auto& [declared, tensor] : state.arrays) {
+      if (declared->holds_weights) tensor.values.copy_(state.weights.weight);
     }
-    // Boxes are numbered one after another, so that a box of columns is one call and not one a row.
+    // Tensor-parallel subtensors take consecutive ranges of the key's stream, so that a range of
+    // columns needs one kernel call and not one for each row.
     const int64_t first = subtensor.rows.begin * subtensor.logical_columns +
                           subtensor.columns.begin * subtensor.rows.size();
-    parts_.push_back({tensors, &placed.tensor, config_.rounding_key.With(subtensor.name),
-                      first + blocks.begin - flat.begin});
+    shards_.push_back({std::move(state), &placed.tensor, config_.rounding_key.With(subtensor.name),
+                       first + blocks.begin - flat.begin});
   }
 }
 
@@ -77,51 +83,36 @@ void Optimizer::Step(double learning_rate, double gradient_norm) {
       .gradient_scale = clip > 0 ? std::min(1.0, clip / (gradient_norm + 1e-6)) : 1,
       .ema_decay = config_.ema_decay.value_or(0),
   };
-  for (const Part& part : parts_) {
-    step.weight_decay = part.local->is_matrix ? config_.weight_decay : 0;
-    step.rounding_key = part.key.With(store_.ExpertIn(*part.local)).With(steps_);
-    step.first_index = part.first_index;
-    kernels::AdamW(part.tensors, step);
+  for (const auto& [state, tensor, rounding_key, first_index] : shards_) {
+    step.weight_decay = tensor->is_matrix ? config_.weight_decay : 0;
+    step.rounding_key = rounding_key.With(store_.ExpertIn(*tensor)).With(steps_);
+    step.first_index = first_index;
+    kernels::AdamW({state.weights, state.gradient, state.at(kExpAvg), state.at(kExpAvgSq),
+                    state.at(kEma).values},
+                   step);
     progress::Note();
   }
 }
 
-kernels::AdamWTensors Optimizer::View(const layout::Segment& segment, layout::Range range) const {
+StateView Optimizer::View(const layout::Segment& segment, layout::Range range) const {
   const int64_t first = segment.state_offset + range.begin - segment.owned.begin;
-  const auto state = [&](const at::Tensor& array) {
-    return array.defined() ? array.narrow(0, first, range.size()) : array;
+  const auto narrow = [&](const at::Tensor& all) {
+    return all.defined() ? all.narrow(0, first, range.size()) : all;
   };
-  const auto moment = [&](const StateTensor& all) {
-    const bool inside_block = all.format() == layout::StateFormat::kFp8 && first % kBlock != 0;
-    return inside_block ? StateTensor{} : all.Narrow(first, range.size());
-  };
-  return {.weight = Slice(store_.weights(), range),
-          .gradient = Slice(store_.gradients(), range),
-          .master = state(masters_),
-          .residual = state(residuals_),
-          .first_moment = moment(first_moments_),
-          .second_moment = moment(second_moments_),
-          .ema = state(averages_)};
+  StateView view{.weights = {ViewOf(store_.weights(), range), narrow(masters_), narrow(residuals_)},
+                 .gradient = ViewOf(store_.gradients(), range)};
+  for (const auto& [declared, all] : arrays_) {
+    if (all.format() == layout::StateFormat::kFp8 && first % kBlockElements != 0) continue;
+    view.arrays.push_back({declared, all.Narrow(first, range.size())});
+  }
+  return view;
 }
 
-std::vector<at::Tensor> Optimizer::LastingArrays(const layout::Segment& segment) const {
-  const kernels::AdamWTensors view = View(segment, segment.owned);
-  std::vector<at::Tensor> arrays{view.weight,
-                                 view.master,
-                                 view.residual,
-                                 view.first_moment.values,
-                                 view.first_moment.bases,
-                                 view.second_moment.values,
-                                 view.second_moment.bases,
-                                 view.ema};
-  std::erase_if(arrays, [](const at::Tensor& array) { return !array.defined(); });
-  return arrays;
-}
-
-int64_t Optimizer::LastingBytesOfExpert(int layer) const {
+int64_t Optimizer::StateBytesOfExpert(int layer) const {
+  const layout::Segment& segment = store_.SlotSegment(layer, 0);
+  StateView state = View(segment, segment.owned);
   int64_t bytes = 0;
-  for (const at::Tensor& array : LastingArrays(store_.SlotSegment(layer, 0)))
-    bytes += array.nbytes();
+  for (const at::Tensor* tensor : state.PersistentTensors()) bytes += tensor->nbytes();
   return bytes;
 }
 

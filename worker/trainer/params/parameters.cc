@@ -28,7 +28,7 @@ Parameter::Parameter(at::Tensor weight, at::Tensor gradient, int bucket, const B
       split_(split),
       has_redundant_gradient_(has_redundant_gradient) {}
 
-const at::Tensor& Parameter::Use() const {
+const at::Tensor& Parameter::WaitForWeight() const {
   if (hooks_ != nullptr) hooks_->before_use(bucket_);
   return weight_;
 }
@@ -59,7 +59,7 @@ ParameterStore::ParameterStore(const ModelConfig& config, const layout::RankGrid
     if (!config.inference_only) Initialize(placed, config);
     progress::Note();
   }
-  for (const int layer : config.shape.ExpertLayers()) {
+  for (const int layer : config.shape.MoeLayers()) {
     if (!layout_.HasLayer(layer)) continue;
     for (int spare = 0; spare < config.spare_slots; ++spare)
       AddSpareSlot(layer, local_experts_ + spare);
@@ -109,7 +109,7 @@ Parameter ParameterStore::Find(const std::string& name) const {
           split,          has_redundant_gradients_ && split == layout::TensorSplit::kReplicated};
 }
 
-Parameter ParameterStore::WholeSlot(int layer, int slot) const {
+Parameter ParameterStore::FlatSlot(int layer, int slot) const {
   if (slot >= local_experts_) return spares_.at(layout::SlotName(layer, slot));
   const layout::Segment& segment = SlotSegment(layer, slot);
   return {ViewOf(weights_, segment.range), ViewOf(gradients_, segment.range),

@@ -40,8 +40,9 @@ class Parameter {
   layout::TensorSplit split() const { return split_; }
 
   // Returns the weight once its all-gather has finished. The forward pass must read it this way.
-  const at::Tensor& Use() const;
-  // Returns the weight without waiting. The backward pass may do so, as it follows a `Use`.
+  const at::Tensor& WaitForWeight() const;
+  // Returns the weight without waiting. The backward pass may do so, as it follows a
+  // `WaitForWeight`.
   const at::Tensor& weight() const { return weight_; }
   const at::Tensor& gradient() const { return gradient_; }
   // A layer calls this once in each backward pass, after its last addition to the gradient.
@@ -92,7 +93,7 @@ class ParameterStore {
   // The number of experts that this rank owns in each MoE layer.
   int local_experts() const { return local_experts_; }
   // All the tensors in a slot, which may be a spare one, as one flat parameter.
-  Parameter WholeSlot(int layer, int slot) const;
+  Parameter FlatSlot(int layer, int slot) const;
   // The router's expert bias, [experts] in fp32. It is undefined if the model has none or the layer
   // is on another stage.
   at::Tensor ExpertBias(int layer) const;
@@ -101,7 +102,7 @@ class ParameterStore {
   // The segment that holds the expert in a slot, which must not be a spare one.
   const layout::Segment& SlotSegment(int layer, int slot) const;
   // Records that another expert's values now fill a slot.
-  void Relabel(int layer, int slot, int expert) { expert_in_slot_[layer][slot] = expert; }
+  void SetExpertInSlot(int layer, int slot, int expert) { expert_in_slot_[layer][slot] = expert; }
 
   // The id of the expert whose values the tensor holds now, or 0 for a dense tensor.
   int ExpertIn(const layout::LocalTensor& tensor) const {

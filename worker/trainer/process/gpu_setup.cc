@@ -11,12 +11,13 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "plan/read.h"
 #include "worker/trainer/kernels/cuda/launch/kernels.h"
 
 namespace ballast::trainer {
 namespace {
 
-// Empty if it is no IP address.
+// The result is empty for anything but an IP address.
 std::string AddressText(const sockaddr* address) {
   std::array<char, NI_MAXHOST> text{};
   if (address == nullptr) return "";
@@ -62,7 +63,7 @@ absl::Status PrepareGpu(const v1::Assignment& assignment) {
   }
   // Two stages send to each other before they receive, and would wait for ever if a receive were
   // behind a send in one of the GPU's queues. There are 8 by default, and Megatron's users set 1.
-  if (assignment.plan().args().pipeline_model_parallel_size() > 1) {
+  if (plan::GridOf(assignment.plan()).stages > 1) {
     setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*replace=*/1);  // NOLINT(concurrency-mt-unsafe)
   }
   const kernels::cuda::Gpus found = kernels::cuda::FindGpus();

@@ -8,15 +8,15 @@
 
 namespace ballast::trainer {
 
-// The network interface that has the host's address, if one has.
+// The name of the network interface that has the host's address, if there is one.
 std::optional<std::string> InterfaceOf(const std::string& host);
 
-// The answer to `list_gpus`.
+// The GPUs that this process can use, or why there is none.
 v1::Gpus ListGpus();
 
-// Loads the driver, which cannot be done once the process is confined. Unless NCCL_SOCKET_IFNAME
-// says otherwise, it also has NCCL listen where the rank's other sockets do. A pipeline gets all of
-// the GPU's queues. Call it before any thread that reads the environment starts.
+// Loads the CUDA driver, which a sandboxed process could not. It sets NCCL_SOCKET_IFNAME, unless
+// that is set, to the interface of the rank's other sockets, and for pipeline parallelism it raises
+// CUDA_DEVICE_MAX_CONNECTIONS. Call it before any thread that reads the environment starts.
 absl::Status PrepareGpu(const v1::Assignment& assignment);
 
 }  // namespace ballast::trainer

@@ -18,12 +18,11 @@
 #include "protocol/device.h"
 #include "worker/trainer/base/allocator.h"
 #include "worker/trainer/base/progress.h"
-#include "worker/trainer/from_plan.h"
 #include "worker/trainer/kernels/cuda/launch/kernels.h"
 #include "worker/trainer/loop/training_loop.h"
 #include "worker/trainer/process/confinement.h"
 #include "worker/trainer/process/gpu_setup.h"
-#include "worker/trainer/process/query.h"
+#include "worker/trainer/process/inference.h"
 #include "worker/trainer/process/worker_link.h"
 
 namespace ballast::trainer {
@@ -37,7 +36,7 @@ at::Device DeviceOf(const v1::Assignment& assignment) {
 distributed::Rendezvous RendezvousOf(const v1::Assignment& assignment, WorkerLink& link) {
   return {
       .host = assignment.host(),
-      .timeout = std::chrono::minutes(assignment.plan().args().distributed_timeout_minutes()),
+      .timeout = plan::DistributedTimeoutOf(assignment.plan()),
       .announce =
           [&link](const distributed::Endpoint& endpoint) {
             v1::TrainerReport report;
@@ -54,14 +53,15 @@ distributed::Rendezvous RendezvousOf(const v1::Assignment& assignment, WorkerLin
   };
 }
 
-// LLVM's runtime leaves a file in /dev/shm unless its process ends in order, and a trainer never
-// does. It starts no thread yet.
+// LLVM's OpenMP runtime removes its file in /dev/shm only at a normal exit, and a trainer ends by
+// `_exit`. So the runtime is initialized here, which starts no thread, and the file is removed.
 void StartOpenMp() {
   omp_get_max_threads();
   shm_unlink(absl::StrCat("/__KMP_REGISTERED_LIB_", getpid(), "_", getuid()).c_str());
 }
 
-// Without the page the rank still trains, until its worker takes it for stalled.
+// Maps the shared memory in which the worker watches this rank's progress. If that fails the rank
+// still trains, until its worker takes it for stalled.
 void ShareStatus() {
   constexpr auto kPulse = std::chrono::milliseconds(100);
   void* const page =
@@ -93,37 +93,34 @@ void ShareStatus() {
   }
 }
 
-// A timeline is not worth refusing a job for.
-void DropTimelineOutside(const preflight::Roots& roots, v1::Assignment& assignment,
-                         WorkerLink& link) {
-  const auto is_outside = [&roots](const v1::Patch& patch) {
-    return patch.has_timeline() && !roots.Allow(patch.timeline().folder());
-  };
-  if (google::protobuf::erase_if(*assignment.mutable_plan()->mutable_patches(), is_outside) == 0)
-    return;
-  link.Log("No timeline is written, since its folder is outside the worker's --root.");
+// A profiler trace is not worth refusing a job for.
+void DropProfileOutside(const preflight::Roots& roots, ReportConfig& reports, WorkerLink& link) {
+  if (!reports.profile || roots.Allow(reports.profile->folder)) return;
+  reports.profile.reset();
+  link.Log("No profiler trace is written, since its folder is outside the worker's --root.");
 }
 
-[[noreturn]] void RunRank(v1::Assignment assignment, const absl::StatusOr<preflight::Roots>& roots,
-                          WorkerLink& link) {
+[[noreturn]] void RunRank(const v1::Assignment& assignment,
+                          const absl::StatusOr<preflight::Roots>& roots, WorkerLink& link) {
   const v1::Plan& plan = assignment.plan();
-  if (const absl::Status status = CheckPatchesAreKnown(plan); !status.ok()) {
+  if (const absl::Status status = plan::CheckPatchesAreKnown(plan); !status.ok()) {
     link.Exit(v1::RankExit::CAUSE_FATAL, status.message());
   }
   ShareStatus();
-  // Another worker may have checked the job, or the same one long ago.
+  // The job's paths are checked again, since the first check may be old or another worker's.
   if (!roots.ok()) link.Exit(v1::RankExit::CAUSE_FATAL, roots.status().message());
   if (const std::vector<v1::Diagnostic> errors = roots->Check(plan.args()); !errors.empty()) {
     link.Exit(v1::RankExit::CAUSE_FATAL, errors.front().message());
   }
-  DropTimelineOutside(*roots, assignment, link);
+  JobConfig job = plan::JobConfigOf(plan);
+  DropProfileOutside(*roots, job.reports, link);
   StopRequest stop([&link] { link.Exit(v1::RankExit::CAUSE_DRAINED, "It got SIGTERM."); });
-  // Outside the work, so that the cause is reported before the peers see their sockets close.
+  // It outlives the work, so that a failure is reported before the peers see their sockets close.
   std::optional<distributed::Communicator> communicator;
   ExitAfter(assignment.threads(), link, [&] {
-    communicator.emplace(plan::GridOf(plan, assignment.id().rank()), RendezvousOf(assignment, link),
-                         HasPatch(plan, v1::Patch::kCheckpointWriter));
-    const v1::RankExit exit = Train(assignment, *communicator, stop, link);
+    communicator.emplace(job.grid.At(assignment.id().rank()), RendezvousOf(assignment, link),
+                         /*saves=*/job.save.has_value());
+    const v1::RankExit exit = Train(assignment, job, *communicator, stop, link);
     link.Exit(exit.cause(), exit.message());
   });
 }
@@ -136,7 +133,7 @@ void DropTimelineOutside(const preflight::Roots& roots, v1::Assignment& assignme
 }
 
 [[noreturn]] void RunQuery(const v1::Query& query, WorkerLink& link) {
-  ExitAfter(query.threads(), link, [&] { Answer(query, link); });
+  ExitAfter(query.threads(), link, [&] { RunInference(query, link); });
 }
 
 }  // namespace

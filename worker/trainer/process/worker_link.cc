@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "common/text.h"
-#include "protocol/log_line.h"
 
 namespace ballast::trainer {
 
@@ -23,14 +22,6 @@ void WorkerLink::Send(const v1::TrainerReport& report) {
   if (!socket_.Send(report)) _exit(1);
 }
 
-void WorkerLink::SendEvent(const v1::Event& event) {
-  v1::TrainerReport report;
-  *report.mutable_event() = event;
-  Send(report);
-}
-
-void WorkerLink::Log(std::string_view line) { SendEvent(LogEvent(line)); }
-
 void WorkerLink::Exit(v1::RankExit::Cause cause, std::string_view message) {
   v1::TrainerReport report;
   report.mutable_exit()->set_cause(cause);
@@ -40,9 +31,9 @@ void WorkerLink::Exit(v1::RankExit::Cause cause, std::string_view message) {
 }
 
 void WorkerLink::Listen() {
-  bool met = false;  // The coordinator repeats the address after a broken stream.
+  bool received = false;  // The coordinator repeats the address after a broken stream.
   for (v1::TrainerCommand command; socket_.Receive(command);) {
-    if (command.has_rendezvous() && !std::exchange(met, true)) {
+    if (command.has_rendezvous() && !std::exchange(received, true)) {
       rendezvous_.set_value(command.rendezvous());
     }
   }

@@ -14,10 +14,10 @@ namespace {
 using Saved = std::map<std::pair<std::string, std::string>, std::string>;
 
 Saved Save(const Engine& engine) {
-  checkpoint::Snapshot snapshot(engine, /*holds_biases=*/true, /*copies=*/false);
+  checkpoint::Snapshot snapshot(engine, /*saves_expert_biases=*/true, /*async=*/false);
   const checkpoint::Snapshot::Slices slices = snapshot.Take();
   Saved saved;
-  for (const auto& sources : {slices.weights, slices.moments}) {
+  for (const auto& sources : {slices.weights, slices.optimizer}) {
     for (const checkpoint::SliceSource& source : sources) {
       std::string scratch;
       saved[{source.slice.kind, source.slice.name}] = source.bytes(scratch);

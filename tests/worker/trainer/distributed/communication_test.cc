@@ -80,7 +80,7 @@ TEST(WeightGathererTest, LearningTheOrderOfUseLeavesNoGatherOutOfOrder) {
       for (int step = 0; step < 3; ++step) {
         // Bucket 4 is never used, which must not keep the order from being learnt.
         for (const int bucket : {0, 2, 1, 3}) {
-          gatherer.Use(bucket);
+          gatherer.WaitForBucket(bucket);
           EXPECT_TRUE((weights[bucket] == step).all().item<bool>());
         }
         gatherer.Finish();
@@ -100,7 +100,7 @@ TEST(WeightGathererTest, PrefetchesTheNextBucket) {
     WeightGatherer gatherer(layout, weights.flatten(), communicator, {.overlap = true});
     weights.select(1, rank).fill_(1);
     gatherer.Invalidate();
-    gatherer.Use(0);
+    gatherer.WaitForBucket(0);
     DrainCommStream(communicator);
     EXPECT_EQ(weights[1].sum().item<float>(), 256);
     EXPECT_EQ(weights[2].sum().item<float>(), 128);

@@ -21,7 +21,7 @@ EngineConfig WithDocumentsAndScales(EngineConfig config) {
   config.model.documents = {
       .eod_id = 7, .reset_attention = true, .reset_positions = true, .mask_loss = true};
   config.model.scales = {.words = 2, .logits = 0.5, .logit_cap = 3};
-  config.model.shape.position_rows = kSequence;
+  config.model.shape.max_position_embeddings = kSequence;
   return config;
 }
 
@@ -29,7 +29,7 @@ EngineConfig WithLatentAttention(EngineConfig config) {
   config.model.shape.key_value_heads = config.model.shape.heads;
   config.model.shape.latent = {
       .q_lora_rank = 9, .kv_lora_rank = 7, .qk_nope_head_dim = 2, .v_head_dim = 5};
-  config.model.rope = {.channels = 4, .first_dim = 2, .interleaved = true};
+  config.model.rope = {.dims = 4, .first_dim = 2, .interleaved = true};
   return config;
 }
 
@@ -47,8 +47,8 @@ EngineConfig InBf16(EngineConfig config) {
 
 void ExpectTheSameJob(const Record& actual, const Record& expected) {
   EXPECT_THAT(actual.Losses(), testing::Pointwise(testing::DoubleNear(1e-4), expected.Losses()));
-  EXPECT_NEAR(actual.steps[0].aux_loss, expected.steps[0].aux_loss, 1e-5);
-  EXPECT_NEAR(actual.steps[0].z_loss, expected.steps[0].z_loss, 1e-4);
+  EXPECT_NEAR(actual.steps[0].loss(kAuxLoss), expected.steps[0].loss(kAuxLoss), 1e-5);
+  EXPECT_NEAR(actual.steps[0].loss(kZLoss), expected.steps[0].loss(kZLoss), 1e-4);
   EXPECT_NEAR(actual.steps[0].gradient_norm, expected.steps[0].gradient_norm, 1e-4);
   EXPECT_EQ(ExpertTokens(actual.steps[0]), ExpertTokens(expected.steps[0]));
   ExpectClose(actual.first_gradients.values(), expected.first_gradients.values(), 1e-4);

@@ -32,8 +32,8 @@ TEST_F(EngineTest, EveryLayoutGivesTheSameGradientsAndNorm) {
       ExpectClose(actual->masters.values(), expected->masters.values(), 1e-3);
       for (size_t step = 0; step < 3; ++step) {
         EXPECT_NEAR(actual->steps[step].gradient_norm, expected->steps[step].gradient_norm, 1e-6);
-        EXPECT_NEAR(actual->steps[step].loss, expected->steps[step].loss, 1e-6);
-        EXPECT_NEAR(actual->steps[step].aux_loss, expected->steps[step].aux_loss, 1e-6);
+        EXPECT_NEAR(actual->steps[step].lm_loss(), expected->steps[step].lm_loss(), 1e-6);
+        EXPECT_NEAR(actual->steps[step].loss(kAuxLoss), expected->steps[step].loss(kAuxLoss), 1e-6);
         EXPECT_EQ(ExpertTokens(actual->steps[step]), ExpertTokens(expected->steps[step]));
       }
     }
@@ -84,8 +84,8 @@ TEST_F(EngineTest, AccumulatingCopiesOfAMicroBatchChangesNothing) {
       results[run] = engine.Update(kLearningRate);
     }
     ExpectClose(gradients[1].values(), gradients[0].values(), 1e-5);
-    EXPECT_GT(results[0].aux_loss, 0.9);
-    EXPECT_NEAR(results[1].aux_loss, results[0].aux_loss, 1e-9);
+    EXPECT_GT(results[0].loss(kAuxLoss), 0.9);
+    EXPECT_NEAR(results[1].loss(kAuxLoss), results[0].loss(kAuxLoss), 1e-9);
   });
 }
 
@@ -115,12 +115,12 @@ TEST_F(EngineTest, AnExpertArrivesWithItsWeightResidualAndMoments) {
   EngineConfig config = SmallMoe();
   config.model.bf16 = true;
   config.optimizer.residual_masters = true;
-  using kernels::AdamWTensors;
+  using optim::StateView;
   const std::array<Assembler::Pick, 4> picks = {
-      [](const AdamWTensors& t) { return t.weight; },
-      [](const AdamWTensors& t) { return t.residual; },
-      [](const AdamWTensors& t) { return t.first_moment.values; },
-      [](const AdamWTensors& t) { return t.second_moment.values; }};
+      [](const StateView& t) { return t.weights.weight; },
+      [](const StateView& t) { return t.weights.residual; },
+      [](const StateView& t) { return t.at(kExpAvg).values; },
+      [](const StateView& t) { return t.at(kExpAvgSq).values; }};
   std::array<Assembler, 4> before;
   std::array<Assembler, 4> after;
   const auto moved = Train(config, {2, 2}, 10, [&](int64_t step, Engine& engine, Communicator&) {
@@ -133,7 +133,7 @@ TEST_F(EngineTest, AnExpertArrivesWithItsWeightResidualAndMoments) {
   ExpectIdentical(*moved, *Train(config, {2, 2}, 10));
   const LayerLoad& last = moved->steps.back().layers[1];
   const std::vector<double>& tokens = last.expert_tokens;
-  EXPECT_EQ(last.own_tokens, tokens[0] + tokens[6] + tokens[2] + tokens[3]);
+  EXPECT_EQ(last.local_tokens, tokens[0] + tokens[6] + tokens[2] + tokens[3]);
 }
 
 TEST_F(EngineTest, SlowGathersInAnyOrderChangeOnlyTheWaiting) {
@@ -149,8 +149,8 @@ TEST_F(EngineTest, SlowGathersInAnyOrderChangeOnlyTheWaiting) {
   ExpectIdentical(*by_definition, *expected);
   ExpectIdentical(*by_use, *expected);
   for (size_t step = 1; step < 10; ++step) {
-    EXPECT_GT(by_definition->steps[step].gather.out_of_order, 0);
-    EXPECT_EQ(by_use->steps[step].gather.out_of_order, 0);
+    EXPECT_GT(by_definition->steps[step].metric("gathers_out_of_order"), 0);
+    EXPECT_EQ(by_use->steps[step].metric("gathers_out_of_order"), 0);
   }
 }
 
@@ -174,7 +174,7 @@ TEST_F(EngineTest, AnExpertWithoutTokensGetsAZeroGradient) {
   EngineConfig config = WithOverlap(SmallMoe());
   config.model.shape.experts = 4;
   config.model.shape.top_k = 2;
-  config.model.router.aux_loss_weight = 0;
+  config.model.loss_terms = {kLmLoss};
   // Expert 3 wins where a token's first feature is high, which only token 0 makes it.
   const auto run = [&config](int world, Assembler& masters, Assembler& last_gradients) {
     RunRanks(world, 1, [&](Communicator& communicator) {
@@ -203,7 +203,7 @@ TEST_F(EngineTest, AnExpertWithoutTokensGetsAZeroGradient) {
   ExpectClose(out[2].values(), out[0].values(), 1e-3);
 }
 
-TEST_F(EngineTest, ARankWithoutTokensJoinsEveryExchange) {
+TEST_F(EngineTest, ARankWithoutTokensJoinsEveryAllToAll) {
   EngineConfig config = WithOverlap(SmallMoe());
   config.model.shape.experts = 4;
   config.model.shape.top_k = 1;
@@ -215,9 +215,9 @@ TEST_F(EngineTest, ARankWithoutTokensJoinsEveryExchange) {
       engine.ComputeGradients(GlobalBatch(step, communicator));
       const StepResult result = engine.Update(kLearningRate);
       EXPECT_FALSE(result.skipped);
-      EXPECT_LT(result.loss, 10);
+      EXPECT_LT(result.lm_loss(), 10);
       const int64_t own = communicator.grid().rank == 0 ? kGlobalBatch * kSequence : 0;
-      EXPECT_THAT(result.layers, Each(Field(&LayerLoad::own_tokens, own)));
+      EXPECT_THAT(result.layers, Each(Field(&LayerLoad::local_tokens, own)));
     }
   });
 }
@@ -230,7 +230,7 @@ TEST_F(EngineTest, TheBalancingLossHasMegatronsValue) {
     ForceScores(engine, {2, 1, 0, -1});
   });
   // 4 / 2 * (0.6439 + 0.2369).
-  EXPECT_NEAR(record->steps[0].aux_loss, 1.7616, 1e-4);
+  EXPECT_NEAR(record->steps[0].loss(kAuxLoss), 1.7616, 1e-4);
 }
 
 TEST_F(EngineTest, ABf16RouterTellsScoresApartThatBf16CannotHold) {
@@ -264,18 +264,18 @@ TEST_F(EngineTest, RecomputeGivesTheSameGradientsForTiedAndNearlyTiedScores) {
               Each(ElementsAre(kAll, kAll, kAll, kAll, 0, 0, 0, 0)));
 }
 
-TEST_F(EngineTest, ARerunKeepsTheForwardPassesExpertsEvenIfTheScoresChange) {
+TEST_F(EngineTest, ARecomputeKeepsTheForwardPassesExpertsEvenIfTheScoresChange) {
   RunRanks(1, 1, [](Communicator& communicator) {
     ModelConfig config = SmallMoe().model;
     config.recomputed_groups = {{0, 2}};
     params::ParameterStore store(config, {}, {});
     store.set_hooks({[](int) {}, [](int) {}});
-    const model::Gpt gpt(store, config, communicator.experts());
+    const model::Gpt gpt(store, config, communicator.expert_parallel());
     const at::Tensor bias = store.Get("layers.1.router.bias").weight();
     bias.slice(0, 0, 4).fill_(20);
     const at::Tensor hidden =
         gpt.Forward({{0, 2}}, SamplesFrom(0).tokens.slice(1, 1),
-                    {.samples = kMicroBatch, .seq_length = kSequence, .training = true});
+                    {.samples = kMicroBatch, .sequence = kSequence, .training = true});
     bias.neg_();
     hidden.backward(hidden.detach());
     for (int slot = 0; slot < 8; ++slot) {
@@ -301,7 +301,10 @@ TEST_F(EngineTest, OneNonFiniteElementMakesAllRanksSkipTheStep) {
         if (step == 2 && communicator.grid().rank == 1) {
           engine.store().gradients()[segment.shard.begin + 7].fill_(bad);
         }
-        const std::vector<at::Tensor> live = engine.optimizer().LastingArrays(segment);
+        optim::StateView state = engine.optimizer().View(segment, segment.owned);
+        std::vector<at::Tensor> live;
+        for (const at::Tensor* tensor : state.PersistentTensors()) live.push_back(*tensor);
+        ASSERT_EQ(live.size(), 6);  // Weights, residuals, both moments, one's scales, and the EMA.
         std::vector<at::Tensor> copies = live;
         for (at::Tensor& copy : copies) copy = copy.clone();
         const uint64_t digest = engine.WeightsDigest();

@@ -1,4 +1,5 @@
 // Compares the engine with transformers and torch.optim.AdamW. See fixtures/make_fixtures.py.
+#include <ATen/ops/empty.h>
 #include <gtest/gtest.h>
 
 #include <cstring>
@@ -10,8 +11,6 @@
 #include "tests/support/engine/ranks.h"
 #include "worker/trainer/kernels/backend.h"
 
-#include <ATen/ops/empty.h>
-
 namespace ballast::trainer {
 namespace {
 
@@ -19,7 +18,7 @@ using Scores = RouterConfig::Scores;
 
 constexpr int64_t kSteps = 10;
 constexpr int64_t kBatch = 3;
-constexpr int64_t kSequence = 11;
+constexpr int64_t kFixtureSequence = 11;
 
 LogicalValues ReadFixture(const std::string& stem) {
   std::ifstream file("fixtures/" + stem + ".safetensors", std::ios::binary);
@@ -53,12 +52,12 @@ ModelConfig Gpt2() {
                     .head_dim = 6,
                     .ffn = 27,
                     .vocabulary = 37,
-                    .position_rows = kSequence + 2,
+                    .max_position_embeddings = kFixtureSequence + 2,
                     .tied_output = true,
                     .activation = layout::Activation::kGeluTanh,
                     .linear_bias = true,
                     .qkv_bias = true},
-          .seq_length = kSequence};
+          .seq_length = kFixtureSequence};
 }
 
 ModelConfig Qwen3Moe() {
@@ -75,9 +74,9 @@ ModelConfig Qwen3Moe() {
                     .activation = layout::Activation::kSwiglu,
                     .qk_norm = true,
                     .rotary = true},
-          .seq_length = kSequence,
+          .seq_length = kFixtureSequence,
           .norm_epsilon = 1e-6,
-          .rotary = {.base = 500}};
+          .rope = {.base = 500, .dims = 6}};
 }
 
 void Compare(const LogicalValues& fixture, const ModelConfig& model,
@@ -87,7 +86,7 @@ void Compare(const LogicalValues& fixture, const ModelConfig& model,
        .optimizer = {.beta2 = 0.95, .epsilon = 1e-4, .weight_decay = 0.1, .clip_norm = 0.5}},
       communicator);
   SetWeights(engine, Under("initial/", fixture));
-  const at::Tensor tokens = at::empty({kSteps, kBatch, kSequence + 1}, at::kLong);
+  const at::Tensor tokens = at::empty({kSteps, kBatch, kFixtureSequence + 1}, at::kLong);
   std::ranges::copy(fixture.at("tokens"), tokens.data_ptr<int64_t>());
 
   const at::Tensor logits = engine.Logits(tokens[0].slice(1, 0, -1));
@@ -104,8 +103,8 @@ void Compare(const LogicalValues& fixture, const ModelConfig& model,
       ExpectClose(gradients.values(), Under("gradient/", fixture), 2e-5);
     }
     const StepResult result = engine.Update(1e-2);
-    EXPECT_NEAR(result.loss, history[3 * step], 1e-5);
-    EXPECT_NEAR(result.aux_loss, history[3 * step + 1], 1e-5);
+    EXPECT_NEAR(result.lm_loss(), history[3 * step], 1e-5);
+    EXPECT_NEAR(result.loss(kAuxLoss), history[3 * step + 1], 1e-5);
     EXPECT_NEAR(result.gradient_norm, history[3 * step + 2], 1e-4);
   }
   Assembler weights;
@@ -113,24 +112,25 @@ void Compare(const LogicalValues& fixture, const ModelConfig& model,
   ExpectClose(weights.values(), Under("final/", fixture), 5e-5);
 }
 
-void CompareBothForms(const std::string& stem, const ModelConfig& model) {
+void CompareBothBackends(const std::string& stem, const ModelConfig& model) {
   const LogicalValues fixture = ReadFixture(stem);
   RunRanks(1, 1, [&](distributed::Communicator& communicator) {
     Compare(fixture, model, communicator);
-    SCOPED_TRACE("plain forms");
-    const kernels::ScopedReferenceBackend plain;
+    SCOPED_TRACE("reference back end");
+    const kernels::ScopedReferenceBackend reference;
     Compare(fixture, model, communicator);
   });
 }
 
-TEST(ReferenceTest, Gpt2) { CompareBothForms("gpt2", Gpt2()); }
+TEST(ReferenceTest, Gpt2) { CompareBothBackends("gpt2", Gpt2()); }
 
-TEST(ReferenceTest, Qwen3Moe) { CompareBothForms("qwen3_moe", Qwen3Moe()); }
+TEST(ReferenceTest, Qwen3Moe) { CompareBothBackends("qwen3_moe", Qwen3Moe()); }
 
 TEST(ReferenceTest, Qwen3MoeWithSoftmaxFirstAndBalancingLoss) {
   ModelConfig model = Qwen3Moe();
-  model.router = {.scores = Scores::kPreSoftmax, .aux_loss_weight = 0.3};
-  CompareBothForms("qwen3_moe_balanced", model);
+  model.router = {.scores = Scores::kPreSoftmax};
+  model.loss_terms.push_back(kAuxLoss.Times(0.3));
+  CompareBothBackends("qwen3_moe_balanced", model);
 }
 
 TEST(ReferenceTest, Qwen2MoeWithAGatedSharedExpertAndACapacity) {
@@ -140,7 +140,7 @@ TEST(ReferenceTest, Qwen2MoeWithAGatedSharedExpertAndACapacity) {
   model.shape.shared_ffn = 13;
   model.shape.shared_gate = true;
   model.router = {.scores = Scores::kPreSoftmax, .capacity_factor = 0.9};
-  CompareBothForms("qwen2_moe_capped", model);
+  CompareBothBackends("qwen2_moe_capped", model);
 }
 
 TEST(ReferenceTest, Glm4MoeWithBiasGroupsAndBothLosses) {
@@ -155,11 +155,9 @@ TEST(ReferenceTest, Glm4MoeWithBiasGroupsAndBothLosses) {
                   .scaling_factor = 2.5,
                   .bias_update_rate = 0.03,
                   .num_groups = 4,
-                  .group_topk = 2,
-                  .aux_loss_weight = 0.3,
-                  .aux_loss_per_sequence = true,
-                  .z_loss_weight = 0.05};
-  CompareBothForms("glm4_moe_steered", model);
+                  .group_topk = 2};
+  model.loss_terms = {kLmLoss, kSeqAuxLoss.Times(0.3), kZLoss.Times(0.05)};
+  CompareBothBackends("glm4_moe_expert_bias", model);
 }
 
 }  // namespace

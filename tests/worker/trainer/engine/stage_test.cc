@@ -13,7 +13,7 @@ using distributed::Communicator;
 
 struct Layout {
   const char* name;
-  Ranks ranks;  // World, experts, tensor, stages.
+  Ranks ranks;  // The world size, and then the EP, TP and PP sizes.
   bool sequence_parallel = false;
   std::vector<int> chunk_layers;
 
@@ -41,11 +41,12 @@ EngineConfig Dense() {
   shape.ffn = 31;
   shape.hidden = 23;
   shape.rotary = false;
-  shape.position_rows = kSequence + 1;
+  shape.max_position_embeddings = kSequence + 1;
+  config.model.loss_terms = {kLmLoss};
   return config;
 }
 
-void ExpectTheSameJob(const EngineConfig& config, const std::vector<Layout>& layouts) {
+void ExpectEachLayoutAgrees(const EngineConfig& config, const std::vector<Layout>& layouts) {
   const auto evaluating = [](double& loss) {
     return [&loss](int64_t step, Engine& engine, Communicator& communicator) {
       if (step != 1) return;
@@ -64,42 +65,43 @@ void ExpectTheSameJob(const EngineConfig& config, const std::vector<Layout>& lay
     EXPECT_NEAR(evaluation, expected_evaluation, 1e-5);
     ASSERT_EQ(actual->steps.size(), 3);
     for (size_t step = 0; step < 3; ++step) {
-      for (const auto figure : {&StepResult::loss, &StepResult::aux_loss, &StepResult::z_loss,
-                                &StepResult::gradient_norm}) {
-        EXPECT_NEAR(actual->steps[step].*figure, expected->steps[step].*figure, 1e-5);
+      for (const LossTerm& term : config.model.loss_terms) {
+        EXPECT_NEAR(actual->steps[step].loss(term), expected->steps[step].loss(term), 1e-5);
       }
+      EXPECT_NEAR(actual->steps[step].gradient_norm, expected->steps[step].gradient_norm, 1e-5);
       EXPECT_EQ(ExpertTokens(actual->steps[step]), ExpertTokens(expected->steps[step]));
     }
   }
 }
 
 TEST_F(EngineTest, EverySplitOfADenseModelGivesTheSameGradientsAndNorm) {
-  ExpectTheSameJob(Dense(), {{"TP 2", {2, 1, 2}},
-                             {"TP 2, SP", {2, 1, 2}, true},
-                             {"PP 2", {2, 1, 1, 2}},
-                             {"PP 2, interleaved", {2, 1, 1, 2}, false, {1, 1, 1, 1}},
-                             {"PP 3, uneven", {3, 1, 1, 3}, false, {1, 2, 1}},
-                             {"TP 2, PP 2, DP 2", {8, 1, 2, 2}},
-                             {"the same, SP, interleaved", {8, 1, 2, 2}, true, {1, 1, 1, 1}}});
+  ExpectEachLayoutAgrees(Dense(),
+                         {{"TP 2", {2, 1, 2}},
+                          {"TP 2, SP", {2, 1, 2}, true},
+                          {"PP 2", {2, 1, 1, 2}},
+                          {"PP 2, interleaved", {2, 1, 1, 2}, false, {1, 1, 1, 1}},
+                          {"PP 3, uneven", {3, 1, 1, 3}, false, {1, 2, 1}},
+                          {"TP 2, PP 2, DP 2", {8, 1, 2, 2}},
+                          {"the same, SP, interleaved", {8, 1, 2, 2}, true, {1, 1, 1, 1}}});
 }
 
 TEST_F(EngineTest, EverySplitOfAnMoeModelGivesTheSameGradientsAndNorm) {
-  ExpectTheSameJob(Moe(), {{"TP 2", {2, 1, 2}, true},
-                           {"TP 2, EP 2", {2, 2, 2}, true},
-                           {"PP 2", {2, 1, 1, 2}},
-                           {"PP 2, interleaved", {2, 1, 1, 2}, false, {1, 1, 1, 1}},
-                           {"PP 2, EP 2", {4, 2, 1, 2}},
-                           {"PP 4, the first without experts", {4, 1, 1, 4}},
-                           {"TP 2, PP 2, DP 2, EP 4", {8, 4, 2, 2}, true}});
+  ExpectEachLayoutAgrees(Moe(), {{"TP 2", {2, 1, 2}, true},
+                                 {"TP 2, EP 2", {2, 2, 2}, true},
+                                 {"PP 2", {2, 1, 1, 2}},
+                                 {"PP 2, interleaved", {2, 1, 1, 2}, false, {1, 1, 1, 1}},
+                                 {"PP 2, EP 2", {4, 2, 1, 2}},
+                                 {"PP 4, the first without experts", {4, 1, 1, 4}},
+                                 {"TP 2, PP 2, DP 2, EP 4", {8, 4, 2, 2}, true}});
 }
 
-TEST_F(EngineTest, FourTensorRanksNeedNotDivideTheHiddenStatesAndThePlainFormsAgree) {
+TEST_F(EngineTest, FourTensorRanksNeedNotDivideTheHiddenStatesAndTheReferenceBackendAgrees) {
   EngineConfig config = Dense();
   config.model.shape.key_value_heads = 4;
   config.model.shape.tied_output = false;
   config.layout.sharded = false;
-  const kernels::ScopedReferenceBackend plain;
-  ExpectTheSameJob(config, {{"TP 4", {4, 1, 4}}, {"TP 2, PP 2", {4, 1, 2, 2}, true}});
+  const kernels::ScopedReferenceBackend reference;
+  ExpectEachLayoutAgrees(config, {{"TP 4", {4, 1, 4}}, {"TP 2, PP 2", {4, 1, 2, 2}, true}});
 }
 
 TEST_F(EngineTest, EveryKindOfAttentionSplitsByHeadsWithDocumentsAndScales) {
@@ -113,9 +115,9 @@ TEST_F(EngineTest, EveryKindOfAttentionSplitsByHeadsWithDocumentsAndScales) {
       .q_lora_rank = 9, .kv_lora_rank = 7, .qk_nope_head_dim = 2, .v_head_dim = 5};
   latent.model.shape.key_value_heads = 4;
   latent.model.shape.rotary = true;
-  latent.model.rope = {.channels = 4, .first_dim = 2, .interleaved = true};
+  latent.model.rope = {.dims = 4, .first_dim = 2, .interleaved = true};
   for (const EngineConfig& config : {across, latent}) {
-    ExpectTheSameJob(config, {{"TP 2", {2, 1, 2}}, {"TP 2, SP", {2, 1, 2}, true}});
+    ExpectEachLayoutAgrees(config, {{"TP 2", {2, 1, 2}}, {"TP 2, SP", {2, 1, 2}, true}});
   }
 }
 
@@ -145,17 +147,17 @@ TEST_F(EngineTest, FeaturesChangeNoBitUnderAnySplit) {
     const auto actual =
         Train(all, layout.ranks, 4, [&](int64_t step, Engine& engine, Communicator& communicator) {
           if (step == 1) engine.Evaluate(GlobalBatch(0, communicator));
-          // Those of one stage alone, and then all.
+          // One step moves the experts of one stage alone, and the others those of both.
           if (plain.model.shape.has_experts() && step < 3) {
             RotateExperts(engine, step == 1 ? std::vector{3} : std::vector{1, 2, 3});
           }
         });
     ExpectIdentical(*actual, *Train(plain, layout.ranks, 4));
-    EXPECT_EQ(actual->steps.back().gather.out_of_order, 0);
+    EXPECT_EQ(actual->steps.back().metric("gathers_out_of_order"), 0);
   }
 }
 
-TEST_F(EngineTest, CopiesOfExpertsWorkOnEveryStage) {
+TEST_F(EngineTest, ExpertReplicasWorkOnEveryStage) {
   EngineConfig config = WithOverlap(Moe());
   config.model.router.capacity_factor = 0;
   const auto expected = Train(config, {}, 2);
@@ -163,7 +165,7 @@ TEST_F(EngineTest, CopiesOfExpertsWorkOnEveryStage) {
   const Layout layout{"", {4, 2, 2, 2}, true, {1, 1, 1, 1}};
   const auto actual = Train(layout.Applied(config), layout.ranks, 2);
   ExpectClose(actual->first_gradients.values(), expected->first_gradients.values(), 1e-5);
-  EXPECT_GT(actual->steps[0].layers.back().copies + actual->steps[1].layers.back().copies, 0);
+  EXPECT_GT(actual->steps[0].layers.back().replicas + actual->steps[1].layers.back().replicas, 0);
 }
 
 }  // namespace

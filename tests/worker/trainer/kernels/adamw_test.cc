@@ -130,11 +130,11 @@ TEST(AdamWTest, EachTargetAgreesWithTheReferenceAndStoresMastersAlike) {
 // Runs the GPU's kernel on the CPU, with a loop in place of each warp.
 void UpdateAsAGpuDoes(const AdamWTensors& tensors, const AdamWStep& step) {
   const AdamWArrays arrays = ArraysOf(tensors);
-  for (int64_t first = 0; first < tensors.weights.weight.numel(); first += layout::kBlock) {
+  for (int64_t first = 0; first < tensors.weights.weight.numel(); first += layout::kBlockElements) {
     std::vector<cuda::Fp8Level> firsts;
     std::vector<cuda::Fp8Level> seconds;
-    for (int64_t i = first; i < std::min(first + layout::kBlock, tensors.weights.weight.numel());
-         ++i) {
+    for (int64_t i = first;
+         i < std::min(first + layout::kBlockElements, tensors.weights.weight.numel()); ++i) {
       const cuda::Fp8Levels levels = cuda::UpdateElement(arrays, ConstantsOf(step), i);
       firsts.push_back(levels.first);
       seconds.push_back(levels.second);

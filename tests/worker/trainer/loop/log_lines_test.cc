@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <array>
 #include <cmath>
 
 namespace ballast::trainer {
@@ -11,20 +12,16 @@ namespace {
 using ::testing::EndsWith;
 
 TEST(LogLinesTest, TheIntervalLineAveragesTheStepsThatCounted) {
-  v1::Args args;
-  args.set_train_iters(200);
-  args.set_global_batch_size(8);
-  IntervalLog log(args);
+  IntervalLog log(/*train_iters=*/200, /*global_batch_size=*/8);
   v1::StepEvent step;
   step.set_learning_rate(1e-3);
   step.set_grad_norm(0.5);
-  step.set_aux_loss(1.25);
   step.set_seconds(0.25);
   for (const double loss : {3.0, std::nan(""), 2.0}) {
     step.set_iteration(step.iteration() + 1);
-    step.set_lm_loss(loss);
     step.set_skipped(std::isnan(loss));
-    log.Add(step);
+    log.Add(step, std::array{StepMetric{.label = kLmLoss.label, .value = loss},
+                             StepMetric{.label = kAuxLoss.label, .value = 1.25}});
   }
   EXPECT_THAT(log.TakeLine(absl::UnixEpoch(), 24),
               EndsWith("] iteration        3/     200 | consumed samples:           24 |"

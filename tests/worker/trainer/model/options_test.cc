@@ -23,7 +23,7 @@ EngineConfig SmallDense() {
   config.model.shape.experts = 0;
   config.model.loss_terms = {kLmLoss};
   config.model.shape.ffn = 31;
-  config.model.shape.position_rows = kSequence;
+  config.model.shape.max_position_embeddings = kSequence;
   config.model.hidden_dropout = config.model.attention_dropout = 0;
   return config;
 }
@@ -103,7 +103,7 @@ TEST_F(EngineTest, LogitSoftCappingHasTheKnownValueAndAutogradsGradient) {
   const at::Tensor logits = (hidden.mm(weight.t()) * 2 / 30).tanh() * 30;
   const at::Tensor expected = -logits.log_softmax(1).gather(1, labels.unsqueeze(1)).mean();
   expected.backward();
-  const model::Loss loss = head.Score(hidden, labels, {.training = true, .loss_weight = 1});
+  const model::LmLoss loss = head.ComputeLoss(hidden, labels, {.training = true, .loss_weight = 1});
   EXPECT_NEAR(loss.mean.item<double>(), expected.item<double>(), 1e-4);
   EXPECT_TRUE(loss.hidden_gradient.allclose(hidden.grad(), 1e-4, 1e-6));
 }

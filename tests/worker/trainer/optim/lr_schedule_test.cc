@@ -5,15 +5,15 @@
 namespace ballast::optim {
 namespace {
 
-using Decay = Schedule::Decay;
-using Final = Schedule::FinalDecay;
+using Decay = LrSchedule::Decay;
+using Wsd = LrSchedule::WsdDecay;
 
-TEST(ScheduleTest, FollowsMegatronsCurves) {
+TEST(LrScheduleTest, FollowsMegatronsCurves) {
   const struct {
     Decay decay;
     int64_t consumed;
     double rate;
-    Final final_decay = Final::kExponential;
+    Wsd wsd_decay = Wsd::kExponential;
   } cases[] = {
       {Decay::kLinear, 0, 0},
       {Decay::kCosine, 5, 5e-4},
@@ -26,19 +26,19 @@ TEST(ScheduleTest, FollowsMegatronsCurves) {
       {Decay::kLinear, 110, 1e-4},
       {Decay::kWsd, 90, 1e-3},
       {Decay::kWsd, 100, 4.72792e-4},
-      {Decay::kWsd, 95, 1e-4 + 9e-4 * 0.75, Final::kLinear},
-      {Decay::kWsd, 95, 1e-4 + 9e-4 * 0.853553, Final::kCosine},
-      {Decay::kWsd, 95, 1e-4 + 9e-4 * 0.5, Final::kMinusSqrt},
+      {Decay::kWsd, 95, 1e-4 + 9e-4 * 0.75, Wsd::kLinear},
+      {Decay::kWsd, 95, 1e-4 + 9e-4 * 0.853553, Wsd::kCosine},
+      {Decay::kWsd, 95, 1e-4 + 9e-4 * 0.5, Wsd::kMinusSqrt},
   };
   for (const auto& c : cases) {
-    const Schedule schedule{.peak = 1e-3,
-                            .minimum = 1e-4,
-                            .warmup_samples = 10,
-                            .decay_samples = 110,
-                            .decay = c.decay,
-                            .final_samples = 20,
-                            .final_decay = c.final_decay};
-    EXPECT_NEAR(schedule.LearningRate(c.consumed), c.rate, 1e-9) << &c - cases;
+    const LrSchedule schedule{.peak = 1e-3,
+                              .minimum = 1e-4,
+                              .warmup_samples = 10,
+                              .decay_samples = 110,
+                              .decay = c.decay,
+                              .wsd_samples = 20,
+                              .wsd_decay = c.wsd_decay};
+    EXPECT_NEAR(LearningRate(schedule, c.consumed), c.rate, 1e-9) << &c - cases;
   }
 }
 

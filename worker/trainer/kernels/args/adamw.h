@@ -12,7 +12,7 @@
 namespace ballast::kernels {
 
 // What one AdamW update reads and writes. All are vectors of one length that start at a boundary of
-// the `layout::kBlock`-element blocks.
+// the `layout::kBlockElements`-element blocks.
 struct AdamWTensors {
   MasterWeights weights;
   at::Tensor gradient;

@@ -9,11 +9,11 @@
 namespace ballast::kernels {
 namespace {
 
-using layout::kBlock;
+using layout::kBlockElements;
 using layout::StateFormat;
 
 at::Tensor RepeatForEachElement(const at::Tensor& by_block, int64_t elements) {
-  return by_block.to(at::kLong).repeat_interleave(kBlock).narrow(0, 0, elements);
+  return by_block.to(at::kLong).repeat_interleave(kBlockElements).narrow(0, 0, elements);
 }
 
 // Returns the bits of the magnitude without the lowest ones. It rounds up with a probability equal
@@ -34,7 +34,8 @@ StateTensor StateTensor::Zeros(StateFormat format, int64_t elements, bool is_sig
   const at::TensorOptions options(device);
   if (format == StateFormat::kFp8) {
     return {at::zeros({elements}, options.dtype(at::kByte)),
-            at::zeros({layout::CeilDiv(elements, kBlock)}, options.dtype(at::kShort)), is_signed};
+            at::zeros({layout::CeilDiv(elements, kBlockElements)}, options.dtype(at::kShort)),
+            is_signed};
   }
   const at::ScalarType type = format == StateFormat::kBf16 ? at::kBFloat16 : at::kFloat;
   return {at::zeros({elements}, options.dtype(type)), {}, is_signed};
@@ -47,9 +48,10 @@ StateFormat StateTensor::format() const {
 
 StateTensor StateTensor::Narrow(int64_t first, int64_t count) const {
   if (!bases.defined()) return {values.narrow(0, first, count), {}, is_signed};
-  TORCH_CHECK(first % kBlock == 0, "8-bit optimizer state was cut inside a block");
+  TORCH_CHECK(first % kBlockElements == 0, "8-bit optimizer state was cut inside a block");
   return {values.narrow(0, first, count),
-          bases.narrow(0, first / kBlock, layout::CeilDiv(count, kBlock)), is_signed};
+          bases.narrow(0, first / kBlockElements, layout::CeilDiv(count, kBlockElements)),
+          is_signed};
 }
 
 StateArrays StateTensor::Arrays() const {
@@ -75,7 +77,9 @@ void StateTensor::Write(const at::Tensor& exact, const at::Tensor& noise) const 
     const int64_t count = exact.numel();
     const at::Tensor levels = RoundedMagnitude(exact, noise, layout::kFp8DroppedBits);
     const at::Tensor highest =
-        at::constant_pad_nd(levels, {0, bases.numel() * kBlock - count}).view({-1, kBlock}).amax(1);
+        at::constant_pad_nd(levels, {0, bases.numel() * kBlockElements - count})
+            .view({-1, kBlockElements})
+            .amax(1);
     bases.copy_((highest - layout::Fp8TopCode(is_signed)).clamp_min(0));
     const at::Tensor codes = (levels - RepeatForEachElement(bases, count)).clamp_min(0);
     values.copy_(codes + exact.signbit() * int64_t{layout::kFp8SignBit});

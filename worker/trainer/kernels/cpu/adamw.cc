@@ -9,12 +9,14 @@
 namespace ballast::kernels::cpu {
 
 void AdamW(const AdamWTensors& tensors, const AdamWConstants& constants) {
-  using layout::kBlock;
+  using layout::kBlockElements;
   const AdamWArrays arrays = ArraysOf(tensors);
   const int64_t count = tensors.weights.weight.numel();
-  ParallelRanges(layout::CeilDiv(count, kBlock), kBlock, [&](int64_t begin, int64_t end) {
-    simd::AdamW(arrays, constants, begin * kBlock, std::min(end * kBlock, count));
-  });
+  ParallelRanges(layout::CeilDiv(count, kBlockElements), kBlockElements,
+                 [&](int64_t begin, int64_t end) {
+                   simd::AdamW(arrays, constants, begin * kBlockElements,
+                               std::min(end * kBlockElements, count));
+                 });
 }
 
 }  // namespace ballast::kernels::cpu

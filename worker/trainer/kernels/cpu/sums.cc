@@ -57,23 +57,24 @@ void AddRowsAt(const at::Tensor& rows, const at::Tensor& indices, const at::Tens
 }
 
 ExactSum SumOfSquares(std::span<const at::Tensor> vectors) {
-  using layout::kBlock;
+  using layout::kBlockElements;
   ExactSum sum;
   std::mutex mutex;
   for (const at::Tensor& values : vectors) {
     const Array all = ArrayOf(values);
-    ParallelRanges(values.numel() / kBlock, kBlock, [&](int64_t begin, int64_t end) {
-      constexpr int64_t kBlocksAtOnce = 256;
-      std::array<float, kBlocksAtOnce> squares{};
-      ExactSum part;
-      for (int64_t first = begin; first < end; first += kBlocksAtOnce) {
-        const std::span some = std::span(squares).first(std::min(kBlocksAtOnce, end - first));
-        simd::SumSquaresByBlock(all + first * kBlock, some);
-        for (const float square : some) part.Add(square);
-      }
-      const std::scoped_lock lock(mutex);
-      sum.AddWords(part.words());
-    });
+    ParallelRanges(
+        values.numel() / kBlockElements, kBlockElements, [&](int64_t begin, int64_t end) {
+          constexpr int64_t kBlocksAtOnce = 256;
+          std::array<float, kBlocksAtOnce> squares{};
+          ExactSum part;
+          for (int64_t first = begin; first < end; first += kBlocksAtOnce) {
+            const std::span some = std::span(squares).first(std::min(kBlocksAtOnce, end - first));
+            simd::SumSquaresByBlock(all + first * kBlockElements, some);
+            for (const float square : some) part.Add(square);
+          }
+          const std::scoped_lock lock(mutex);
+          sum.AddWords(part.words());
+        });
   }
   return sum;
 }

@@ -36,7 +36,7 @@ ExactSum SumOfSquares(std::span<const at::Tensor> vectors) {
   const at::Tensor words =
       at::zeros({ExactSum::kWords}, vectors.front().options().dtype(at::kLong));
   for (const at::Tensor& values : vectors) {
-    const at::Tensor norms = at::linalg_vector_norm(values.view({-1, layout::kBlock}), 2, 1,
+    const at::Tensor norms = at::linalg_vector_norm(values.view({-1, layout::kBlockElements}), 2, 1,
                                                     /*keepdim=*/false, at::kFloat);
     const at::Tensor bits = norms.square().view(at::kInt).to(at::kLong);
     const at::Tensor exponents = bits.bitwise_right_shift(ExactSum::kFractionBits) & 0xFF;

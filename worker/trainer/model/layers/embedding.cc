@@ -35,7 +35,7 @@ at::Tensor Embedding::Forward(const at::Tensor& tokens, const ForwardContext& co
   };
   // [local_tokens, hidden]
   const at::Tensor hidden = scaled(group_.ReduceScatterOrAllReduce(mask_outside_shard(
-                                       word_embeddings_.Use().index_select(0, ids))),
+                                       word_embeddings_.WaitForWeight().index_select(0, ids))),
                                    scales_.words);
   at::Tensor position_ids;  // [local_tokens]
   if (position_embeddings_) {
@@ -43,7 +43,7 @@ at::Tensor Embedding::Forward(const at::Tensor& tokens, const ForwardContext& co
         (context.positions.defined() ? context.positions
                                      : at::arange(ids.numel(), ids.options()) % context.sequence)
             .narrow(0, context.first_row, hidden.size(0));
-    hidden.add_(position_embeddings_.Use().index_select(0, position_ids));
+    hidden.add_(position_embeddings_.WaitForWeight().index_select(0, position_ids));
   }
   const kernels::Dropout mask = dropout_.MaskOf(context, context.first_row);
   return AttachSource(

@@ -29,9 +29,9 @@ at::Tensor Linear::ForwardAs(const at::Tensor& input, at::ScalarType type) const
 }
 
 at::Tensor Linear::ForwardNoGrad(const at::Tensor& input, at::ScalarType type) const {
-  at::Tensor output = output_group_.ReduceScatterOrAllReduce(
-      kernels::Matmul(input_group_.AllGatherSequence(input), weight_.Use().to(type).t(), type));
-  if (bias_) output.add_(bias_.Use());
+  at::Tensor output = output_group_.ReduceScatterOrAllReduce(kernels::Matmul(
+      input_group_.AllGatherSequence(input), weight_.WaitForWeight().to(type).t(), type));
+  if (bias_) output.add_(bias_.WaitForWeight());
   return output;
 }
 

@@ -12,8 +12,8 @@ Norm::Norm(const params::ParameterStore& store, const std::string& name, const M
 at::Tensor Norm::Forward(const at::Tensor& input) const {
   const at::Tensor x = input.detach();
   // All ranks must use the weight before the bias, and C++ leaves the order of arguments open.
-  const at::Tensor& weight = weight_.Use();
-  return Attach(input, kernels::Normalize(spec_, x, weight, bias_.Use()),
+  const at::Tensor& weight = weight_.WaitForWeight();
+  return Attach(input, kernels::Normalize(spec_, x, weight, bias_.WaitForWeight()),
                 [this, x](const at::Tensor& gradient) {
                   at::Tensor input_gradient = kernels::NormalizeBackward(
                       spec_, x, weight_.weight(), gradient, weight_.gradient(), bias_.gradient());

@@ -32,15 +32,15 @@ void ExpertReplicas::Replicate(std::span<const int64_t> tokens,
 
   // Every local expert's weights are all-gathered, not only the replicated ones. Other
   // expert-parallel groups replicate other experts, and all ranks must gather in the same order.
-  for (int slot = 0; slot < local_experts; ++slot) store_.WholeSlot(layer_, slot).Use();
+  for (int slot = 0; slot < local_experts; ++slot) store_.FlatSlot(layer_, slot).WaitForWeight();
   std::vector<distributed::Transfer> sends;
   std::vector<distributed::Transfer> receives;
   sends.reserve(remote_replicas_.size());
   for (const ReplicaLink link : remote_replicas_) {
-    sends.push_back({link.peer, store_.WholeSlot(layer_, link.slot).weight()});
+    sends.push_back({link.peer, store_.FlatSlot(layer_, link.slot).weight()});
   }
   for (const ReplicaLink link : local_replicas_) {
-    const params::Parameter replica = store_.WholeSlot(layer_, link.slot);
+    const params::Parameter replica = store_.FlatSlot(layer_, link.slot);
     replica.gradient().zero_();
     receives.push_back({link.peer, replica.weight()});
   }
@@ -48,7 +48,7 @@ void ExpertReplicas::Replicate(std::span<const int64_t> tokens,
 }
 
 void ExpertReplicas::ReduceGradients() const {
-  const auto gradient = [this](int slot) { return store_.WholeSlot(layer_, slot).gradient(); };
+  const auto gradient = [this](int slot) { return store_.FlatSlot(layer_, slot).gradient(); };
   const at::Tensor any = gradient(0);
   // Senders and receivers must agree on the chunk size, so the busiest receiver decides it.
   const int64_t chunk =
@@ -72,7 +72,7 @@ void ExpertReplicas::ReduceGradients() const {
     }
   }
   for (int slot = 0; slot < store_.local_experts(); ++slot)
-    store_.WholeSlot(layer_, slot).GradientDone();
+    store_.FlatSlot(layer_, slot).GradientDone();
 }
 
 }  // namespace ballast::model

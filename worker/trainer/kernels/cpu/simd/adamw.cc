@@ -15,7 +15,7 @@ namespace ballast::kernels::simd::HWY_NAMESPACE {
 namespace {
 
 using layout::Fp8TopCode;
-using layout::kBlock;
+using layout::kBlockElements;
 using layout::kFp8DroppedBits;
 using layout::kFp8SignBit;
 using layout::StateFormat;
@@ -56,7 +56,9 @@ template <bool kSigned>
 class MomentBlock {
  public:
   HWY_INLINE MomentBlock(const StateArrays& arrays, int64_t begin)
-      : arrays_(arrays), begin_(begin), base_(is_fp8() ? arrays.bases[begin / kBlock] : 0) {}
+      : arrays_(arrays),
+        begin_(begin),
+        base_(is_fp8() ? arrays.bases[begin / kBlockElements] : 0) {}
 
   template <class At>
   HWY_INLINE Floats Load(At at) const {
@@ -91,7 +93,7 @@ class MomentBlock {
     if (!is_fp8()) return;
     const auto top = std::bit_cast<int32_t>(hn::ReduceMax(kFloat, highest_)) >> kFp8DroppedBits;
     const auto base = static_cast<uint32_t>(std::max(0, top - Fp8TopCode(kSigned)));
-    arrays_.bases[begin_ / kBlock] = static_cast<int16_t>(base);
+    arrays_.bases[begin_ / kBlockElements] = static_cast<int16_t>(base);
     const Words floor = hn::Set(kWord, base);
     ForEachVector(count, [&](auto at) HWY_ATTR {
       const Words bits = hn::BitCast(kWord, hn::LoadU(kFloat, &staged_[at.index]));
@@ -110,7 +112,7 @@ class MomentBlock {
   StateArrays arrays_;
   int64_t begin_;
   uint32_t base_;
-  std::array<float, kBlock> staged_;
+  std::array<float, kBlockElements> staged_;
 };
 
 HWY_INLINE void UpdateBlock(const AdamWArrays& arrays, const AdamWConstants& c, int64_t begin,
@@ -138,8 +140,8 @@ void AdamW(const AdamWArrays& arrays, const AdamWConstants& constants, int64_t b
   // With copies, the compiler knows that the stores cannot change them.
   const AdamWArrays own_arrays = arrays;
   const AdamWConstants own_constants = constants;
-  for (int64_t block = begin; block < end; block += kBlock) {
-    UpdateBlock(own_arrays, own_constants, block, std::min(kBlock, end - block));
+  for (int64_t block = begin; block < end; block += kBlockElements) {
+    UpdateBlock(own_arrays, own_constants, block, std::min(kBlockElements, end - block));
   }
 }
 

@@ -89,8 +89,8 @@ HWY_INLINE float Dot(Array left, Array right, int64_t count) {
 
 void SumSquaresByBlock(Array values, std::span<float> sums) {
   for (float& sum : sums) {
-    sum = HWY_NAMESPACE::Dot(values, values, layout::kBlock);
-    values = values + layout::kBlock;
+    sum = HWY_NAMESPACE::Dot(values, values, layout::kBlockElements);
+    values = values + layout::kBlockElements;
   }
 }
 

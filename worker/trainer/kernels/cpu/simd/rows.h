@@ -29,7 +29,7 @@ void RotateHalves(Array input, Array cosines, Array sines, float direction, Arra
 
 float Dot(Array left, Array right, int64_t count);
 
-// Writes the sum of squares of each block of `layout::kBlock` values.
+// Writes the sum of squares of each block of `layout::kBlockElements` values.
 void SumSquaresByBlock(Array values, std::span<float> sums);
 
 }  // namespace ballast::kernels::simd

@@ -10,7 +10,7 @@ namespace {
 
 // A warp takes one block of elements, and so finds its highest level without shared memory.
 constexpr int kWarp = 32;
-constexpr int kPerThread = layout::kBlock / kWarp;
+constexpr int kPerThread = layout::kBlockElements / kWarp;
 constexpr int kThreads = 256;
 
 // Every lane of the warp calls it, also one that is past the end.
@@ -33,7 +33,7 @@ __device__ void StoreFp8Block(const Fp8Level (&levels)[kPerThread], const StateA
 __global__ void __launch_bounds__(kThreads)
     UpdateBlocks(const AdamWArrays arrays, const AdamWConstants constants, int64_t count) {
   const int64_t thread = int64_t{blockIdx.x} * kThreads + threadIdx.x;
-  const int64_t first = thread / kWarp * layout::kBlock + thread % kWarp;
+  const int64_t first = thread / kWarp * layout::kBlockElements + thread % kWarp;
   Fp8Level firsts[kPerThread];
   Fp8Level seconds[kPerThread];
 #pragma unroll

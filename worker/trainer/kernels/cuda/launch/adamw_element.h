@@ -66,7 +66,7 @@ BALLAST_LANE_INLINE float LoadMoment(const StateArrays& moment, bool is_signed, 
     return Load(moment.values, moment.format == layout::StateFormat::kBf16, index);
   }
   return BitsAs<float>(layout::Fp8Bits(At<uint8_t>(moment.values, index),
-                                       moment.bases[index / layout::kBlock], is_signed));
+                                       moment.bases[index / layout::kBlockElements], is_signed));
 }
 
 // An 8-bit moment that is rounded, and waits for its block's highest level.
@@ -92,8 +92,8 @@ BALLAST_LANE_INLINE Fp8Level RoundMoment(float value, uint32_t noise, const Stat
 BALLAST_LANE_INLINE void StoreFp8(Fp8Level own, int32_t highest_level, const StateArrays& moment,
                                   bool is_signed, int64_t index) {
   const int32_t base = std::max(0, highest_level - layout::Fp8TopCode(is_signed));
-  if (index % layout::kBlock == 0)
-    moment.bases[index / layout::kBlock] = static_cast<int16_t>(base);
+  if (index % layout::kBlockElements == 0)
+    moment.bases[index / layout::kBlockElements] = static_cast<int16_t>(base);
   const auto code = static_cast<uint32_t>(std::max(0, own.level - base));
   At<uint8_t>(moment.values, index) =
       static_cast<uint8_t>(own.negative ? code | layout::kFp8SignBit : code);

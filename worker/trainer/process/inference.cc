@@ -1,4 +1,4 @@
-#include "worker/trainer/process/query.h"
+#include "worker/trainer/process/inference.h"
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/tensor.h>
@@ -9,8 +9,9 @@
 #include <vector>
 
 #include "layout/scratch.h"
+#include "plan/read.h"
 #include "worker/trainer/checkpoint/restore.h"
-#include "worker/trainer/from_plan.h"
+#include "worker/trainer/loop/throw_if_error.h"
 
 namespace ballast::trainer {
 namespace {
@@ -18,13 +19,12 @@ namespace {
 // A whole model on this rank, with no optimizer.
 class Predictor {
  public:
-  Predictor(const v1::Plan& plan, const ModelConfig& config)
-      : store_(config, {}, {}), gpt_(store_, config, alone_) {
+  explicit Predictor(const JobConfig& job)
+      : store_(job.engine.model, {}, {}), gpt_(store_, job.engine.model, alone_) {
     store_.set_hooks({[](int) {}, [](int) {}});
-    const absl::StatusOr<checkpoint::Source> source = checkpoint::Source::Open(plan.args().load());
-    const absl::Status status =
-        source.ok() ? checkpoint::RestoreWeights(*source, store_) : source.status();
-    if (!status.ok()) throw std::runtime_error(std::string(status.message()));
+    const absl::StatusOr<checkpoint::Source> source = checkpoint::Source::Open(job.load.folder);
+    ThrowIfError(source.status());
+    ThrowIfError(checkpoint::RestoreWeights(*source, store_));
   }
 
   at::Tensor Hidden(std::span<const int64_t> tokens) const {
@@ -42,10 +42,10 @@ class Predictor {
   model::Gpt gpt_;
 };
 
-void Score(const Predictor& model, const std::vector<int64_t>& tokens, const v1::Query& query,
-           WorkerLink& link) {
+void Score(const Predictor& model, const JobConfig& job, const std::vector<int64_t>& tokens,
+           const v1::Query& query, ReportSink& sink) {
   const at::Tensor hidden = model.Hidden(tokens);
-  const int64_t step = layout::LossChunkRows(query.plan().args().padded_vocab_size());
+  const int64_t step = layout::LossChunkRows(job.engine.model.shape.vocabulary);
   for (int64_t first = 0; first < std::ssize(tokens); first += step) {
     const at::Tensor logits = model.Logits(hidden.slice(0, first, first + step));
     const at::Tensor logprobs = logits.log_softmax(1);
@@ -59,13 +59,13 @@ void Score(const Predictor& model, const std::vector<int64_t>& tokens, const v1:
         const std::span values(logits[row].const_data_ptr<float>(), logits.size(1));
         scores.add_logits()->mutable_values()->Assign(values.begin(), values.end());
       }
-      link.Send(report);
+      sink.Send(report);
     }
   }
 }
 
-// `logits` is [1, ids].
-int64_t Draw(const at::Tensor& logits, const v1::Query& query, layout::RandomKey key) {
+// `logits` is [1, vocabulary]. A temperature of 0 is greedy decoding.
+int64_t SampleToken(const at::Tensor& logits, const v1::Query& query, layout::RandomKey key) {
   if (query.temperature() == 0) return logits.argmax().item<int64_t>();
   const int64_t count =
       query.top_k() > 0 ? std::min<int64_t>(query.top_k(), logits.numel()) : logits.numel();
@@ -75,36 +75,40 @@ int64_t Draw(const at::Tensor& logits, const v1::Query& query, layout::RandomKey
   return ids[std::min((below <= uniform).sum().item<int64_t>(), count - 1)].item<int64_t>();
 }
 
-// There is no cache of keys and values: each token runs all before it again, as far as they fit.
-void Generate(const Predictor& model, std::vector<int64_t> tokens, const v1::Query& query,
-              WorkerLink& link) {
-  const v1::Args& args = query.plan().args();
+// There is no KV cache: each new token runs the model on all before it, up to the sequence length.
+void Generate(const Predictor& model, const JobConfig& job, std::vector<int64_t> tokens,
+              const v1::Query& query, ReportSink& sink) {
   const layout::RandomKey key =
       layout::RandomKey{static_cast<uint64_t>(query.seed())}.With("draws");
   for (int drawn = 0; drawn < query.new_tokens(); ++drawn) {
     const std::span window =
-        std::span(tokens).last(std::min<size_t>(tokens.size(), args.seq_length()));
-    // Rows of padding are no tokens.
+        std::span(tokens).last(std::min<size_t>(tokens.size(), job.engine.model.seq_length));
+    // The vocabulary's padding must never be sampled.
     const at::Tensor logits =
-        model.Logits(model.Hidden(window).slice(0, -1)).slice(1, 0, args.vocab_size());
-    tokens.push_back(Draw(logits, query, key.With(drawn)));
-    if (args.has_eod_id() && tokens.back() == args.eod_id()) return;
+        model.Logits(model.Hidden(window).slice(0, -1)).slice(1, 0, job.vocab_size);
+    tokens.push_back(SampleToken(logits, query, key.With(drawn)));
+    if (tokens.back() == job.eod_id) return;
     v1::TrainerReport report;
     report.mutable_drawn()->add_ids(static_cast<int32_t>(tokens.back()));
-    link.Send(report);
+    sink.Send(report);
   }
 }
 
 }  // namespace
 
-void Answer(const v1::Query& query, WorkerLink& link) {
+void RunInference(const v1::Query& query, ReportSink& sink) {
   const c10::NoGradGuard no_graph;
   const std::vector<int64_t> tokens(query.tokens().begin(), query.tokens().end());
-  ModelConfig config = ModelConfigOf(query.plan());
+  JobConfig job = plan::JobConfigOf(query.plan());
+  ModelConfig& config = job.engine.model;
   config.seq_length = std::min(config.seq_length, std::ssize(tokens) + query.new_tokens());
   config.inference_only = true;
-  const Predictor model(query.plan(), config);
-  query.new_tokens() > 0 ? Generate(model, tokens, query, link) : Score(model, tokens, query, link);
+  const Predictor model(job);
+  if (query.new_tokens() > 0) {
+    Generate(model, job, tokens, query, sink);
+  } else {
+    Score(model, job, tokens, query, sink);
+  }
 }
 
 }  // namespace ballast::trainer
