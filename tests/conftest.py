@@ -17,8 +17,9 @@ GROUPS = {
     "control-plane": ["test_helm_install", "test_pods"],
 }
 # These start first, so that no worker is left with a long one at the end.
-LONGEST = ["build", "test_recovery", "transformers", "test_walkthroughs", "test_checkpoints"]
-LONGEST += ["test_metrics", "test_parallelism", "test_training", "test_campaign", "control-plane"]
+LONGEST = ["build", "test_recovery", "test_checkpoints", "transformers", "test_walkthroughs"]
+LONGEST += ["test_parallelism", "test_training", "test_metrics", "test_partitions", "test_campaign"]
+LONGEST += ["test_memory", "test_faults", "test_experts", "test_limits", "control-plane"]
 
 
 def group_of(item):
