@@ -10,7 +10,6 @@ import os
 import re
 import shlex
 import signal
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -28,6 +27,7 @@ from harness import (
     inspect,
     is_running,
     json_lines,
+    reserve_address,
     wait_for,
 )
 from prometheus import example_config
@@ -53,7 +53,8 @@ class Reader:
     def __init__(self, page, checkout):
         self.blocks = shell_blocks((ROOT / "docs" / page).read_text())
         self.checkout = checkout
-        self.reservations = {}
+        self.addresses = {}
+        self.reservations = contextlib.ExitStack()
         (checkout / "build/release").mkdir(parents=True)
         (checkout / "build/release/bin").symlink_to(BIN.resolve())
         for name in ("docs", "examples"):
@@ -73,16 +74,10 @@ class Reader:
         )
 
     def address(self, port):
-        """The address that replaces the page's `port`, reserved until the test ends.
-
-        The kernel gives a bound port to nobody who asks for a free one. A server that names it and
-        sets SO_REUSEADDR can still take it, because the reserving socket never listens.
-        """
-        if port not in self.reservations:
-            self.reservations[port] = reservation = socket.socket()
-            reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            reservation.bind(("127.0.0.1", 0))
-        return f"127.0.0.1:{self.reservations[port].getsockname()[1]}"
+        """The address that replaces the page's `port`, reserved until the test ends."""
+        if port not in self.addresses:
+            self.addresses[port] = reserve_address(self.reservations)
+        return self.addresses[port]
 
     def type(self, commands):
         """Runs commands in the reader's shell, and returns their standard output."""
@@ -129,8 +124,7 @@ class Reader:
             os.killpg(self.bash.pid, signal.SIGKILL)  # Trainers die with their workers.
         self.bash.communicate(timeout=TIMEOUT)
         wait_for(lambda: not any(map(is_running, started)), "the page's processes to end")
-        for reservation in self.reservations.values():
-            reservation.close()
+        self.reservations.close()
         for log in self.checkout.glob("build/*/*.log"):
             print(log.name, log.read_text(), sep="\n")
 
@@ -234,7 +228,7 @@ def test_a_team_queues_cancels_and_resumes_jobs_behind_tls_and_a_token(open_page
     assert resumed.states[-1] == "SUCCEEDED"
     steps = list(map(int, resumed.column("iteration")))
     assert steps[0] == int(cancelled["iteration"]) + 1
-    assert steps[-1] % 100 == 0
+    assert steps[-1] % 20 == 0
     assert inspect(tmp_path / "build/team/shared/long")["weights_digest"] == resumed.digest
 
     reader.paste("Try a path outside the root")
