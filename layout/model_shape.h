@@ -36,8 +36,8 @@ struct ModelShape {
   int64_t expert_ffn = 0;       // The hidden size of a routed expert.
   int top_k = 0;
   int64_t vocabulary = 0;  // It includes the padding rows.
-  int64_t max_position_embeddings =
-      0;                     // The number of learned position embeddings, which may be 0.
+  // The number of learned position embeddings, which may be 0.
+  int64_t max_position_embeddings = 0;
   bool tied_output = false;  // The output layer shares the word embeddings' weight.
   NormKind norm = NormKind::kLayerNorm;
   Activation activation = Activation::kGelu;

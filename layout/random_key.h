@@ -42,7 +42,7 @@ struct RandomKey {
   constexpr uint32_t low() const { return static_cast<uint32_t>(value); }
   constexpr uint32_t high() const { return static_cast<uint32_t>(value >> 32); }
 
-  // The stream's `index`-th word. It needs only 32-bit lanes, so kernels vectorize it.
+  // The stream's `index`-th word of 32 random bits. Its arithmetic is 32-bit, so it vectorizes.
   constexpr uint32_t Bits(uint32_t index) const { return Mix32(Mix32(index ^ low()) + high()); }
 };
 

@@ -11,9 +11,9 @@ namespace ballast::layout {
 // an expert-data-parallel group. Each `*_index` is this rank's rank within that group.
 struct RankGrid {
   int world = 1;
-  int expert_parallel = 1;  // It divides `stage_ranks()`.
+  int expert_parallel = 1;  // The expert-parallel size, which divides `stage_ranks()`.
   int rank = 0;
-  int tensor_parallel = 1;  // It divides `stage_ranks()`.
+  int tensor_parallel = 1;  // The tensor-parallel size, which divides `stage_ranks()`.
   int stages = 1;           // The pipeline-parallel size, which divides `world`.
 
   int stage_ranks() const { return world / stages; }

@@ -11,13 +11,13 @@ namespace ballast::layout {
 enum class StateFormat {
   kFp32,
   kBf16,
-  kFp8,  // It takes a byte for each element, and a 16-bit base for each block.
+  kFp8,  // It takes a byte for each element, and a 16-bit base for each block of `kBlockElements`.
 };
 
-// An 8-bit moment is an fp32 with three fraction bits. Its exponent and fraction together form a
-// level from 0 to 2047, and its byte says how far that level lies above its block's base. The base
-// puts the block's highest level at the top of the byte's range. Since the levels are absolute, a
-// new base rounds nothing again, which is what lets a slow moment stay accurate.
+// An 8-bit Adam moment is an fp32 rounded to three fraction bits. Its exponent and fraction form a
+// level from 0 to 2047, and its byte holds a code: how far that level lies above its block's base.
+// The base gives the block's highest level the highest code. Since the levels are absolute, a new
+// base rounds nothing again, so a moment that changes slowly stays accurate.
 //
 // A first moment has a sign and 7 bits, as E4M3 has, and the code 0 means zero. A second moment has
 // 8 unsigned bits, which span a factor of 2^32, and the code 0 means the base. A second moment that

@@ -24,8 +24,9 @@ struct LayoutOptions {
   std::vector<int> chunk_layers;  // The layers in each model chunk; see `ChunksOfStage`.
 };
 
-// A padded range of the flat buffers that is sharded evenly over a replica group. It is a whole
-// dense bucket or one expert, so that an expert can migrate without resharding the others.
+// A segment is a padded range of the flat buffers that is sharded evenly over a `ReplicaGroup`. It
+// is a whole dense bucket or one expert, so that an expert can migrate to another rank without
+// resharding the others.
 struct Segment {
   Range range;
   Range shard;               // The part that this rank gets from the reduce-scatter.
@@ -52,7 +53,7 @@ struct StateLayout {
   std::vector<ModelChunk> chunks;
   std::vector<PlacedTensor> tensors;  // They are in the order in which the model defines them.
   std::vector<Segment> segments;
-  std::vector<Bucket> buckets;  // They are sorted by replica group, and then in that order.
+  std::vector<Bucket> buckets;  // They are sorted by replica group, and then as `tensors` is.
   int64_t elements = 0;         // The size of the weight buffer, and of the gradient buffer.
   int64_t owned_elements = 0;   // The size of each array of optimizer state.
   int64_t slot_elements = 0;    // The size of one expert's segment.

@@ -11,9 +11,9 @@
 #include "layout/rank_grid.h"
 
 // A logical tensor is a whole, unsharded parameter, such as one layer's query weight. It is the
-// same in every parallel layout, and initial weights and the digest are defined on logical tensors
-// alone. A local tensor is what one rank stores: its shards of one or more logical tensors, fused
-// as in QKV.
+// same in every parallel layout, so initial weights and the weights' checksum (digest.h) are
+// defined on logical tensors. A local tensor is what one rank stores: its shards of one or more
+// logical tensors, fused as in QKV.
 namespace ballast::layout {
 
 // Random numbers and hashes index a logical tensor's elements with 32 bits.
@@ -38,7 +38,8 @@ enum class TensorSplit {
   kRowParallel,        // Dimension 1 is split, as in RowParallelLinear.
 };
 
-// The ranks that hold the same tensor, and over which its gradient is reduced.
+// The ranks that hold the same tensor, and over which its gradient is reduced. An expert replica,
+// which is a one-step copy of a busy expert, belongs to no such group.
 enum class ReplicaGroup {
   kDense,      // The data-parallel group.
   kExpert,     // The expert-data-parallel group.

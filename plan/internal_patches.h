@@ -5,8 +5,8 @@
 // For the files of this folder. Everything else reads a plan through `read.h`.
 namespace ballast::plan {
 
-// The patch at an extension point. A missing one reads as a patch whose settings are all zero, and
-// whose `has_` accessor is false.
+// The plan's patch of one kind, such as `kRouter`. A missing one reads as a patch whose settings
+// are all zero, and whose `has_` accessor is false.
 inline const v1::Patch& PatchAt(const v1::Plan& plan, v1::Patch::SettingsCase target) {
   for (const v1::Patch& patch : plan.patches()) {
     if (patch.settings_case() == target) return patch;

@@ -7,16 +7,16 @@
 #include "ballast/v1/job.pb.h"
 #include "common/flags.h"
 
-// Which flags belong to a model rather than to the job that trains it. It all follows from the role
-// in each flag's declaration.
+// Which flags belong to a model rather than to the job that trains it. Each flag's declaration in
+// job.proto gives it a role, which says what the flag affects.
 namespace ballast::plan {
 
 // The flags of `Args` that have one of these roles, in order of declaration.
 std::vector<Flag> FlagsWithRole(std::initializer_list<v1::FlagOptions::Role> roles);
 
-// Keeps those of a job's effective flags that describe the model's shape, its function and its
-// tokenizer. A flag of the first two kinds is left out if it is at its default, so that it does not
-// count as given.
+// Keeps those of a plan's flags that describe the model's shape, the function that it computes and
+// its tokenizer. A flag of the first two kinds is left out if it is at its default, so that it does
+// not count as given.
 v1::Args ModelFlagsOf(const v1::Args& args);
 
 // The flags that a loaded model supplies to a job. A job that chooses a tokenizer of its own gets

@@ -8,9 +8,10 @@
 #include "plan/config/job.h"
 #include "plan/data.h"
 
-// The one reader of a `Plan`. The trainer, the memory estimate and the daemons take their settings
-// from these structs, so no two of them can read a plan differently. Each setting has one source:
-// `args` if it passes through unchanged, and a patch if a feature decided it. All of it is pure.
+// The one reader of a `Plan`, which is a job after validation. A plan has `args`, the flags with
+// their defaults filled in, and patches, the messages in which features state what they decided.
+// Each setting is read from only one of the two. The trainer, the memory estimate and the daemons
+// all use these functions, so no two of them can read a plan differently. Nothing here does I/O.
 namespace ballast::plan {
 
 // Refuses a patch from a newer release, rather than train without it.

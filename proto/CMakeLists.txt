@@ -20,7 +20,10 @@ protobuf_generate(TARGET ballast_messages
   IMPORT_DIRS "${CMAKE_CURRENT_SOURCE_DIR}" PROTOC_OUT_DIR "${generated}")
 target_include_directories(ballast_messages SYSTEM PUBLIC "${generated}")
 target_link_libraries(ballast_messages PUBLIC protobuf::libprotobuf)
-ballast_merge_sources(ballast_messages)
+# protoc's files cannot be merged, since each defines the same static names.
+target_link_libraries(ballast_messages PRIVATE ballast_options)
+target_compile_options(ballast_messages PRIVATE -w)
+target_precompile_headers(ballast_messages REUSE_FROM message_headers)
 
 add_library(ballast_services STATIC ballast/v1/coordinator.proto ballast/v1/worker_link.proto)
 protobuf_generate(TARGET ballast_services LANGUAGE grpc
@@ -29,5 +32,6 @@ protobuf_generate(TARGET ballast_services LANGUAGE grpc
   IMPORT_DIRS "${CMAKE_CURRENT_SOURCE_DIR}" PROTOC_OUT_DIR "${generated}")
 target_link_libraries(ballast_services PUBLIC ballast_messages gRPC::grpc++)
 ballast_merge_sources(ballast_services)
-# The stubs only forward to gRPC, and take twice as long to compile with full optimization.
-target_compile_options(ballast_services PRIVATE -Og)
+target_link_libraries(ballast_services PRIVATE ballast_options)
+target_compile_options(ballast_services PRIVATE -w)
+target_precompile_headers(ballast_services REUSE_FROM service_headers)

@@ -64,7 +64,7 @@ void PrintGroups(features::Answer answer, std::string_view heading) {
 void PrintOtherFlags() {
   using enum features::Answer;
   constexpr std::string_view kLacks =
-      "\n\n| Ballast lacks | asked for by | idle without those | instead |\n"
+      "\n\n| Ballast lacks | asked for by | its settings, ignored otherwise | instead |\n"
       "| --- | --- | --- | --- |";
   PrintGroups(kRename, "\n## Other spellings\n");
   PrintGroups(kDerive, "\nWhat these mean [depends on other flags](migrating.md#other-spellings):");
@@ -74,7 +74,9 @@ void PrintOtherFlags() {
 }
 
 void PrintMarkdown() {
-  PrintLine("# Flags\n\nThis page is the output of `ballast flags`.");
+  PrintLine(
+      "# Flags\n\nThis page is the output of `ballast flags`. The [glossary](glossary.md) explains "
+      "its terms.");
   for (const Flag& flag : AllFlags()) {
     if (flag.options().has_section()) {
       PrintLine(

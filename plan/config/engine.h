@@ -12,7 +12,7 @@ struct GatherOptions {
   bool learn_order = false;  // They are prefetched in the order in which the first step used them.
 };
 
-// All that decides the arithmetic and the memory of a training step.
+// The settings that decide the arithmetic and the memory of a training step.
 struct EngineConfig {
   ModelConfig model;
   layout::LayoutOptions layout;

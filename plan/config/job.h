@@ -27,20 +27,21 @@ struct SaveConfig {
   std::string folder;
   int64_t interval = 0;
   double interval_seconds = 0;
-  bool async = false;  // Training goes on while a copy of the state is written.
-  int keep = 0;        // Older checkpoints than the newest so many are removed. 0 keeps all.
+  bool async = false;           // Training goes on while a copy of the state is written.
+  int keep = 0;                 // How many of the newest checkpoints are kept. 0 keeps all.
   bool drop_optimizer = false;  // Only a checkpoint that a restart needs has optimizer state.
   bool continue_on_failure = false;
 };
 
-// It governs the first load alone: a job that has saved a checkpoint restarts from that.
+// The checkpoint that a job starts from. Once the job has saved its own, it restarts from that.
 struct LoadConfig {
   std::string folder;  // Empty if the job loads nothing.
   bool finetune = false;
-  bool fresh_optimizer = false;
-  bool must_exist = false;
+  bool fresh_optimizer = false;  // The optimizer state is not loaded.
+  bool must_exist = false;       // The job fails if there is nothing to load.
 };
 
+// When experts migrate between ranks to even out the loads. A rank's load is its experts' tokens.
 struct PlacementConfig {
   int interval = 0;
   // A layer's experts move only if the rank loads' coefficient of variation falls by this much.
@@ -50,7 +51,7 @@ struct PlacementConfig {
 // Which profiler traces are recorded.
 struct ProfileConfig {
   std::string folder;
-  int64_t first_step = 0;  // Both ends are recorded, and steps count from 1.
+  int64_t first_step = 0;  // The first and last step are included. Steps count from 1.
   int64_t last_step = 0;
   std::vector<int> ranks;  // Empty means all.
 };
@@ -58,7 +59,7 @@ struct ProfileConfig {
 // An empty path means that no such file is written.
 struct ReportConfig {
   int64_t expert_load_interval = 0;  // The interval of MindSpeed's expert-load lines in the log.
-  std::string load_trace_path;
+  std::string load_trace_path;       // The CSV file of the experts' loads.
   std::string tensorboard_folder;
   int64_t tensorboard_interval = 0;
   std::optional<ProfileConfig> profile;
@@ -68,7 +69,7 @@ struct ReportConfig {
 struct JobConfig {
   layout::RankGrid grid;  // As rank 0 sees it.
   EngineConfig engine;
-  int64_t parameters = 0;
+  int64_t parameters = 0;  // The parameter count of the whole model.
   int64_t vocab_size = 0;  // Without the padding rows.
   std::optional<int> eod_id;
   int64_t micro_batch_size = 0;

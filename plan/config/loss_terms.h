@@ -5,10 +5,9 @@
 namespace ballast {
 
 // One term of the training loss. The engine, the step event, the log line and TensorBoard all walk
-// `ModelConfig::loss_terms`, so a term is named only here, where it is read and where it is
-// computed.
+// `ModelConfig::loss_terms`, so only the plan's reader and the code that computes a term name it.
 struct LossTerm {
-  std::string_view name;       // The field of `StepEvent` that reports it, without its coefficient.
+  std::string_view name;       // The `v1::StepEvent` field that reports it, before `coefficient`.
   std::string_view label;      // Megatron's name for it in the log line and in TensorBoard.
   bool per_moe_layer = false;  // Each MoE layer adds one, and their mean is reported.
   double coefficient = 1;

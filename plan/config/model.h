@@ -55,7 +55,7 @@ struct RouterConfig {
 // What an end-of-document (EOD) token does within a sample.
 struct DocumentRules {
   int64_t eod_id = -1;
-  int64_t fixed_length = 0;  // If above 0, the two resets come after each so many tokens instead.
+  int64_t fixed_length = 0;  // If above 0, the two resets come at multiples of this, not at EOD.
   bool reset_attention = false;  // No token attends to an earlier document.
   bool reset_positions = false;  // Position ids start again from 0.
   bool mask_loss = false;        // The prediction made from an EOD token is left out of the loss.
@@ -87,7 +87,9 @@ struct ModelConfig {
   std::vector<LossTerm> loss_terms = {kLmLoss};  // The language-model loss comes first.
   Scales scales;
   DocumentRules documents;
-  int spare_slots = 0;  // The most expert replicas that a rank hosts in one layer.
+  // The most expert replicas that a rank holds in one layer. A replica is a one-step copy of
+  // another rank's busy expert, and takes some of that expert's tokens.
+  int spare_slots = 0;
 
   // These layers, counted from 0, free their MLP's activation output and recompute it.
   std::set<int> layers_recomputing_activation;

@@ -15,11 +15,12 @@ struct OptimizerConfig {
   double epsilon = 1e-8;
   double weight_decay = 0.01;
   double clip_norm = 1;  // 0 does not clip.
-  // With bf16 weights, each fp32 master weight is stored as the weight and 16 more bits.
+  // With bf16 weights, each fp32 master weight is stored as the weight and a residual of 16 more
+  // bits, as with Transformer Engine's `store_param_remainders`.
   bool residual_masters = false;
   layout::StateFormat first_moment = layout::StateFormat::kFp32;
   layout::StateFormat second_moment = layout::StateFormat::kFp32;
-  layout::RandomKey rounding_key;   // It seeds the stochastic rounding of compact moments.
+  layout::RandomKey rounding_key;   // It seeds the stochastic rounding of bf16 and fp8 moments.
   std::optional<double> ema_decay;  // If it is set, an EMA of the master weights is kept.
 };
 
@@ -31,8 +32,8 @@ struct StateArray {
   // How a job stores it, or nothing if that job does not keep it.
   Format (*format)(const OptimizerConfig&) = nullptr;
   bool is_signed = true;
-  // It is an fp32 version of the model, which starts as the master weights and is saved beside
-  // them. Any other array starts at 0.
+  // If it is set, the array is an fp32 version of the model, such as the EMA, which starts as the
+  // master weights and is saved beside them. Any other array starts at 0.
   bool holds_weights = false;
 };
 
@@ -40,8 +41,8 @@ inline constexpr std::string_view kExpAvg = "exp_avg";
 inline constexpr std::string_view kExpAvgSq = "exp_avg_sq";
 inline constexpr std::string_view kEma = "ema";
 
-// The state that AdamW declares. Allocation, checkpoints, expert migration, the digests and the
-// memory estimate all walk this list.
+// The optimizer's state, apart from the master weights. Allocation, checkpoints, expert migration,
+// the digests (layout/digest.h) and the memory estimate all walk this list.
 inline constexpr StateArray kStateArrays[] = {
     {.name = kExpAvg,
      .format = [](const OptimizerConfig& c) { return StateArray::Format(c.first_moment); }},

@@ -69,7 +69,9 @@ environment() {
     rm -rf "$prefix"
     create=(env create --prefix "$prefix" --file "$file")
     # Older conda and mamba have no --yes for this command, but all read these variables.
-    CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$tool" "${create[@]}" >"$prefix.log" 2>&1 || {
+    # Few Python modules are ever imported, so they are compiled only then.
+    CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true MAMBA_COMPILE_PYC=false \
+      "$tool" "${create[@]}" >"$prefix.log" 2>&1 || {
       tail -n 40 "$prefix.log" >&2
       fail "$tool could not create the environment. The whole log is $prefix.log."
     }
@@ -83,8 +85,11 @@ use_build_environment() {
   build_env=$(environment "$root/environment.yml") || exit
   export PATH=$build_env/bin:$PATH
   export CCACHE_DIR=${CCACHE_DIR:-$cache/ccache} CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
-  export CCACHE_SLOPPINESS=pch_defines,time_macros # Or it would not cache a precompiled header.
+  # The first two let it cache a precompiled header. A new environment changes the ctime of the
+  # headers that it shares with this one, which the third lets pass.
+  export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_ctime
   export PYTHONPYCACHEPREFIX=$cache/pycache
+  unset PYTHONDONTWRITEBYTECODE # Or every import of PyTorch would compile it again.
 }
 
 # Sets cuda_env, which has nvcc, and torch_wheel, the folder of its PyTorch.

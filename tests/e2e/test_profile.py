@@ -74,5 +74,5 @@ def test_a_folder_that_cannot_be_used_costs_only_the_trace(cluster, tmp_path, fo
         cluster.submit(job | STEPS_3_AND_4 | {"profile-save-path": tmp_path / folder})
     )
     assert events.digest == run(job).digest
-    assert "without that timeline" in events.log or "No timeline is written" in events.log
+    assert "without that profiler trace" in events.log or "No profiler trace is" in events.log
     assert not (tmp_path / folder).exists()

@@ -2,8 +2,8 @@
 
 #include "worker/rank_status.h"
 
-// Tells the worker that this rank is not stalled. There is one status for the process, as there is
-// one worker that watches it. Thread-safe.
+// Tells the worker, the daemon that started this process, that this rank is not stalled. The
+// process has one `RankStatus`, in memory that it shares with the worker. Thread-safe.
 namespace ballast::progress {
 
 namespace internal {
@@ -14,7 +14,7 @@ inline RankStatus* status = &unwatched;
 // Sends progress to `status` from now on. Call it before any other thread reports progress.
 inline void ReportTo(RankStatus& status) { internal::status = &status; }
 
-// Sends a heartbeat, which restarts the worker's stall timer.
+// Counts a finished unit of work, which restarts the worker's stall timer.
 inline void Note() { internal::status->progress.fetch_add(1, std::memory_order_relaxed); }
 
 inline void NotePhase(Phase phase) {

@@ -28,7 +28,7 @@ Recording Stop() {
 void Add(Entry entry) {
   const std::scoped_lock lock(recording_mutex);
   if (!recorded) return;
-  if (recorded->entries.size() >= kMostEntries) {
+  if (recorded->entries.size() >= kMaxEntries) {
     ++recorded->dropped;
     return;
   }

@@ -29,7 +29,7 @@ struct Entry {
 };
 
 // A recording keeps this many entries, about 130 MB, and only counts later ones.
-inline constexpr size_t kMostEntries = 1'000'000;
+inline constexpr size_t kMaxEntries = 1'000'000;
 
 struct Recording {
   std::deque<Entry> entries;
@@ -46,7 +46,7 @@ inline bool IsOn() { return internal::recording.load(std::memory_order_relaxed);
 
 void Add(Entry entry);
 
-// Names the track on which the calling thread's spans appear. At first it is "compute".
+// Names the calling thread's track, its row in the trace viewer. At first it is "compute".
 void NameThread(std::string_view track);
 
 // Records a span that lasts as long as this object.

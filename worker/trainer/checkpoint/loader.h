@@ -14,7 +14,7 @@ namespace ballast::checkpoint {
 
 // Where one attempt at a job starts. A job gets a new attempt after each restart.
 struct ResumePoint {
-  // The manifest of the checkpoint that the job continues from. It is empty if the job counts its
+  // The metadata of the checkpoint that the job continues from. It is empty if the job counts its
   // steps from 0, as it does when it fine-tunes.
   v1::CheckpointManifest manifest;
   bool is_own = false;      // An earlier attempt at this job saved the checkpoint.
@@ -23,8 +23,9 @@ struct ResumePoint {
   std::optional<Publisher> publisher;
 };
 
-// Claims the `save` folder, and fills the engine from the newest undamaged checkpoint that the job
-// should start from, if there is one. All ranks call it, and all get the same status.
+// Claims the `save` folder, so that no earlier attempt can still write there. Then fills the engine
+// from the newest undamaged checkpoint that the job should start from, if there is one. All ranks
+// call it, and all get the same status.
 absl::StatusOr<ResumePoint> LoadCheckpoint(const v1::Assignment& assignment, const JobConfig& job,
                                            const distributed::ProcessGroup& world,
                                            trainer::Engine& engine,

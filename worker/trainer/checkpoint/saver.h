@@ -19,14 +19,16 @@ namespace ballast::checkpoint {
 // cause.
 class Saver {
  public:
-  // `job.save` is set. `group` has all ranks, and only the saver's thread uses it. Rank 0 has the
-  // publisher, and its `on_event` gets the checkpoint events and log lines, on that thread.
+  // `job.save` must be set. `group` has all ranks, and only the saver's thread uses it. Only rank 0
+  // has a `publisher`, the right to change the `save` folder. That rank's `on_event` gets the
+  // checkpoint events and log lines, on the saver's thread.
   Saver(const v1::Assignment& assignment, const JobConfig& job,
         const distributed::ProcessGroup& group, trainer::Engine& engine,
         std::optional<Publisher> publisher, std::function<void(const v1::Event&)> on_event);
 
-  // `manifest` has the training progress and the expert placement. An asynchronous save returns
-  // once the state is copied. With `must_succeed`, a failure ends even a job that would go on.
+  // `manifest`, the checkpoint's metadata, has the training progress and the expert placement. An
+  // asynchronous save returns once the state is copied. With `must_succeed`, a failure ends the job
+  // even under `SaveConfig::continue_on_failure`.
   void Save(v1::CheckpointManifest manifest, bool must_succeed);
 
   // Throws the error of an asynchronous save that has failed. It does not wait.

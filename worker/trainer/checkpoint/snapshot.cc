@@ -39,7 +39,7 @@ SliceSource JoinedSlice(const Slice& slice, const kernels::MasterWeights& weight
             scratch.resize(count * sizeof(uint32_t));
             char* const out = scratch.data();
             for (int64_t i = 0; i < count; ++i) {
-              const uint32_t bits = (uint32_t{high[i]} << 16 | low[i]) - kernels::kHalfStep;
+              const uint32_t bits = (uint32_t{high[i]} << 16 | low[i]) - kernels::kBf16HalfUlp;
               std::memcpy(out + i * sizeof bits, &bits, sizeof bits);
             }
             return scratch;

@@ -11,7 +11,8 @@
 namespace ballast::checkpoint {
 
 // One rank's shards of the weights and the optimizer state at one step, cut into the slices that a
-// checkpoint stores. Any thread can read the slices' bytes, with no call into libtorch.
+// checkpoint stores. A slice is a part of one logical (unsharded) tensor, and its kind names the
+// array that it is cut from. Any thread can read the slices' bytes, with no call into libtorch.
 class Snapshot {
  public:
   struct Slices {
@@ -19,16 +20,16 @@ class Snapshot {
     std::vector<SliceSource> optimizer;  // The rest of the optimizer state.
   };
 
-  // One rank of each pipeline stage `saves_expert_biases`. With `async`, or on a GPU, the snapshot
-  // copies the state to host buffers of its own, so that training can go on while it is written.
-  // Otherwise it reads the engine's tensors.
+  // Set `saves_expert_biases` on one rank of each pipeline stage. With `async`, or on a GPU, the
+  // snapshot copies the state to host buffers of its own, so that training can go on while it is
+  // written. Otherwise it reads the engine's tensors.
   Snapshot(const trainer::Engine& engine, bool saves_expert_biases, bool async);
 
   // The slices of the previous call must have been written.
   Slices Take();
 
-  // This rank's term of the digest of one kind of slice in `Slices::weights`, or 0 if there is
-  // none. It is complete once all their bytes have been read.
+  // This rank's part of the checksum (layout/digest.h) of one kind of slice in `Slices::weights`,
+  // or 0 if there is none. It is complete once all their bytes have been read.
   uint64_t digest(std::string_view kind) const;
 
  private:

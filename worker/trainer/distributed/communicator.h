@@ -17,7 +17,7 @@
 namespace ballast::distributed {
 
 // One rank's process groups, which Megatron keeps in `parallel_state`. No two threads use the same
-// group: tasks on `comm_stream()` use the replica groups, the checkpoint writer uses
+// group: tasks on `comm_stream()` use `replica_group()`, the checkpoint writer uses
 // `checkpoints()`, and the training thread uses the rest.
 class Communicator {
  public:
@@ -49,7 +49,7 @@ class Communicator {
     return activations_ ? activations_->waited_seconds() + gradients_->waited_seconds() : 0;
   }
 
-  // An id for each rank of a stage's first expert-parallel group. Ranks on one host share an id.
+  // An id for each rank of a stage's first expert-parallel group. Ranks on one node share an id.
   std::vector<int> ExpertHosts(int stage) const;
   CommStream& comm_stream() { return comm_stream_; }
 

@@ -11,8 +11,9 @@
 namespace ballast::distributed {
 
 // The gradient synchronization of Megatron's DistributedDataParallel. It sums each bucket over its
-// replica group: by a reduce-scatter with the distributed optimizer, and otherwise by an
-// all-reduce. All ranks of a stage must complete their tensors' gradients in the same order.
+// replica group, the ranks that hold the same tensors: by a reduce-scatter with the distributed
+// optimizer, and otherwise by an all-reduce. All ranks of a stage must complete their tensors'
+// gradients in the same order.
 class GradientReducer {
  public:
   // `overlap` is `--overlap-grad-reduce`. With `has_expert_replicas`, a bucket waits for one more

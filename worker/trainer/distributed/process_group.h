@@ -28,18 +28,18 @@ class ProcessGroup {
   // The total time spent in this group's calls, both transferring and waiting for other members.
   double waited_seconds() const { return waited_seconds_; }
 
-  // Like `batch_isend_irecv` followed by a wait, so it can express any all-to-all. A transfer may
+  // Like `batch_isend_irecv` followed by a wait, so it also serves as `all_to_all`. A transfer may
   // be empty, and its peer may be this rank.
   void BatchSendRecv(const std::vector<Transfer>& sends,
                      const std::vector<Transfer>& receives) const;
 
-  // An in-place all-gather. `values` consists of one equal shard for each member, and the call
-  // fills in the other members' shards.
+  // An in-place `all_gather_into_tensor`. `values` consists of one equal shard for each member, and
+  // the all-gather fills in the other members' shards.
   void AllGather(const at::Tensor& values) const;
 
-  // An in-place reduce-scatter: it replaces this member's shard of `values` by that shard's sum
-  // over the members. Over Gloo the sum is made in rank order, in chunks that fit in `scratch`,
-  // which has the same dtype. NCCL chooses its own order.
+  // An in-place `reduce_scatter_tensor`: it replaces this member's shard of `values` by that
+  // shard's sum over the members. Over Gloo the reduce-scatter sums in rank order, in chunks that
+  // fit in `scratch`, which has the same dtype. NCCL chooses its own order.
   void ReduceScatter(const at::Tensor& values, const at::Tensor& scratch) const;
 
   // Returns all members' host values, concatenated in rank order. All must pass equally many.
@@ -54,7 +54,7 @@ class ProcessGroup {
   // Returns the root's `text` on every member.
   std::string Broadcast(int root, std::string text) const;
 
-  // Sums the members' integers in place.
+  // Sums the members' integers in place, like `all_reduce`.
   void AllReduce(std::vector<int64_t>& values) const;
 
  private:

@@ -15,7 +15,7 @@ namespace ballast::distributed {
 
 struct GatherStats {
   double wait_seconds = 0;  // The time for which the caller waited for all-gathers.
-  int out_of_order = 0;     // All-gathers that were not prefetched, apart from each chain's first.
+  int out_of_order = 0;     // All-gathers that `GatherOrder` should have prefetched, but did not.
 };
 
 // The parameter all-gather of Megatron's distributed optimizer. After each rank has updated its
@@ -34,7 +34,7 @@ class WeightGatherer {
   // that weight long before the last stage, which takes part, would ask for it.
   void BeginForward();
 
-  // Waits until the bucket has been gathered, and prefetches the next one in its chain.
+  // Waits until the bucket has been gathered, and prefetches the next one in the `GatherOrder`.
   void WaitForBucket(int bucket);
 
   // Waits until every bucket has been gathered. With `learn_order`, the first call after a forward

@@ -28,14 +28,14 @@ struct Batches {
 };
 
 // One rank's model, optimizer and communication: Megatron's `train_step`. It knows nothing of
-// plans, data or the service. All ranks make the same calls in the same order. Failures are
+// protobuf, datasets or the daemons. All ranks make the same calls in the same order. Failures are
 // exceptions.
 class Engine {
  public:
   Engine(const EngineConfig& config, distributed::Communicator& communicator);
 
   // A step is these two calls. The first runs the forward and backward passes and reduces the
-  // gradients, after which the part of each segment that this rank owns holds the step's gradient.
+  // gradients, after which each `layout::Segment::owned` holds the step's gradient.
   void ComputeGradients(const Batches& batches);
   StepResult Update(double learning_rate);
 
@@ -58,8 +58,8 @@ class Engine {
   void SetPlacement(int layer, const placement::Placement& placement);
   void StateWasRestored(int64_t optimizer_steps);
 
-  // The digest of the whole model's master weights, or of the fp32 optimizer array that is named,
-  // such as the EMA. It is a collective.
+  // The digest, a checksum that no sharding changes, of the whole model's master weights or of the
+  // fp32 optimizer array that is named, such as the EMA. It is a collective.
   uint64_t WeightsDigest(std::string_view array = {}) const;
 
   const params::ParameterStore& store() const { return store_; }
@@ -74,7 +74,7 @@ class Engine {
   std::vector<StepMetric> TakeMetrics();
   void UpdateExpertBias(const LayerLoad& load) const;
 
-  Stopwatch age_;
+  Stopwatch age_;  // It has run since the engine was built.
   PhaseClock phases_;
   ModelConfig model_;
   distributed::Communicator& communicator_;

@@ -51,7 +51,7 @@ void ReduceCounts(const LocalStep& local, const distributed::Communicator& commu
                              .dropped = dropped,
                              .busiest_seconds = static_cast<double>(ticks) / kTicksPerSecond,
                              .replicas = replicas,
-                             .local_tokens = stats.received,
+                             .received_tokens = stats.received,
                              .local_seconds = stats.seconds});
   }
 }

@@ -16,14 +16,14 @@ namespace ballast::trainer {
 struct StepMetric {
   enum class Reduction { kSum, kMax };
 
-  std::string_view name;   // The field of `StepEvent` that reports it.
+  std::string_view name;   // The field of the `v1::StepEvent` message that reports it.
   std::string_view label;  // Its tag in TensorBoard, or empty to leave it out there.
   Reduction over_ranks = Reduction::kSum;
   double value = 0;
 };
 
-// The routing of one MoE layer in one step. It covers the whole job and is equal on all ranks,
-// apart from the two `local_` fields.
+// The token counts of one MoE layer in one step. It covers the whole job and is equal on all ranks,
+// apart from `received_tokens` and `local_seconds`.
 struct LayerLoad {
   int layer = 0;
   std::vector<double> expert_tokens;  // The tokens that were routed to each expert, by its id.
@@ -31,7 +31,7 @@ struct LayerLoad {
   int64_t dropped = 0;                // The assignments that exceeded an expert's capacity.
   double busiest_seconds = 0;         // The longest that an expert-parallel rank's experts took.
   int64_t replicas = 0;               // The expert replicas in the first expert-parallel group.
-  int64_t local_tokens = 0;           // The tokens that this rank's experts processed.
+  int64_t received_tokens = 0;        // The tokens that this rank's experts processed.
   double local_seconds = 0;           // The time that this rank's experts took.
 };
 

@@ -6,7 +6,8 @@
 
 namespace ballast::kernels {
 
-// Returns the type that a matmul of `operand` writes, and the next one reads, at no extra cost.
+// Returns the cheapest dtype for a result that feeds another matmul. That is fp32 where the CPU
+// converts bf16 operands to fp32 anyway, and otherwise the dtype of `operand`.
 at::ScalarType MatmulOutputType(const at::Tensor& operand);
 
 // Computes out = left x right, or out += left x right. Each of the three is fp32 or bf16, and an

@@ -9,8 +9,8 @@
 
 namespace ballast::kernels {
 
-// Returns dropout(input) + residual, over [rows, columns]. With an undefined residual it is also
-// its own backward pass.
+// Returns dropout(input) + residual, over [rows, columns]. For the backward pass, call it on the
+// gradient with an undefined residual.
 at::Tensor DropoutAdd(const Dropout& dropout, const at::Tensor& input, const at::Tensor& residual);
 
 // Fills a vector with elements `first` onwards of the key's stream of N(0, deviation^2) values.

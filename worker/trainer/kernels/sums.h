@@ -9,7 +9,7 @@
 namespace ballast::kernels {
 
 // Computes out = parts[0] + parts[1] + ..., in that order and in fp32. `out` may be one of the
-// parts. It stays on the calling thread, which shares the cores with the backward pass.
+// parts. It uses only the calling thread, since the backward pass may be using the other cores.
 void SumInOrder(std::span<const at::Tensor> parts, const at::Tensor& out);
 
 // Adds matrix.sum(0), computed in fp32, to `total`. This is the gradient of a bias.

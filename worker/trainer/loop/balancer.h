@@ -14,9 +14,10 @@
 
 namespace ballast::trainer {
 
-// Expert load balancing by placement. It predicts each expert's load as an EMA of its tokens per
-// step, and periodically migrates experts so that the expert-parallel ranks get even loads. Every
-// rank sees the whole job's counts, so all reach the same placement without communicating.
+// Balances the load by changing the placement, which says which rank holds which expert. It
+// predicts each expert's load as an EMA of its tokens per step, and periodically migrates experts
+// so that the expert-parallel ranks get even loads. Every rank sees the whole job's counts, so all
+// reach the same placement without communicating.
 class Balancer {
  public:
   Balancer(const JobConfig& job, const distributed::Communicator& communicator, Engine& engine);
@@ -45,7 +46,7 @@ class Balancer {
   const distributed::Communicator& communicator_;
   Engine& engine_;
   std::vector<LayerPlace> places_;                // It has an entry for each layer.
-  std::map<int, std::vector<double>> predicted_;  // The EMA of each MoE layer's experts.
+  std::map<int, std::vector<double>> predicted_;  // By MoE layer, each expert's EMA.
   double bias_correction_ = 0;                    // The same EMA of a load that is always 1.
 };
 

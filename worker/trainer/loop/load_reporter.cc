@@ -96,7 +96,7 @@ void LoadReporter::SendMetrics(const StepResult& result,
     v1::RankLoad::Layer& layer = *local.add_layers();
     if (!balances.empty()) *layer.mutable_balance() = balances[i];
     layer.set_layer(load.layer);
-    if (engine_.store().layout().HasLayer(load.layer)) layer.set_rank_tokens(load.local_tokens);
+    if (engine_.store().layout().HasLayer(load.layer)) layer.set_rank_tokens(load.received_tokens);
     local.set_expert_seconds(local.expert_seconds() + load.local_seconds);
     const std::vector<int> rank_of = RankOfExpert(engine_.placement(load.layer));
     const int64_t experts = std::ssize(rank_of);

@@ -11,8 +11,8 @@
 
 namespace ballast::trainer {
 
-// Reports expert load and memory after each step. Every rank sends the figures that its worker
-// exports to Prometheus, and rank 0 also those that the coordinator's web page draws.
+// Reports memory and the experts' loads (token counts) after each step. Every rank sends what its
+// worker exports to Prometheus, and rank 0 also sends what the coordinator's web page draws.
 class LoadReporter {
  public:
   LoadReporter(Engine& engine, const Balancer& balancer, const layout::RankGrid& grid,

@@ -10,7 +10,8 @@
 #include "ballast/v1/event.pb.h"
 #include "worker/trainer/engine/step_result.h"
 
-// The lines that Megatron-LM and MindSpeed print, for the tools and habits built on them.
+// The log lines of Megatron-LM and of MindSpeed, Huawei's extension of it, for tools that parse
+// them.
 namespace ballast::trainer {
 
 // Makes Megatron's "iteration" line, which averages the steps of one log interval.

@@ -92,7 +92,7 @@ void Profiler::BeforeStep(int64_t step) {
   if (!first_step_) {
     first_step_ = step;
     clock_offset_ = ClockOffset();
-    phases_.Split();
+    phases_.Lap();
     tracing::Start();
   }
   step_began_ = tracing::Clock::now();
@@ -107,7 +107,7 @@ void Profiler::AfterStep(int64_t step) {
 
 void Profiler::Finish() {
   if (!first_step_) return;
-  phases_.Split();
+  phases_.Lap();
   const tracing::Recording recording = tracing::Stop();
   const std::filesystem::path path =
       std::filesystem::path(config_->folder) /

@@ -28,7 +28,7 @@ class Trainer {
 
   Engine& engine() { return engine_; }
 
-  // Call it once, before any step. An empty manifest starts the job from step 0.
+  // Call it once, before any step. `manifest` is a checkpoint's metadata, or empty for step 0.
   void ContinueFrom(const v1::CheckpointManifest& manifest);
   const v1::TrainingProgress& progress() const { return progress_; }
   // What a checkpoint must hold beside the engine's tensors.
@@ -39,7 +39,7 @@ class Trainer {
   void Balance();
   // Returns false if `interrupted`, which all ranks must answer alike, cut it short.
   bool Evaluate(layout::Split split, const std::function<bool()>& interrupted);
-  // Reports the final digests and each rank's memory.
+  // Reports the final digests, which are checksums of the weights, and each rank's memory.
   void Summarize();
   // Writes an unfinished profiler trace. Call it last, unless the job has failed.
   void Close() { profiler_.Finish(); }

@@ -10,8 +10,11 @@
 
 namespace ballast::optim {
 
-// Mixed-precision AdamW. It updates the part of each segment that this rank owns: its shard under
-// the distributed optimizer, and otherwise all of it. It does not communicate.
+// Mixed-precision AdamW, with an optional exponential moving average (EMA) of the weights. There is
+// no fp16, and so no loss scaling. It does not communicate.
+//
+// A segment is a dense bucket or one expert. This rank updates its shard of each segment under
+// Megatron's DistributedOptimizer (ZeRO-1), and otherwise the whole segment.
 class Optimizer {
  public:
   // The master weights start equal to the store's weights.
@@ -26,8 +29,8 @@ class Optimizer {
   int64_t steps() const { return steps_; }
   void set_steps(int64_t steps) { steps_ = steps; }
 
-  // `range` lies in the segment's owned part. An 8-bit array is left out unless the range starts on
-  // a block, since a block's elements share a scale.
+  // `range` lies in `segment.owned`. An 8-bit array is left out unless the range starts on a block
+  // of `layout::kBlockElements`, since a block's elements share a base (layout/state_format.h).
   StateView View(const layout::Segment& segment, layout::Range range) const;
 
   // The bytes that this rank sends when one of a layer's experts migrates.
@@ -48,7 +51,7 @@ class Optimizer {
   OptimizerConfig config_;
   // With bf16 weights one of these two is defined. fp32 weights are their own masters.
   at::Tensor masters_;
-  at::Tensor residuals_;
+  at::Tensor residuals_;  // The 16 bits of each master that its bf16 weight lacks.
   std::vector<StateView::Array> arrays_;
   std::vector<ParamShard> shards_;  // They are made once, so that a step allocates nothing.
   std::vector<at::Tensor> gradient_shards_;

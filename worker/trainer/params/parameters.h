@@ -41,8 +41,7 @@ class Parameter {
 
   // Returns the weight once its all-gather has finished. The forward pass must read it this way.
   const at::Tensor& WaitForWeight() const;
-  // Returns the weight without waiting. The backward pass may do so, as it follows a
-  // `WaitForWeight`.
+  // Returns the weight without waiting. It is for the backward pass, which follows the wait.
   const at::Tensor& weight() const { return weight_; }
   const at::Tensor& gradient() const { return gradient_; }
   // A layer calls this once in each backward pass, after its last addition to the gradient.
@@ -69,8 +68,9 @@ struct LogicalRun {
 // A rank's weights and gradients, each in one flat buffer, as in Megatron's ParamAndGradBuffer.
 //
 // A slot is the storage for one expert. In each MoE layer, the local experts' slots come first, and
-// the spare slots for expert replicas are numbered after them. Spare slots lie outside the flat
-// buffers, so no optimizer, all-gather or reduction sees them.
+// the spare slots are numbered after them. A spare slot holds an expert replica: a one-step copy of
+// another rank's busy expert. Spare slots lie outside the flat buffers, so no optimizer, all-gather
+// or reduction sees them.
 class ParameterStore {
  public:
   // Initializes the weights. At first, experts are placed on the ranks in the order of their ids.

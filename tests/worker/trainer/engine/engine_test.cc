@@ -133,7 +133,7 @@ TEST_F(EngineTest, AnExpertArrivesWithItsWeightResidualAndMoments) {
   ExpectIdentical(*moved, *Train(config, {2, 2}, 10));
   const LayerLoad& last = moved->steps.back().layers[1];
   const std::vector<double>& tokens = last.expert_tokens;
-  EXPECT_EQ(last.local_tokens, tokens[0] + tokens[6] + tokens[2] + tokens[3]);
+  EXPECT_EQ(last.received_tokens, tokens[0] + tokens[6] + tokens[2] + tokens[3]);
 }
 
 TEST_F(EngineTest, SlowGathersInAnyOrderChangeOnlyTheWaiting) {
@@ -217,7 +217,7 @@ TEST_F(EngineTest, ARankWithoutTokensJoinsEveryAllToAll) {
       EXPECT_FALSE(result.skipped);
       EXPECT_LT(result.lm_loss(), 10);
       const int64_t own = communicator.grid().rank == 0 ? kGlobalBatch * kSequence : 0;
-      EXPECT_THAT(result.layers, Each(Field(&LayerLoad::local_tokens, own)));
+      EXPECT_THAT(result.layers, Each(Field(&LayerLoad::received_tokens, own)));
     }
   });
 }

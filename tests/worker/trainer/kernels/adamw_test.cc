@@ -140,7 +140,7 @@ void UpdateAsAGpuDoes(const AdamWTensors& tensors, const AdamWStep& step) {
       seconds.push_back(levels.second);
     }
     for (const bool is_first : {true, false}) {
-      const StateArrays& moment = is_first ? arrays.first_moment : arrays.second_moment;
+      const RawStateTensor& moment = is_first ? arrays.first_moment : arrays.second_moment;
       const std::vector<cuda::Fp8Level>& levels = is_first ? firsts : seconds;
       if (moment.format != layout::StateFormat::kFp8) continue;
       const int32_t highest = std::ranges::max(levels, {}, &cuda::Fp8Level::level).level;

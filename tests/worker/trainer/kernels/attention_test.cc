@@ -30,7 +30,7 @@ KernelResults AttendOn(at::Device device, const QueryKeyValue& inputs,
       AttentionBackward(moved, moved_options, output_gradient.to(device));
 
   // The magnitudes are [batch, heads, sequence, ...], and count every weight as kept by dropout.
-  const AttentionSizes sizes(inputs, options.gain);
+  const AttentionSizes sizes(inputs, options.scale_factor);
   const auto by_head = [&](const at::Tensor& heads) {
     return heads.detach()
         .to(at::kFloat)

@@ -13,7 +13,7 @@ struct Endpoint {
   int port = 0;
 };
 
-// How the ranks of one attempt find each other. Rank 0 hosts a TCPStore and passes its endpoint to
+// How a job's ranks find each other at start-up. Rank 0 hosts a TCPStore and passes its endpoint to
 // `announce`. The others get it from `await`, which takes the place of MASTER_ADDR and MASTER_PORT.
 struct Rendezvous {
   std::string host;                     // The only address on which this rank listens.

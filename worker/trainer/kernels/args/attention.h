@@ -21,21 +21,21 @@ struct QueryKeyValue {
 
 struct AttentionOptions {
   Dropout dropout;
-  double gain = 1;  // The softmax scale is gain / sqrt(head_dim).
+  double scale_factor = 1;  // The softmax scale is this over sqrt(head_dim).
   // The position of the first key that each query attends to, as int64 [batch * sequence]. It never
   // decreases within a sample. If it is undefined, every query attends from position 0.
   at::Tensor first_key;
 };
 
 struct AttentionSizes {
-  explicit AttentionSizes(const QueryKeyValue& inputs, double gain = 1)
+  explicit AttentionSizes(const QueryKeyValue& inputs, double scale_factor = 1)
       : batch(inputs.query.size(0)),
         sequence(inputs.query.size(1)),
         heads(inputs.query.size(2)),
         key_heads(inputs.key.size(2)),
         head_dim(inputs.query.size(3)),
         group(heads / key_heads),
-        scale(static_cast<float>(gain) / std::sqrt(static_cast<float>(head_dim))) {}
+        scale(static_cast<float>(scale_factor) / std::sqrt(static_cast<float>(head_dim))) {}
 
   int64_t batch, sequence, heads, key_heads, head_dim;
   int64_t group;  // The number of query heads that share a key head.

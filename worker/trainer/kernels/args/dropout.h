@@ -7,8 +7,8 @@
 
 namespace ballast::kernels {
 
-// A dropout mask that is a function of the key, the row and the column, so it is never stored. Rows
-// and heads are numbered as in the unsplit job, so the mask is the same in any parallel layout.
+// A dropout mask that is a function of a random key, the row and the column, so it is never stored.
+// Rows and heads are numbered as if one rank ran the job, so no parallel layout changes the mask.
 struct Dropout {
   double rate = 0;
   layout::RandomKey key;

@@ -7,7 +7,7 @@
 namespace ballast::kernels {
 
 // A sum of non-negative floats without rounding, so that their order cannot matter. It keeps one
-// integer for each exponent, and has room for 2^39 terms.
+// 64-bit integer, a word, for each exponent, and has room for 2^39 terms.
 class ExactSum {
  public:
   static constexpr int kWords = 256;

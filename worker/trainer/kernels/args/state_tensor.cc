@@ -54,7 +54,7 @@ StateTensor StateTensor::Narrow(int64_t first, int64_t count) const {
           is_signed};
 }
 
-StateArrays StateTensor::Arrays() const {
+RawStateTensor StateTensor::Arrays() const {
   return {format(), values.data_ptr(), bases.defined() ? bases.data_ptr<int16_t>() : nullptr};
 }
 

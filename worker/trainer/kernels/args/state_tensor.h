@@ -14,7 +14,7 @@ namespace ballast::kernels {
 struct StateTensor {
   at::Tensor values;      // fp32, bf16 or uint8
   at::Tensor bases;       // Only the 8-bit format has these: an int16 base level for each block.
-  bool is_signed = true;  // If not, the 8-bit format spends the sign bit on range.
+  bool is_signed = true;  // If not, the 8-bit format uses all its bits for the magnitude.
 
   static StateTensor Zeros(layout::StateFormat format, int64_t elements, bool is_signed,
                            at::Device device);
@@ -22,7 +22,7 @@ struct StateTensor {
   layout::StateFormat format() const;
   // Returns a view of some elements. In the 8-bit format, `first` must be at a block boundary.
   StateTensor Narrow(int64_t first, int64_t count) const;
-  StateArrays Arrays() const;
+  RawStateTensor Arrays() const;
 
   // Returns the values in fp32. The result may share their memory.
   at::Tensor Read() const;

@@ -8,12 +8,12 @@
 // The arguments of the CPU's and the GPU's AdamW kernels.
 namespace ballast::kernels {
 
-// Adding half a bf16 step to a master's bits makes their high half the nearest bf16, with ties away
-// from zero.
-inline constexpr uint32_t kHalfStep = 0x8000;
+// Half a bf16 unit in the last place (ULP). Adding it to an fp32 master weight's bits makes their
+// high half the nearest bf16, with ties away from zero.
+inline constexpr uint32_t kBf16HalfUlp = 0x8000;
 
 // The memory of a `StateTensor`.
-struct StateArrays {
+struct RawStateTensor {
   layout::StateFormat format = layout::StateFormat::kFp32;
   void* values = nullptr;
   int16_t* bases = nullptr;  // Only the 8-bit format has these.
@@ -26,8 +26,8 @@ struct AdamWArrays {
   Array gradient;
   float* master = nullptr;
   uint16_t* residual = nullptr;
-  StateArrays first_moment;
-  StateArrays second_moment;
+  RawStateTensor first_moment;
+  RawStateTensor second_moment;
   float* ema = nullptr;  // Null if there is no EMA.
 };
 

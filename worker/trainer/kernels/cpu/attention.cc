@@ -50,7 +50,7 @@ class HeadGroup {
             int64_t split, int64_t splits)
       : inputs_(inputs),
         options_(options),
-        sizes_(inputs, options.gain),
+        sizes_(inputs, options.scale_factor),
         value_size_(inputs.value.size(3)),
         sample_(task / sizes_.key_heads),
         key_head_(task % sizes_.key_heads),

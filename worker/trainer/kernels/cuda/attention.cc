@@ -19,7 +19,7 @@ bool CanUseSdpa(const QueryKeyValue& inputs, const AttentionOptions& options) {
 }
 
 at::Tensor Sdpa(const QueryKeyValue& inputs, const AttentionOptions& options) {
-  const AttentionSizes sizes(inputs, options.gain);
+  const AttentionSizes sizes(inputs, options.scale_factor);
   std::optional<at::Tensor> visible;
   if (options.first_key.defined())
     visible = AttentionMask(inputs, options, {0, sizes.sequence}).logical_not();

@@ -23,7 +23,7 @@ class QueryBlock {
  public:
   QueryBlock(const QueryKeyValue& inputs, const AttentionOptions& options, int64_t key_head,
              layout::Range queries)
-      : sizes_(inputs, options.gain),
+      : sizes_(inputs, options.scale_factor),
         key_head_(key_head),
         queries_(queries),
         query_(OfQueries(inputs.query).to(at::kFloat)),

@@ -23,7 +23,7 @@ struct MoeLayerStats {
   std::vector<int64_t> sent;  // For each expert, how many of this rank's tokens were sent to it.
   int64_t dropped = 0;        // This rank's (token, expert) pairs that exceeded the capacity.
   int64_t received = 0;       // The tokens, from any rank, that this rank's experts processed.
-  int64_t replicas = 0;       // The expert replicas in the whole expert-parallel group.
+  int64_t replicas = 0;       // The one-step copies of busy experts in the expert-parallel group.
   double seconds = 0;         // The time in this rank's experts, including any recompute.
 };
 

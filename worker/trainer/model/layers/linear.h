@@ -25,7 +25,7 @@ class Linear {
   at::Tensor ForwardInFp32(const at::Tensor& input) const;
 
   // The forward and backward passes without autograd, for a layer that attaches a larger operation
-  // as one node. `Backward` accumulates the gradients of W and b, and returns that of x.
+  // as one node. `Backward` accumulates the gradients of W (wgrad) and b, and returns x's (dgrad).
   at::Tensor ForwardNoGrad(const at::Tensor& input, at::ScalarType type) const;
   at::Tensor Backward(const at::Tensor& input, const at::Tensor& output_gradient) const;
 

@@ -11,7 +11,8 @@
 
 namespace ballast::model {
 
-// One layer's replicas of hot experts, which other ranks host in spare slots to share the load.
+// One layer's expert replicas. A replica is a copy of a busy expert that another rank holds in a
+// spare slot (storage for one more expert), and that takes some of the expert's tokens.
 // Replicas last for one step. The optimizer's update makes them stale anyway, so choosing them anew
 // costs nothing extra, and they are never checkpointed or migrated.
 // Every rank of the expert-parallel group makes every call.

@@ -26,8 +26,10 @@ namespace ballast::model {
 //   y = sum over j of w[j] * expert[e[j]](x) + sigmoid(shared_gate(x)) * shared_expert(x)
 //
 // The shared expert and its gate are optional. As in Megatron's SequentialMLP, each expert runs
-// separately, on shapes that depend only on its token count. No result therefore depends on which
-// experts share a rank.
+// separately, with no grouped GEMM, on shapes that depend only on its token count. No result
+// therefore depends on which experts share a rank.
+//
+// A slot is this rank's storage for one expert. Spare slots hold replicas; see `ExpertReplicas`.
 class MoeLayer {
  public:
   MoeLayer(const params::ParameterStore& store, const ModelConfig& config, int layer,

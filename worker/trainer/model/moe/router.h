@@ -16,7 +16,7 @@ namespace ballast::model {
 
 // Each token's experts, best first. Both tensors are [local_tokens, top_k].
 struct Routing {
-  at::Tensor experts;  // Logical expert ids. The id one past the last marks a dropped choice.
+  at::Tensor experts;  // Global expert ids. The id one past the last marks a dropped choice.
   at::Tensor weights;  // The fp32 factors on the experts' outputs, which Megatron calls `probs`.
 };
 
@@ -28,8 +28,8 @@ struct Routing {
 //   weights = normalize(scores[experts]) * scaling_factor
 //
 // `normalize` is a softmax for logits, nothing for a softmax, and a division by the sum for several
-// sigmoids. The auxiliary losses and the expert capacity cover the whole micro-batch, even where
-// sequence parallelism splits its tokens.
+// sigmoids. The auxiliary losses are the load-balancing aux loss and the z-loss. They and the
+// expert capacity cover the whole micro-batch, even where sequence parallelism splits its tokens.
 class Router {
  public:
   Router(const params::ParameterStore& store, const ModelConfig& config, int layer,

@@ -14,7 +14,7 @@
 namespace ballast::model {
 
 // The permuted order of one rank's tokens, in which each (token, chosen expert) pair has a row. The
-// rows are sorted by logical expert and then by token, and dropped pairs come last.
+// rows are sorted by expert id and then by token, and dropped pairs come last.
 struct TokenPermutation {
   at::Tensor row_of;    // [local_tokens, top_k]: the row of each pair.
   at::Tensor token_of;  // [local_tokens * top_k]: the token of each row.
@@ -26,7 +26,7 @@ struct TokenPermutation {
 
 // The splits of one micro-batch's all-to-alls, as one rank sees them.
 struct DispatchPlan {
-  // Permuted rows that go to one expert slot of one rank.
+  // Permuted rows that go to one slot of one rank. A slot is a rank's storage for one expert.
   struct Send {
     int rank;
     int slot;
@@ -40,7 +40,8 @@ struct DispatchPlan {
 };
 
 // Megatron's MoEAlltoAllTokenDispatcher for one layer: it sends tokens to their experts and brings
-// the outputs back. It holds the placement, so the rest of the model uses only logical expert ids.
+// the outputs back. It holds the placement, which says which rank has which expert, so the rest of
+// the model uses only global expert ids, which no migration changes.
 // Every rank of the expert-parallel group makes every call, even if it has nothing to transfer.
 class TokenDispatcher {
  public:

@@ -36,13 +36,13 @@ HWY_INLINE Floats LoadMaster(const AdamWArrays& arrays, At at) {
   }
   const Words high = hn::PromoteTo(kWord, at.LoadAs(kHalfWord, arrays.weight.data));
   const Words low = hn::PromoteTo(kWord, at.LoadAs(kHalfWord, arrays.residual));
-  return hn::BitCast(kFloat, (hn::ShiftLeft<16>(high) | low) - hn::Set(kWord, kHalfStep));
+  return hn::BitCast(kFloat, (hn::ShiftLeft<16>(high) | low) - hn::Set(kWord, kBf16HalfUlp));
 }
 
 template <class At>
 HWY_INLINE void StoreMaster(Floats master, const AdamWArrays& arrays, At at) {
   if (!arrays.weight.bf16) return at.Store(master, arrays.weight);
-  const Words bits = hn::BitCast(kWord, master) + hn::Set(kWord, kHalfStep);
+  const Words bits = hn::BitCast(kWord, master) + hn::Set(kWord, kBf16HalfUlp);
   at.StoreAs(kHalfWord, hn::TruncateTo(kHalfWord, hn::ShiftRight<16>(bits)), arrays.weight.data);
   if (arrays.residual != nullptr) {
     at.StoreAs(kHalfWord, hn::TruncateTo(kHalfWord, bits), arrays.residual);
@@ -55,7 +55,7 @@ HWY_INLINE void StoreMaster(Floats master, const AdamWArrays& arrays, At at) {
 template <bool kSigned>
 class MomentBlock {
  public:
-  HWY_INLINE MomentBlock(const StateArrays& arrays, int64_t begin)
+  HWY_INLINE MomentBlock(const RawStateTensor& arrays, int64_t begin)
       : arrays_(arrays),
         begin_(begin),
         base_(is_fp8() ? arrays.bases[begin / kBlockElements] : 0) {}
@@ -109,7 +109,7 @@ class MomentBlock {
   HWY_INLINE bool is_fp8() const { return arrays_.format == StateFormat::kFp8; }
 
   Floats highest_ = Splat(0);
-  StateArrays arrays_;
+  RawStateTensor arrays_;
   int64_t begin_;
   uint32_t base_;
   std::array<float, kBlockElements> staged_;

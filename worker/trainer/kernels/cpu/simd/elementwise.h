@@ -18,7 +18,7 @@ void Convert(Array from, Array to, int64_t count, bool accumulate);
 // `out` may be one of the parts.
 void WeightedSum(std::span<const Array> parts, const float* weights, Array out, int64_t count);
 
-// These handle one row of `width` outputs. A SwiGLU input holds the gates, then the values.
+// These handle one row of `width` outputs. A SwiGLU input holds the gate, then the up values.
 void Activate(layout::Activation activation, Array input, Array output, int64_t width);
 void ActivateBackward(layout::Activation activation, Array input, Array output_gradient,
                       Array input_gradient, int64_t width);

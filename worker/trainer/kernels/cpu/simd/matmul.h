@@ -4,13 +4,13 @@
 
 #include "worker/trainer/kernels/arrays/matrix.h"
 
-// Matmuls on one thread. An element is summed in fp32, along the inner dimension and in
-// blocks of a fixed depth, so it depends on its own row and column alone: not on the other two
-// sizes, nor on how a caller cuts the output among threads.
+// Matmuls on one thread. Each output element is summed in fp32, in blocks of a fixed length along
+// the inner dimension. It therefore depends on its own row and column alone: not on the output's
+// size, nor on how a caller cuts the output among threads.
 namespace ballast::kernels::simd {
 
-// Describes out = left x right, or out += left x right. The inner dimension is not empty, and the
-// columns of `out` are adjacent.
+// Describes out = left x right, or out += left x right. The inner dimension is not empty, and
+// `out` has a column stride of 1.
 struct MatmulArgs {
   Matrix left;
   Matrix right;
@@ -25,16 +25,16 @@ inline constexpr int64_t kColumnsAtOnce = 64;
 // Whether the CPU has a bf16 dot product instruction, which beats converting to fp32.
 bool HasBf16DotProduct();
 
-// Takes any types, and an output of at most `layout::kMatmulRows` by `kMatmulColumns`. It widens
-// the operands as it copies them into the cache, or with `in_pairs` leaves two bf16 ones as they
-// are. Each thread keeps `layout::kMatmulScratchBytes` for this.
+// Takes any types, and an output of at most `layout::kMatmulRows` by `kMatmulColumns`. It converts
+// the operands to fp32 as it packs them. With `in_pairs`, two bf16 operands stay bf16, for the dot
+// product instruction. Each thread keeps `layout::kMatmulScratchBytes` for the packed copies.
 void Matmul(const MatmulArgs& args, bool in_pairs);
 
 // `MatmulInCache` may read, and then ignores, up to this many values past each row of `right`.
 inline constexpr int64_t kWidestVector = 16;
 
-// Multiplies fp32 matrices that are in the cache already, without packing them. The columns of
-// `right` are adjacent.
+// Multiplies fp32 matrices that are in the cache already, without packing them. `right` has a
+// column stride of 1.
 void MatmulInCache(const MatmulArgs& args);
 
 }  // namespace ballast::kernels::simd

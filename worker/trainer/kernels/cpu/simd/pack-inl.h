@@ -1,4 +1,5 @@
-// Copies blocks of a matmul's operands into the order in which tiles read them.
+// Packs blocks of a matmul's operands: copies them into the order in which tile-inl.h reads them. A
+// panel is the packed rows, or the packed columns, that one tile reads.
 #if defined(BALLAST_KERNELS_SIMD_PACK_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef BALLAST_KERNELS_SIMD_PACK_INL_H_
 #undef BALLAST_KERNELS_SIMD_PACK_INL_H_
@@ -170,7 +171,7 @@ HWY_INLINE void Transpose(const Reader& reader, int64_t line, int64_t word, floa
   hn::Store(hn::InterleaveUpper(kFloat, ac_high, bd_high), kFloat, to + 3 * kTileColumns);
 }
 
-// A packed right operand has a panel for each tile's columns, and those of one word together.
+// A packed right operand has a panel for each tile's columns, stored as [words, kTileColumns].
 constexpr int64_t RightPanelStride(int64_t words) { return words * kTileColumns + kPaddingWords; }
 
 // Packs the words [first, end) of a vector's worth of lines.

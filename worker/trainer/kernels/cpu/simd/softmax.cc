@@ -108,7 +108,7 @@ float CrossEntropy(Array logits, int64_t width, int64_t label, float other_ranks
   }
   float loss = 0;
   if (label >= 0 && label < width) {
-    loss = peak - hn::GetLane(VectorSlot<false>{label, 1}.Load(logits)) + std::log(sum) + excess;
+    loss = peak - hn::GetLane(VectorLanes<false>{label, 1}.Load(logits)) + std::log(sum) + excess;
     scratch[label] -= sum;
   }
   const Floats factor = Splat(gradient_scale / sum);

@@ -14,11 +14,11 @@ struct ScoreRow {
   float scale = 1;
   RowDropout dropout;
   int64_t first_key = 0;      // The position of the first score, for dropout.
-  int64_t masked_before = 0;  // How many scores before that one belong to earlier documents.
+  int64_t masked_before = 0;  // How many values before `scores` are of earlier documents.
 };
 
-// Replaces the scores by dropout(softmax(scale * scores)) times the number that it returns, and the
-// masked ones by 0. Dividing the weighted values by that number is less work.
+// Replaces the scores by dropout(softmax(scale * scores)) without the softmax's division, and the
+// masked ones by 0. Returns the divisor, which is cheaper to apply to the attention's output.
 float AttentionWeights(const ScoreRow& row);
 
 // Replaces the scores by dropout(softmax(scale * scores)), and the gradient of those weights, in

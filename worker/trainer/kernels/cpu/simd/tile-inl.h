@@ -25,8 +25,8 @@ constexpr int kTileRows = kRowsAtOnce;
 constexpr int kTileVectors = kLanes >= 16 ? 4 : 2;
 constexpr int64_t kTileColumns = kTileVectors * kLanes;
 
-// A tile's operands are 32-bit words. A word is one fp32, or in pairs two bf16 values that are
-// adjacent in the inner dimension.
+// A tile's operands are 32-bit words. A word is one fp32 or, with `kPairs`, two bf16 values that
+// are adjacent in the inner dimension.
 struct TileOperands {
   const float* left;
   int64_t left_row_stride;
@@ -107,8 +107,8 @@ constexpr auto SumsByShape(std::integer_sequence<int, kShapes...> /*shapes*/) {
       &SumIntoArray<kPairs, kShapes / kTileVectors + 1, kShapes % kTileVectors + 1>...};
 }
 
-// Computes the tile whose corner is at `row` and `column` of `out`, whose columns are adjacent fp32
-// values.
+// Computes the tile whose corner is at `row` and `column` of `out`, which is fp32 and has a
+// column stride of 1.
 template <bool kPairs>
 HWY_INLINE void MatmulTile(const TileOperands& operands, const Matrix& out, bool accumulate,
                            int64_t row, int64_t column) {

@@ -1,4 +1,5 @@
-// Highway compiles this once for each target, hence the toggling guard.
+// Helpers over Highway, the SIMD library whose namespace is `hn`. It compiles this file once for
+// each instruction set, hence the toggling guard. A tag, such as `kFloat`, names a vector type.
 #if defined(BALLAST_KERNELS_SIMD_VECTOR_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef BALLAST_KERNELS_SIMD_VECTOR_INL_H_
 #undef BALLAST_KERNELS_SIMD_VECTOR_INL_H_
@@ -30,7 +31,7 @@ HWY_INLINE float Total(Floats values) { return hn::ReduceSum(kFloat, values); }
 // The elements that one iteration of a vectorized loop handles. In the last, partial one, missing
 // lanes read 0 and are not written.
 template <bool kWhole>
-struct VectorSlot {
+struct VectorLanes {
   int64_t index;
   size_t lanes;
 
@@ -67,8 +68,8 @@ template <class Body>
 HWY_INLINE void ForEachVector(int64_t count, const Body& body) {
   const auto lanes = static_cast<int64_t>(hn::Lanes(kFloat));
   int64_t index = 0;
-  for (; index + lanes <= count; index += lanes) body(VectorSlot<true>{index, hn::Lanes(kFloat)});
-  if (index < count) body(VectorSlot<false>{index, static_cast<size_t>(count - index)});
+  for (; index + lanes <= count; index += lanes) body(VectorLanes<true>{index, hn::Lanes(kFloat)});
+  if (index < count) body(VectorLanes<false>{index, static_cast<size_t>(count - index)});
 }
 
 HWY_INLINE Words Mix32(Words x) {

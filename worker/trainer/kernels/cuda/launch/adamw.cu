@@ -14,7 +14,7 @@ constexpr int kPerThread = layout::kBlockElements / kWarp;
 constexpr int kThreads = 256;
 
 // Every lane of the warp calls it, also one that is past the end.
-__device__ void StoreFp8Block(const Fp8Level (&levels)[kPerThread], const StateArrays& moment,
+__device__ void StoreFp8Block(const Fp8Level (&levels)[kPerThread], const RawStateTensor& moment,
                               bool is_signed, int64_t first, int64_t count) {
   if (moment.format != layout::StateFormat::kFp8) return;
   int32_t highest = 0;

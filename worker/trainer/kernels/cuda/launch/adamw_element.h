@@ -16,6 +16,7 @@
 // What a GPU's thread does to one element. It is standard C++, so that the CPU's tests run it too.
 namespace ballast::kernels::cuda {
 
+// The arithmetic that is included below is shared with the CPU, where `Floats` is a SIMD vector.
 using Floats = float;
 BALLAST_LANE_INLINE float Splat(float value) { return value; }
 BALLAST_LANE_INLINE float MulAdd(float a, float b, float c) { return fmaf(a, b, c); }
@@ -44,7 +45,7 @@ BALLAST_LANE_INLINE float LoadMaster(const AdamWArrays& arrays, int64_t index) {
   if (arrays.master != nullptr) return arrays.master[index];
   if (arrays.residual == nullptr) return At<float>(arrays.weight.data, index);
   const uint32_t high = At<uint16_t>(arrays.weight.data, index);
-  return BitsAs<float>((high << 16 | arrays.residual[index]) - kHalfStep);
+  return BitsAs<float>((high << 16 | arrays.residual[index]) - kBf16HalfUlp);
 }
 
 BALLAST_LANE_INLINE void StoreMaster(float master, const AdamWArrays& arrays, int64_t index) {
@@ -52,7 +53,7 @@ BALLAST_LANE_INLINE void StoreMaster(float master, const AdamWArrays& arrays, in
     At<float>(arrays.weight.data, index) = master;
     return;
   }
-  const uint32_t bits = BitsAs<uint32_t>(master) + kHalfStep;
+  const uint32_t bits = BitsAs<uint32_t>(master) + kBf16HalfUlp;
   At<uint16_t>(arrays.weight.data, index) = static_cast<uint16_t>(bits >> 16);
   if (arrays.residual != nullptr) {
     arrays.residual[index] = static_cast<uint16_t>(bits);
@@ -61,7 +62,7 @@ BALLAST_LANE_INLINE void StoreMaster(float master, const AdamWArrays& arrays, in
   }
 }
 
-BALLAST_LANE_INLINE float LoadMoment(const StateArrays& moment, bool is_signed, int64_t index) {
+BALLAST_LANE_INLINE float LoadMoment(const RawStateTensor& moment, bool is_signed, int64_t index) {
   if (moment.format != layout::StateFormat::kFp8) {
     return Load(moment.values, moment.format == layout::StateFormat::kBf16, index);
   }
@@ -69,14 +70,14 @@ BALLAST_LANE_INLINE float LoadMoment(const StateArrays& moment, bool is_signed, 
                                        moment.bases[index / layout::kBlockElements], is_signed));
 }
 
-// An 8-bit moment that is rounded, and waits for its block's highest level.
+// A moment rounded to a level (layout/state_format.h). Storing it needs its block's highest level.
 struct Fp8Level {
   int32_t level = 0;
   bool negative = false;
 };
 
 // Stores an fp32 or bf16 moment at once. An 8-bit one is returned, for `StoreFp8`.
-BALLAST_LANE_INLINE Fp8Level RoundMoment(float value, uint32_t noise, const StateArrays& moment,
+BALLAST_LANE_INLINE Fp8Level RoundMoment(float value, uint32_t noise, const RawStateTensor& moment,
                                          int64_t index) {
   const auto bits = BitsAs<uint32_t>(value);
   if (moment.format == layout::StateFormat::kFp32) {
@@ -89,7 +90,7 @@ BALLAST_LANE_INLINE Fp8Level RoundMoment(float value, uint32_t noise, const Stat
 }
 
 // Call it only once the whole block has been read, since its first element writes the new base.
-BALLAST_LANE_INLINE void StoreFp8(Fp8Level own, int32_t highest_level, const StateArrays& moment,
+BALLAST_LANE_INLINE void StoreFp8(Fp8Level own, int32_t highest_level, const RawStateTensor& moment,
                                   bool is_signed, int64_t index) {
   const int32_t base = std::max(0, highest_level - layout::Fp8TopCode(is_signed));
   if (index % layout::kBlockElements == 0)

@@ -10,7 +10,7 @@
 // Everything that calls CUDA's runtime directly. A build without CUDA has `absent.cc` in its place.
 namespace ballast::kernels::cuda {
 
-// The GPU or its driver failed. Another attempt of the job may succeed.
+// The GPU or its driver failed. A restart of the job may succeed.
 class GpuError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
