@@ -1,5 +1,5 @@
 # Most of a compiler's time goes into the libraries' headers, so each common set of them is compiled
-# once. scripts/lint reads the code without them, and so finds a missing include.
+# once. scripts/lint reads the code without them.
 
 set(standard_headers <algorithm> <filesystem> <functional> <future> <map> <ranges> <set> <thread>)
 set(message_headers <absl/status/status_macros.h> <absl/status/statusor.h>

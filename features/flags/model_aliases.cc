@@ -10,7 +10,7 @@ namespace ballast::features {
 namespace {
 
 constexpr const char* kPositions = "position-embedding-type";
-constexpr const char* kLatent = "multi-latent-attention";
+constexpr const char* kMlaTarget = "multi-latent-attention";
 constexpr const char* kRotaryScalingFactor = "rotary-scaling-factor";
 
 // Megatron-LM turns YaRN on in three ways, and reads its settings only then.
@@ -77,7 +77,7 @@ void CheckSpec(OtherArgs& other) {
   }
   const bool latent = other.args().multi_latent_attention();
   if (latent == (spec == "deepseek_spec")) return;
-  other.Refuse("spec", {kLatent},
+  other.Refuse("spec", {kMlaTarget},
                latent ? "has no latent attention. Remove it, or --multi-latent-attention."
                       : "has latent attention. Add --multi-latent-attention, or remove --spec.");
 }

@@ -16,8 +16,8 @@ constexpr const char* kBalancingType = "moe-router-load-balancing-type";
 constexpr const char* kNormTopkProb = "norm-topk-prob";
 constexpr const char* kPreSoftmax = "moe-router-pre-softmax";
 constexpr const char* kTopkScalingFactor = "moe-router-topk-scaling-factor";
-constexpr const char* kNumGroups = "moe-router-num-groups";
-constexpr const char* kGroupTopk = "moe-router-group-topk";
+constexpr const char* kNumGroupsTarget = "moe-router-num-groups";
+constexpr const char* kGroupTopkTarget = "moe-router-group-topk";
 constexpr const char* kCapacity = "moe-expert-capacity-factor";
 
 // Clears the declared flags that have no effect in MindSpeed-LLM under `cause`, and would have one
@@ -57,7 +57,7 @@ void ApplySoftmaxBalancingType(const std::string& loss, bool renormalized, FlagN
 void ApplyGroupLimitedGreedy(bool normalize, bool per_sequence, OtherArgs& other) {
   const v1::Args& args = other.args();
   if (!args.has_moe_router_group_topk()) {
-    other.Refuse(kBalancingType, {kGroupTopk},
+    other.Refuse(kBalancingType, {kGroupTopkTarget},
                  "limits a token to some groups of experts. Add --moe-router-group-topk.");
     return;
   }
@@ -67,7 +67,8 @@ void ApplyGroupLimitedGreedy(bool normalize, bool per_sequence, OtherArgs& other
   if (per_sequence) other.ApplyAlias("seq-aux", kBalancingType, "seq_aux_loss");
   other.ApplyAlias(kBalancingType, "moe-router-group-score-experts", "1");
   if (!args.has_moe_router_num_groups()) {
-    other.ApplyAlias(kBalancingType, kNumGroups, absl::StrCat(args.expert_model_parallel_size()));
+    other.ApplyAlias(kBalancingType, kNumGroupsTarget,
+                     absl::StrCat(args.expert_model_parallel_size()));
   }
 }
 
@@ -77,7 +78,7 @@ void ApplyNormTopkProb(OtherArgs& other) {
   const bool sigmoid = args.moe_router_score_function() == "sigmoid";
   const bool sums_groups = args.has_moe_router_group_topk() && args.moe_router_pre_softmax();
   const char* obstacle = nullptr;
-  if (sums_groups && !sigmoid) obstacle = kGroupTopk;
+  if (sums_groups && !sigmoid) obstacle = kGroupTopkTarget;
   if (sigmoid && args.moe_router_topk() == 1) obstacle = "moe-router-topk";
   if (args.has_moe_expert_capacity_factor()) obstacle = kCapacity;
   if (obstacle != nullptr) {
@@ -97,10 +98,10 @@ void ApplyBalancingAliases(OtherArgs& other) {
   const std::string type = other.Has(kBalancingType) ? other.Value(kBalancingType)
                                                      : args.moe_router_load_balancing_type();
   if (type == "softmax_topk") {
-    ApplySoftmaxBalancingType("none", normalize, {kNumGroups, kGroupTopk}, other);
+    ApplySoftmaxBalancingType("none", normalize, {kNumGroupsTarget, kGroupTopkTarget}, other);
   } else if (type == "pai_megatron_aux_loss") {
-    ApplySoftmaxBalancingType("aux_loss", false, {kNumGroups, kGroupTopk, kTopkScalingFactor},
-                              other);
+    ApplySoftmaxBalancingType("aux_loss", false,
+                              {kNumGroupsTarget, kGroupTopkTarget, kTopkScalingFactor}, other);
   } else if (type == "group_limited_greedy") {
     ApplyGroupLimitedGreedy(normalize, per_sequence, other);
   } else if (type == "aux_loss" && normalize) {

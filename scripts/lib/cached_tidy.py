@@ -1,9 +1,9 @@
-"""Runs clang-tidy on each of the build's translation units, unless it has passed on that content.
+"""Runs clang-tidy on the project's source files, unless it has passed on the same content.
 
-The files that the build merges into one unit are merged here too, since most of the linter's time
-goes into the libraries' headers. They are concatenated and not included, because some checks look
-only at the main file. Their order is the reverse of the build's, so that a file which relies on
-another's includes fails in one of the two.
+Nearly all of the linter's time goes into parsing the libraries' headers, so the files under each
+top-level folder are linted as one translation unit. They are concatenated and not included, because
+some checks look only at the main file. Their order is the reverse of the build's, so that a file
+which relies on its neighbour's includes fails in one of the two.
 
 A unit's key covers its compile command, the linter and its configuration, and the content of every
 project file that it includes. Library headers are covered by the environment's path, which holds
@@ -16,11 +16,12 @@ import hashlib
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -29,11 +30,10 @@ CONFIGURATIONS = (Path(".clang-tidy"), Path("tests/.clang-tidy"))
 
 @dataclass
 class Unit:
-    sources: list[Path]
     merged: Path  # The concatenation of the sources, which the linter reads.
-    command: str
-    directory: str
-    inputs: list[Path]  # The sources, and the project's headers that they include.
+    sources: list[Path] = field(default_factory=list)
+    options: set[str] = field(default_factory=set)  # The compiler's, for any of the sources.
+    inputs: set[Path] = field(default_factory=set)  # The sources and their project headers.
 
     def with_source_lines(self, report: str) -> str:
         """Replaces each place in the merged file by the place in its source."""
@@ -73,7 +73,27 @@ def sources_of(file: Path, build: Path) -> list[Path]:
     files = [file]
     if file.parent.name == "Unity":
         files = [Path(name) for name in re.findall(r'#include "(.*)"', file.read_text())]
-    return [path for path in reversed(files) if not path.is_relative_to(build)]
+    return [path for path in files if not path.is_relative_to(build)]
+
+
+def options_of(command: str) -> set[str]:
+    """What decides how the code parses. clang cannot read gcc's precompiled headers."""
+    words = shlex.split(command.replace(" -isystem ", " -isystem"))
+    kept = ("-D", "-I", "-isystem", "-std", "-fopenmp", "-W")
+    gcc_only = {"-Winvalid-pch", "-Wno-subobject-linkage"}
+    return {word for word in words if word.startswith(kept)} - gcc_only
+
+
+def unit_name(source: Path) -> Path:
+    path = source.relative_to(ROOT)
+    # Highway has a file include itself once for each instruction set, so it must stay alone.
+    if "HWY_TARGET_INCLUDE" in source.read_text():
+        return path
+    if path.parts[0] == "tests":
+        return Path(
+            "tests/trainer.cc" if {"trainer", "engine"} & set(path.parts) else "tests/rest.cc"
+        )
+    return Path(*path.parts[: 2 if path.parts[0] == "worker" else 1]).with_suffix(".cc")
 
 
 def write_units(build: Path, wanted: list[Path]) -> list[Unit]:
@@ -84,38 +104,33 @@ def write_units(build: Path, wanted: list[Path]) -> list[Unit]:
     for configuration in CONFIGURATIONS:
         shutil.copy(ROOT / configuration, folder / configuration)
     dependencies = project_dependencies(build)
-    units = []
+    units: dict[Path, Unit] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        sources = sources_of(Path(entry["file"]), build)
-        if not sources or (wanted and not set(wanted) & set(sources)):
-            continue
-        merged = folder / sources[0].relative_to(ROOT)
-        merged.parent.mkdir(parents=True, exist_ok=True)
-        merged.write_text("".join(source.read_text() for source in sources))
-        # clang can read neither gcc's precompiled headers nor its own warning options.
-        gcc_only = r' -Winvalid-pch -include ("[^"]*"|\S+)| -Wno-subobject-linkage'
-        command = re.sub(gcc_only, "", entry["command"]).replace(entry["file"], str(merged))
-        inputs = dependencies[build / entry["output"]]
-        units.append(Unit(sources, merged, command, entry["directory"], inputs))
-    commands = [
-        {"file": str(unit.merged), "command": unit.command, "directory": unit.directory}
-        for unit in units
-    ]
-    (folder / "compile_commands.json").write_text(json.dumps(commands))
-    return units
+        for source in sources_of(Path(entry["file"]), build):
+            if wanted and source not in wanted:
+                continue
+            merged = folder / unit_name(source)
+            unit = units.setdefault(merged, Unit(merged))
+            unit.sources.insert(0, source)
+            unit.options |= options_of(entry["command"])
+            unit.inputs.update(dependencies[build / entry["output"]])
+    for unit in units.values():
+        unit.merged.parent.mkdir(parents=True, exist_ok=True)
+        unit.merged.write_text("".join(source.read_text() for source in unit.sources))
+    return list(units.values())
 
 
-def tidy_command(options: argparse.Namespace) -> list[str]:
+def tidy_command(options: argparse.Namespace, unit: Unit) -> list[str]:
     """clang has to be told where the environment's compiler finds its headers."""
     prefix = options.compiler_prefix
     return [
-        options.clang_tidy,
-        "--quiet",
-        f"-p={options.build}/tidy",
-        "--extra-arg=--target=x86_64-conda-linux-gnu",
-        f"--extra-arg=-idirafter{prefix}/include",
-        f"--extra-arg=--gcc-toolchain={prefix}",
-        f"--extra-arg=--sysroot={prefix}/x86_64-conda-linux-gnu/sysroot",
+        *(options.clang_tidy, "--quiet", str(unit.merged), "--"),
+        "--target=x86_64-conda-linux-gnu",
+        f"-idirafter{prefix}/include",
+        f"--gcc-toolchain={prefix}",
+        f"--sysroot={prefix}/x86_64-conda-linux-gnu/sysroot",
+        # An option that turns a warning off must follow the group that turns it on.
+        *sorted(unit.options, key=lambda option: (option.startswith("-Wno-"), option)),
     ]
 
 
@@ -128,15 +143,15 @@ def main() -> int:
     parser.add_argument("files", nargs="*", type=lambda text: Path(text).resolve(), help="or all")
     options = parser.parse_args()
     options.cache.mkdir(parents=True, exist_ok=True)
-    command = tidy_command(options)
 
     def check(unit: Unit) -> bool:
-        inputs = [ROOT / configuration for configuration in CONFIGURATIONS] + unit.inputs
-        key = "\n".join([*command, unit.command, *map(content_hash, inputs)])
+        command = tidy_command(options, unit)
+        inputs = [ROOT / configuration for configuration in CONFIGURATIONS] + sorted(unit.inputs)
+        key = "\n".join([*command, *map(content_hash, inputs)])
         passed = options.cache / hashlib.sha256(key.replace(str(ROOT), "").encode()).hexdigest()
         if passed.exists():
             return True
-        result = subprocess.run([*command, unit.merged], capture_output=True, text=True)
+        result = subprocess.run(command, capture_output=True, text=True)
         if result.returncode == 0:
             passed.touch()
         else:

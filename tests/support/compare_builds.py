@@ -33,7 +33,9 @@ EXPERT_BIAS = """moe-router-score-function=sigmoid moe-router-enable-expert-bias
     moe-aux-loss-coeff=0.01 """
 SHARDED = "use-distributed-optimizer overlap-grad-reduce overlap-param-gather ddp-bucket-size=2000 "
 LOSSLESS = SHARDED + "bf16 reuse-fp32-param reset-bucket-group-order recompute-activation-function "
-PLACEMENT = "use-distributed-optimizer enable-expert-placement expert-placement-freq=2 print-expert-load "
+PLACEMENT = (
+    "use-distributed-optimizer enable-expert-placement expert-placement-freq=2 print-expert-load "
+)
 EMA = "optimizer-selection=fused_ema_adamw "
 EP2 = "expert-model-parallel-size=2 "
 TP2 = "tensor-model-parallel-size=2 "

@@ -79,6 +79,7 @@ void ReduceFloats(const LocalStep& local, const distributed::ProcessGroup& world
   result.losses = local.losses;
   result.metrics = local.metrics;
   std::vector<StepMetric*> entries;
+  entries.reserve(result.losses.size() + result.metrics.size());
   for (StepMetric& loss : result.losses) entries.push_back(&loss);
   for (StepMetric& metric : result.metrics) entries.push_back(&metric);
 
