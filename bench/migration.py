@@ -60,7 +60,7 @@ def replicas(corpus: Path) -> None:
         bound = run.of("placement")[-1]["lower_bound"]
         print(
             f"4 ranks, {spare} spare: imbalance {statistics.mean(imbalances):.3f}, at most"
-            f" {max(imbalances):.3f}; bound without copies {bound:.3f}"
+            f" {max(imbalances):.3f}; bound without replicas {bound:.3f}"
         )
 
 
