@@ -103,7 +103,6 @@ TEST(ModelParallelTest, RecomputeCountsWithinAStageOrChunk) {
     std::string flags;
     std::vector<int> whole;
     std::vector<int> activation;
-    activation.reserve(model.layers_recomputing_activation.size());
   } cases[] = {
       {count + "3", {}, {1, 2, 3, 5, 6, 7}},
       {whole + count + "2", {1, 5}, {2, 3, 6, 7}},
@@ -124,6 +123,7 @@ TEST(ModelParallelTest, RecomputeCountsWithinAStageOrChunk) {
         full.push_back(static_cast<int>(layer) + 1);
     }
     std::vector<int> activation;
+    activation.reserve(model.layers_recomputing_activation.size());
     activation.reserve(model.layers_recomputing_activation.size());
     for (const int layer : model.layers_recomputing_activation) activation.push_back(layer + 1);
     EXPECT_THAT(full, ElementsAreArray(c.whole));
