@@ -183,7 +183,7 @@ def test_only_the_trainer_links_libtorch_and_it_links_no_grpc():
 
 
 def test_the_stand_in_gloo_headers_define_nothing():
-    (library,) = (ROOT / "build/release/worker").rglob("lib*transport.a")
+    (library,) = (ROOT / "build/release").glob("lib*transport.a")
     symbols = subprocess.check_output(["nm", "--demangle", "--defined-only", library], text=True)
     assert "RendezvousOverGloo" in symbols
     assert not re.search(r"^\S+ \S (\w+ for )?gloo::", symbols, re.MULTILINE)
