@@ -1,7 +1,9 @@
-# cmake -DTREE=installed-tree -DENVIRONMENT=conda-prefix [-DTORCH_WHEEL=folder] -P Bundle.cmake
+# cmake -DTREE=installed-tree -DENVIRONMENT=conda-prefix [-DTORCH_WHEEL=folder [-DLEAVE_WHEEL=ON]]
+#       -P Bundle.cmake
 #
 # Copies what the programs in TREE/bin load into TREE/lib, and makes them look only there.
-# glibc and NVIDIA's driver stay the system's. TORCH_WHEEL is the CUDA build's PyTorch.
+# glibc and NVIDIA's driver stay the system's. TORCH_WHEEL is the CUDA build's PyTorch. With
+# LEAVE_WHEEL its libraries are not copied, but looked for under TREE/site-packages.
 cmake_minimum_required(VERSION 3.28...4.3)
 
 set(CMAKE_OBJDUMP "${ENVIRONMENT}/bin/x86_64-conda-linux-gnu-objdump")
@@ -11,9 +13,13 @@ file(GET_RUNTIME_DEPENDENCIES EXECUTABLES ${programs}
   RESOLVED_DEPENDENCIES_VAR libraries
   PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|dl|m|mvec|pthread|resolv|rt|util)\\.so")
 
-# No program lists the libraries that are opened by name.
-if(TORCH_WHEEL)
-  # libtorch's linear algebra with its solver, its way to NVRTC, NVRTC's builtins and cuDNN's parts.
+set(rpath "$ORIGIN/../lib")
+if(LEAVE_WHEEL)
+  list(FILTER libraries EXCLUDE REGEX "/site-packages/")
+  string(APPEND rpath ":$ORIGIN/../site-packages/torch/lib:$ORIGIN/../site-packages/nvidia/cu13/lib")
+elseif(TORCH_WHEEL)
+  # No program lists the libraries that are opened by name. They are libtorch's linear algebra with
+  # its solver, its way to NVRTC, NVRTC's builtins and cuDNN's parts.
   set(nvidia "${TORCH_WHEEL}/../nvidia/*/lib")
   foreach(pattern "${TORCH_WHEEL}/lib/libtorch_cuda_linalg.so" "${nvidia}/libcusolver.so.*"
       "${TORCH_WHEEL}/lib/libcaffe2_nvrtc.so" "${nvidia}/libnvrtc-builtins.so.*"
@@ -35,5 +41,10 @@ file(COPY ${libraries} ${opened} DESTINATION "${TREE}/lib" FOLLOW_SYMLINK_CHAIN
   NO_SOURCE_PERMISSIONS)
 
 foreach(program IN LISTS programs)
-  file(RPATH_SET FILE "${program}" NEW_RPATH "$ORIGIN/../lib")
+  # `ballast` does not link libtorch, and has no room for a longer path.
+  if(program MATCHES "/ballast$")
+    file(RPATH_SET FILE "${program}" NEW_RPATH "$ORIGIN/../lib")
+  else()
+    file(RPATH_SET FILE "${program}" NEW_RPATH "${rpath}")
+  endif()
 endforeach()

@@ -66,8 +66,9 @@ set(CMAKE_LINK_LIBRARY_USING_kept_SUPPORTED ON)
 
 add_library(ballast_torch_cuda INTERFACE)
 file(GLOB nvidia_headers "${nvidia}/*/include")
+# libtorch allocates NCCL's structs in inline code, so a toolkit's nccl.h must not hide the wheel's.
 target_include_directories(ballast_torch_cuda SYSTEM INTERFACE
-  ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES} ${nvidia_headers})
+  "${nvidia}/nccl/include" ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES} ${nvidia_headers})
 target_compile_definitions(ballast_torch_cuda INTERFACE USE_C10D_NCCL)
 target_link_libraries(ballast_torch_cuda INTERFACE
   ballast_torch "$<LINK_LIBRARY:kept,torch_cuda>" c10_cuda ${cudart})

@@ -1,5 +1,4 @@
-# Every source folder, from the bottom up, with the folders that it may include. The GPU kit builds
-# only the first part, which needs no protobuf.
+# Every source folder, from the bottom up, with the folders that it may include.
 
 ballast_folder(common/system PUBLIC Threads::Threads)
 ballast_folder(layout PUBLIC absl::statusor PRIVATE absl::strings)
@@ -17,8 +16,9 @@ ballast_folder(${trainer}/kernels/cpu/simd USES ${trainer}/kernels/arrays PUBLIC
 target_compile_definitions(worker_trainer_kernels_cpu_simd PUBLIC
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_SPR|HWY_AVX10_2)")
 target_compile_options(worker_trainer_kernels_cpu_simd PRIVATE -O3)
+ballast_folder(${trainer}/kernels/cuda/bodies USES ${trainer}/kernels/arrays)
 # A build for CUDA has the .cu files in place of absent.cc.
-ballast_folder(${trainer}/kernels/cuda/launch USES ${trainer}/kernels/arrays SEPARATE)
+ballast_folder(${trainer}/kernels/cuda/launch USES ${trainer}/kernels/cuda/bodies SEPARATE)
 if(BALLAST_CUDA)
   file(GLOB cuda_sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/${trainer}/kernels/cuda/launch/*.cu")
   set_property(TARGET worker_trainer_kernels_cuda_launch PROPERTY SOURCES ${cuda_sources})
@@ -55,10 +55,6 @@ ballast_folder(${trainer}/model USES ${trainer}/model/attention ${trainer}/model
 ballast_folder(${trainer}/optim USES ${trainer}/params ${trainer}/distributed placement
   HEADERS tensor)
 ballast_folder(${trainer}/engine USES ${trainer}/model ${trainer}/optim HEADERS tensor)
-
-if(BALLAST_ENGINE_ONLY)
-  return()
-endif()
 
 ballast_folder(common USES common/system
   PUBLIC ballast_messages absl::statusor absl::status_macros absl::strings absl::str_format
@@ -102,9 +98,11 @@ ballast_folder(features USES features/builtin features/flags features/memory HEA
 ballast_folder(${trainer}/checkpoint USES ${trainer}/engine formats/checkpoint protocol
   HEADERS training)
 ballast_folder(${trainer}/loop USES ${trainer}/checkpoint data formats/reports HEADERS training)
-ballast_folder(${trainer}/process USES ${trainer}/loop common/process preflight HEADERS training)
+ballast_folder(${trainer}/selftest USES ${trainer}/loop HEADERS training)
+ballast_folder(${trainer}/process USES ${trainer}/selftest common/process preflight HEADERS training)
 
 ballast_folder(worker/agent USES worker preflight protocol/channel common/process HEADERS service)
+target_compile_definitions(worker_agent PRIVATE BALLAST_CUDA_BUILD=$<BOOL:${BALLAST_CUDA}>)
 
 ballast_folder(server/scheduler USES common HEADERS message)
 ballast_folder(server/store USES protocol PRIVATE SQLite3::SQLite3 HEADERS message)

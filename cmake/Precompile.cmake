@@ -18,9 +18,7 @@ function(ballast_header_set name)
 endfunction()
 
 ballast_header_set(tensor HEADERS ${tensor_headers} LIBRARIES ballast_torch)
-if(NOT BALLAST_ENGINE_ONLY)
-  ballast_header_set(message HEADERS ${message_headers} LIBRARIES protobuf::libprotobuf)
-  ballast_header_set(service HEADERS ${message_headers} ${service_headers} LIBRARIES gRPC::grpc++)
-  ballast_header_set(training HEADERS ${message_headers} ${tensor_headers}
-    LIBRARIES ballast_torch protobuf::libprotobuf)
-endif()
+ballast_header_set(message HEADERS ${message_headers} LIBRARIES protobuf::libprotobuf)
+ballast_header_set(service HEADERS ${message_headers} ${service_headers} LIBRARIES gRPC::grpc++)
+ballast_header_set(training HEADERS ${message_headers} ${tensor_headers}
+  LIBRARIES ballast_torch protobuf::libprotobuf)

@@ -28,8 +28,8 @@ const char* MemoryName(MemoryLimit limit) { return limit.on_gpu ? "GPU memory" :
 // Searches for the fewest lossless flags that bring a job's peak within a limit.
 class Advisor {
  public:
-  Advisor(const v1::JobSpec& spec, const v1::Facts& facts, const v1::Plan& plan, int64_t limit)
-      : spec_(spec), facts_(facts), limit_(limit), peak_(plan.memory().peak_bytes()) {
+  Advisor(const v1::JobSpec& spec, const v1::Facts& facts, const v1::Plan& plan, MemoryLimit limit)
+      : spec_(spec), facts_(facts), limit_(limit), peak_(limit.EstimateIn(plan).peak_bytes()) {
     // The remedies that cost no time are tried first.
     for (const char* flag :
          {"use-distributed-optimizer", "reuse-fp32-param", "recompute-activation-function"}) {
@@ -40,7 +40,7 @@ class Advisor {
     if (fits()) DropSpareRemedies();
   }
 
-  bool fits() const { return peak_ <= limit_; }
+  bool fits() const { return peak_ <= limit_.bytes; }
   int64_t peak() const { return peak_; }
   const std::vector<Remedy>& remedies() const { return remedies_; }
 
@@ -52,7 +52,8 @@ class Advisor {
       (*spec.mutable_extra_args())[flag] = value;
     }
     const Resolution changed = Resolve(spec, facts_);
-    return changed.valid ? std::optional(changed.plan.memory().peak_bytes()) : std::nullopt;
+    return changed.valid ? std::optional(limit_.EstimateIn(changed.plan).peak_bytes())
+                         : std::nullopt;
   }
 
   // Takes these remedies instead of the present ones, if the peak is then at most `bound`.
@@ -75,7 +76,7 @@ class Advisor {
       const int middle = (too_few + enough) / 2;
       std::vector<Remedy> fewer = remedies_;
       fewer.back() = FullRecompute(middle);
-      (Adopt(std::move(fewer), limit_) ? enough : too_few) = middle;
+      (Adopt(std::move(fewer), limit_.bytes) ? enough : too_few) = middle;
     }
   }
 
@@ -83,14 +84,14 @@ class Advisor {
     for (int64_t i = std::ssize(remedies_) - 2; i >= 0; --i) {
       std::vector<Remedy> fewer = remedies_;
       fewer.erase(fewer.begin() + i);
-      Adopt(std::move(fewer), limit_);
+      Adopt(std::move(fewer), limit_.bytes);
     }
   }
 
   // The job as its user wrote it, because a default that is filled in would count as given.
   const v1::JobSpec& spec_;
   const v1::Facts& facts_;
-  int64_t limit_;
+  MemoryLimit limit_;
   int64_t peak_;
   std::vector<Remedy> remedies_;
 };
@@ -100,7 +101,7 @@ class Advisor {
 v1::Diagnostic ExplainShortfall(const v1::JobSpec& spec, const v1::Facts& facts,
                                 MemoryLimit limit) {
   const v1::Plan plan = Resolve(spec, facts).plan;
-  const Advisor advisor(spec, facts, plan, limit.bytes);
+  const Advisor advisor(spec, facts, plan, limit);
   FlagNames names = {"memory-per-rank"};
   std::string flags;
   for (const auto& [flag, value] : advisor.remedies() | std::views::join) {
@@ -108,7 +109,7 @@ v1::Diagnostic ExplainShortfall(const v1::JobSpec& spec, const v1::Facts& facts,
     absl::StrAppend(&flags, " --", flag, value.empty() ? "" : " ", value);
   }
 
-  const int64_t peak = plan.memory().peak_bytes();
+  const int64_t peak = limit.EstimateIn(plan).peak_bytes();
   std::string message = absl::StrFormat(
       "The job does not fit in %s: a rank needs %s and has %s, which is %s too little. ",
       MemoryName(limit), FormatBytes(peak), FormatBytes(limit.bytes),
@@ -139,7 +140,7 @@ v1::Diagnostic WarnOfWorstCase(const v1::MemoryEstimate& memory, MemoryLimit lim
 
 Resolution ResolveWithin(const v1::JobSpec& spec, const v1::Facts& facts, MemoryLimit limit) {
   Resolution job = Resolve(spec, facts);
-  const v1::MemoryEstimate& memory = job.plan.memory();
+  const v1::MemoryEstimate& memory = limit.EstimateIn(job.plan);
   if (!job.valid || memory.worst_case_peak_bytes() <= limit.bytes) return job;
   const bool fits = memory.peak_bytes() <= limit.bytes;
   job.diagnostics.insert(job.diagnostics.begin(), fits ? WarnOfWorstCase(memory, limit)

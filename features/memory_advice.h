@@ -12,6 +12,10 @@ struct MemoryLimit {
   int64_t bytes = 0;
   bool on_gpu = false;
 
+  // The plan's estimate that this limit applies to.
+  const v1::MemoryEstimate& EstimateIn(const v1::Plan& plan) const {
+    return on_gpu ? plan.gpu_memory() : plan.memory();
+  }
   bool operator==(const MemoryLimit&) const = default;
 };
 

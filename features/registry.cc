@@ -29,6 +29,7 @@ const std::vector<Feature>& Registry() {
       LoadFeature(),
       EarlyExitFeature(),
       ProfileFeature(),
+      KernelsFeature(),
   };
   return *features;
 }

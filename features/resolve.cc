@@ -11,6 +11,7 @@
 #include "features/rules/rules.h"
 #include "layout/tensors.h"
 #include "plan/read.h"
+#include "protocol/device.h"
 
 namespace ballast::features {
 namespace {
@@ -93,7 +94,9 @@ Resolution Resolve(const v1::JobSpec& spec, const v1::Facts& facts,
     plan.set_parameters(layout::CountParameters(plan::ShapeOf(plan)));
     v1::Facts effective = facts;
     if (job.spec().has_threads_per_rank()) effective.set_threads(job.spec().threads_per_rank());
-    *plan.mutable_memory() = EstimateMemory(plan, effective);
+    *plan.mutable_memory() = EstimateMemory(plan, effective, /*on_gpu=*/false);
+    if (job.spec().device() != kCpuDevice)
+      *plan.mutable_gpu_memory() = EstimateMemory(plan, effective, /*on_gpu=*/true);
   }
 
   LeaveTokenizerOpen(job, *plan.mutable_args());

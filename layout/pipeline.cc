@@ -35,6 +35,19 @@ PipelineOp PipelineSchedule::operator[](int64_t index) const {
   return {false, chunks - 1 - mirrored.chunk, mirrored.micro_batch};
 }
 
+// A stage takes one unit for each pass, and forward and backward passes have alternate units. Each
+// hop delays a micro-batch by one unit, or in the interleaved schedule by two.
+PipelineTime PipelineSchedule::TimeOf(const PipelineOp& operation) const {
+  const auto& [is_forward, chunk, micro_batch] = operation;
+  const int64_t group = micro_batch / stages * chunks + (is_forward ? chunk : chunks - 1 - chunk);
+  const int64_t index = group * stages + micro_batch % stages;
+  const int64_t hop = chunks == 1 ? 1 : 2;
+  const int64_t first_backward = hop * (int64_t{chunks} * stages - 1) + 1;  // On the last stage.
+  const int64_t start =
+      2 * index + (is_forward ? hop * stage : first_backward + hop * (stages - 1 - stage));
+  return {start, start + hop};
+}
+
 double PipelineSchedule::Bubble() const {
   return (stages - 1) / static_cast<double>(passes() + stages - 1);
 }

@@ -30,6 +30,13 @@ struct PipelineOp {
   bool operator==(const PipelineOp&) const = default;
 };
 
+// A pass's place in an order on which all stages agree. A stage's passes start at rising times, and
+// the pass that takes one's result, on a neighbouring stage, starts exactly when that is due.
+struct PipelineTime {
+  int64_t start = 0;
+  int64_t due = 0;
+};
+
 // One stage's operations in one step, in the order of Megatron's 1F1B schedule: warm-up forward
 // passes, a steady state of one forward and one backward pass, and cool-down backward passes. With
 // several chunks it is interleaved 1F1B, and `micro_batches` must be a multiple of `stages`.
@@ -46,6 +53,8 @@ struct PipelineSchedule {
 
   // The `index`-th forward pass. An evaluation runs these alone.
   PipelineOp Forward(int64_t index) const;
+  // It does not depend on `micro_batches`.
+  PipelineTime TimeOf(const PipelineOp& operation) const;
   // The pipeline bubble: the fraction of a step for which a stage is idle, if all chunks take
   // equally long and communication takes no time.
   double Bubble() const;

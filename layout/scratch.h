@@ -17,10 +17,20 @@ inline constexpr int64_t kQueriesPerBlock = 64;
 // Reductions and expert migrations receive at most this many bytes at a time.
 inline constexpr int64_t kCommChunkBytes = 16 << 20;
 
-// How many tokens' logits the chunked cross-entropy holds at a time. That is about 4 M logits, but
-// never too few rows for a fast matmul.
-constexpr int64_t LossChunkRows(int64_t vocabulary) {
-  return std::max<int64_t>(256, (int64_t{4} << 20) / vocabulary / 32 * 32);
+// A save copies from a GPU in pieces of at most this many elements, into slabs of pinned memory.
+// The slabs' size is a power of two, to which libtorch would round any other.
+inline constexpr int64_t kPinnedPieceElements = 16 << 20;
+inline constexpr int64_t kPinnedSlabBytes = 512 << 20;
+
+// How many elements a restore or a digest converts at a time, in whole blocks. Each piece makes
+// temporaries, and costs a GPU a wait.
+constexpr int64_t ElementsConvertedAtOnce(bool on_gpu) { return on_gpu ? 4 << 20 : 32 << 10; }
+
+// How many tokens' logits the chunked cross-entropy holds at a time. That is about 4 M logits on
+// the CPU and 256 M on a GPU, but never so few rows that adding to the weight's gradient dominates.
+constexpr int64_t LossChunkRows(int64_t vocabulary, bool on_gpu = false) {
+  return on_gpu ? std::max<int64_t>(4096, (int64_t{256} << 20) / vocabulary / 1024 * 1024)
+                : std::max<int64_t>(256, (int64_t{4} << 20) / vocabulary / 32 * 32);
 }
 
 }  // namespace ballast::layout

@@ -82,8 +82,13 @@ bool StateLayout::HasLayer(int layer) const {
       chunks, [layer](const ModelChunk& chunk) { return chunk.layers.Contains(layer); });
 }
 
-StateLayout LayOutState(const ModelShape& shape, const RankGrid& grid,
-                        const LayoutOptions& options) {
+bool StateLayout::IsSharded(int bucket) const {
+  const Segment& any = segments[buckets[bucket].segments.front()];
+  return any.owned != any.range;
+}
+
+StateLayout LayOutState(const ModelShape& shape, const RankGrid& grid, const LayoutOptions& options,
+                        int spare_slots) {
   StateLayout layout;
   layout.chunks = ChunksOfStage(shape.layers, options.chunk_layers, grid.stages, grid.stage());
   // Tensor-parallel shards may differ in size, but all ranks of a stage need the same buckets. The
@@ -106,6 +111,10 @@ StateLayout LayOutState(const ModelShape& shape, const RankGrid& grid,
         members.insert(members.end(), items[i].tensors.begin(), items[i].tensors.end());
         if (replica_group == ReplicaGroup::kExpert || i + 1 == cut.end) {
           AddSegment(std::exchange(members, {}), std::ssize(ranks), index, options, layout);
+        }
+        const LocalTensor& last = layout.tensors[items[i].tensors.back()].tensor;
+        if (last.is_expert() && last.slot + 1 == shape.experts / grid.expert_parallel) {
+          layout.elements += spare_slots * layout.slot_elements;
         }
       }
     }

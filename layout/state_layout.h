@@ -60,11 +60,16 @@ struct StateLayout {
 
   // Whether the layer is on this rank's pipeline stage.
   bool HasLayer(int layer) const;
+  // Whether this rank updates only a part of the bucket.
+  bool IsSharded(int bucket) const;
 };
 
 // As in Megatron, buckets fill from the last tensor backwards and close once they are full.
 // A bucket never splits a tensor or an expert. All ranks of a stage get the same buckets.
-StateLayout LayOutState(const ModelShape& shape, const RankGrid& grid,
-                        const LayoutOptions& options);
+//
+// A layer's experts lie one after another, and `spare_slots` more slots of the same size follow
+// them, so that a grouped GEMM can take all as one tensor. A spare slot is in no segment.
+StateLayout LayOutState(const ModelShape& shape, const RankGrid& grid, const LayoutOptions& options,
+                        int spare_slots = 0);
 
 }  // namespace ballast::layout

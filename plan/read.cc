@@ -53,7 +53,8 @@ EngineConfig EngineConfigOf(const v1::Plan& plan) {
           .optimizer = OptimizerConfigOf(plan),
           .overlap_reduce = plan.args().overlap_grad_reduce(),
           .gather = {.overlap = plan.args().overlap_param_gather(),
-                     .learn_order = HasPatch(plan, v1::Patch::kGatherOrder)}};
+                     .learn_order = HasPatch(plan, v1::Patch::kGatherOrder)},
+          .reference_kernels = HasPatch(plan, v1::Patch::kReferenceKernels)};
 }
 
 LrSchedule LrScheduleOf(const v1::Args& args) {
@@ -89,6 +90,7 @@ LoopConfig LoopConfigOf(const v1::Plan& plan) {
   const v1::EarlyExitPatch& exit = PatchAt(plan, v1::Patch::kEarlyExit).early_exit();
   return {.train_iters = args.train_iters(),
           .log_interval = args.log_interval(),
+          .log_throughput = args.log_throughput(),
           .eval_interval = args.has_eval_interval() ? args.eval_interval() : 0,
           .eval_iters = args.eval_iters(),
           .skip_train = HasPatch(plan, v1::Patch::kEvaluationOnly),

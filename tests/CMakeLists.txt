@@ -25,22 +25,12 @@ function(ballast_test program)
     ENVIRONMENT KMP_BLOCKTIME=1)
 endfunction()
 
-# These need no protobuf, so the GPU kit has them too.
 set(groups support/engine)
-foreach(folder base distributed engine kernels model optim)
+foreach(folder base checkpoint distributed engine kernels loop model optim process)
   list(APPEND groups worker/trainer/${folder})
 endforeach()
-set(top worker_trainer_engine)
-if(NOT BALLAST_ENGINE_ONLY)
-  list(APPEND groups worker/trainer/checkpoint worker/trainer/loop worker/trainer/process)
-  set(top worker_trainer_process)
-endif()
-ballast_test(trainer_tests GROUPS ${groups} LIBRARIES ${top} nlohmann_json::nlohmann_json
-  HEADERS ${tensor_headers})
-
-if(BALLAST_ENGINE_ONLY)
-  return()
-endif()
+ballast_test(trainer_tests GROUPS ${groups}
+  LIBRARIES worker_trainer_process nlohmann_json::nlohmann_json HEADERS ${tensor_headers})
 
 file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.cc)
 list(FILTER fuzz_sources EXCLUDE REGEX "/(main|seeds_test)\\.cc$")

@@ -28,16 +28,17 @@ Command ExportCommand();
 Command ScoreCommand();
 Command GenerateCommand();
 Command BalanceCommand();
+Command SelftestCommand();
 Command FlagsCommand();
 
 // All commands, in the order in which `ballast --help` lists them.
 inline std::vector<Command> AllCommands() {
-  return {RunCommand(),     ValidateCommand(), CoordinatorCommand(), WorkerCommand(),
-          SubmitCommand(),  JobsCommand(),     StatusCommand(),      WatchCommand(),
-          LogsCommand(),    CancelCommand(),   ResumeCommand(),      WorkersCommand(),
-          InspectCommand(), ConvertCommand(),  TokenizeCommand(),    PreprocessCommand(),
-          ExportCommand(),  ScoreCommand(),    GenerateCommand(),    BalanceCommand(),
-          FlagsCommand()};
+  return {RunCommand(),      ValidateCommand(), CoordinatorCommand(), WorkerCommand(),
+          SubmitCommand(),   JobsCommand(),     StatusCommand(),      WatchCommand(),
+          LogsCommand(),     CancelCommand(),   ResumeCommand(),      WorkersCommand(),
+          InspectCommand(),  ConvertCommand(),  TokenizeCommand(),    PreprocessCommand(),
+          ExportCommand(),   ScoreCommand(),    GenerateCommand(),    BalanceCommand(),
+          SelftestCommand(), FlagsCommand()};
 }
 
 }  // namespace ballast::cli

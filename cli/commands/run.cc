@@ -40,7 +40,7 @@ void PrintAddresses(const LocalCluster& cluster) {
 
 struct LocalJob {
   v1::ValidateJobResponse validation;
-  bool on_gpus = false;
+  int64_t gpu_bytes = 0;  // The memory of each GPU, or 0 on the CPU.
 };
 
 // Validates the job and chooses its device. The workers will use this machine's files and GPUs, so
@@ -48,16 +48,15 @@ struct LocalJob {
 LocalJob ValidateLocally(const v1::JobSpec& spec, const Invocation& invocation) {
   const v1::Facts facts = ReadLocalFacts(spec, preflight::MissingFiles::kError);
   features::Resolution job = features::Resolve(spec, facts);
+  const std::optional<int64_t> given = MemoryPerRank(invocation);
   const LocalDevice device =
-      ChooseLocalDevice(job.spec.device(), job.plan, job.valid && agent::HasGpuDriver(),
+      ChooseLocalDevice(job.spec.device(), job.plan, given, job.valid && agent::HasGpuDriver(),
                         [] { return agent::QueryGpus({agent::DefaultTrainerPath()}); });
   const bool refused = device.diagnostic && device.diagnostic->severity() == v1::Diagnostic::ERROR;
-  const std::optional<int64_t> given = MemoryPerRank(invocation);
   features::MemoryLimit limit{given.value_or(agent::UsableMemoryBytes() / job.plan.world_size())};
-  // The coordinator would never place a rank on a GPU that is too small, whatever the option says.
-  if (device.gpu_bytes > 0) limit = {std::min(device.gpu_bytes, given.value_or(INT64_MAX)), true};
+  if (device.gpu_bytes > 0) limit = {device.gpu_bytes, true};
   // Only a job that may not fit is resolved again, to find the flags that would make it fit.
-  if (!refused && job.plan.memory().worst_case_peak_bytes() > limit.bytes) {
+  if (!refused && limit.EstimateIn(job.plan).worst_case_peak_bytes() > limit.bytes) {
     job = features::ResolveWithin(spec, facts, limit);
   }
   if (device.diagnostic) {
@@ -65,7 +64,7 @@ LocalJob ValidateLocally(const v1::JobSpec& spec, const Invocation& invocation) 
                            *device.diagnostic);
   }
   job.valid = job.valid && !refused;
-  return {job.ToResponse(), limit.on_gpu};
+  return {job.ToResponse(), device.gpu_bytes};
 }
 
 absl::StatusOr<ExitStatus> RunLocally(const Invocation& invocation) {
@@ -83,8 +82,7 @@ absl::StatusOr<ExitStatus> RunLocally(const Invocation& invocation) {
   BlockStopSignals();
   const bool job_saves = plan::SaveConfigOf(validation.plan()).has_value();
   LocalCluster cluster(job_saves);
-  ABSL_RETURN_IF_ERROR(
-      cluster.Start(ranks, validation.plan().memory().worst_case_peak_bytes(), local.on_gpus));
+  ABSL_RETURN_IF_ERROR(cluster.Start(validation.plan(), local.gpu_bytes));
   PrintAddresses(cluster);
   const Client& client = cluster.client();
   ABSL_ASSIGN_OR_RETURN(const v1::Job job, client.Submit(spec, ""));

@@ -10,6 +10,7 @@
 #include "features/memory_advice.h"
 #include "google/protobuf/text_format.h"
 #include "plan/read.h"
+#include "protocol/device.h"
 
 namespace ballast::cli {
 namespace {
@@ -25,11 +26,11 @@ std::string SettingsText(const v1::Patch& patch) {
   return text;
 }
 
-void PrintMemory(const v1::Plan& plan) {
-  const v1::MemoryEstimate& memory = plan.memory();
+void PrintMemory(const v1::Plan& plan, bool on_gpu) {
+  const v1::MemoryEstimate& memory = on_gpu ? plan.gpu_memory() : plan.memory();
   const layout::RankGrid grid = plan::GridOf(plan, memory.rank());
   PrintLine(
-      absl::StrCat("\nMemory per rank",
+      absl::StrCat(on_gpu ? "\nGPU memory per rank" : "\nMemory per rank",
                    grid.stages > 1 ? absl::StrCat(" of the fullest stage, ", grid.stage()) : ""));
   std::vector<std::vector<std::string>> rows;
   const auto add = [&rows](const std::string& what, int64_t bytes) {
@@ -39,13 +40,15 @@ void PrintMemory(const v1::Plan& plan) {
   add("gradients", memory.gradient_bytes());
   add("optimizer state", memory.optimizer_bytes());
   add("activations", memory.activation_bytes());
-  if (memory.checkpoint_bytes() > 0) add("copy for async-save", memory.checkpoint_bytes());
-  add("scratch and the process", memory.peak_bytes() - memory.checkpoint_bytes() -
-                                     memory.state_bytes() - memory.activation_bytes());
+  const int64_t copy_bytes = on_gpu ? 0 : memory.checkpoint_bytes();
+  if (copy_bytes > 0) add("copy for async-save", copy_bytes);
+  add("scratch and the process",
+      memory.peak_bytes() - copy_bytes - memory.state_bytes() - memory.activation_bytes());
   add("peak", memory.peak_bytes());
   if (memory.worst_case_peak_bytes() > memory.peak_bytes()) {
     add("peak if the router collapses", memory.worst_case_peak_bytes());
   }
+  if (on_gpu) add("on the host, with a save's copy", memory.host_bytes());
   if (!memory.savings().empty()) rows.emplace_back();
   for (const v1::Saving& saving : memory.savings()) {
     add(absl::StrCat("saved by ", saving.feature()), saving.bytes());
@@ -53,7 +56,7 @@ void PrintMemory(const v1::Plan& plan) {
   PrintTable(rows);
 }
 
-void PrintPlan(const v1::Plan& plan) {
+void PrintPlan(const v1::Plan& plan, bool on_gpu) {
   const v1::Args& args = plan.args();
   PrintLine(
       absl::StrFormat("The job is valid: %s on %s, for %s of %s.",
@@ -68,31 +71,32 @@ void PrintPlan(const v1::Plan& plan) {
     rows.push_back({"", patch.feature(), patch.target(), SettingsText(patch)});
   }
   PrintTable(rows);
-  if (plan.has_memory()) PrintMemory(plan);
+  if (plan.has_memory()) PrintMemory(plan, on_gpu);
 }
 
-void PrintValidation(const v1::ValidateJobResponse& validation) {
+void PrintValidation(const v1::ValidateJobResponse& validation, bool on_gpu) {
   for (const v1::Diagnostic& diagnostic : validation.diagnostics()) {
     PrintLine(DiagnosticLine(diagnostic));
   }
   if (!validation.diagnostics().empty()) PrintLine("");
   if (validation.valid()) {
-    PrintPlan(validation.plan());
+    PrintPlan(validation.plan(), on_gpu);
     return;
   }
   const int64_t errors = std::ranges::count(validation.diagnostics(), v1::Diagnostic::ERROR,
                                             &v1::Diagnostic::severity);
   PrintLine(absl::StrCat("The job is refused: ", Plural(errors, "error"), "."));
-  if (validation.plan().has_memory()) PrintMemory(validation.plan());
+  if (validation.plan().has_memory()) PrintMemory(validation.plan(), on_gpu);
 }
 
 absl::StatusOr<ExitStatus> RunValidate(const Invocation& invocation) {
   ABSL_ASSIGN_OR_RETURN(const v1::JobSpec spec, ReadJob(invocation));
+  const bool on_gpu = features::Resolve(spec).spec.device() == kCudaDevice;
   const v1::ValidateJobResponse validation =
       features::ResolveWithin(spec, ReadLocalFacts(spec, preflight::MissingFiles::kUnknown),
-                              {MemoryPerRank(invocation).value_or(INT64_MAX)})
+                              {MemoryPerRank(invocation).value_or(INT64_MAX), on_gpu})
           .ToResponse();
-  invocation.json() ? PrintJson(validation) : PrintValidation(validation);
+  invocation.json() ? PrintJson(validation) : PrintValidation(validation, on_gpu);
   return validation.valid() ? kDone : kRefused;
 }
 

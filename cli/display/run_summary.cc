@@ -24,6 +24,7 @@ void RunSummary::Add(const v1::Event& event) {
     ++totals_.steps;
     totals_.tokens += step.tokens();
     totals_.seconds += step.seconds();
+    totals_.tflop_per_rank += step.tflops_per_rank() * step.seconds();
     if (step.skipped()) {
       ++totals_.skipped;
       return;
@@ -53,7 +54,9 @@ void RunSummary::Print() const {
   if (totals_.skipped > 0) rows.push_back({"Skipped steps", FormatCount(totals_.skipped)});
   if (totals_.steps > 0) {
     const double rate = static_cast<double>(totals_.tokens) / totals_.seconds;
-    rows.push_back({"Speed", absl::StrCat(FormatCount(std::llround(rate)), " tokens/s")});
+    rows.push_back({"Speed", absl::StrFormat("%s tokens/s, %.3g TFLOP/s per rank",
+                                             FormatCount(std::llround(rate)),
+                                             totals_.tflop_per_rank / totals_.seconds)});
   }
 
   if (!totals_.summary.ranks().empty()) {

@@ -24,6 +24,7 @@ class RunSummary {
     int64_t steps = 0;
     int64_t tokens = 0;
     double seconds = 0;
+    double tflop_per_rank = 0;
     int64_t skipped = 0;
     int64_t experts_moved = 0;
     v1::PlacementEvent best_migration;

@@ -57,7 +57,9 @@ LocalCluster::~LocalCluster() {
   if (!state_dir_.empty()) std::filesystem::remove_all(state_dir_, ignored);
 }
 
-absl::Status LocalCluster::Start(int slots, int64_t bytes_per_slot, bool on_gpus) {
+absl::Status LocalCluster::Start(const v1::Plan& plan, int64_t gpu_bytes) {
+  const int slots = plan.world_size();
+  const bool on_gpus = gpu_bytes > 0;
   ABSL_ASSIGN_OR_RETURN(state_dir_, MakeTemporaryFolder());
   ABSL_ASSIGN_OR_RETURN(
       coordinator_,
@@ -66,15 +68,26 @@ absl::Status LocalCluster::Start(int slots, int64_t bytes_per_slot, bool on_gpus
   // A worker assigns GPUs from index 0, so two workers would assign the same GPU.
   const int workers = on_gpus ? 1 : std::min(slots, kMaxWorkers);
   const int cores_per_slot = std::max(1, agent::UsableCores() / slots);
-  bytes_per_slot = std::max(bytes_per_slot, agent::UsableMemoryBytes() / slots);
+  const int64_t bytes_per_slot =
+      std::max(on_gpus ? plan.gpu_memory().host_bytes() : plan.memory().worst_case_peak_bytes(),
+               agent::UsableMemoryBytes() / slots);
   for (int index = 0; index < workers; ++index) {
     const int own = (slots + index) / workers;
-    ABSL_ASSIGN_OR_RETURN(const v1::Listening worker,
-                          StartDaemon({"worker", "--coordinator", coordinator_.grpc(), "--name",
-                                       absl::StrCat("local-", index), "--slots", absl::StrCat(own),
-                                       "--cores", absl::StrCat(own * cores_per_slot), "--memory",
-                                       absl::StrCat(own * bytes_per_slot), "--device",
-                                       on_gpus ? kCudaDevice : kCpuDevice}));
+    std::vector<std::string> words = {"worker",
+                                      "--coordinator",
+                                      coordinator_.grpc(),
+                                      "--name",
+                                      absl::StrCat("local-", index),
+                                      "--slots",
+                                      absl::StrCat(own),
+                                      "--cores",
+                                      absl::StrCat(own * cores_per_slot),
+                                      "--memory",
+                                      absl::StrCat(own * bytes_per_slot),
+                                      "--device",
+                                      on_gpus ? kCudaDevice : kCpuDevice};
+    if (on_gpus) words.insert(words.end(), {"--gpu-memory", absl::StrCat(gpu_bytes)});
+    ABSL_ASSIGN_OR_RETURN(const v1::Listening worker, StartDaemon(std::move(words)));
     worker_addresses_.push_back(worker.http());
   }
   const absl::Time deadline = absl::Now() + kJoinTimeout;

@@ -23,11 +23,13 @@ class LocalCluster {
   LocalCluster& operator=(const LocalCluster&) = delete;
   ~LocalCluster();
 
-  // Returns once the workers have joined. They share this machine evenly among `slots` slots, but
-  // a slot offers at least `bytes_per_slot`: the caller has decided that the job fits, and whether
-  // each slot has a GPU.
-  absl::Status Start(int slots, int64_t bytes_per_slot, bool on_gpus);
+  // Returns once the workers have joined. They share this machine evenly among the plan's ranks,
+  // but offer at least what it needs: the caller has decided that the job fits. Each rank gets a
+  // GPU of `gpu_bytes`, unless that is 0.
+  absl::Status Start(const v1::Plan& plan, int64_t gpu_bytes);
 
+  // A folder that is removed with this object.
+  const std::filesystem::path& state_dir() const { return state_dir_; }
   const v1::Listening& coordinator() const { return coordinator_; }
   const std::vector<std::string>& worker_addresses() const { return worker_addresses_; }
 

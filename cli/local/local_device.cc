@@ -23,7 +23,8 @@ LocalDevice WithoutGpus(bool demanded, const std::string& why) {
 
 }  // namespace
 
-LocalDevice ChooseLocalDevice(std::string_view device, const v1::Plan& plan, bool has_driver,
+LocalDevice ChooseLocalDevice(std::string_view device, const v1::Plan& plan,
+                              std::optional<int64_t> given_bytes, bool has_driver,
                               const std::function<v1::Gpus()>& query_gpus) {
   const bool demanded = device == kCudaDevice;
   if (!demanded && (!device.empty() || !has_driver)) return {};
@@ -34,12 +35,13 @@ LocalDevice ChooseLocalDevice(std::string_view device, const v1::Plan& plan, boo
                                                  "the machine has %d. Lower --world-size to that.",
                                                  plan.world_size(), gpus.gpus_size()));
   }
-  const int64_t bytes = agent::SmallestGpu(gpus, plan.world_size()).memory_bytes();
-  if (demanded || plan.memory().peak_bytes() <= bytes) return {.gpu_bytes = bytes};
+  const int64_t bytes =
+      given_bytes.value_or(agent::SmallestGpu(gpus, plan.world_size()).memory_bytes());
+  if (demanded || plan.gpu_memory().peak_bytes() <= bytes) return {.gpu_bytes = bytes};
   return WithoutGpus(
       demanded, absl::StrFormat("A rank needs %s, and would have a GPU of %s. With --device cuda, "
                                 "the error says what would make it fit.",
-                                FormatBytes(plan.memory().peak_bytes()), FormatBytes(bytes)));
+                                FormatBytes(plan.gpu_memory().peak_bytes()), FormatBytes(bytes)));
 }
 
 }  // namespace ballast::cli

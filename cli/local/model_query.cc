@@ -1,14 +1,11 @@
 #include "cli/local/model_query.h"
 
-#include <unistd.h>
-
-#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "cli/local/trainer_task.h"
 #include "plan/data.h"
 #include "plan/read.h"
 #include "worker/agent/machine.h"
-#include "worker/agent/trainer_launch.h"
 
 namespace ballast::cli {
 
@@ -29,23 +26,10 @@ absl::Status QueryModel(const Model& model, v1::Query query,
   v1::TrainerCommand command;
   *command.mutable_query() = std::move(query);
 
-  const Subprocess::Options options{
-      .argv = {agent::DefaultTrainerPath()},
-      .descriptors = {{STDOUT_FILENO, STDERR_FILENO}, {STDERR_FILENO, STDERR_FILENO}}};
-  ABSL_ASSIGN_OR_RETURN(const agent::LaunchedTrainer trainer,
-                        agent::LaunchTrainer(options, command));
-  for (v1::TrainerReport report; trainer.socket->Receive(report);) {
-    if (!report.has_exit()) {
-      on_report(report);
-    } else {
-      return report.exit().cause() == v1::RankExit::CAUSE_FINISHED
-                 ? absl::OkStatus()
-                 : absl::InvalidArgumentError(report.exit().message());
-    }
-  }
+  absl::Status status = RunTrainerTask(command, on_report);
+  if (!absl::IsInternal(status)) return status;
   return absl::InternalError(
-      absl::StrCat("The trainer ", trainer.process->Wait(),
-                   ". The model needs 4 bytes of memory for each parameter."));
+      absl::StrCat(status.message(), " The model needs 4 bytes of memory for each parameter."));
 }
 
 }  // namespace ballast::cli

@@ -10,6 +10,7 @@ Feature TensorParallelFeature();
 Feature PipelineFeature();
 Feature DocumentsFeature();
 Feature SkipTrainFeature();
+Feature KernelsFeature();
 Feature ReuseFp32ParamFeature();
 Feature ResetBucketOrderFeature();
 Feature RecomputeActivationFeature();

@@ -66,7 +66,7 @@ FlagGroup{.answer = Answer::kNote, .subject = "Ballast needs no such tuning", .f
   tp-comm-overlap use-precision-aware-optimizer variable-seq-lengths workers
 )"},
 FlagGroup{.answer = Answer::kNote, .subject = "Ballast does not write such reports", .flags = R"(
-  log-memory-to-tensorboard log-num-zeros-in-grad log-params-norm log-progress log-throughput
+  log-memory-to-tensorboard log-num-zeros-in-grad log-params-norm log-progress
   log-timers-to-tensorboard log-world-size-to-tensorboard logging-level moe-per-layer-logging
   no-barrier-with-level-1-timing no-one-logger nvtx-ranges profile-level profile-record-shapes
   profile-with-cpu profile-with-memory profile-with-stack tensorboard-queue-size timing-log-level

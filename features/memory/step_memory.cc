@@ -35,9 +35,11 @@ struct LocalWidths {
 // The sizes of one micro-batch's tensors on one rank, in bytes.
 class ActivationSizes {
  public:
-  ActivationSizes(const JobConfig& job, const v1::Facts& facts, double imbalance)
+  ActivationSizes(const JobConfig& job, const v1::Facts& facts, bool on_gpu, double imbalance)
       : model_(job.engine.model),
         shape_(model_.shape),
+        on_gpu_(on_gpu),
+        reference_(job.engine.reference_kernels),
         local_(shape_, job.grid.tensor_parallel),
         tensor_ranks_(job.grid.tensor_parallel),
         threads_(std::max(1, facts.threads())),
@@ -66,20 +68,22 @@ class ActivationSizes {
   double HeldByLayer(int layer, bool recomputes_activation) const {
     // A layer saves the inputs of its two norms, of QKV, and of the MLP or router.
     const double stream = 4 * hidden_;
-    const double attention = HeldByAttention();
+    const double attention = HeldByAttention() + (on_gpu_ ? tokens_ * Real(local_.heads) * 4 : 0);
     const double per_width = inputs_per_output_ + (recomputes_activation ? 0 : 1);
     if (!shape_.IsMoeLayer(layer))
       return stream + attention + Rows(tokens_, local_.ffn) * per_width;
     const double mlps = Rows(received_, shape_.expert_ffn) + Rows(tokens_, local_.shared_ffn);
-    // For each dispatched row there are three indices and a weight.
-    const double router = own_tokens_ * shape_.experts * router_tensors_ * 4 + sent_ * (3 * 8 + 4);
-    return stream + attention + mlps * per_width + router + Rows(received_ + sent_, shape_.hidden) +
+    // For each dispatched row there are two indices and a weight.
+    const double router = own_tokens_ * shape_.experts * router_tensors_ * 4 + sent_ * (2 * 8 + 4);
+    return stream + attention + mlps * per_width + router + HeldByDispatch() +
            (shape_.shared_gate ? hidden_ : 0);
   }
 
   double Transient(bool recomputes_activation, bool computes_loss) const {
-    return std::max({computes_loss ? LossTransient() : 0, AttentionTransient(),
-                     MlpTransient(recomputes_activation)}) +
+    return std::max({computes_loss ? LossTransient() : 0,
+                     on_gpu_ ? GpuAttentionTransient() : CpuAttentionTransient(),
+                     MlpTransient(recomputes_activation), on_gpu_ ? Fp32Copies() : 0,
+                     reference_ ? ReferenceTransient() : 0}) +
            MatmulScratch() + 2 * hidden_ + RopeTable() + TensorParallelTransient();
   }
 
@@ -104,12 +108,41 @@ class ActivationSizes {
     return tensor_ranks_ > 1 ? 3 * Rows(tokens_, shape_.hidden) + tokens_ * shape_.experts * 4 : 0;
   }
 
-  double LossTransient() const {
-    const double rows = std::min(tokens_, Real(layout::LossChunkRows(local_.vocabulary)));
-    return (rows * (model_.scales.logit_cap > 0 ? 3 : 1) + threads_) * Real(local_.vocabulary) * 4;
+  double LossRows() const {
+    return std::min(tokens_, Real(layout::LossChunkRows(local_.vocabulary, on_gpu_)));
   }
 
-  double AttentionTransient() const {
+  double LossTransient() const {
+    const double logits = LossRows() * (model_.scales.logit_cap > 0 ? 3 : 1);
+    return on_gpu_ ? Rows(logits, local_.vocabulary)
+                   : (logits + threads_) * Real(local_.vocabulary) * 4;
+  }
+
+  // The fused operators sum the queries' gradient in fp32, and make the keys' for each query head.
+  // In fp32, documents are a dense mask.
+  double GpuAttentionTransient() const {
+    const bool dense_mask = !model_.bf16 && model_.documents.reset_attention;
+    return (shape_.latent || !model_.bf16 ? 10 : 6) * query_ + 2 * key_ +
+           (dense_mask ? tokens_ * sequence_ * 6 : 0);
+  }
+
+  // A GPU computes the embedding's gradient and the router's in plain fp32 operations.
+  double Fp32Copies() const { return tokens_ * Real(shape_.hidden) * 4 * 5; }
+
+  // The reference back end copies its operands to fp32, and keeps several temporaries of that size.
+  // Attention, dropout's hash and AdamW work on pieces.
+  double ReferenceTransient() const {
+    constexpr double kPieces = 512 << 20;
+    const double hidden = Real(shape_.hidden);
+    const double widest =
+        std::max(received_ * Real(shape_.expert_ffn), tokens_ * Real(dense_width_)) *
+        inputs_per_output_;
+    return std::max({kPieces + 4 * query_,
+                     (6 * LossRows() + 2 * hidden) * Real(local_.vocabulary) * 4,
+                     (received_ + sent_) * hidden * 12, widest * 20, tokens_ * hidden * 48});
+  }
+
+  double CpuAttentionTransient() const {
     const double heads = samples_ * Real(local_.key_value_heads);
     const double busy = std::min(threads_, heads * std::ceil(sequence_ / layout::kQueriesPerBlock));
     // A thread holds five padded copies of a key head, and two more if threads share it.
@@ -121,9 +154,13 @@ class ActivationSizes {
            busy * per_thread;
   }
 
+  double Slots() const { return shape_.experts / expert_ranks_ + model_.spare_slots; }
+
   double Received(double imbalance) const {
+    // On one GPU, the rows of dropped tokens take room too.
+    if (on_gpu_ && expert_ranks_ == 1) return sent_;
     // Each token of the expert-parallel group visits an expert once at most.
-    const double slots = shape_.experts / expert_ranks_ + model_.spare_slots;
+    const double slots = Slots();
     const double most = own_tokens_ * expert_ranks_ * std::min<double>(shape_.top_k, slots);
     const double factor = model_.router.capacity_factor;
     const double capacity =
@@ -131,22 +168,41 @@ class ActivationSizes {
     return std::min({sent_ * imbalance, most, capacity});
   }
 
-  // The activation's gradient replaces its output, unless that was never kept.
-  double MlpTransient(bool recomputes_activation) const {
-    const double busiest_expert = std::min(received_, own_tokens_ * expert_ranks_);
-    const double widest =
-        std::max(Rows(busiest_expert, shape_.expert_ffn), Rows(tokens_, dense_width_));
-    return std::max(Rows(received_ + sent_, shape_.hidden),
-                    widest * (inputs_per_output_ + (recomputes_activation ? 1 : 0))) +
-           (local_.shared_ffn > 0 ? 2 * hidden_ : 0);
+  // The tokens that arrive at this rank. Each of the group's does if one of its experts is here.
+  double Arrivals() const {
+    const double here = std::min(1.0, received_ / sent_ / expert_ranks_);
+    return own_tokens_ * expert_ranks_ * (1 - std::pow(1 - here, shape_.top_k));
   }
 
-  double MatmulScratch() const { return threads_ * layout::kMatmulScratchBytes; }
+  // The experts' outputs, and with expert parallelism the tokens that arrived, with their indices.
+  double HeldByDispatch() const {
+    if (expert_ranks_ == 1) return Rows(received_, shape_.hidden);
+    const double indices = (Arrivals() * shape_.top_k * 20) + own_tokens_ * (expert_ranks_ + 1) * 8;
+    return Rows((on_gpu_ ? received_ : sent_) + Arrivals(), shape_.hidden) + indices;
+  }
+
+  // An MLP holds the activation's output and its gradient at once, and the experts only one of
+  // them. A recompute makes the output anew. A grouped GEMM on a GPU returns all its experts'
+  // weight gradients before they are added.
+  double MlpTransient(bool recomputes_activation) const {
+    const double recomputed = recomputes_activation ? 1 : 0;
+    const double activations = std::max(Rows(received_, shape_.expert_ffn) * recomputed,
+                                        Rows(tokens_, dense_width_) * (1 + recomputed));
+    if (!shape_.has_experts()) return activations;
+    const double exchanged = expert_ranks_ > 1 ? Rows(received_ + sent_, shape_.hidden) : hidden_;
+    const double weight_gradients =
+        on_gpu_ ? Rows(Slots() * inputs_per_output_ * Real(shape_.expert_ffn), shape_.hidden) : 0;
+    return activations + exchanged + weight_gradients + (local_.shared_ffn > 0 ? 2 * hidden_ : 0);
+  }
+
+  double MatmulScratch() const { return on_gpu_ ? 0 : threads_ * layout::kMatmulScratchBytes; }
 
   double RopeTable() const { return shape_.rotary ? sequence_ * Real(shape_.head_dim) * 4 : 0; }
 
   const ModelConfig& model_;
   const layout::ModelShape& shape_;
+  bool on_gpu_;
+  bool reference_;  // The job uses the reference back end.
   LocalWidths local_;
   double tensor_ranks_, threads_, sequence_, samples_, tokens_;
   double own_tokens_;  // The tokens that this rank holds outside attention and the MLP.
@@ -194,10 +250,11 @@ Held HeldByChunk(const layout::ModelChunk& chunk, const ActivationSizes& sizes,
 
 }  // namespace
 
-StepMemory EstimateStep(const JobConfig& job, const v1::Facts& facts, int stage, double imbalance) {
+StepMemory EstimateStep(const JobConfig& job, const v1::Facts& facts, bool on_gpu, int stage,
+                        double imbalance) {
   const ModelConfig& model = job.engine.model;
   const layout::RankGrid& grid = job.grid;
-  const ActivationSizes sizes(job, facts, imbalance);
+  const ActivationSizes sizes(job, facts, on_gpu, imbalance);
   const std::set<int>& recomputes_activation = model.layers_recomputing_activation;
   const std::vector<layout::ModelChunk> chunks =
       layout::ChunksOfStage(model.shape.layers, job.engine.layout.chunk_layers, grid.stages, stage);

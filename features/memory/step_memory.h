@@ -15,6 +15,7 @@ struct StepMemory {
 
 // Estimates the first rank of a pipeline stage. `imbalance` is that rank's share of the routed
 // tokens divided by an even share, and is capped at what routing allows.
-StepMemory EstimateStep(const JobConfig& job, const v1::Facts& facts, int stage, double imbalance);
+StepMemory EstimateStep(const JobConfig& job, const v1::Facts& facts, bool on_gpu, int stage,
+                        double imbalance);
 
 }  // namespace ballast::features

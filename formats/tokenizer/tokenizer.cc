@@ -43,10 +43,10 @@ absl::StatusOr<v1::TokenizerPatch> FindTokenizer(const std::filesystem::path& pa
   v1::TokenizerPatch patch;
   patch.set_path(path.string());
   ABSL_ASSIGN_OR_RETURN(const TokenizerFiles files, LocateTokenizer(patch));
-  using Format = TokenizerFiles::Format;
-  patch.set_type(files.format == Format::kJson            ? "HuggingFaceTokenizer"
-                 : files.format == Format::kSentencePiece ? "SentencePieceTokenizer"
-                                                          : "GPT2BPETokenizer");
+  using enum TokenizerFiles::Format;
+  patch.set_type(files.format == kJson            ? "HuggingFaceTokenizer"
+                 : files.format == kSentencePiece ? "SentencePieceTokenizer"
+                                                  : "GPT2BPETokenizer");
   patch.set_path(files.path.string());
   patch.set_merges_path(files.merges.string());
   return patch;

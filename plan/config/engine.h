@@ -19,6 +19,7 @@ struct EngineConfig {
   OptimizerConfig optimizer;
   bool overlap_reduce = false;  // Gradients are reduced bucket by bucket during the backward pass.
   GatherOptions gather;
+  bool reference_kernels = false;  // `--kernels reference`: every operation uses that back end.
 };
 
 }  // namespace ballast

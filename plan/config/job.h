@@ -16,6 +16,7 @@ namespace ballast {
 struct LoopConfig {
   int64_t train_iters = 0;
   int64_t log_interval = 0;
+  bool log_throughput = false;
   int64_t eval_interval = 0;
   int64_t eval_iters = 0;
   bool skip_train = false;  // The job only evaluates.

@@ -92,8 +92,9 @@ use_build_environment() {
   unset PYTHONDONTWRITEBYTECODE # Or every import of PyTorch would compile it again.
 }
 
-# Sets cuda_env, which has nvcc, and torch_wheel, the folder of its PyTorch.
+# Sets torch_wheel, the folder of PyTorch for CUDA.
 use_cuda_environment() {
+  local cuda_env
   cuda_env=$(environment "$root/environments/cuda.yml") || exit
   # shellcheck disable=SC2034 # The scripts read it.
   torch_wheel=$("$cuda_env/bin/python" -I -c 'import site; print(site.getsitepackages()[0])')/torch

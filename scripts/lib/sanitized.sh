@@ -30,7 +30,8 @@ build_sanitized() {
 
 # Prints the sanitizers' reports, and fails if there is one.
 check_reports() {
-  [[ -z $(ls -A "$sanitized/reports") ]] && return
-  cat "$sanitized"/reports/* >&2
+  # The emulator of GPU kernels tells ASan of its fibers, but ASan warns of them all the same.
+  grep --recursive --no-filename --invert-match 'support makecontext' "$sanitized/reports" >&2 ||
+    return 0
   fail "the sanitizers found faults. Their reports are in $sanitized/reports."
 }

@@ -53,19 +53,26 @@ void RecordResourceRequest(const v1::Plan& plan, v1::JobRecord& record) {
   record.set_tensor_ranks(grid.tensor_parallel);
   record.set_expert_ranks(grid.expert_parallel);
   record.set_peak_bytes(plan.memory().peak_bytes());
+  record.set_gpu_peak_bytes(plan.gpu_memory().peak_bytes());
+  record.set_gpu_host_bytes(plan.gpu_memory().host_bytes());
 }
 
 ResourceRequest ResourceRequestOf(const v1::JobRecord& record) {
   const v1::Job& job = record.job();
   ResourceRequest request{job.world_size(), record.peak_bytes(), std::max(1, record.tensor_ranks()),
                           std::max(1, record.expert_ranks())};
+  if (record.gpu_peak_bytes() > 0) request.gpu_bytes = record.gpu_peak_bytes();
+  request.host_bytes_beside_gpu = record.gpu_host_bytes();
   if (job.device().empty()) request.device = Device::kAny;
-  if (job.device() == kCudaDevice) request.device = Device::kCuda;
+  if (job.device() == kCudaDevice) {
+    request.device = Device::kCuda;
+    request.bytes_per_rank = request.gpu_bytes;
+  }
   return request;
 }
 
 int64_t HostBytesPerRank(const v1::JobRecord& record) {
-  return record.job().device() == kCudaDevice ? 0 : record.peak_bytes();
+  return record.job().device() == kCudaDevice ? record.gpu_host_bytes() : record.peak_bytes();
 }
 
 bool AllRanksEnded(const v1::AttemptRecord& attempt) {

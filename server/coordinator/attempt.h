@@ -18,7 +18,7 @@ void RecordResourceRequest(const v1::Plan& plan, v1::JobRecord& record);
 // The request's device is `kAny` unless the job names one or has had an attempt.
 ResourceRequest ResourceRequestOf(const v1::JobRecord& record);
 
-// The host memory that is reserved for each rank. A rank on a GPU reserves only that GPU.
+// The host memory that is reserved for each rank.
 int64_t HostBytesPerRank(const v1::JobRecord& record);
 
 bool AllRanksEnded(const v1::AttemptRecord& attempt);

@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "common/service/logging.h"
 #include "common/text.h"
+#include "features/rules/gpu_notes.h"
 #include "protocol/job_state.h"
 #include "protocol/log_line.h"
 #include "server/coordinator/coordinator.h"
@@ -35,12 +36,16 @@ std::string DescribeOtherVersions(const WorkerPool::Snapshot& snapshot,
 // The log line for a job that names no device, and runs on the CPU because it does not fit the
 // GPUs.
 std::string WhyNotOnGpus(const ResourceRequest& request, const Capacity& gpus) {
-  const std::string cause = gpus.slots() < request.ranks
-                                ? absl::StrFormat("it needs %d GPUs, and the workers have %d",
-                                                  request.ranks, gpus.slots())
-                                : absl::StrFormat("a rank needs %s, and would have a GPU of %s",
-                                                  FormatBytes(request.bytes_per_rank),
-                                                  FormatBytes(gpus.MaxBytesPerRank(request.ranks)));
+  const int64_t available = gpus.MaxBytesPerRank(request.ranks);
+  std::string cause = absl::StrFormat("a rank would need %s of host memory beside its GPU",
+                                      FormatBytes(request.host_bytes_beside_gpu));
+  if (gpus.slots() < request.ranks) {
+    cause =
+        absl::StrFormat("it needs %d GPUs, and the workers have %d", request.ranks, gpus.slots());
+  } else if (available < request.gpu_bytes) {
+    cause = absl::StrFormat("a rank needs %s, and would have a GPU of %s",
+                            FormatBytes(request.gpu_bytes), FormatBytes(available));
+  }
   return absl::StrCat("The job runs on the CPU: ", cause, ". With --device cuda it would wait.");
 }
 
@@ -138,7 +143,7 @@ std::string Coordinator::WaitingReason(const StoredJob& stored) {
         "Waits for workers of the right version: it needs %s, and they have %d.%s",
         Plural(request.ranks, "slot"), total.slots(), others);
   }
-  if (total.slots() >= request.ranks && !total.CanFit(request)) {
+  if (total.slots() >= request.ranks && !total.HasMemoryFor(request)) {
     if (!stored.record.files_checked()) return kWaitsForPreflight;
     return MemoryShortfall(live_.at(job.job_id())) + others;
   }
@@ -195,15 +200,18 @@ void Coordinator::Schedule() {
 
 bool Coordinator::TryToStart(const JobQueue::Entry& entry, const Capacity& capacity) {
   LiveJob& live = live_.at(entry.job_id);
-  if (!live.stored.record.files_checked() || live.backoff_until ||
-      !capacity.CanFit(entry.request)) {
-    return false;
-  }
   const WorkerPool::Snapshot& snapshot = pool_.snapshot();
   const ResourceRequest request = ChooseDevice(entry.request, snapshot.total);
+  if (!live.stored.record.files_checked() || live.backoff_until || !capacity.CanFit(request))
+    return false;
   if (entry.request.device == Device::kAny && request.device == Device::kCpu &&
       snapshot.total.gpus.slots() > 0) {
     AppendEvent(live, LogEvent(WhyNotOnGpus(request, snapshot.total.gpus)));
+  }
+  // A job that named its device got these notes when it was validated.
+  if (entry.request.device == Device::kAny && request.device == Device::kCuda) {
+    for (const v1::Diagnostic& note : features::GpuNotes(OrExit(store_.Plan(live.stored)).args()))
+      AppendEvent(live, LogEvent(note.message()));
   }
   const std::vector<int> chosen = PlaceGang(request, snapshot.nodes);
   std::vector<const v1::Worker*> workers;
@@ -270,7 +278,7 @@ void Coordinator::ApplyFacts(const std::string& worker_id, const v1::FactsReply&
 
   // Log a memory shortfall, or the risk of one, so that whoever watches the job need not ask.
   const features::MemoryLimit limit = MemoryLimitFor(live);
-  const v1::MemoryEstimate& memory = resolution.plan.memory();
+  const v1::MemoryEstimate& memory = limit.EstimateIn(resolution.plan);
   if (limit.bytes == 0 || memory.worst_case_peak_bytes() <= limit.bytes) return;
   const std::string line = memory.peak_bytes() > limit.bytes
                                ? MemoryShortfall(live)

@@ -14,7 +14,8 @@ void JobQueue::Put(Entry entry) {
 
 const JobQueue::Entry* JobQueue::Head(const ClusterCapacity& total, int64_t pool_version) {
   return First(head_, pool_version, [&total](const ResourceRequest& request) {
-    return total.For(ChooseDevice(request, total)).CanFit(request);
+    const ResourceRequest chosen = ChooseDevice(request, total);
+    return total.For(chosen).CanFit(chosen);
   });
 }
 

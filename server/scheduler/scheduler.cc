@@ -10,11 +10,10 @@ namespace ballast::server {
 namespace {
 
 int RanksThatFit(const NodeResources& node, const ResourceRequest& request) {
-  const int64_t bytes = request.bytes_per_rank;
-  int64_t by_memory = bytes > 0 ? node.free.bytes / bytes : node.free.slots;
-  if (request.device == Device::kCuda) {
-    by_memory = node.gpu_bytes >= std::max<int64_t>(1, bytes) ? node.free.slots : 0;
-  }
+  const bool on_gpu = request.device == Device::kCuda;
+  if (on_gpu && node.gpu_bytes < std::max<int64_t>(1, request.bytes_per_rank)) return 0;
+  const int64_t bytes = on_gpu ? request.host_bytes_beside_gpu : request.bytes_per_rank;
+  const int64_t by_memory = bytes > 0 ? node.free.bytes / bytes : node.free.slots;
   return static_cast<int>(std::max<int64_t>(0, std::min<int64_t>(node.free.slots, by_memory)));
 }
 
@@ -53,6 +52,7 @@ Capacity::Capacity(std::span<const NodeResources> nodes, Resources NodeResources
       continue;
     }
     slots_ += resources.slots;
+    if (scope == Scope::kGpus) gpu_nodes_.push_back({resources, resources, node.gpu_bytes});
     const int64_t bytes =
         scope == Scope::kGpus ? node.gpu_bytes : std::max<int64_t>(0, resources.bytes);
     next_splits_.push_back(
@@ -77,6 +77,16 @@ int64_t Capacity::MaxBytesPerRank(int ranks) const {
   return shares_[ranks - 1];
 }
 
+bool Capacity::CanFit(const ResourceRequest& request) const {
+  if (!HasMemoryFor(request)) return false;
+  if (request.device != Device::kCuda) return true;
+  const auto [vacancies, is_new] =
+      gpu_vacancies_.try_emplace({request.bytes_per_rank, request.host_bytes_beside_gpu});
+  for (size_t i = 0; is_new && i < gpu_nodes_.size(); ++i)
+    vacancies->second += RanksThatFit(gpu_nodes_[i], request);
+  return request.ranks <= vacancies->second;
+}
+
 ClusterCapacity::ClusterCapacity(std::span<const NodeResources> nodes,
                                  Resources NodeResources::* which)
     : hosts(nodes, which),
@@ -84,9 +94,12 @@ ClusterCapacity::ClusterCapacity(std::span<const NodeResources> nodes,
       gpus(nodes, which, Capacity::Scope::kGpus) {}
 
 ResourceRequest ChooseDevice(ResourceRequest request, const ClusterCapacity& total) {
-  if (request.device == Device::kAny) {
-    request.device = total.gpus.CanFit(request) ? Device::kCuda : Device::kCpu;
-  }
+  if (request.device != Device::kAny) return request;
+  ResourceRequest on_gpus = request;
+  on_gpus.device = Device::kCuda;
+  on_gpus.bytes_per_rank = request.gpu_bytes;
+  if (total.gpus.CanFit(on_gpus)) return on_gpus;
+  request.device = Device::kCpu;
   return request;
 }
 
@@ -124,11 +137,22 @@ std::string ExplainInsufficientCapacity(const ResourceRequest& request, const Ca
         on_gpus ? "Start workers that have GPUs, or run the job with --device cpu."
                 : "Start more workers.");
   }
+  const std::string host_bytes = FormatBytes(request.host_bytes_beside_gpu);
+  if (total.HasMemoryFor(request) && !total.CanFit(request)) {
+    return absl::StrFormat(
+        "Lacks host memory: each rank needs %s beside its GPU. Give the workers more --memory, or "
+        "use more ranks.",
+        host_bytes);
+  }
   if (free.slots() < ranks) {
     return absl::StrFormat("Waits for a free %s: it needs %d, and other jobs leave %d.", unit,
                            ranks, free.slots());
   }
   if (free.CanFit(request)) return "";
+  if (free.HasMemoryFor(request)) {
+    return absl::StrFormat(
+        "Waits for host memory that other jobs hold: it needs %s beside each GPU.", host_bytes);
+  }
   return absl::StrFormat("Waits for %s that other jobs hold: it needs %s %s.",
                          on_gpus ? "larger GPUs" : "memory", FormatBytes(request.bytes_per_rank),
                          on_gpus ? "on each" : "for each rank");

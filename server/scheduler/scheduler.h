@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <span>
 #include <string>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 // The gang-scheduling policy, as pure functions of the workers' resources and a job's request. A
@@ -45,6 +47,9 @@ struct ResourceRequest {
   int tensor_parallel = 1;
   int expert_parallel = 1;
   Device device = Device::kCpu;
+  // On a GPU: what `bytes_per_rank` becomes if `kAny` takes one, and each rank's host memory.
+  int64_t gpu_bytes = bytes_per_rank;
+  int64_t host_bytes_beside_gpu = 0;
 };
 
 // Answers whether a job fits on a set of workers. Answers are cached, so a repeated query takes no
@@ -62,9 +67,12 @@ class Capacity {
   int64_t slots() const { return slots_; }
   // The most memory that each of `ranks` ranks could have, or 0 if there are too few slots.
   int64_t MaxBytesPerRank(int ranks) const;
-  bool CanFit(const ResourceRequest& request) const {
+  // Whether there are enough slots with `bytes_per_rank`.
+  bool HasMemoryFor(const ResourceRequest& request) const {
     return request.ranks <= slots_ && request.bytes_per_rank <= MaxBytesPerRank(request.ranks);
   }
+  // Whether ranks on GPUs would also get their host memory.
+  bool CanFit(const ResourceRequest& request) const;
 
  private:
   // A worker's memory, divided evenly among `ranks` ranks.
@@ -82,6 +90,10 @@ class Capacity {
   // worker would give one more rank.
   mutable std::vector<int64_t> shares_;
   mutable std::vector<Split> next_splits_;
+  // Under `kGpus`: the workers, with the chosen resources as free, and how many ranks fit on them
+  // for each GPU and host memory that was asked for.
+  std::vector<NodeResources> gpu_nodes_;
+  mutable std::map<std::pair<int64_t, int64_t>, int64_t> gpu_vacancies_;
 };
 
 // The capacity of one set of workers, for each kind of job.

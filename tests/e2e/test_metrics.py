@@ -133,6 +133,7 @@ def test_the_training_gauges_are_those_of_the_last_step_and_validation(finished)
         "ballast_gradient_norm": step["grad_norm"],
         "ballast_learning_rate": step["learning_rate"],
         "ballast_train_tokens_per_second": 8 * 16 / step["seconds"],
+        "ballast_train_tflops_per_rank": step["tflops_per_rank"],
         "ballast_skipped_steps_total": 0,
     }
     assert {name: finished.scrape.value(name) for name in expected} == pytest.approx(expected)

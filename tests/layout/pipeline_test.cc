@@ -115,5 +115,29 @@ TEST(RankGridTest, HasMegatronsGroups) {
   EXPECT_THAT(grid.At(5).EmbeddingGroup(), ElementsAre(5));
 }
 
+TEST(PipelineTimeTest, EachResultIsDueWhenThePassThatTakesItStarts) {
+  for (const int stages : {2, 3, 5}) {
+    for (const int chunks : {1, 2, 3}) {
+      for (const int micro_batches : {stages, 4 * stages}) {
+        for (int stage = 0; stage < stages; ++stage) {
+          const PipelineSchedule schedule{stages, stage, chunks, micro_batches};
+          for (int64_t index = 0; index < schedule.size(); ++index) {
+            const PipelineOp own = schedule[index];
+            if (index > 0) {
+              EXPECT_GT(schedule.TimeOf(own).start, schedule.TimeOf(schedule[index - 1]).start);
+            }
+            const int next =
+                own.chunk * stages + stage + (own.is_forward ? 1 : -1);  // In the whole model.
+            if (next < 0 || next == chunks * stages) continue;
+            const PipelineSchedule neighbour{stages, next % stages, chunks, micro_batches};
+            EXPECT_EQ(neighbour.TimeOf({own.is_forward, next / stages, own.micro_batch}).start,
+                      schedule.TimeOf(own).due);
+          }
+        }
+      }
+    }
+  }
+}
+
 }  // namespace
 }  // namespace ballast::layout

@@ -1,80 +1,71 @@
 """scripts/gpu-kit and scripts/build-cuda, as far as they go without CUDA."""
 
-import re
 import shutil
+import subprocess
 import sys
-import tarfile
 
 import pytest
-from harness import ROOT
-from installed import call, from_scripts
+from harness import ROOT, TIMEOUT, is_running, wait_for
+from installed import call
 
 PACK = ROOT / "scripts/gpu-kit"
 
 
-@pytest.fixture(scope="module")
-def kit(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("a kit")
-    call(PACK, "kit.tar.gz", cwd=folder)
-    assert (folder / "kit.tar.gz").stat().st_size < 60e6
-    with tarfile.open(folder / "kit.tar.gz") as archive:
-        archive.extractall(folder, filter="data")
-    return folder / "ballast-gpu-kit"
+@pytest.fixture
+def kit(tmp_path):
+    """The kit's `run`, with scripts in place of its programs, beside an empty PyTorch 2.11.0."""
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bench").mkdir()
+    shutil.copy(ROOT / "packaging/gpu-kit/run.py", tmp_path / "run")
+    (tmp_path / "TORCH_VERSION").write_text("2.11.0\n")
+    (tmp_path / "wheel/nvidia/cu13").mkdir(parents=True)
+    (tmp_path / "wheel/torch-2.11.0.dist-info").mkdir()
+    (tmp_path / "wheel/torch-2.11.0.dist-info/METADATA").write_text("Name: torch\nVersion: 2.11.0")
+    for name, script in {
+        "ballast": 'echo "wrong $*"; exit 1',
+        "trainer_tests": "/bin/sleep 999 & echo $! >left-over; echo stuck; wait",
+    }.items():
+        (tmp_path / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / "bin" / name).chmod(0o755)
+    (tmp_path / "bench/gpu.py").write_text("print('fast')")
+    return tmp_path
 
 
-def test_each_library_in_the_kit_has_its_licence(kit):
-    names = [line.split()[0] for line in (kit / "third_party/PACKAGES").read_text().splitlines()]
-    licensed = [path.name.replace("+", "x") for path in kit.glob("third_party/share/licenses/*")]
-    assert "libhwy" in names
-    assert sorted(names) == sorted(licensed)
-
-
-def test_the_kit_has_every_file_that_the_engine_alone_compiles_or_includes(kit, tmp_path):
-    """With the CPU's libtorch in the wheel's place, and without compiling."""
-    environment = from_scripts("environment environment.yml")
-    tools = environment / "bin"
-    call(
-        *(tools / "cmake", "-S", kit, "-B", tmp_path, "-G", "Ninja", "-DBALLAST_ENGINE_ONLY=ON"),
-        "-DBALLAST_UNITY=OFF",
-        f"-DCMAKE_PREFIX_PATH={kit}/third_party;{environment}",
-        f"-DCMAKE_MAKE_PROGRAM={tools}/ninja",
-        f"-DCMAKE_C_COMPILER={tools}/gcc",
-        f"-DCMAKE_CXX_COMPILER={tools}/g++",
+def run_kit(kit, *words, wheel="wheel"):
+    return subprocess.run(
+        [sys.executable, "-S", kit / "run", *words],
+        env={"PYTHONPATH": kit / wheel, "PATH": kit / "bin"},
+        cwd=kit,
+        capture_output=True,
+        text=True,
+        timeout=TIMEOUT,
     )
-    inputs = call(
-        tools / "ninja", "-C", tmp_path, "-t", "inputs", "-E", "trainer_tests", "engine_bench"
-    )
-    pending = {kit / line for line in inputs.stdout.splitlines() if line.startswith(str(kit))}
-    pending = {path for path in pending if path.suffix == ".cc"}
-    assert kit / "worker/trainer/engine/engine.cc" in pending
-    seen = set()
-    while pending:
-        seen.add(path := pending.pop())
-        for name in re.findall(r'^#include "(.*)"', path.read_text(), re.MULTILINE):
-            if not (kit / "third_party/include" / name).is_file():
-                assert (kit / name).is_file(), f"{path} includes {name}, which the kit lacks"
-                pending |= {kit / name} - seen
 
 
-def test_the_kit_names_what_the_machine_lacks(kit, tmp_path):
-    for name in ("bash", "dirname"):
-        (tmp_path / name).symlink_to(shutil.which(name))
+def test_the_kit_goes_on_after_a_failure_and_a_hang_and_leaves_one_report(kit):
+    parts = ["selftest", "engine", "bench"]
+    assert run_kit(kit, *parts, "--device=cpu", "--limit-factor=0.03").returncode == 1
+    report = (kit / "report.md").read_text()
+    for text in ["| selftest | failed |", "| engine | timed out |", "| bench | passed |"]:
+        assert text in report
+    for text in ["wrong selftest --device cpu", "stuck", "fast"]:
+        assert text in report
+    assert (kit / "site-packages").resolve() == kit / "wheel"
+    wait_for(lambda: not is_running(int((kit / "left-over").read_text())), "the hung part to end")
+    assert run_kit(kit, "bench", "--device=cpu").returncode == 0
 
-    def error(*steps, **variables):
-        return call(kit / "run", *steps, status=1, env={"PATH": tmp_path, **variables}).stderr
 
-    assert "building needs python3" in error()
-    for name in ("python3", "g++", "cmake"):
-        (tmp_path / name).symlink_to(shutil.which("false"))
-    assert "python3 has no PyTorch. Set PYTHON" in error()
-    assert "building needs nvcc" in error(PYTHON=sys.executable, CUDA_HOME=tmp_path)
-    assert "trainer_tests is not built" in error("test")
-    assert "Usage: run" in error("build", "tests")
+def test_the_kit_names_what_the_machine_lacks(kit):
+    assert "has no PyTorch" in run_kit(kit, wheel="bin").stderr
+    assert "finds no GPU" in run_kit(kit).stderr
+    assert "there is no part tests" in run_kit(kit, "tests").stderr
+    (kit / "TORCH_VERSION").write_text("2.12.0\n")
+    assert "has another PyTorch, 2.11.0" in run_kit(kit).stderr
 
 
 @pytest.mark.parametrize(
     ("words", "error"),
-    [([], "Usage"), (["kit"], "Usage"), (["gone/kit.tar.gz"], "a folder that exists")],
+    [([], "Usage"), (["kit"], "Usage"), (["gone/kit.tar.xz"], "a folder that exists")],
 )
 def test_packing_needs_one_file_that_it_can_write(tmp_path, words, error):
     assert error in call(PACK, *words, status=1, cwd=tmp_path).stderr

@@ -78,7 +78,7 @@ JOBS = {
 }  # fmt: skip
 EVERY_JOB = parsed("save-interval=3 eval-interval=3 eval-iters=1 split=80,10,10 log-interval=2")
 # These depend on the clock or on the process.
-MEASURED = ("seconds", "slowest_rank", "pipeline_bubble", "ranks")
+MEASURED = ("seconds", "slowest_rank", "pipeline_bubble", "ranks", "tflops_per_rank")
 
 
 def call(build, *words):
@@ -120,7 +120,19 @@ def differences(name, builds, scratch):
         export = (call(build, "export", save, "--out", exported).returncode, files(exported, "*"))
         tensors = files(save, "*.safetensors")
         assert tensors
-        seen.append({"plan": plan, "checkpoint tensors": tensors, "export": export} | run)
+        seen.append(
+            {
+                "patches": plan["patches"],
+                "args": plan["args"],
+                "checkpoint tensors": tensors,
+                "export": export,
+            }
+            | run
+        )
+    # One build may have flags that the other lacks.
+    common = seen[0]["args"].keys() & seen[1]["args"].keys()
+    for own in seen:
+        own["args"] = {flag: own["args"][flag] for flag in common}
     found = [part for part in seen[0] if seen[0][part] != seen[1][part]]
     for build, save in zip(builds, reversed(saves), strict=True):
         resumed = train(build, job | {"load": save / "iter_0000003"})

@@ -16,6 +16,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("BALLAST_TEST_BIN", ROOT / "build/release/bin"))
+DEVICE = os.environ.get("BALLAST_TEST_DEVICE", "cpu")  # That of test_device.py.
 CORPUS = ROOT / "examples/corpus.txt"
 TIMEOUT = 240  # Seconds. It only ends a hang, so it allows for a machine that is busy.
 PHASES = ["start-up", "load", "data", "forward", "backward", "reduce", "optimizer", "evaluation"]
@@ -58,7 +59,9 @@ def flags(job):
 
 def clean_environment():
     """No activated environment, no proxy, and none of the developer's own settings."""
-    return {"PATH": "/usr/bin:/bin"}
+    driver = ["LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES"] if DEVICE == "cuda" else []
+    kept = {name: os.environ[name] for name in driver if name in os.environ}
+    return {"PATH": "/usr/bin:/bin"} | kept
 
 
 def ballast(*words, status=0, prefix=(), **options):
@@ -238,8 +241,8 @@ class Cluster:
         self.coordinator = self.start("coordinator", *words, http=self.http)
         self.address = self.coordinator.listening["grpc"]
 
-    def start_worker(self, *words, wait=True):
-        worker = self.start("worker", "--coordinator", self.address, *words)
+    def start_worker(self, *words, wait=True, prefix=None):
+        worker = self.start("worker", "--coordinator", self.address, *words, prefix=prefix)
         if wait:
             wait_for(lambda: worker.http in [w["http"] for w in self.call("workers")], "a worker")
         return worker

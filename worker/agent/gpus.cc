@@ -93,7 +93,11 @@ absl::StatusOr<Slots> ChooseSlots(const v1::WorkerSettings& settings, bool has_d
   const v1::Gpus gpus = query_gpus();
   const int found = gpus.gpus_size();
   const int slots = settings.has_slots() ? settings.slots() : std::max(1, found);
-  if (slots <= found) return Slots{slots, SmallestGpu(gpus, slots)};
+  if (slots <= found) {
+    v1::Gpus::Gpu gpu = SmallestGpu(gpus, slots);
+    if (settings.has_gpu_memory()) gpu.set_memory_bytes(settings.gpu_memory());
+    return Slots{slots, gpu};
+  }
   const std::string why = found == 0
                               ? gpus.why_none()
                               : absl::StrFormat(

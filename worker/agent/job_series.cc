@@ -90,6 +90,8 @@ struct JobSeries::Gauges : JobRegistry<Gauge> {
       Add("ballast_gradient_norm", "The last step's gradient norm, before clipping.");
   Family learning_rate = Add("ballast_learning_rate", "The last step's learning rate.");
   Family speed = Add("ballast_train_tokens_per_second", "The whole job's speed in the last step.");
+  Family tflops =
+      Add("ballast_train_tflops_per_rank", "The model's TFLOP/s in the last step, over the ranks.");
   Family bubble = Add("ballast_pipeline_bubble_ratio",
                       "The share of the last step's passes for which the mean rank was idle.");
   Family slowest = Add("ballast_slowest_rank", "The rank that computes longest in a step.");
@@ -166,6 +168,7 @@ void JobSeries::ObserveStep(const v1::StepEvent& step) {
   gauges_->iteration().Set(AsDouble(step.iteration()));
   gauges_->learning_rate().Set(step.learning_rate());
   gauges_->speed().Set(AsDouble(step.tokens()) / step.seconds());
+  gauges_->tflops().Set(step.tflops_per_rank());
   if (step.pipeline_bubble() > 0) gauges_->bubble().Set(step.pipeline_bubble());
   if (step.has_slowest_rank()) gauges_->slowest().Set(step.slowest_rank().rank());
   counters_->skipped().Increment(step.skipped() ? 1 : 0);

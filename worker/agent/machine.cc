@@ -74,6 +74,7 @@ v1::Facts MachineFacts(int cores, int slots) {
   v1::Facts facts;
   facts.set_threads(std::max(1, cores / slots));
   facts.set_bf16_instructions(__builtin_cpu_supports("amx-bf16") != 0);
+  facts.set_cuda_build(BALLAST_CUDA_BUILD != 0);
   return facts;
 }
 

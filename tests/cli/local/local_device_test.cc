@@ -17,12 +17,14 @@ TEST(LocalDeviceTest, UsesGpusIfTheJobFitsAndReportsOnlyAFallbackOrRefusal) {
     bool asks;
     int64_t gpu_bytes;
     v1::Diagnostic::Severity said;
+    std::optional<int64_t> given;
   } cases[] = {
       {"", 1, 10, false, false, 0, kSilent},
       {"cpu", 1, 10, true, false, 0, kSilent},
       {"", 1, 80, true, true, 80, kSilent},
       {"", 2, 40, true, true, 40, kSilent},
       {"", 2, 41, true, true, 0, v1::Diagnostic::NOTE},
+      {"", 2, 41, true, true, 45, kSilent, 45},
       {"", 3, 10, true, true, 0, v1::Diagnostic::NOTE},
       {"cuda", 2, 41, false, true, 40, kSilent},
       {"cuda", 3, 10, true, true, 0, v1::Diagnostic::ERROR},
@@ -31,9 +33,9 @@ TEST(LocalDeviceTest, UsesGpusIfTheJobFitsAndReportsOnlyAFallbackOrRefusal) {
     SCOPED_TRACE(&c - cases);
     v1::Plan plan;
     plan.set_world_size(c.ranks);
-    plan.mutable_memory()->set_peak_bytes(c.peak);
+    plan.mutable_gpu_memory()->set_peak_bytes(c.peak);
     bool asked = false;
-    const LocalDevice device = ChooseLocalDevice(c.device, plan, c.has_driver, [&asked] {
+    const LocalDevice device = ChooseLocalDevice(c.device, plan, c.given, c.has_driver, [&asked] {
       asked = true;
       return GpusOf({80, 40});
     });

@@ -108,13 +108,13 @@ TEST(OtherFlagsTest, ACapabilityIsRefusedOnceByName) {
 
 TEST(OtherFlagsTest, NotesAreFoldedByReason) {
   const Resolution resolution = ResolveSaving(
-      "use-flash-attn use-fused-swiglu transformer-impl=local log-throughput profile-with-cpu "
+      "use-flash-attn use-fused-swiglu transformer-impl=local log-progress profile-with-cpu "
       "mtp-num-layers=0 mtp-loss-scaling-factor=0.3 fp16=false context-parallel-size=1 "
       "context-parallel-algo=ulysses_cp_algo");
   EXPECT_TRUE(resolution.valid);
   EXPECT_THAT(Named(resolution, kNote),
               ElementsAre("transformer-impl+use-flash-attn+use-fused-swiglu",
-                          "log-throughput+profile-with-cpu",
+                          "log-progress+profile-with-cpu",
                           "context-parallel-size+fp16+mtp-num-layers+context-parallel-algo+"
                           "mtp-loss-scaling-factor"));
 }

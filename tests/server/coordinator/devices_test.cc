@@ -103,7 +103,7 @@ class DevicesTest : public ::testing::Test {
   std::optional<Coordinator> coordinator_;
 };
 
-TEST_F(DevicesTest, ACudaJobSaysWhatItLacksAndIsHeldAgainstGpuMemoryAlone) {
+TEST_F(DevicesTest, ACudaJobSaysWhatItLacksOnTheGpuAndOnItsHost) {
   Start();
   Join(4);
   const std::string id = Submit("device=cuda world-size=2");
@@ -112,7 +112,9 @@ TEST_F(DevicesTest, ACudaJobSaysWhatItLacksAndIsHeldAgainstGpuMemoryAlone) {
   EXPECT_THAT(Get(id).reason(), HasSubstr("Lacks 1 GPU: it needs 2, and the workers have 1."));
   Join(1, 1024);
   EXPECT_THAT(Get(id).reason(), HasSubstr("does not fit in GPU memory"));
-  const FakeWorker& large = Join(2, kPlenty, /*host_bytes=*/1);
+  Join(2, kPlenty, /*host_bytes=*/1);
+  EXPECT_THAT(Get(id).reason(), HasSubstr("Lacks host memory"));
+  const FakeWorker& large = Join(2, kPlenty);
   ASSERT_EQ(large.started.size(), 2);
   EXPECT_EQ(large.started[1].device(), "cuda");
 }

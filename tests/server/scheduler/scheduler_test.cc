@@ -113,5 +113,29 @@ TEST(SchedulerTest, PriorityComesBeforeAge) {
   EXPECT_TRUE((QueuePosition{-1, 1} < QueuePosition{-1, 2}));
 }
 
+TEST(SchedulerTest, ARankOnAGpuNeedsItsOwnEstimateAndHostMemory) {
+  const std::vector<NodeResources> nodes = {{.total = {4, 100}, .free = {4, 50}, .gpu_bytes = 80}};
+  const ClusterCapacity total(nodes, &NodeResources::total);
+  const ClusterCapacity free(nodes, &NodeResources::free);
+  ResourceRequest any{.ranks = 2,
+                      .bytes_per_rank = 10,
+                      .device = Device::kAny,
+                      .gpu_bytes = 81,
+                      .host_bytes_beside_gpu = 30};
+  EXPECT_EQ(ChooseDevice(any, total).device, Device::kCpu);
+  any.gpu_bytes = 80;
+  ResourceRequest request = ChooseDevice(any, total);
+  EXPECT_EQ(request.device, Device::kCuda);
+  EXPECT_TRUE(PlaceGang(request, nodes).empty());
+  EXPECT_THAT(ExplainInsufficientCapacity(request, total.gpus, free.gpus),
+              testing::HasSubstr("Waits for host memory"));
+  request.ranks = any.ranks = 4;
+  EXPECT_THAT(ExplainInsufficientCapacity(request, total.gpus, free.gpus),
+              testing::HasSubstr("Lacks host memory"));
+  EXPECT_EQ(ChooseDevice(any, total).device, Device::kCpu);
+  request.ranks = 1;
+  EXPECT_THAT(PlaceGang(request, nodes), testing::ElementsAre(0));
+}
+
 }  // namespace
 }  // namespace ballast::server

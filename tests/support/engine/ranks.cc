@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "tests/support/engine/simulated_device.h"
+#include "tests/support/engine/strict_transport.h"
 #include "worker/trainer/kernels/cuda/launch/kernels.h"
 
 namespace ballast {
@@ -31,14 +32,15 @@ void RunRanks(const layout::RankGrid& grid,
       .announce = [&](const distributed::Endpoint& where) { announced.set_value(where); },
       .await = [endpoint] { return endpoint.get(); },
       .device = on_device ? TestDevice() : at::kCPU,
-      .shares_device = shares};
+      .create_device_transport =
+          shares ? &simulated::CreateStrictTransport : &distributed::CreateNcclTransport};
   std::latch finished(world);
   std::vector<std::jthread> threads;
   threads.reserve(world);
   for (int rank = 0; rank < world; ++rank) {
     threads.emplace_back([&, rank] {
       distributed::Rendezvous own = rendezvous;
-      if (own.UsesNccl()) own.device.set_index(static_cast<at::DeviceIndex>(rank));
+      if (on_device && !shares) own.device.set_index(static_cast<at::DeviceIndex>(rank));
       distributed::Communicator communicator(grid.At(rank), own);
       try {
         body(communicator);

@@ -14,7 +14,8 @@ namespace ballast {
 at::Device TestDevice();
 
 // Runs `body` on one thread for each rank. The ranks talk over real Gloo sockets on loopback.
-// `on_device` gives each a GPU and NCCL if there are enough, and otherwise all the test device.
+// `on_device` gives each a GPU and NCCL if there are enough, and otherwise all the test device
+// and strict_transport.h.
 void RunRanks(const layout::RankGrid& grid,
               const std::function<void(distributed::Communicator&)>& body, bool on_device = false);
 

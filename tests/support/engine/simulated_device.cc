@@ -1,5 +1,7 @@
 #include "tests/support/engine/simulated_device.h"
 
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/Context.h>
 #include <ATen/EmptyTensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
@@ -12,10 +14,14 @@
 #include <torch/library.h>
 
 #include <algorithm>
-#include <atomic>
+#include <chrono>
 #include <cstdlib>
+#include <cstring>
 #include <utility>
 #include <vector>
+
+#include "tests/support/engine/cuda_operators.h"
+#include "worker/trainer/kernels/cuda/device.h"
 
 namespace ballast::simulated {
 namespace {
@@ -24,7 +30,15 @@ constexpr c10::DeviceType kType = c10::DeviceType::PrivateUse1;
 // No address with this bit can be read.
 constexpr uintptr_t kUnreadable = uintptr_t{1} << 62;
 
-std::atomic<int64_t> waits = 0;
+constexpr int kH100 = 90;
+
+thread_local Counts counts;
+ThreadOrder thread_order = ThreadOrder::kAscending;
+
+void CountLaunch(const std::string& name) {
+  ++counts.launches;
+  ++counts.by_operator[name];
+}
 
 c10::Device OnlyDevice() { return {kType, 0}; }
 
@@ -38,7 +52,9 @@ struct Allocator final : c10::Allocator {
   static void Free(void* block) { std::free(block); }
 
   c10::DataPtr allocate(size_t bytes) override {
-    void* const block = std::malloc(bytes + 1);
+    void* block = nullptr;
+    TORCH_CHECK(posix_memalign(&block, 256, std::max<size_t>(bytes, 1)) == 0);
+    std::memset(block, 0xFF, bytes);
     return kPinned ? c10::DataPtr(block, block, &Free, at::kCPU)
                    : c10::DataPtr(Flipped(block), block, &std::free, OnlyDevice());
   }
@@ -53,6 +69,16 @@ Allocator<true> pinned_memory;
 struct Hooks final : at::PrivateUse1HooksInterface {
   bool hasPrimaryContext(c10::DeviceIndex /*index*/) const override { return true; }
   c10::Allocator* getPinnedMemoryAllocator() const override { return &pinned_memory; }
+  const at::Generator& getDefaultGenerator(c10::DeviceIndex /*index*/) const override {
+    static const at::Generator generator = at::detail::createCPUGenerator();
+    return generator;
+  }
+};
+
+// An event counts as reached only once its thread has waited for the device.
+struct Event {
+  std::chrono::steady_clock::time_point time = std::chrono::steady_clock::now();
+  int64_t waits_before = counts.waits;
 };
 
 // All work is done at once, so streams and events have nothing to order.
@@ -71,19 +97,26 @@ struct Streams final : c10::impl::DeviceGuardImplInterface {
     return getStream(device);
   }
   c10::Stream exchangeStream(c10::Stream stream) const override { return stream; }
-  void synchronizeStream(const c10::Stream& /*stream*/) const override { ++waits; }
-  void record(void** /*event*/, const c10::Stream& /*stream*/, c10::DeviceIndex /*index*/,
-              c10::EventFlag /*flag*/) const override {}
+  void synchronizeStream(const c10::Stream& /*stream*/) const override { ++counts.waits; }
+  void record(void** event, const c10::Stream& /*stream*/, c10::DeviceIndex /*index*/,
+              c10::EventFlag /*flag*/) const override {
+    destroyEvent(std::exchange(*event, new Event), 0);
+  }
+  void destroyEvent(void* event, c10::DeviceIndex /*index*/) const noexcept override {
+    delete static_cast<Event*>(event);
+  }
+  bool queryEvent(void* event) const override {
+    return static_cast<Event*>(event)->waits_before < counts.waits;
+  }
+  void synchronizeEvent(void* /*event*/) const override { ++counts.waits; }
+  double elapsedTime(void* begin, void* end, c10::DeviceIndex /*index*/) const override {
+    TORCH_CHECK(queryEvent(begin) && queryEvent(end), "An event was read before it was reached");
+    return std::chrono::duration<double, std::milli>(static_cast<Event*>(end)->time -
+                                                     static_cast<Event*>(begin)->time)
+        .count();
+  }
   void block(void* /*event*/, const c10::Stream& /*stream*/) const override {}
 };
-
-// Returns a CPU tensor that shares the tensor's memory.
-at::Tensor OnHost(const at::Tensor& tensor) {
-  if (!tensor.defined() || tensor.is_cpu()) return tensor;
-  const at::TensorOptions options = at::dtype(tensor.scalar_type());
-  if (tensor.numel() == 0) return at::empty(tensor.sizes(), options);
-  return at::from_blob(Flipped(tensor.data_ptr()), tensor.sizes(), tensor.strides(), options);
-}
 
 at::Tensor EmptyStrided(c10::IntArrayRef sizes, c10::IntArrayRef strides,
                         std::optional<at::ScalarType> type, std::optional<at::Layout> /*layout*/,
@@ -123,8 +156,9 @@ const at::Tensor& Resize(const at::Tensor& tensor, c10::IntArrayRef sizes,
 at::Tensor Copy(const at::Tensor& from, const at::Tensor& to, bool non_blocking) {
   if (from.is_cpu() != to.is_cpu()) {
     const c10::DataPtr& host = (from.is_cpu() ? from : to).storage().data_ptr();
-    if (!non_blocking || host.get_deleter() != &Allocator<true>::Free) ++waits;
+    if (!non_blocking || host.get_deleter() != &Allocator<true>::Free) ++counts.waits;
   }
+  CountLaunch("copy");
   OnHost(to).copy_(OnHost(from));
   return to;
 }
@@ -135,7 +169,9 @@ at::Tensor& AddmmIntoFp32(const at::Tensor& base, const at::Tensor& left, const 
                           at::Tensor& out) {
   TORCH_CHECK(type == at::kFloat && left.scalar_type() == at::kBFloat16 &&
               right.scalar_type() == at::kBFloat16);
-  return out.copy_(base.addmm(left.to(type), right.to(type), beta, alpha));
+  CountLaunch("aten::addmm");
+  OnHost(out).copy_(OnHost(base).addmm(OnHost(left).to(type), OnHost(right).to(type), beta, alpha));
+  return out;
 }
 
 c10::IValue ArgumentOnHost(const c10::OperatorHandle& op, const c10::IValue& argument) {
@@ -155,10 +191,13 @@ c10::IValue ArgumentOnHost(const c10::OperatorHandle& op, const c10::IValue& arg
 void RunOnHost(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const c10::FunctionSchema& schema = op.schema();
   if (op.hasTag(at::Tag::data_dependent_output) || op.hasTag(at::Tag::dynamic_output_shape))
-    ++waits;
+    ++counts.waits;
+  CountLaunch(schema.name());
   const std::vector<c10::IValue> given = torch::jit::pop(*stack, schema.arguments().size());
   torch::jit::Stack own;
   for (const c10::IValue& argument : given) own.push_back(ArgumentOnHost(op, argument));
+  // The results may refer to the arguments, which the call pops.
+  const torch::jit::Stack kept_alive = own;
   op.callBoxed(own);
   for (size_t i = 0; i < own.size(); ++i) {
     const c10::AliasInfo* const alias = schema.returns()[i].alias_info();
@@ -178,7 +217,35 @@ void RunOnHost(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   }
 }
 
+void RunCudaOperator(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const c10::FunctionSchema& schema = op.schema();
+  CountLaunch(schema.name());
+  OperatorCall call{.compute_capability = kernels::cuda::TheStandIn().compute_capability,
+                    .generator = at::globalContext().defaultGenerator(OnlyDevice())};
+  for (size_t i = 0;
+       const c10::IValue& argument : torch::jit::pop(*stack, schema.arguments().size())) {
+    call.arguments[schema.arguments()[i++].name()] = ArgumentOnHost(op, argument);
+  }
+  for (const c10::IValue& result : CudaOperators().at(schema.name())(call)) {
+    if (!result.isTensor() || !result.toTensor().defined()) {
+      stack->push_back(result);
+      continue;
+    }
+    const at::Tensor& values = result.toTensor();
+    const at::Tensor copy =
+        EmptyStrided(values.sizes(), values.strides(), values.scalar_type(), {}, {}, {});
+    OnHost(copy).copy_(values);
+    stack->emplace_back(copy);
+  }
+}
+
+void LaunchKernel(const kernels::cuda::Kernel& kernel) {
+  CountLaunch("kernel " + std::to_string(kernel.index()));
+  Emulate(kernel, thread_order);
+}
+
 void Register() {
+  kernels::cuda::TheStandIn() = {LaunchKernel, OnHost, kH100};
   c10::register_privateuse1_backend("simulated");
   at::RegisterPrivateUse1HooksInterface(new Hooks);
   const c10::impl::DeviceGuardImplRegistrar guard(kType, new Streams);
@@ -187,9 +254,13 @@ void Register() {
     return new torch::Library(torch::Library::IMPL, space, c10::DispatchKey::PrivateUse1, __FILE__,
                               __LINE__);
   };
-  library("_")->fallback(torch::CppFunction::makeFromBoxedFunction<&RunOnHost>());
-  library("aten")
-      ->impl("empty.memory_format", &Empty)
+  // They last until the process ends, since tensors may.
+  static torch::Library* const any = library("_");
+  static torch::Library* const aten = library("aten");
+  any->fallback(torch::CppFunction::makeFromBoxedFunction<&RunOnHost>());
+  for (const auto& [name, run] : CudaOperators())
+    aten->impl(name.c_str(), torch::CppFunction::makeFromBoxedFunction<&RunCudaOperator>());
+  aten->impl("empty.memory_format", &Empty)
       .impl("empty_strided", &EmptyStrided)
       .impl("resize_", &Resize)
       .impl("_copy_from", &Copy)
@@ -206,6 +277,24 @@ c10::Device Device() {
   return OnlyDevice();
 }
 
-int64_t WaitsSoFar() { return waits; }
+at::Tensor OnHost(const at::Tensor& tensor) {
+  if (!tensor.defined() || tensor.is_cpu()) return tensor;
+  const at::TensorOptions options = at::dtype(tensor.scalar_type());
+  if (tensor.numel() == 0) return at::empty(tensor.sizes(), options);
+  return at::from_blob(Flipped(tensor.data_ptr()), tensor.sizes(), tensor.strides(), options);
+}
+
+Counts CountsSoFar() { return counts; }
+
+ScopedGpu::ScopedGpu(int compute_capability, ThreadOrder order) {
+  Device();
+  kernels::cuda::TheStandIn().compute_capability = compute_capability;
+  thread_order = order;
+}
+
+ScopedGpu::~ScopedGpu() {
+  kernels::cuda::TheStandIn().compute_capability = kH100;
+  thread_order = ThreadOrder::kAscending;
+}
 
 }  // namespace ballast::simulated

@@ -7,10 +7,18 @@
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
+#include <algorithm>
+#include <numeric>
+#include <optional>
+
+#include "layout/range.h"
+#include "layout/scratch.h"
 #include "worker/trainer/base/allocator.h"
 
 namespace ballast::base {
 namespace {
+
+thread_local std::optional<at::Device> thread_device;
 
 constexpr auto kAllPools = static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE);
 
@@ -20,7 +28,10 @@ c10::CachingDeviceAllocator::DeviceStats AllocatorStats(at::Device device) {
 
 }  // namespace
 
+at::Device ThreadDevice() { return thread_device.value_or(at::kCPU); }
+
 void UseDevice(at::Device device) {
+  thread_device = device;
   c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
   if (device.is_cpu()) return;
   // By default cuBLAS may round a bf16 matmul's partial sums to bf16.
@@ -36,8 +47,26 @@ at::Tensor ToDevice(const at::Tensor& values, at::Device device) {
   return pinned.copy_(values).to(device, /*non_blocking=*/true);
 }
 
-at::Tensor HostBuffer(const at::Tensor& like, at::Device device) {
-  return at::zeros(like.sizes(), like.options().device(at::kCPU).pinned_memory(!device.is_cpu()));
+void ReplaceByHostBuffers(std::span<at::Tensor* const> vectors) {
+  constexpr int64_t kAlignment = 64;
+  const auto room_for = [](const at::Tensor* vector) {
+    return layout::RoundUp(vector->nbytes(), kAlignment);
+  };
+  int64_t needed =
+      std::transform_reduce(vectors.begin(), vectors.end(), int64_t{0}, std::plus(), room_for);
+  at::Tensor unused = at::empty({0}, at::kByte);
+  for (at::Tensor* const vector : vectors) {
+    const int64_t room = room_for(vector);
+    if (unused.numel() < room) {
+      const bool pinned = !vector->is_cpu();
+      unused = at::zeros({pinned ? std::min(needed, layout::kPinnedSlabBytes) : needed},
+                         at::dtype(at::kByte).pinned_memory(pinned));
+    }
+    *vector =
+        unused.narrow(0, 0, static_cast<int64_t>(vector->nbytes())).view(vector->scalar_type());
+    unused = unused.slice(0, room);
+    needed -= room;
+  }
 }
 
 c10::Stream CurrentStream(at::Device device) {

@@ -4,6 +4,7 @@
 #include <c10/core/Stream.h>
 
 #include <cstdint>
+#include <span>
 
 // A GPU runs its work asynchronously. These functions avoid synchronizing the host with it where
 // that is not needed. On the CPU they cost nothing.
@@ -13,11 +14,15 @@ namespace ballast::base {
 // Those communicate with other ranks, in an order that must not depend on autograd's threads.
 void UseDevice(at::Device device);
 
+// Returns that device, or the CPU on a thread that has not chosen one.
+at::Device ThreadDevice();
+
 // Copies a host tensor to the device through pinned memory, without blocking the host.
 at::Tensor ToDevice(const at::Tensor& values, at::Device device);
 
-// Returns zeros on the host, for copies to or from the device. They are pinned if it is a GPU.
-at::Tensor HostBuffer(const at::Tensor& like, at::Device device);
+// Replaces each of one device's vectors by zeros on the host, for copies from it. For a GPU they
+// are packed into slabs of pinned memory, and none may be larger than `layout::kPinnedSlabBytes`.
+void ReplaceByHostBuffers(std::span<at::Tensor* const> vectors);
 
 // Returns the stream on which the calling thread queues work for the device.
 c10::Stream CurrentStream(at::Device device);

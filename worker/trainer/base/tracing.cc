@@ -4,6 +4,8 @@
 #include <optional>
 #include <utility>
 
+#include "worker/trainer/base/device.h"
+
 namespace ballast::tracing {
 namespace {
 
@@ -14,8 +16,9 @@ thread_local std::string_view own_track = "compute";
 }  // namespace
 
 void Start() {
+  base::WaitFor(base::ThreadDevice());
   const std::scoped_lock lock(recording_mutex);
-  recorded.emplace();
+  recorded = Recording{.start = Moment::Now()};
   internal::recording = true;
 }
 
@@ -33,9 +36,9 @@ void Add(Entry entry) {
     return;
   }
   if (entry.track.empty()) entry.track = own_track;
-  recorded->entries.push_back(entry);
+  recorded->entries.push_back(std::move(entry));
 }
 
-void NameThread(std::string_view track) { own_track = track; }
+std::string_view NameThread(std::string_view track) { return std::exchange(own_track, track); }
 
 }  // namespace ballast::tracing

@@ -10,13 +10,11 @@
 
 #include "absl/status/status_macros.h"
 #include "formats/checkpoint/slice_file.h"
+#include "layout/scratch.h"
 #include "worker/trainer/base/progress.h"
 
 namespace ballast::checkpoint {
 namespace {
-
-// Converting makes temporaries, so few elements are restored at once. It is a multiple of a block.
-constexpr int64_t kElementsRestoredAtOnce = 1 << 16;
 
 // The elements of one local tensor that are restored at once. They start on a block.
 struct RestoredRange {
@@ -82,11 +80,12 @@ absl::Status Restore(const Source& source, bool optimizer, trainer::Engine& engi
     ABSL_ASSIGN_OR_RETURN(arrays_to_read, ArraysToRead(source));
   }
   const params::ParameterStore& store = engine.store();
+  const int64_t step = layout::ElementsConvertedAtOnce(!store.device().is_cpu());
   for (const layout::PlacedTensor& placed : store.layout().tensors) {
     const layout::Segment& segment = store.layout().segments[placed.segment];
     const layout::Range owned = layout::Intersect(placed.range, segment.owned);
-    for (int64_t begin = owned.begin; begin < owned.end; begin += kElementsRestoredAtOnce) {
-      const layout::Range flat{begin, std::min(begin + kElementsRestoredAtOnce, owned.end)};
+    for (int64_t begin = owned.begin; begin < owned.end; begin += step) {
+      const layout::Range flat{begin, std::min(begin + step, owned.end)};
       ABSL_RETURN_IF_ERROR(RestoreRange(
           source, arrays_to_read,
           {flat, store.LogicalRuns(placed, flat), engine.optimizer().View(segment, flat)}));

@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <iterator>
 #include <span>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "layout/scratch.h"
 #include "worker/trainer/base/device.h"
 
 namespace ballast::checkpoint {
@@ -94,15 +96,22 @@ std::vector<Slice> SlicesOf(const std::vector<params::LogicalRun>& runs) {
 
 Snapshot::Snapshot(const trainer::Engine& engine, bool saves_expert_biases, bool async)
     : engine_(engine), saves_expert_biases_(saves_expert_biases) {
+  const bool on_gpu = !engine.store().device().is_cpu();
   for (const layout::Segment& segment : engine.store().layout().segments) {
-    optim::StateView live = engine.optimizer().View(segment, segment.shard);
-    // The bf16 weights follow from their masters, so they need no host buffer.
-    if (live.weights.master.defined()) live.weights.weight.reset();
-    Shard& shard = shards_.emplace_back(&segment, live, live);
-    for (at::Tensor* tensor : shard.saved.PersistentTensors()) {
-      if (async || !tensor->is_cpu()) *tensor = base::HostBuffer(*tensor, tensor->device());
+    const int64_t step = on_gpu ? layout::kPinnedPieceElements : segment.shard.size();
+    for (int64_t begin = segment.shard.begin; begin < segment.shard.end; begin += step) {
+      const layout::Range range{begin, std::min(begin + step, segment.shard.end)};
+      optim::StateView live = engine.optimizer().View(segment, range);
+      // The bf16 weights follow from their masters, so they need no host buffer.
+      if (live.weights.master.defined()) live.weights.weight.reset();
+      shards_.emplace_back(&segment, range, live, live);
     }
   }
+  if (!async && !on_gpu) return;
+  std::vector<at::Tensor*> copied;
+  for (Shard& shard : shards_)
+    std::ranges::copy(shard.saved.PersistentTensors(), std::back_inserter(copied));
+  base::ReplaceByHostBuffers(copied);
 }
 
 Snapshot::Slices Snapshot::Take() {
@@ -115,7 +124,7 @@ Snapshot::Slices Snapshot::Take() {
     for (size_t i = 0; i < live.size(); ++i) {
       if (!saved[i]->is_same(*live[i])) saved[i]->copy_(*live[i], /*non_blocking=*/true);
     }
-    const layout::Range range = shard.segment->shard;
+    const layout::Range range = shard.range;
     for (const int tensor : shard.segment->tensors) {
       const layout::PlacedTensor& placed = store.layout().tensors[tensor];
       int64_t offset = std::max<int64_t>(0, placed.range.begin - range.begin);

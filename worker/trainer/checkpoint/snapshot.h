@@ -35,6 +35,7 @@ class Snapshot {
  private:
   struct Shard {
     const layout::Segment* segment;
+    layout::Range range;     // The segment's shard, or on a GPU a piece of it.
     optim::StateView live;   // The engine's tensors.
     optim::StateView saved;  // The same tensors, or their host buffers.
   };

@@ -11,36 +11,32 @@
 namespace ballast::distributed {
 
 void Work::Wait() {
-  queued_.get();
-  if (done_ != nullptr) done_->block(base::CurrentStream(done_->device()));
+  if (on_thread_.valid()) return on_thread_.get();
+  on_stream_->block(base::CurrentStream(on_stream_->device()));
+  on_stream_.reset();
 }
 
-CommStream::CommStream(const Rendezvous& rendezvous, std::string_view track) {
-  if (!rendezvous.device.is_cpu()) {
-    stream_ = c10::impl::VirtualGuardImpl(rendezvous.device.type())
-                  .getStreamFromGlobalPool(rendezvous.device, /*isHighPriority=*/true);
+CommStream::CommStream(c10::Device device, std::string_view track) : track_(track) {
+  if (device.is_cpu()) {
+    thread_.emplace().Push([track] { tracing::NameThread(track); });
+  } else {
+    stream_ = c10::impl::VirtualGuardImpl(device.type())
+                  .getStreamFromGlobalPool(device, /*isHighPriority=*/true);
   }
-  if (!rendezvous.UsesNccl()) thread_.emplace().Push([track] { tracing::NameThread(track); });
 }
 
 Work CommStream::Push(std::function<void()> task) {
-  std::shared_ptr<c10::Event> done;
-  if (stream_) {
-    const auto computed = std::make_shared<c10::Event>(stream_->device_type());
-    computed->record(base::CurrentStream(stream_->device()));
-    done = std::make_shared<c10::Event>(stream_->device_type());
-    task = [stream = *stream_, computed, done, work = std::move(task)] {
-      const c10::StreamGuard guard(stream);
-      computed->block(stream);
-      work();
-      done->record(stream);
-    };
-  }
-  if (thread_) return {thread_->Push(std::move(task)), done};
+  if (thread_) return Work(thread_->Push(std::move(task)));
+  c10::Event computed(stream_->device_type());
+  computed.record(base::CurrentStream(stream_->device()));
+  const c10::StreamGuard guard(*stream_);
+  computed.block(*stream_);
+  const std::string_view own_track = tracing::NameThread(track_);
   task();
-  std::promise<void> queued;
-  queued.set_value();
-  return {queued.get_future(), done};
+  tracing::NameThread(own_track);
+  c10::Event done(stream_->device_type());
+  done.record(*stream_);
+  return Work(std::move(done));
 }
 
 }  // namespace ballast::distributed

@@ -5,13 +5,11 @@
 
 #include <functional>
 #include <future>
-#include <memory>
 #include <optional>
 #include <string_view>
 #include <utility>
 
 #include "common/system/task_queue.h"
-#include "worker/trainer/distributed/transport/rendezvous.h"
 
 namespace ballast::distributed {
 
@@ -20,18 +18,18 @@ namespace ballast::distributed {
 class Work {
  public:
   Work() = default;
-  Work(std::future<void> queued, std::shared_ptr<c10::Event> done)
-      : queued_(std::move(queued)), done_(std::move(done)) {}
+  explicit Work(std::future<void> done) : on_thread_(std::move(done)) {}
+  explicit Work(c10::Event done) : on_stream_(std::move(done)) {}
 
-  explicit operator bool() const { return queued_.valid(); }
+  explicit operator bool() const { return on_thread_.valid() || on_stream_.has_value(); }
 
   // Orders the caller's later computation after the task, and rethrows the task's exception. The
   // handle is empty afterwards.
   void Wait();
 
  private:
-  std::future<void> queued_;
-  std::shared_ptr<c10::Event> done_;  // It is null on the CPU.
+  std::future<void> on_thread_;
+  std::optional<c10::Event> on_stream_;
 };
 
 // Runs communication tasks in order, overlapped with computation. Each task starts after all the
@@ -42,12 +40,13 @@ class Work {
 // ranks that launch them in different orders can deadlock.
 class CommStream {
  public:
-  // `track` is the thread's name in a profiler trace, and must outlive this object.
-  CommStream(const Rendezvous& rendezvous, std::string_view track);
+  // `track` is its name in a profiler trace, and must outlive this object.
+  CommStream(c10::Device device, std::string_view track);
 
   Work Push(std::function<void()> task);
 
  private:
+  std::string_view track_;
   std::optional<c10::Stream> stream_;
   std::optional<TaskQueue> thread_;
 };

@@ -13,7 +13,7 @@
 namespace ballast::distributed {
 
 Communicator::Communicator(const layout::RankGrid& grid, const Rendezvous& rendezvous, bool saves)
-    : grid_(grid), device_(rendezvous.device), comm_stream_(rendezvous, "gathers and reductions") {
+    : grid_(grid), device_(rendezvous.device), comm_stream_(device_, "gathers and reductions") {
   base::UseDevice(device_);
   const TransportFactory create_transports =
       grid.world > 1 ? RendezvousOverGloo(rendezvous, grid.rank) : nullptr;
@@ -38,25 +38,7 @@ Communicator::Communicator(const layout::RankGrid& grid, const Rendezvous& rende
                            layout::RanksOf(replica_group, grid));
   }
   hosts_ = world_.AllGatherValues<uint64_t>({layout::RandomKey{}.With(rendezvous.host).value});
-  if (grid.stages == 1) return;
-
-  // Link s is a group of two ranks, in stages s and s + 1. Forming a group blocks, so all ranks
-  // form their links in ascending order, which cannot deadlock.
-  const int previous = (grid.stage() + grid.stages - 1) % grid.stages;
-  const auto links = [&](const std::string& kind) {
-    std::map<int, ProcessGroup> by_stage;
-    for (const int stage : {std::min(previous, grid.stage()), std::max(previous, grid.stage())}) {
-      by_stage[stage] =
-          new_group(kind, {grid.PipelinePeer(stage), grid.PipelinePeer((stage + 1) % grid.stages)});
-    }
-    return by_stage;
-  };
-  std::map<int, ProcessGroup> forward = links("activations");
-  std::map<int, ProcessGroup> backward = links("gradients");
-  activations_.emplace(std::move(forward[previous]), std::move(forward[grid.stage()]), rendezvous,
-                       "activations out");
-  gradients_.emplace(std::move(backward[grid.stage()]), std::move(backward[previous]), rendezvous,
-                     "gradients out");
+  if (grid.stages > 1) pipeline_ = ConnectStages(grid, device_, new_group);
 }
 
 std::vector<int> Communicator::ExpertHosts(int stage) const {

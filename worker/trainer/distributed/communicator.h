@@ -4,13 +4,13 @@
 
 #include <cstdint>
 #include <map>
-#include <optional>
+#include <memory>
 #include <vector>
 
 #include "layout/rank_grid.h"
 #include "layout/tensors.h"
 #include "worker/trainer/distributed/comm_stream.h"
-#include "worker/trainer/distributed/pipeline_channel.h"
+#include "worker/trainer/distributed/pipeline_links.h"
 #include "worker/trainer/distributed/process_group.h"
 #include "worker/trainer/distributed/transport/rendezvous.h"
 
@@ -40,14 +40,8 @@ class Communicator {
   const ProcessGroup& replica_group(layout::ReplicaGroup kind) const {
     return replica_groups_.at(kind);
   }
-  // Activations go to the next pipeline stage and gradients to the previous one. The stages form a
-  // ring, as a virtual pipeline needs. The channels exist only if there are several stages.
-  PipelineChannel& activations() { return *activations_; }
-  PipelineChannel& gradients() { return *gradients_; }
-  // The total time for which the training thread has waited on the two channels.
-  double pipeline_wait_seconds() const {
-    return activations_ ? activations_->waited_seconds() + gradients_->waited_seconds() : 0;
-  }
+  // It is null if there is one pipeline stage.
+  PipelineLinks* pipeline() const { return pipeline_.get(); }
 
   // An id for each rank of a stage's first expert-parallel group. Ranks on one node share an id.
   std::vector<int> ExpertHosts(int stage) const;
@@ -62,8 +56,7 @@ class Communicator {
   ProcessGroup stage_;
   ProcessGroup tensor_;
   std::map<layout::ReplicaGroup, ProcessGroup> replica_groups_;
-  std::optional<PipelineChannel> activations_;
-  std::optional<PipelineChannel> gradients_;
+  std::unique_ptr<PipelineLinks> pipeline_;
   std::vector<uint64_t> hosts_;  // A hash of each rank's host name.
   CommStream comm_stream_;
 };

@@ -7,21 +7,24 @@
 
 #include "layout/scratch.h"
 #include "worker/trainer/base/tracing.h"
+#include "worker/trainer/distributed/buckets.h"
 #include "worker/trainer/distributed/process_group.h"
 
 namespace ballast::distributed {
 
 GradientReducer::GradientReducer(const layout::StateLayout& layout, at::Tensor gradients,
-                                 Communicator& communicator, bool overlap, bool has_expert_replicas)
+                                 Communicator& communicator, bool overlap)
     : layout_(layout),
       gradients_(std::move(gradients)),
       communicator_(communicator),
       overlap_(overlap),
-      has_expert_replicas_(has_expert_replicas),
       reductions_(layout.buckets.size()) {
   int64_t most_received = 0;
-  for (const layout::Segment& segment : layout.segments) {
-    most_received = std::max(most_received, segment.range.size() - segment.shard.size());
+  for (const layout::Bucket& bucket : layout.buckets) {
+    int64_t received = 0;
+    for (const int index : bucket.segments)
+      received += layout.segments[index].range.size() - layout.segments[index].shard.size();
+    most_received = std::max(most_received, received);
   }
   const int64_t limit = layout::kCommChunkBytes / gradients_.element_size();
   scratch_ = at::empty({std::min(most_received, limit)}, gradients_.options());
@@ -31,11 +34,6 @@ GradientReducer::GradientReducer(const layout::StateLayout& layout, at::Tensor g
 void GradientReducer::CountTensors() {
   tensors_left_.assign(layout_.buckets.size(), 0);
   for (const layout::PlacedTensor& tensor : layout_.tensors) ++tensors_left_[tensor.bucket];
-  for (size_t i = 0; has_expert_replicas_ && i < layout_.buckets.size(); ++i) {
-    const layout::Bucket& bucket = layout_.buckets[i];
-    if (bucket.replica_group == layout::ReplicaGroup::kExpert)
-      tensors_left_[i] += std::ssize(bucket.segments);
-  }
 }
 
 void GradientReducer::TensorDone(int bucket) {
@@ -65,12 +63,9 @@ void GradientReducer::Start(int bucket) {
   if (group.size() == 1) return;
   reductions_[bucket] = communicator_.comm_stream().Push([this, bucket, &group] {
     const tracing::Span span("reduce", {"bucket", bucket});
-    for (const int index : layout_.buckets[bucket].segments) {
-      const layout::Segment& segment = layout_.segments[index];
-      const at::Tensor values = gradients_.slice(0, segment.range.begin, segment.range.end);
-      group.ReduceScatter(values, scratch_);
-      if (segment.owned != segment.shard) group.AllGather(values);
-    }
+    const std::vector<at::Tensor> segments = SegmentsOfBucket(layout_, bucket, gradients_);
+    group.ReduceScatter(segments, scratch_);
+    if (!layout_.IsSharded(bucket)) group.AllGather(segments);
   });
 }
 

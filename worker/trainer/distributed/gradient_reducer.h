@@ -16,10 +16,9 @@ namespace ballast::distributed {
 // gradients in the same order.
 class GradientReducer {
  public:
-  // `overlap` is `--overlap-grad-reduce`. With `has_expert_replicas`, a bucket waits for one more
-  // `TensorDone` for each of its experts, which comes once the replicas' gradients have been added.
+  // `overlap` is `--overlap-grad-reduce`.
   GradientReducer(const layout::StateLayout& layout, at::Tensor gradients,
-                  Communicator& communicator, bool overlap, bool has_expert_replicas);
+                  Communicator& communicator, bool overlap);
 
   // Says whether the next backward pass is that of the step's last micro-batch. With overlap, a
   // bucket's reduction starts as soon as that pass has completed all its gradients.
@@ -39,7 +38,6 @@ class GradientReducer {
   at::Tensor gradients_;
   Communicator& communicator_;
   bool overlap_;
-  bool has_expert_replicas_;
   bool last_micro_batch_ = false;
   at::Tensor scratch_;
   std::vector<int> tensors_left_;  // For each bucket, the `TensorDone` calls still to come.

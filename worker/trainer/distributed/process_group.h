@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "worker/trainer/base/device_timer.h"
 #include "worker/trainer/distributed/transport/transport.h"
 
 namespace ballast::distributed {
@@ -25,22 +26,33 @@ class ProcessGroup {
   int index() const { return index_; }
   int size() const { return size_; }
 
-  // The total time spent in this group's calls, both transferring and waiting for other members.
-  double waited_seconds() const { return waited_seconds_; }
+  // The time spent in this group's calls, both transferring and waiting for other members.
+  const base::DeviceTimer& waited() const { return waited_; }
 
   // Like `batch_isend_irecv` followed by a wait, so it also serves as `all_to_all`. A transfer may
   // be empty, and its peer may be this rank.
   void BatchSendRecv(const std::vector<Transfer>& sends,
-                     const std::vector<Transfer>& receives) const;
+                     const std::vector<Transfer>& receives) const {
+    StartBatchSendRecv(sends, receives)();
+  }
 
-  // An in-place `all_gather_into_tensor`. `values` consists of one equal shard for each member, and
-  // the all-gather fills in the other members' shards.
-  void AllGather(const at::Tensor& values) const;
+  // The same, without the wait. Until the caller has called the result, it may compute, but must
+  // neither touch the tensors nor use this group.
+  [[nodiscard]] Completion StartBatchSendRecv(const std::vector<Transfer>& sends,
+                                              const std::vector<Transfer>& receives) const;
 
-  // An in-place `reduce_scatter_tensor`: it replaces this member's shard of `values` by that
-  // shard's sum over the members. Over Gloo the reduce-scatter sums in rank order, in chunks that
-  // fit in `scratch`, which has the same dtype. NCCL chooses its own order.
-  void ReduceScatter(const at::Tensor& values, const at::Tensor& scratch) const;
+  // An in-place `all_gather_into_tensor` of each tensor, coalesced into one call. A tensor consists
+  // of one equal shard for each member, and the all-gather fills in the other members' shards.
+  void AllGather(const std::vector<at::Tensor>& tensors) const;
+
+  // Likewise a `reduce_scatter_tensor`: it replaces this member's shard of each tensor by that
+  // shard's sum over the members, with no rounding to bf16 on the way. Over Gloo it sums in rank
+  // order, and NCCL chooses its own. It receives chunks into `scratch`, which has the tensors'
+  // dtype, and must either hold all that arrives or have the same size on all members.
+  void ReduceScatter(const std::vector<at::Tensor>& tensors, const at::Tensor& scratch) const;
+
+  // An `all_to_all_single` of host values, which are one equal run for each member.
+  std::vector<int64_t> AllToAllValues(std::vector<int64_t> values) const;
 
   // Returns all members' host values, concatenated in rank order. All must pass equally many.
   template <typename Number>
@@ -58,15 +70,15 @@ class ProcessGroup {
   void AllReduce(std::vector<int64_t>& values) const;
 
  private:
-  // Returns null if the tensor must go over the host's transport.
-  DeviceTransport* DeviceTransportFor(const at::Tensor& tensor) const;
-  void SendRecvOverHost(std::vector<Transfer> sends, const std::vector<Transfer>& receives) const;
+  // Each of `chunks` is [members, count].
+  void ReduceScatterInOrder(const std::vector<at::Tensor>& chunks, const at::Tensor& scratch) const;
+  std::vector<at::Tensor> OwnShards(const std::vector<at::Tensor>& tensors) const;
   void AllGatherBytes(void* data, int64_t bytes) const;
 
   int index_ = 0;
   int size_ = 1;
   Transports transports_;
-  mutable double waited_seconds_ = 0;
+  mutable base::DeviceTimer waited_;
 };
 
 }  // namespace ballast::distributed

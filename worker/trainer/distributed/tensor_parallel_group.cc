@@ -22,10 +22,10 @@ at::Tensor TensorParallelGroup::ReduceScatterOrAllReduce(at::Tensor partial) con
       padding == 0 ? partial.view(-1) : at::constant_pad_nd(partial.view(-1), {0, padding});
   const int64_t received = std::min(flat.numel() / size() * (size() - 1),
                                     layout::kCommChunkBytes / partial.element_size());
-  group_->ReduceScatter(flat, at::empty({received}, partial.options()));
+  group_->ReduceScatter({flat}, at::empty({received}, partial.options()));
   // The shard is cloned so that the other ranks' rows can be freed.
   if (sequence_shards_ > 1) return partial.chunk(sequence_shards_)[index()].clone();
-  group_->AllGather(flat);
+  group_->AllGather({flat});
   return padding == 0 ? partial : flat.narrow(0, 0, elements).view_as(partial).clone();
 }
 
@@ -35,7 +35,7 @@ at::Tensor TensorParallelGroup::AllGather(const at::Tensor& local) const {
   sizes.insert(sizes.begin(), size());
   at::Tensor all = at::empty(sizes, local.options());
   all[index()].copy_(local);
-  group_->AllGather(all);
+  group_->AllGather({all});
   return all;
 }
 

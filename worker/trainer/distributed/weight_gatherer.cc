@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <optional>
 
-#include "common/system/stopwatch.h"
 #include "worker/trainer/base/tracing.h"
+#include "worker/trainer/distributed/buckets.h"
 #include "worker/trainer/distributed/process_group.h"
 
 namespace ballast::distributed {
@@ -23,8 +23,7 @@ WeightGatherer::WeightGatherer(const layout::StateLayout& layout, at::Tensor wei
 void WeightGatherer::Invalidate() {
   for (size_t i = 0; i < states_.size(); ++i) {
     TORCH_CHECK(states_[i] != State::kInFlight, "Weights changed while they were being gathered");
-    const layout::Segment& any = layout_.segments[layout_.buckets[i].segments.front()];
-    if (any.owned != any.range) states_[i] = State::kStale;
+    if (layout_.IsSharded(static_cast<int>(i))) states_[i] = State::kStale;
   }
 }
 
@@ -61,19 +60,16 @@ void WeightGatherer::Start(int bucket) {
   gathers_[bucket] = communicator_.comm_stream().Push([this, bucket] {
     const tracing::Span span("gather", {"bucket", bucket});
     const ProcessGroup& group = communicator_.replica_group(layout_.buckets[bucket].replica_group);
-    for (const int segment : layout_.buckets[bucket].segments) {
-      const layout::Range range = layout_.segments[segment].range;
-      group.AllGather(weights_.slice(0, range.begin, range.end));
-    }
+    group.AllGather(SegmentsOfBucket(layout_, bucket, weights_));
   });
 }
 
 void WeightGatherer::Wait(int bucket) {
   if (states_[bucket] != State::kInFlight) return;
   const tracing::Span span("wait for weights", {"bucket", bucket});
-  const Stopwatch waiting;
+  const base::Moment waiting = base::Moment::Now();
   gathers_[bucket].Wait();
-  stats_.wait_seconds += waiting.Seconds();
+  stats_.waited.Add(waiting);
   states_[bucket] = State::kGathered;
 }
 

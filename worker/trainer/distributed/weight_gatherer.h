@@ -7,6 +7,7 @@
 
 #include "layout/state_layout.h"
 #include "plan/config/engine.h"
+#include "worker/trainer/base/device_timer.h"
 #include "worker/trainer/distributed/comm_stream.h"
 #include "worker/trainer/distributed/communicator.h"
 #include "worker/trainer/distributed/gather_order.h"
@@ -14,8 +15,8 @@
 namespace ballast::distributed {
 
 struct GatherStats {
-  double wait_seconds = 0;  // The time for which the caller waited for all-gathers.
-  int out_of_order = 0;     // All-gathers that `GatherOrder` should have prefetched, but did not.
+  base::DeviceTimer waited;  // The time for which the caller waited for all-gathers.
+  int out_of_order = 0;      // All-gathers that `GatherOrder` should have prefetched, but did not.
 };
 
 // The parameter all-gather of Megatron's distributed optimizer. After each rank has updated its
@@ -41,7 +42,7 @@ class WeightGatherer {
   // pass also fixes the prefetch order.
   void Finish();
 
-  double waited_seconds() const { return stats_.wait_seconds; }
+  const base::DeviceTimer& waited() const { return stats_.waited; }
   GatherStats TakeStats() { return std::exchange(stats_, {}); }
 
  private:

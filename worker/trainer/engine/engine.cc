@@ -1,6 +1,7 @@
 #include "worker/trainer/engine/engine.h"
 
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/stack.h>
 #include <ATen/ops/tensor.h>
 #include <c10/core/GradMode.h>
 
@@ -25,8 +26,7 @@ Engine::Engine(const EngineConfig& config, distributed::Communicator& communicat
       optimizer_(store_, config.optimizer),
       state_bytes_(base::LiveTensorBytes(communicator_.device()) - bytes_before_state_),
       gatherer_(store_.layout(), store_.weights(), communicator, config.gather),
-      reducer_(store_.layout(), store_.gradients(), communicator, config.overlap_reduce,
-               config.model.spare_slots > 0),
+      reducer_(store_.layout(), store_.gradients(), communicator, config.overlap_reduce),
       stage_(store_, config.model, communicator) {
   for (const int layer : model_.shape.MoeLayers()) {
     placements_[layer] =
@@ -50,17 +50,15 @@ void Engine::ComputeGradients(const Batches& batches) {
   phases_.Enter(Phase::kForward);
   store_.gradients().zero_();
   losses_.emplace(model_.loss_terms, store_.device());
-  for (const int layer : model_.shape.MoeLayers()) {
-    moe_stats_[layer] = {.sent = std::vector<int64_t>(model_.shape.experts)};
-  }
+  moe_stats_.emplace(model_.shape);
   model::ForwardContext context{
-      .training = true, .loss_weight = weight, .losses = &*losses_, .moe_stats = &moe_stats_};
+      .training = true, .loss_weight = weight, .losses = &*losses_, .moe_stats = &*moe_stats_};
   context.on_graph_built = [this, bytes_before = base::LiveTensorBytes(communicator_.device())] {
     activation_bytes_ =
         std::max(activation_bytes_, base::LiveTensorBytes(communicator_.device()) - bytes_before);
   };
   gatherer_.BeginForward();
-  const PassTimes start = TimesSoFar();
+  passes_begin_ = ReadClocks();
   const layout::PipelineSchedule schedule = stage_.Schedule(batches.count);
   for (int64_t index = 0; index < schedule.size(); ++index) {
     const layout::PipelineOp operation = schedule[index];
@@ -78,10 +76,8 @@ void Engine::ComputeGradients(const Batches& batches) {
     }
   }
   stage_.WaitForSends();
-  const PassTimes end = TimesSoFar();
-  times_ = {end.seconds - start.seconds, end.pipeline_wait_seconds - start.pipeline_wait_seconds,
-            end.busy_seconds - start.busy_seconds};
-  losses_->Scale(weight, std::ssize(moe_stats_));
+  passes_end_ = ReadClocks();
+  losses_->Scale(weight, std::ssize(model_.shape.MoeLayers()));
   phases_.Enter(Phase::kReduce);
   reducer_.Finish();
   gatherer_.Finish();
@@ -101,7 +97,7 @@ std::vector<StepMetric> Engine::TakeMetrics() {
   using enum StepMetric::Reduction;
   const distributed::GatherStats gathers = gatherer_.TakeStats();
   return {
-      {"gather_wait_seconds", "", kMax, gathers.wait_seconds},
+      {"gather_wait_seconds", "", kMax, gathers.waited.Seconds()},
       {"gathers_out_of_order", "", kMax, static_cast<double>(gathers.out_of_order)},
   };
 }
@@ -111,9 +107,9 @@ StepResult Engine::Update(double learning_rate) {
   StepResult result = ReduceOverRanks({.squared_gradients = optimizer_.SumSquaredGradients(),
                                        .losses = ReadLosses(),
                                        .metrics = TakeMetrics(),
-                                       .moe_stats = std::exchange(moe_stats_, {}),
+                                       .moe_stats = moe_stats_->Read(),
                                        .memory = Memory(),
-                                       .times = times_},
+                                       .times = TimesOfPasses()},
                                       communicator_);
   result.metrics.push_back(
       {.name = "grad_norm", .label = "grad-norm", .value = result.gradient_norm});
@@ -121,20 +117,25 @@ StepResult Engine::Update(double learning_rate) {
   result.skipped = !std::isfinite(result.gradient_norm) || !std::isfinite(result.lm_loss());
   if (!result.skipped) {
     optimizer_.Step(learning_rate, result.gradient_norm);
-    for (const LayerLoad& load : result.layers) UpdateExpertBias(load);
+    UpdateExpertBiases(result.layers);
     gatherer_.Invalidate();
   }
   return result;
 }
 
 // DeepSeek-V3's auxiliary-loss-free balancing: bias += rate * sign(mean load - expert's load).
-void Engine::UpdateExpertBias(const LayerLoad& load) const {
-  const at::Tensor bias = store_.ExpertBias(load.layer);
-  if (!bias.defined()) return;
-  const at::Tensor tokens = at::tensor(load.expert_tokens, at::kDouble);
+void Engine::UpdateExpertBiases(std::span<const LayerLoad> layers) const {
+  if (store_.expert_biases().empty()) return;
+  std::vector<at::Tensor> by_layer;
+  for (const LayerLoad& load : layers) {
+    if (store_.layout().HasLayer(load.layer))
+      by_layer.push_back(at::tensor(load.expert_tokens, at::kDouble));
+  }
+  const at::Tensor tokens = at::stack(by_layer);
   const at::Tensor change =
-      (tokens.sum() - tokens * model_.shape.experts).sign() * model_.router.bias_update_rate;
-  bias.add_(base::ToDevice(change.to(at::kFloat), bias.device()));
+      (tokens.sum(1, /*keepdim=*/true) - tokens * model_.shape.experts).sign() *
+      model_.router.bias_update_rate;
+  store_.stacked_expert_biases().add_(base::ToDevice(change.to(at::kFloat), store_.device()));
 }
 
 std::optional<double> Engine::Evaluate(const Batches& batches,
@@ -203,13 +204,23 @@ uint64_t Engine::WeightsDigest(std::string_view array) const {
   return std::accumulate(terms.begin(), terms.end(), uint64_t{0});
 }
 
-PassTimes Engine::TimesSoFar() const {
-  const double seconds = age_.Seconds();
-  const double pipeline_wait = communicator_.pipeline_wait_seconds();
-  return {seconds, pipeline_wait,
-          seconds - pipeline_wait - gatherer_.waited_seconds() -
-              communicator_.tensor_parallel().waited_seconds() -
-              communicator_.expert_parallel().waited_seconds()};
+Engine::Clocks Engine::ReadClocks() const {
+  const distributed::PipelineLinks* const pipeline = communicator_.pipeline();
+  return {base::Moment::Now(),
+          pipeline != nullptr ? pipeline->waited() : base::DeviceTimer(),
+          {gatherer_.waited(), communicator_.tensor_parallel().waited(),
+           communicator_.expert_parallel().waited()}};
+}
+
+PassTimes Engine::TimesOfPasses() const {
+  PassTimes times{(passes_end_.now - passes_begin_.now).count(),
+                  passes_end_.pipeline_wait.Seconds() - passes_begin_.pipeline_wait.Seconds()};
+  times.busy_seconds = times.seconds - times.pipeline_wait_seconds;
+  for (size_t i = 0; i < passes_end_.other_waits.size(); ++i) {
+    times.busy_seconds -=
+        passes_end_.other_waits[i].Seconds() - passes_begin_.other_waits[i].Seconds();
+  }
+  return times;
 }
 
 MemoryUse Engine::Memory() const {

@@ -1,15 +1,17 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <map>
 #include <optional>
+#include <span>
 #include <string_view>
 #include <vector>
 
-#include "common/system/stopwatch.h"
 #include "placement/placement.h"
 #include "plan/config/engine.h"
+#include "worker/trainer/base/device_timer.h"
 #include "worker/trainer/base/phase_clock.h"
 #include "worker/trainer/distributed/communicator.h"
 #include "worker/trainer/distributed/gradient_reducer.h"
@@ -69,12 +71,18 @@ class Engine {
 
  private:
   // Running totals, of which only differences within one step mean anything.
-  PassTimes TimesSoFar() const;
+  struct Clocks {
+    base::Moment now;
+    base::DeviceTimer pipeline_wait;
+    std::array<base::DeviceTimer, 3> other_waits;
+  };
+
+  Clocks ReadClocks() const;
+  PassTimes TimesOfPasses() const;
   std::vector<StepMetric> ReadLosses() const;
   std::vector<StepMetric> TakeMetrics();
-  void UpdateExpertBias(const LayerLoad& load) const;
+  void UpdateExpertBiases(std::span<const LayerLoad> layers) const;
 
-  Stopwatch age_;  // It has run since the engine was built.
   PhaseClock phases_;
   ModelConfig model_;
   distributed::Communicator& communicator_;
@@ -90,8 +98,9 @@ class Engine {
 
   // What this rank has measured in the step that is under way.
   std::optional<model::Losses> losses_;
-  std::map<int, model::MoeLayerStats> moe_stats_;
-  PassTimes times_;
+  std::optional<model::MoeStats> moe_stats_;
+  Clocks passes_begin_;
+  Clocks passes_end_;
 };
 
 }  // namespace ballast::trainer

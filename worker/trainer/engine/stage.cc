@@ -9,6 +9,8 @@
 
 namespace ballast::trainer {
 
+using distributed::Direction;
+
 Stage::Stage(const params::ParameterStore& store, const ModelConfig& config,
              distributed::Communicator& communicator)
     : store_(store),
@@ -35,28 +37,28 @@ void Stage::Forward(const layout::PipelineOp& operation, const MicroBatch& batch
   model::MarkDocuments(documents_, batch.tokens.slice(1, 0, -1), store_.device(), context);
   const at::Tensor tokens = base::ToDevice(batch.tokens, store_.device());
 
-  const at::Tensor output = gpt_.Forward(
-      chunk,
-      chunk.is_first ? tokens.slice(1, 0, -1)
-                     : model::AttachSource(Receive(communicator_.activations(), rows.size()),
-                                           [this](const at::Tensor& gradient) {
-                                             communicator_.gradients().Send(gradient);
-                                           }),
-      context);
+  at::Tensor input = BeginPass(operation, chunk.is_first ? 0 : rows.size());
+  input = chunk.is_first ? tokens.slice(1, 0, -1)
+                         : model::AttachSource(input, [this](const at::Tensor& gradient) {
+                             communicator_.pipeline()->Send(Direction::kBackward, gradient);
+                           });
+  const at::Tensor output = gpt_.Forward(chunk, input, context);
+  input.reset();
   if (context.training) context.on_graph_built();
   model::LmLoss loss;
   if (chunk.is_last) {
     loss = gpt_.head().ComputeLoss(output, tokens.slice(1, 1), context);
     context.losses->Add(kLmLoss, loss.mean);
   } else {
-    communicator_.activations().Send(output.detach());
+    communicator_.pipeline()->Send(Direction::kForward, output.detach());
   }
   if (context.training) {
     waiting_[{operation.chunk, operation.micro_batch}] =
-        [this, rows, sink = model::AttachSink(output),
+        [this, operation, rows, sink = model::AttachSink(output),
          from_loss = std::move(loss.hidden_gradient)]() mutable {
-          sink(from_loss.defined() ? std::move(from_loss)
-                                   : Receive(communicator_.gradients(), rows.size()));
+          at::Tensor received = BeginPass({false, operation.chunk, operation.micro_batch},
+                                          from_loss.defined() ? 0 : rows.size());
+          sink(std::move(from_loss.defined() ? from_loss : received));
         };
   }
 }
@@ -66,15 +68,17 @@ void Stage::Backward(const layout::PipelineOp& operation) {
 }
 
 void Stage::WaitForSends(int keep) {
-  if (communicator_.grid().stages == 1) return;
-  communicator_.activations().WaitForSends(keep);
-  communicator_.gradients().WaitForSends(keep);
+  if (communicator_.pipeline() != nullptr) communicator_.pipeline()->WaitForSends(keep);
 }
 
-at::Tensor Stage::Receive(distributed::PipelineChannel& channel, int64_t rows) const {
-  at::Tensor tensor = at::empty({rows, hidden_}, store_.weights().options());
-  channel.Receive(tensor);
-  return tensor;
+at::Tensor Stage::BeginPass(const layout::PipelineOp& operation, int64_t rows) const {
+  if (communicator_.pipeline() == nullptr) return {};
+  at::Tensor incoming =
+      rows > 0 ? at::empty({rows, hidden_}, store_.weights().options()) : at::Tensor();
+  communicator_.pipeline()->BeginPass(
+      operation.is_forward ? Direction::kForward : Direction::kBackward,
+      Schedule(0).TimeOf(operation), incoming);
+  return incoming;
 }
 
 }  // namespace ballast::trainer

@@ -39,8 +39,9 @@ class Stage {
   model::Gpt& gpt() { return gpt_; }
 
  private:
-  // Receives [rows, hidden] activations or their gradients.
-  at::Tensor Receive(distributed::PipelineChannel& channel, int64_t rows) const;
+  // Returns the [rows, hidden] activations or gradients that the pass takes from another stage.
+  // With 0 rows it takes none.
+  at::Tensor BeginPass(const layout::PipelineOp& operation, int64_t rows) const;
 
   const params::ParameterStore& store_;
   int64_t hidden_;

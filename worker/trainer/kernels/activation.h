@@ -9,8 +9,8 @@ namespace ballast::kernels {
 // Maps [rows, width] to [rows, width]. For SwiGLU the input is [rows, 2 * width], gates first.
 at::Tensor Activate(layout::Activation activation, const at::Tensor& input);
 
-// Returns the gradient of the input.
-at::Tensor ActivateBackward(layout::Activation activation, const at::Tensor& input,
-                            const at::Tensor& output_gradient);
+// Replaces `input` by its gradient.
+void ActivateBackwardInPlace(layout::Activation activation, const at::Tensor& input,
+                             const at::Tensor& output_gradient);
 
 }  // namespace ballast::kernels

@@ -7,15 +7,9 @@
 
 namespace ballast::kernels {
 
-void AdamW(const AdamWTensors& tensors, const AdamWStep& step) {
-  const AdamWConstants constants = ConstantsOf(step);
-  if (UsesCpuBackend(tensors.weights.weight)) {
-    cpu::AdamW(tensors, constants);
-  } else if (UsesCudaBackend(tensors.weights.weight)) {
-    cuda::AdamW(tensors, constants);
-  } else {
-    reference::AdamW(tensors, constants);
-  }
+void AdamW(std::span<const AdamWTensors> tensors, const AdamWStep& step) {
+  if (tensors.empty()) return;
+  Choose(tensors.front().gradient, cpu::AdamW, cuda::AdamW, reference::AdamW)(tensors, step);
 }
 
 }  // namespace ballast::kernels

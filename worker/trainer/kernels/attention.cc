@@ -8,20 +8,17 @@
 
 namespace ballast::kernels {
 
-at::Tensor Attention(const QueryKeyValue& inputs, const AttentionOptions& options) {
+Attended Attention(const QueryKeyValue& inputs, const AttentionOptions& options) {
   const tracing::Span span("attention");
-  if (UsesCpuBackend(inputs.query)) return cpu::Attention(inputs, options);
-  if (UsesCudaBackend(inputs.query)) return cuda::Attention(inputs, options);
-  return reference::Attention(inputs, options);
+  return Choose(inputs.query, cpu::Attention, cuda::Attention, reference::Attention)(inputs,
+                                                                                     options);
 }
 
 QueryKeyValue AttentionBackward(const QueryKeyValue& inputs, const AttentionOptions& options,
-                                const at::Tensor& output_gradient) {
+                                const Attended& forward, const at::Tensor& output_gradient) {
   const tracing::Span span("attention backward");
-  if (UsesCpuBackend(inputs.query)) return cpu::AttentionBackward(inputs, options, output_gradient);
-  if (UsesCudaBackend(inputs.query))
-    return cuda::AttentionBackward(inputs, options, output_gradient);
-  return reference::AttentionBackward(inputs, options, output_gradient);
+  return Choose(inputs.query, cpu::AttentionBackward, cuda::AttentionBackward,
+                reference::AttentionBackward)(inputs, options, forward, output_gradient);
 }
 
 }  // namespace ballast::kernels

@@ -6,13 +6,16 @@
 
 namespace ballast::kernels {
 
-// Causal attention: dropout(softmax(scale * Q K^T + mask)) V, as [batch, sequence, query heads,
-// value head_dim]. Each head has its own dropout mask, with a row for each token. As in
-// FlashAttention, no back end keeps all scores of a long sequence in memory.
-at::Tensor Attention(const QueryKeyValue& inputs, const AttentionOptions& options);
+// Causal attention: dropout(softmax(scale * Q K^T + mask)) V. Each head has its own dropout mask,
+// with a row for each token. As in FlashAttention, no back end keeps all scores of a long sequence
+// in memory.
+//
+// The CUDA back end's dropout masks are libtorch's. They depend only on `options.dropout` and the
+// shapes, but differ from those of the other two back ends.
+Attended Attention(const QueryKeyValue& inputs, const AttentionOptions& options);
 
-// Recomputes the scores, so the forward pass needs to save nothing but its inputs.
+// `forward` is what `Attention` returned for the same inputs, options and back end.
 QueryKeyValue AttentionBackward(const QueryKeyValue& inputs, const AttentionOptions& options,
-                                const at::Tensor& output_gradient);
+                                const Attended& forward, const at::Tensor& output_gradient);
 
 }  // namespace ballast::kernels

@@ -25,13 +25,7 @@ void Matmul(const at::Tensor& left, const at::Tensor& right, const at::Tensor& o
   // Released profiler traces know a matmul by this name.
   const tracing::Span span("product", {"rows", out.size(0)}, {"inner", left.size(1)},
                            {"columns", out.size(1)});
-  if (UsesCpuBackend(out)) {
-    cpu::Matmul(left, right, out, into);
-  } else if (UsesCudaBackend(out)) {
-    cuda::Matmul(left, right, out, into);
-  } else {
-    reference::Matmul(left, right, out, into);
-  }
+  Choose(out, cpu::Matmul, cuda::Matmul, reference::Matmul)(left, right, out, into);
 }
 
 at::Tensor Matmul(const at::Tensor& left, const at::Tensor& right, at::ScalarType type) {

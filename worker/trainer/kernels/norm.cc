@@ -3,6 +3,7 @@
 #include "worker/trainer/base/tracing.h"
 #include "worker/trainer/kernels/backend.h"
 #include "worker/trainer/kernels/cpu/ops.h"
+#include "worker/trainer/kernels/cuda/ops.h"
 #include "worker/trainer/kernels/reference/ops.h"
 
 namespace ballast::kernels {
@@ -10,18 +11,17 @@ namespace ballast::kernels {
 at::Tensor Normalize(const NormSpec& spec, const at::Tensor& input, const at::Tensor& weight,
                      const at::Tensor& bias) {
   const tracing::Span span("norm");
-  return UsesCpuBackend(input) ? cpu::Normalize(spec, input, weight, bias)
-                               : reference::Normalize(spec, input, weight, bias);
+  return Choose(input, cpu::Normalize, cuda::Normalize, reference::Normalize)(spec, input, weight,
+                                                                              bias);
 }
 
 at::Tensor NormalizeBackward(const NormSpec& spec, const at::Tensor& input,
                              const at::Tensor& weight, const at::Tensor& output_gradient,
                              const at::Tensor& weight_gradient, const at::Tensor& bias_gradient) {
   const tracing::Span span("norm backward");
-  return UsesCpuBackend(input) ? cpu::NormalizeBackward(spec, input, weight, output_gradient,
-                                                        weight_gradient, bias_gradient)
-                               : reference::NormalizeBackward(spec, input, weight, output_gradient,
-                                                              weight_gradient, bias_gradient);
+  return Choose(input, cpu::NormalizeBackward, cuda::NormalizeBackward,
+                reference::NormalizeBackward)(spec, input, weight, output_gradient, weight_gradient,
+                                              bias_gradient);
 }
 
 }  // namespace ballast::kernels

@@ -4,6 +4,7 @@
 #include "worker/trainer/base/tracing.h"
 #include "worker/trainer/kernels/backend.h"
 #include "worker/trainer/kernels/cpu/ops.h"
+#include "worker/trainer/kernels/cuda/ops.h"
 #include "worker/trainer/kernels/reference/ops.h"
 
 namespace ballast::kernels {
@@ -11,8 +12,8 @@ namespace ballast::kernels {
 at::Tensor DropoutAdd(const Dropout& dropout, const at::Tensor& input, const at::Tensor& residual) {
   const tracing::Span span("dropout and residual");
   if (dropout.rate == 0 && !residual.defined()) return input.alias();
-  return UsesCpuBackend(input) ? cpu::DropoutAdd(dropout, input, residual)
-                               : reference::DropoutAdd(dropout, input, residual);
+  return Choose(input, cpu::DropoutAdd, cuda::DropoutAdd, reference::DropoutAdd)(dropout, input,
+                                                                                 residual);
 }
 
 void FillNormal(layout::RandomKey key, int64_t first, double deviation, const at::Tensor& output) {

@@ -4,6 +4,7 @@
 
 #include "worker/trainer/kernels/backend.h"
 #include "worker/trainer/kernels/cpu/ops.h"
+#include "worker/trainer/kernels/cuda/ops.h"
 #include "worker/trainer/kernels/reference/ops.h"
 
 namespace ballast::kernels {
@@ -13,8 +14,7 @@ void SumInOrder(std::span<const at::Tensor> parts, const at::Tensor& out) {
 }
 
 void AddColumnSums(const at::Tensor& matrix, const at::Tensor& total) {
-  UsesCpuBackend(matrix) ? cpu::AddColumnSums(matrix, total)
-                         : reference::AddColumnSums(matrix, total);
+  Choose(matrix, cpu::AddColumnSums, cuda::AddColumnSums, reference::AddColumnSums)(matrix, total);
 }
 
 void AddRowsAt(const at::Tensor& rows, const at::Tensor& indices, const at::Tensor& table) {
@@ -24,8 +24,8 @@ void AddRowsAt(const at::Tensor& rows, const at::Tensor& indices, const at::Tens
 
 ExactSum SumOfSquares(std::span<const at::Tensor> vectors) {
   if (vectors.empty()) return {};
-  return UsesCpuBackend(vectors.front()) ? cpu::SumOfSquares(vectors)
-                                         : reference::SumOfSquares(vectors);
+  return Choose(vectors.front(), cpu::SumOfSquares, cuda::SumOfSquares,
+                reference::SumOfSquares)(vectors);
 }
 
 }  // namespace ballast::kernels

@@ -15,6 +15,7 @@ void IntervalLog::Add(const v1::StepEvent& step, std::span<const StepMetric> los
   last_ = step;
   ++totals_.steps;
   totals_.seconds += step.seconds();
+  totals_.tflop_per_rank += step.tflops_per_rank() * step.seconds();
   if (step.skipped()) {
     ++totals_.skipped;
     return;
@@ -31,11 +32,14 @@ void IntervalLog::Add(const v1::StepEvent& step, std::span<const StepMetric> los
 std::string IntervalLog::TakeLine(absl::Time now, int64_t consumed_samples) {
   const Totals totals = std::exchange(totals_, {});
   std::string line = absl::StrFormat(
-      " [%s] iteration %8d/%8d | consumed samples: %12d | elapsed time per iteration (ms): %.1f |"
-      " learning rate: %.6E | global batch size: %5d |",
+      " [%s] iteration %8d/%8d | consumed samples: %12d | elapsed time per iteration (ms): %.1f |",
       absl::FormatTime("%Y-%m-%d %H:%M:%S", now, absl::LocalTimeZone()), last_.iteration(),
-      train_iters_, consumed_samples, 1000 * totals.seconds / totals.steps, last_.learning_rate(),
-      global_batch_size_);
+      train_iters_, consumed_samples, 1000 * totals.seconds / totals.steps);
+  if (with_throughput_)
+    absl::StrAppendFormat(&line, " throughput per GPU (TFLOP/s/GPU): %.1f |",
+                          totals.tflop_per_rank / totals.seconds);
+  absl::StrAppendFormat(&line, " learning rate: %.6E | global batch size: %5d |",
+                        last_.learning_rate(), global_batch_size_);
   for (const StepMetric& loss : totals.losses) {
     absl::StrAppendFormat(&line, " %s: %.6E |", loss.label,
                           loss.value / (totals.steps - totals.skipped));

@@ -17,8 +17,10 @@ namespace ballast::trainer {
 // Makes Megatron's "iteration" line, which averages the steps of one log interval.
 class IntervalLog {
  public:
-  IntervalLog(int64_t train_iters, int64_t global_batch_size)
-      : train_iters_(train_iters), global_batch_size_(global_batch_size) {}
+  IntervalLog(int64_t train_iters, int64_t global_batch_size, bool with_throughput)
+      : train_iters_(train_iters),
+        global_batch_size_(global_batch_size),
+        with_throughput_(with_throughput) {}
 
   void Add(const v1::StepEvent& step, std::span<const StepMetric> losses);
 
@@ -30,11 +32,13 @@ class IntervalLog {
     int steps = 0;
     int skipped = 0;
     double seconds = 0;
+    double tflop_per_rank = 0;
     std::vector<StepMetric> losses;  // They are summed over the steps that were not skipped.
   };
 
   int64_t train_iters_;
   int64_t global_batch_size_;
+  bool with_throughput_;
   v1::StepEvent last_;
   Totals totals_;
 };

@@ -42,8 +42,7 @@ std::chrono::nanoseconds ClockOffset() {
 }
 
 absl::Status WriteTrace(const std::filesystem::path& path, int rank,
-                        const std::deque<tracing::Entry>& entries,
-                        std::chrono::nanoseconds offset) {
+                        const tracing::Recording& recording, std::chrono::nanoseconds offset) {
   constexpr size_t kBufferBytes = 1 << 20;
   constexpr int kTracksPerRank = 100;
   ABSL_ASSIGN_OR_RETURN(formats::OutputFile file, formats::OutputFile::Open(path));
@@ -53,15 +52,16 @@ absl::Status WriteTrace(const std::filesystem::path& path, int rank,
       R"({"traceEvents":[{"ph":"M","name":"process_name","pid":%d,"args":{"name":"rank %d"}})",
       process, rank);
   std::vector<std::string_view> tracks = {"steps", "phases"};
-  for (const tracing::Entry& entry : entries) {
+  for (const tracing::Entry& entry : recording.entries) {
+    const tracing::Clock::time_point begin = recording.TimeOf(entry.begin);
     const auto track = std::ranges::find(tracks, entry.track) - tracks.begin();
     if (track == std::ssize(tracks)) tracks.push_back(entry.track);
     absl::StrAppendFormat(
         &text,
         ",\n"
         R"({"ph":"X","name":"%s","pid":%d,"tid":%d,"ts":%s,"dur":%s,"args":{%s}})",
-        entry.name, process, process + track, Microseconds(entry.begin.time_since_epoch() + offset),
-        Microseconds(entry.end - entry.begin), Details(entry));
+        entry.name, process, process + track, Microseconds(begin.time_since_epoch() + offset),
+        Microseconds(recording.TimeOf(entry.end) - begin), Details(entry));
     if (text.size() > kBufferBytes) {
       ABSL_RETURN_IF_ERROR(file.Write(std::exchange(text, {})));
       progress::Note();
@@ -95,12 +95,12 @@ void Profiler::BeforeStep(int64_t step) {
     phases_.Lap();
     tracing::Start();
   }
-  step_began_ = tracing::Clock::now();
+  step_began_ = base::Moment::Now();
 }
 
 void Profiler::AfterStep(int64_t step) {
   if (!first_step_) return;
-  tracing::Add({"step", step_began_, tracing::Clock::now(), {{{"iteration", step}}}, "steps"});
+  tracing::Add({"step", step_began_, base::Moment::Now(), {{{"iteration", step}}}, "steps"});
   last_step_ = step;
   if (step == config_->last_step) Finish();
 }
@@ -113,7 +113,7 @@ void Profiler::Finish() {
       std::filesystem::path(config_->folder) /
       absl::StrFormat("rank_%05d.steps_%d-%d.trace.json", rank_, *first_step_, last_step_);
   first_step_.reset();
-  const absl::Status status = WriteTrace(path, rank_, recording.entries, clock_offset_);
+  const absl::Status status = WriteTrace(path, rank_, recording, clock_offset_);
   if (!status.ok()) {
     sink_.Log(absl::StrCat(status.message(), " Training goes on without that profiler trace."));
   } else if (recording.dropped > 0) {

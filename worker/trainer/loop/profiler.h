@@ -29,7 +29,7 @@ class Profiler {
   ReportSink& sink_;
   std::optional<int64_t> first_step_;  // It is set while a recording is under way.
   int64_t last_step_ = 0;
-  tracing::Clock::time_point step_began_;
+  base::Moment step_began_;
   std::chrono::nanoseconds clock_offset_{};
 };
 

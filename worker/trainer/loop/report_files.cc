@@ -16,6 +16,7 @@ formats::TensorBoardWriter::Scalars ScalarsOf(const v1::StepEvent& step, const S
       {"learning-rate", step.learning_rate()},
       {"batch-size", static_cast<double>(global_batch_size)},
       {"iteration-time", step.seconds()},
+      {"throughput", step.tflops_per_rank()},
       {"tokens-per-second", static_cast<double>(step.tokens()) / step.seconds()}};
   if (step.skipped()) return scalars;
   for (const StepMetric& loss : result.losses) scalars.emplace_back(loss.label, loss.value);

@@ -11,6 +11,7 @@
 #include "absl/time/clock.h"
 #include "common/system/stopwatch.h"
 #include "formats/checkpoint/manifest.h"
+#include "layout/flops.h"
 #include "worker/trainer/loop/step_event.h"
 #include "worker/trainer/loop/throw_if_error.h"
 #include "worker/trainer/optim/lr_schedule.h"
@@ -33,7 +34,7 @@ Trainer::Trainer(const JobConfig& job, data::Dataset dataset,
       balancer_(job, communicator, engine_),
       reporter_(engine_, balancer_, communicator.grid(), sink),
       profiler_(job.reports.profile, communicator.grid().rank, engine_.phases(), sink),
-      interval_(job.loop.train_iters, job.global_batch_size) {}
+      interval_(job.loop.train_iters, job.global_batch_size, job.loop.log_throughput) {}
 
 void Trainer::ContinueFrom(const v1::CheckpointManifest& manifest) {
   progress_ = manifest.progress();
@@ -100,6 +101,10 @@ void Trainer::Step() {
   stragglers_.Observe(result.times, step);
   reporter_.Report(result, iteration == job_.loop.train_iters, step);
   step.set_seconds(stopwatch.Seconds());
+  const ModelConfig& model = job_.engine.model;
+  const double flops = layout::TrainingFlopsPerToken(model.shape, model.seq_length) *
+                       static_cast<double>(step.tokens());
+  step.set_tflops_per_rank(flops / 1e12 / step.seconds() / job_.grid.world);
   if (files_) files_->AddStep(step, result);
   Publish(event);
   profiler_.AfterStep(iteration);

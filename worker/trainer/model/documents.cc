@@ -20,7 +20,7 @@ void MarkDocuments(const DocumentRules& rules, const at::Tensor& tokens, at::Dev
                                                             : tokens.roll(1, 1) == rules.eod_id;
   // [samples, sequence]: the offset at which each token's document starts.
   const at::Tensor starts = std::get<0>((offsets * starts_document).cummax(1)).contiguous();
-  if (rules.reset_attention) context.first_key = base::ToDevice(starts.flatten(), device);
+  if (rules.reset_attention) context.documents = kernels::DocumentsOf(starts, device);
   if (rules.reset_positions)
     context.positions = base::ToDevice((offsets - starts).contiguous().flatten(), device);
 }

@@ -7,7 +7,7 @@
 
 namespace ballast::model {
 
-// Sets those of the context's `positions`, `first_key` and `loss_mask` that the rules ask for, on
+// Sets those of the context's `positions`, `documents` and `loss_mask` that the rules ask for, on
 // `device`. This is Megatron's `get_ltor_masks_and_position_ids`. An EOD token belongs to the
 // document that it ends. `tokens` is [samples, sequence], on the host.
 void MarkDocuments(const DocumentRules& rules, const at::Tensor& tokens, at::Device device,

@@ -19,7 +19,8 @@ OutputHead::OutputHead(const params::ParameterStore& store, const ModelConfig& c
     : group_(group),
       scales_(config.scales),
       vocabulary_start_(group.Shard(config.shape.vocabulary).begin),
-      chunk_rows_(layout::LossChunkRows(layout::CeilDiv(config.shape.vocabulary, group.size()))),
+      chunk_rows_(layout::LossChunkRows(layout::CeilDiv(config.shape.vocabulary, group.size()),
+                                        !store.device().is_cpu())),
       shares_gradient_with_embedding_(config.shape.tied_output &&
                                       store.layout().chunks.front().is_first),
       weight_(store.Get(config.shape.tied_output ? "embedding.weight" : "output.weight")) {}

@@ -4,13 +4,11 @@
 #include <span>
 
 #include "layout/digest.h"
+#include "layout/scratch.h"
 #include "worker/trainer/base/progress.h"
 
 namespace ballast::optim {
 namespace {
-
-// Rebuilding master weights from their residuals makes temporaries, so few are read at once.
-constexpr int64_t kElementsDigestedAtOnce = 32768;
 
 uint64_t DigestOfTensor(const std::string& name, int64_t first, const at::Tensor& tensor) {
   const at::Tensor values = tensor.cpu();
@@ -18,10 +16,10 @@ uint64_t DigestOfTensor(const std::string& name, int64_t first, const at::Tensor
 }
 
 uint64_t DigestOfRun(const params::LogicalRun& run, const layout::Segment& segment,
-                     const Optimizer& optimizer, std::string_view array) {
+                     const Optimizer& optimizer, std::string_view array, int64_t step) {
   uint64_t sum = 0;
-  for (int64_t begin = run.flat.begin; begin < run.flat.end; begin += kElementsDigestedAtOnce) {
-    const layout::Range range{begin, std::min(begin + kElementsDigestedAtOnce, run.flat.end)};
+  for (int64_t begin = run.flat.begin; begin < run.flat.end; begin += step) {
+    const layout::Range range{begin, std::min(begin + step, run.flat.end)};
     const StateView view = optimizer.View(segment, range);
     sum += DigestOfTensor(run.name, run.first + begin - run.flat.begin,
                           array.empty() ? view.weights.Read() : view.at(array).values);
@@ -38,7 +36,8 @@ uint64_t DigestOfShards(const params::ParameterStore& store, const Optimizer& op
   for (const layout::PlacedTensor& placed : store.layout().tensors) {
     const layout::Segment& segment = store.layout().segments[placed.segment];
     for (const params::LogicalRun& run : store.LogicalRuns(placed, segment.shard)) {
-      sum += DigestOfRun(run, segment, optimizer, array);
+      sum += DigestOfRun(run, segment, optimizer, array,
+                         layout::ElementsConvertedAtOnce(!store.device().is_cpu()));
     }
   }
   return sum;

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "worker/trainer/base/progress.h"
 #include "worker/trainer/base/tracing.h"
 #include "worker/trainer/kernels/adamw.h"
 #include "worker/trainer/kernels/sums.h"
@@ -52,7 +51,7 @@ void Optimizer::AddShards(const layout::PlacedTensor& placed) {
         owned,
         {layout::RoundUp(flat.begin, kBlockElements), layout::RoundUp(flat.end, kBlockElements)});
     if (blocks.empty()) continue;
-    StateView state = View(segment, blocks);
+    const StateView state = View(segment, blocks);
     if (state.weights.master.defined()) state.weights.master.copy_(state.weights.weight);
     for (const auto& [declared, tensor] : state.arrays) {
       if (declared->holds_weights) tensor.values.copy_(state.weights.weight);
@@ -61,8 +60,14 @@ void Optimizer::AddShards(const layout::PlacedTensor& placed) {
     // columns needs one kernel call and not one for each row.
     const int64_t first = subtensor.rows.begin * subtensor.logical_columns +
                           subtensor.columns.begin * subtensor.rows.size();
-    shards_.push_back({std::move(state), &placed.tensor, config_.rounding_key.With(subtensor.name),
-                       first + blocks.begin - flat.begin});
+    shards_.push_back({&placed.tensor, config_.rounding_key.With(subtensor.name)});
+    updated_.push_back({.weights = state.weights,
+                        .gradient = state.gradient,
+                        .first_moment = state.at(kExpAvg),
+                        .second_moment = state.at(kExpAvgSq),
+                        .ema = state.at(kEma).values,
+                        .decays = placed.tensor.is_matrix,
+                        .first_index = first + blocks.begin - flat.begin});
   }
 }
 
@@ -74,24 +79,21 @@ kernels::ExactSum Optimizer::SumSquaredGradients() const {
 void Optimizer::Step(double learning_rate, double gradient_norm) {
   const tracing::Span span("update");
   const double clip = config_.clip_norm;
-  kernels::AdamWStep step{
+  const kernels::AdamWStep step{
       .number = ++steps_,
       .learning_rate = learning_rate,
       .beta1 = config_.beta1,
       .beta2 = config_.beta2,
       .epsilon = config_.epsilon,
+      .weight_decay = config_.weight_decay,
       .gradient_scale = clip > 0 ? std::min(1.0, clip / (gradient_norm + 1e-6)) : 1,
       .ema_decay = config_.ema_decay.value_or(0),
   };
-  for (const auto& [state, tensor, rounding_key, first_index] : shards_) {
-    step.weight_decay = tensor->is_matrix ? config_.weight_decay : 0;
-    step.rounding_key = rounding_key.With(store_.ExpertIn(*tensor)).With(steps_);
-    step.first_index = first_index;
-    kernels::AdamW({state.weights, state.gradient, state.at(kExpAvg), state.at(kExpAvgSq),
-                    state.at(kEma).values},
-                   step);
-    progress::Note();
+  for (size_t i = 0; i < shards_.size(); ++i) {
+    updated_[i].rounding_key =
+        shards_[i].rounding_key.With(store_.ExpertIn(*shards_[i].tensor)).With(steps_);
   }
+  kernels::AdamW(updated_, step);
 }
 
 StateView Optimizer::View(const layout::Segment& segment, layout::Range range) const {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "plan/config/optimizer.h"
+#include "worker/trainer/kernels/args/adamw.h"
 #include "worker/trainer/kernels/args/exact_sum.h"
 #include "worker/trainer/optim/state_view.h"
 #include "worker/trainer/params/parameters.h"
@@ -37,12 +38,10 @@ class Optimizer {
   int64_t StateBytesOfExpert(int layer) const;
 
  private:
-  // The owned blocks that begin in one logical tensor. One kernel call updates them.
+  // The owned blocks that begin in one logical tensor.
   struct ParamShard {
-    StateView state;
     const layout::LocalTensor* tensor;
     layout::RandomKey rounding_key;  // It depends on the logical name, without an expert's id.
-    int64_t first_index;             // The position of its first element in that key's stream.
   };
 
   void AddShards(const layout::PlacedTensor& placed);
@@ -53,7 +52,8 @@ class Optimizer {
   at::Tensor masters_;
   at::Tensor residuals_;  // The 16 bits of each master that its bf16 weight lacks.
   std::vector<StateView::Array> arrays_;
-  std::vector<ParamShard> shards_;  // They are made once, so that a step allocates nothing.
+  std::vector<ParamShard> shards_;
+  std::vector<kernels::AdamWTensors> updated_;  // Those of each shard, for one multi-tensor kernel.
   std::vector<at::Tensor> gradient_shards_;
   int64_t steps_ = 0;
 };

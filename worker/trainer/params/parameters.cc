@@ -40,8 +40,9 @@ void Parameter::GradientDone() const {
 
 ParameterStore::ParameterStore(const ModelConfig& config, const layout::RankGrid& grid,
                                const layout::LayoutOptions& options, at::Device device)
-    : layout_(layout::LayOutState(config.shape, grid, options)),
+    : layout_(layout::LayOutState(config.shape, grid, options, config.spare_slots)),
       local_experts_(config.shape.experts / grid.expert_parallel),
+      spare_slots_(config.spare_slots),
       has_redundant_gradients_(grid.tensor_index() > 0 && !config.sequence_parallel),
       weights_(at::zeros({layout_.elements},
                          at::dtype(config.bf16 ? at::kBFloat16 : at::kFloat).device(device))),
@@ -59,34 +60,13 @@ ParameterStore::ParameterStore(const ModelConfig& config, const layout::RankGrid
     if (!config.inference_only) Initialize(placed, config);
     progress::Note();
   }
-  for (const int layer : config.shape.MoeLayers()) {
-    if (!layout_.HasLayer(layer)) continue;
-    for (int spare = 0; spare < config.spare_slots; ++spare)
-      AddSpareSlot(layer, local_experts_ + spare);
-    if (config.shape.expert_bias) {
-      expert_biases_[layer] =
-          at::zeros({config.shape.experts}, at::dtype(at::kFloat).device(device));
-    }
-  }
-}
-
-// A spare slot has the layout of a local expert's, so that replicating an expert is one transfer.
-void ParameterStore::AddSpareSlot(int layer, int slot) {
-  const at::Tensor weights = at::zeros({layout_.slot_elements}, weights_.options());
-  const at::Tensor gradients = at::zeros({layout_.slot_elements}, gradients_.options());
-  const std::string name = layout::SlotName(layer, slot);
-  spares_[name] = {weights, gradients, 0, nullptr};
-  const layout::Segment& first = SlotSegment(layer, 0);
-  for (const int index : first.tensors) {
-    const layout::PlacedTensor& placed = layout_.tensors[index];
-    const auto view = [&](const at::Tensor& flat) {
-      return ViewInShapeOf(
-          flat.narrow(0, placed.range.begin - first.range.begin, placed.range.size()),
-          placed.tensor);
-    };
-    spares_[name + placed.tensor.name.substr(layout::SlotName(layer, 0).size())] = {
-        view(weights), view(gradients), 0, nullptr};
-  }
+  if (!config.shape.expert_bias) return;
+  std::vector<int> layers = config.shape.MoeLayers();
+  std::erase_if(layers, [this](int layer) { return !layout_.HasLayer(layer); });
+  stacked_expert_biases_ =
+      at::zeros({std::ssize(layers), config.shape.experts}, at::dtype(at::kFloat).device(device));
+  for (int64_t row = 0; const int layer : layers)
+    expert_biases_[layer] = stacked_expert_biases_[row++];
 }
 
 Parameter ParameterStore::Get(const std::string& name) const {
@@ -96,7 +76,6 @@ Parameter ParameterStore::Get(const std::string& name) const {
 }
 
 Parameter ParameterStore::Find(const std::string& name) const {
-  if (const auto spare = spares_.find(name); spare != spares_.end()) return spare->second;
   const auto found = index_by_name_.find(name);
   if (found == index_by_name_.end()) return {};
   const layout::PlacedTensor& placed = layout_.tensors[found->second];
@@ -107,13 +86,6 @@ Parameter ParameterStore::Find(const std::string& name) const {
   return {view(weights_), view(gradients_),
           placed.bucket,  &hooks_,
           split,          has_redundant_gradients_ && split == layout::TensorSplit::kReplicated};
-}
-
-Parameter ParameterStore::FlatSlot(int layer, int slot) const {
-  if (slot >= local_experts_) return spares_.at(layout::SlotName(layer, slot));
-  const layout::Segment& segment = SlotSegment(layer, slot);
-  return {ViewOf(weights_, segment.range), ViewOf(gradients_, segment.range),
-          layout_.tensors[segment.tensors.front()].bucket, &hooks_};
 }
 
 at::Tensor ParameterStore::ExpertBias(int layer) const {

@@ -27,13 +27,12 @@ struct BucketHooks {
 
 // One local tensor's views into the flat weight and gradient buffers. A default-constructed one
 // stands for an absent parameter, such as a bias: its tensors are undefined and its calls do
-// nothing. An expert replica's parameters have no hooks.
+// nothing.
 class Parameter {
  public:
   Parameter() = default;
   Parameter(at::Tensor weight, at::Tensor gradient, int bucket, const BucketHooks* hooks,
-            layout::TensorSplit split = layout::TensorSplit::kReplicated,
-            bool has_redundant_gradient = false);
+            layout::TensorSplit split, bool has_redundant_gradient);
 
   explicit operator bool() const { return weight_.defined(); }
 
@@ -66,11 +65,7 @@ struct LogicalRun {
 };
 
 // A rank's weights and gradients, each in one flat buffer, as in Megatron's ParamAndGradBuffer.
-//
-// A slot is the storage for one expert. In each MoE layer, the local experts' slots come first, and
-// the spare slots are numbered after them. A spare slot holds an expert replica: a one-step copy of
-// another rank's busy expert. Spare slots lie outside the flat buffers, so no optimizer, all-gather
-// or reduction sees them.
+// A slot is the storage for one expert; see `ExpertSlots`.
 class ParameterStore {
  public:
   // Initializes the weights. At first, experts are placed on the ranks in the order of their ids.
@@ -92,12 +87,14 @@ class ParameterStore {
 
   // The number of experts that this rank owns in each MoE layer.
   int local_experts() const { return local_experts_; }
-  // All the tensors in a slot, which may be a spare one, as one flat parameter.
-  Parameter FlatSlot(int layer, int slot) const;
+  int spare_slots() const { return spare_slots_; }
+
   // The router's expert bias, [experts] in fp32. It is undefined if the model has none or the layer
   // is on another stage.
   at::Tensor ExpertBias(int layer) const;
   const std::map<int, at::Tensor>& expert_biases() const { return expert_biases_; }
+  // The same memory as one tensor, with a row for each of this stage's MoE layers in order.
+  const at::Tensor& stacked_expert_biases() const { return stacked_expert_biases_; }
 
   // The segment that holds the expert in a slot, which must not be a spare one.
   const layout::Segment& SlotSegment(int layer, int slot) const;
@@ -115,21 +112,21 @@ class ParameterStore {
 
  private:
   void Initialize(const layout::PlacedTensor& placed, const ModelConfig& config) const;
-  void AddSpareSlot(int layer, int slot);
 
   layout::StateLayout layout_;
   int local_experts_;
+  int spare_slots_;
   bool has_redundant_gradients_;
   std::unordered_map<std::string, int> index_by_name_;
-  std::unordered_map<std::string, Parameter> spares_;  // Keyed by tensor name and by slot name.
-  std::map<int, at::Tensor> expert_biases_;            // Keyed by layer.
-  std::vector<std::vector<int>> expert_in_slot_;       // [layers][local_experts]
+  std::map<int, at::Tensor> expert_biases_;       // Keyed by layer.
+  std::vector<std::vector<int>> expert_in_slot_;  // [layers][local_experts]
+  at::Tensor stacked_expert_biases_;
   at::Tensor weights_;
   at::Tensor gradients_;
   BucketHooks hooks_;
 };
 
-// A view of a range of a one-dimensional tensor.
+// A view of a range of a tensor's first dimension.
 inline at::Tensor ViewOf(const at::Tensor& flat, layout::Range range) {
   return flat.slice(0, range.begin, range.end);
 }

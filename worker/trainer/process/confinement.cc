@@ -60,8 +60,11 @@ void AllowGpus(const Allow& allow, uint64_t everything) {
       allow(entry.path(), kReadFile | kWriteFile | (entry.is_directory(ignored) ? kReadFolder : 0));
     }
   }
-  allow("/dev/shm", everything);    // NCCL's links within a machine.
-  allow("/proc/self", kWriteFile);  // The driver names its threads there.
+  allow("/dev/shm", everything);  // NCCL's links within a machine.
+  // The driver names its threads there, and opens their files with O_TRUNC. A rule is bound to an
+  // inode, which procfs may replace unless it is held open.
+  static const FileDescriptor own_folder(open("/proc/self", O_PATH | O_CLOEXEC));
+  allow("/proc/self", kWriteFile | (everything & kTruncate));
   allow("/etc/libibverbs.d", kReadFile | kReadFolder);
   allow("/etc/nccl.conf", kReadFile);
   // NCCL's plug-ins and its picture of the machine. The environment is the operator's.

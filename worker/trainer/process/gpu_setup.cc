@@ -1,5 +1,6 @@
 #include "worker/trainer/process/gpu_setup.h"
 
+#include <c10/util/Exception.h>
 #include <ifaddrs.h>
 #include <netdb.h>
 #include <netinet/in.h>
@@ -11,7 +12,7 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
-#include "plan/read.h"
+#include "worker/trainer/base/device.h"
 #include "worker/trainer/kernels/cuda/launch/kernels.h"
 
 namespace ballast::trainer {
@@ -61,16 +62,21 @@ absl::Status PrepareGpu(const v1::Assignment& assignment) {
     setenv("NCCL_SOCKET_IFNAME", ("=" + *name).c_str(),
            /*replace=*/0);  // NOLINT(concurrency-mt-unsafe)
   }
-  // Two stages send to each other before they receive, and would wait for ever if a receive were
-  // behind a send in one of the GPU's queues. There are 8 by default, and Megatron's users set 1.
-  if (plan::GridOf(assignment.plan()).stages > 1) {
-    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*replace=*/1);  // NOLINT(concurrency-mt-unsafe)
-  }
+  setenv("NCCL_RAS_ENABLE", "0", /*replace=*/0);  // NOLINT(concurrency-mt-unsafe)
   const kernels::cuda::Gpus found = kernels::cuda::FindGpus();
   if (assignment.gpu() < std::ssize(found.usable)) return absl::OkStatus();
   return absl::UnavailableError(
       absl::StrCat("GPU ", assignment.gpu(), " of its worker is gone. ",
                    found.usable.empty() ? found.why_none : "Restart the worker."));
+}
+
+bool HasFaulted(c10::Device device) {
+  try {
+    base::WaitFor(device);
+    return false;
+  } catch (const c10::Error&) {
+    return true;
+  }
 }
 
 }  // namespace ballast::trainer

@@ -17,13 +17,16 @@
 #include "plan/read.h"
 #include "protocol/device.h"
 #include "worker/trainer/base/allocator.h"
+#include "worker/trainer/base/device.h"
 #include "worker/trainer/base/progress.h"
+#include "worker/trainer/kernels/backend.h"
 #include "worker/trainer/kernels/cuda/launch/kernels.h"
 #include "worker/trainer/loop/training_loop.h"
 #include "worker/trainer/process/confinement.h"
 #include "worker/trainer/process/gpu_setup.h"
 #include "worker/trainer/process/inference.h"
 #include "worker/trainer/process/worker_link.h"
+#include "worker/trainer/selftest/check_kernels.h"
 
 namespace ballast::trainer {
 namespace {
@@ -87,7 +90,9 @@ void ShareStatus() {
   } catch (const kernels::cuda::GpuError& error) {
     link.Exit(v1::RankExit::CAUSE_CRASHED, error.what());
   } catch (const c10::Error& error) {
-    link.Exit(v1::RankExit::CAUSE_FATAL, error.what_without_backtrace());
+    link.Exit(
+        HasFaulted(base::ThreadDevice()) ? v1::RankExit::CAUSE_CRASHED : v1::RankExit::CAUSE_FATAL,
+        error.what_without_backtrace());
   } catch (const std::exception& error) {
     link.Exit(v1::RankExit::CAUSE_FATAL, error.what());
   }
@@ -115,6 +120,8 @@ void DropProfileOutside(const preflight::Roots& roots, ReportConfig& reports, Wo
   JobConfig job = plan::JobConfigOf(plan);
   DropProfileOutside(*roots, job.reports, link);
   StopRequest stop([&link] { link.Exit(v1::RankExit::CAUSE_DRAINED, "It got SIGTERM."); });
+  std::optional<kernels::ScopedReferenceBackend> reference;
+  if (job.engine.reference_kernels) reference.emplace();
   // It outlives the work, so that a failure is reported before the peers see their sockets close.
   std::optional<distributed::Communicator> communicator;
   ExitAfter(assignment.threads(), link, [&] {
@@ -132,6 +139,11 @@ void DropProfileOutside(const preflight::Roots& roots, ReportConfig& reports, Wo
   link.Exit(v1::RankExit::CAUSE_FINISHED, "");
 }
 
+[[noreturn]] void RunKernelTest(const v1::KernelTest& test, WorkerLink& link) {
+  const at::Device device = test.device() == kCudaDevice ? at::Device(at::kCUDA, 0) : at::kCPU;
+  ExitAfter(test.threads(), link, [&] { selftest::CheckKernels(device, link); });
+}
+
 [[noreturn]] void RunQuery(const v1::Query& query, WorkerLink& link) {
   ExitAfter(query.threads(), link, [&] { RunInference(query, link); });
 }
@@ -147,6 +159,7 @@ int main(int argc, char** argv) {
   ballast::trainer::WorkerLink link;
   const ballast::v1::TrainerCommand task = link.ReceiveTask();
   if (task.has_list_gpus()) ballast::trainer::ReportGpus(link);
+  if (task.has_kernel_test()) ballast::trainer::RunKernelTest(task.kernel_test(), link);
   const bool uses_gpu = ballast::trainer::DeviceOf(task.assignment()).is_cuda();
   if (const absl::Status ready =
           uses_gpu ? ballast::trainer::PrepareGpu(task.assignment()) : absl::OkStatus();

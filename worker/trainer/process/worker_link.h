@@ -16,8 +16,8 @@ class WorkerLink final : public ReportSink {
  public:
   WorkerLink() : socket_(FileDescriptor(kWorkerSocketFd)) {}
 
-  // What this process is to do: train one rank, run inference, or list the GPUs. It is empty if
-  // the process was started by hand. Call it once, first.
+  // What this process is to do: train one rank, run inference, check the kernels, or list the GPUs.
+  // It is empty if the process was started by hand. Call it once, first.
   v1::TrainerCommand ReceiveTask();
 
   // Blocks until the worker passes on the address at which rank 0 listens.

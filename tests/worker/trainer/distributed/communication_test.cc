@@ -8,6 +8,7 @@
 
 #include <array>
 #include <latch>
+#include <numeric>
 #include <vector>
 
 #include "layout/state_layout.h"
@@ -15,6 +16,7 @@
 #include "worker/trainer/distributed/communicator.h"
 #include "worker/trainer/distributed/gradient_reducer.h"
 #include "worker/trainer/distributed/process_group.h"
+#include "worker/trainer/distributed/transport/peer_errors.h"
 #include "worker/trainer/distributed/weight_gatherer.h"
 
 namespace ballast::distributed {
@@ -46,10 +48,14 @@ TEST(ProcessGroupTest, CollectivesHaveTheirClosedForms) {
       const int triangle = world * (world + 1) / 2;
       const at::Tensor ramp = at::arange(world * 100, at::kFloat);
       const at::Tensor values = ramp * (rank + 1);
-      group.ReduceScatter(values, at::empty({45}, at::kFloat));  // This needs several chunks.
-      group.AllGather(values);
+      const std::vector<at::Tensor> segments = values.split_with_sizes({world * 3, world * 97});
+      group.ReduceScatter(segments, at::empty({45}, at::kFloat));  // This needs several chunks.
+      group.AllGather(segments);
       EXPECT_TRUE(values.equal(ramp * triangle));
 
+      std::vector<int64_t> told(world);
+      std::iota(told.begin(), told.end(), 10 * rank);
+      EXPECT_EQ(group.AllToAllValues(told).back(), 10 * (world - 1) + rank);
       std::vector<int64_t> counts = {rank + 1, int64_t{1} << 55};
       group.AllReduce(counts);
       EXPECT_THAT(counts, testing::ElementsAre(triangle, int64_t{world} << 55));
@@ -64,9 +70,37 @@ TEST(ProcessGroupTest, ReduceScatterSumsInRankOrder) {
     const std::array terms = {0x1p24F, 1.0F, 1.0F, -0x1p24F};
     const int rank = communicator.grid().rank;
     const at::Tensor values = at::full({4}, terms[rank]);
-    communicator.world().ReduceScatter(values, at::empty({3}, at::kFloat));
+    communicator.world().ReduceScatter({values}, at::empty({3}, at::kFloat));
     EXPECT_EQ(values[rank].item<float>(), 0);
   });
+}
+
+// In bf16, 256 + 1 is 256.
+TEST(ProcessGroupTest, ADeviceSumsBf16InFp32) {
+  RunRanks(
+      {.world = 3, .expert_parallel = 3},
+      [](Communicator& communicator) {
+        const int rank = communicator.grid().rank;
+        const at::Tensor values = at::full({3}, rank == 0 ? 256 : 1,
+                                           at::dtype(at::kBFloat16).device(communicator.device()));
+        communicator.expert_parallel().ReduceScatter({values}, at::empty({2}, values.options()));
+        EXPECT_EQ(values[rank].item<float>(), 258);
+      },
+      /*on_device=*/true);
+}
+
+TEST(PeerErrorsTest, ARanksOwnFaultIsNotBlamedOnAPeer) {
+  const auto throwing = [](const char* text) {
+    return [text] { C10_THROW_ERROR(DistBackendError, text); };
+  };
+  EXPECT_THROW(
+      WithPeerErrors(throwing("ncclRemoteError: A call failed possibly due to a network error")),
+      PeerError);
+  EXPECT_THROW(WithPeerErrors(throwing("ncclInvalidUsage: Duplicate GPU detected")), c10::Error);
+  EXPECT_THROW(WithPeerErrors(throwing("ncclUnhandledCudaError: Call to CUDA function failed.")),
+               c10::Error);
+  EXPECT_THROW(WithPeerErrors([] { C10_THROW_ERROR(OutOfMemoryError, "CUDA out of memory"); }),
+               c10::OutOfMemoryError);
 }
 
 TEST(WeightGathererTest, LearningTheOrderOfUseLeavesNoGatherOutOfOrder) {
@@ -112,8 +146,7 @@ TEST(GradientReducerTest, ABucketsReductionOverlapsWithTheCaller) {
     const int rank = communicator.grid().rank;
     const layout::StateLayout layout = OneTensorBuckets(2, rank);
     const at::Tensor gradients = at::full({2, 2, 128}, rank + 1.0);
-    GradientReducer reducer(layout, gradients.flatten(), communicator, /*overlap=*/true,
-                            /*has_expert_replicas=*/false);
+    GradientReducer reducer(layout, gradients.flatten(), communicator, /*overlap=*/true);
     const auto local_shard = [&](int bucket) { return gradients[bucket][rank][0].item<float>(); };
 
     reducer.TensorDone(1);  // This is not the last micro-batch, so nothing starts.

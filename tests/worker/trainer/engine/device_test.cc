@@ -17,6 +17,21 @@ EngineConfig WithoutDropout(EngineConfig config) {
   return config;
 }
 
+// A GPU draws its own masks for attention alone.
+EngineConfig WithHiddenDropoutOnly(EngineConfig config) {
+  config.model.attention_dropout = 0;
+  return config;
+}
+
+// These experts take grouped GEMM.
+EngineConfig WithGroupedExperts(EngineConfig config) {
+  config.model.bf16 = config.optimizer.residual_masters = true;
+  config.model.shape.hidden = 24;
+  config.model.shape.expert_ffn = 40;
+  config.model.shape.linear_bias = false;
+  return config;
+}
+
 EngineConfig WithDocumentsAndScales(EngineConfig config) {
   config.model.documents = {
       .eod_id = 7, .reset_attention = true, .reset_positions = true, .mask_loss = true};
@@ -66,7 +81,8 @@ TEST_F(DeviceTest, StartsFromTheCpusWeights) {
 TEST_F(DeviceTest, TrainsEachKindOfModelAsTheCpuDoes) {
   for (int number = 0;
        const EngineConfig& config :
-       {SmallMoe(), WithRecompute(WithoutDropout(SmallMoe())), WithEveryRouterOption(SmallMoe()),
+       {WithHiddenDropoutOnly(SmallMoe()), WithRecompute(WithoutDropout(SmallMoe())),
+        WithHiddenDropoutOnly(WithEveryRouterOption(SmallMoe())),
         WithDocumentsAndScales(WithoutDropout(SmallMoe())),
         WithLatentAttention(WithoutDropout(SmallMoe()))}) {
     SCOPED_TRACE(number++);
@@ -89,18 +105,63 @@ TEST_F(DeviceTest, TrainsInBf16WithCompactState) {
 }
 
 TEST_F(DeviceTest, EachLayoutTrainsAsOneCpuRankDoes) {
-  const auto expected = Train(SmallMoe(), {}, 2);
+  const EngineConfig plain = WithHiddenDropoutOnly(WithEveryRouterOption(SmallMoe()));
+  const auto expected = Train(plain, {}, 2);
   const auto migrate = [](int64_t step, Engine& engine, Communicator&) {
     if (step == 1) RotateExperts(engine);
   };
-  EngineConfig config = WithOverlap(SmallMoe());
+  ExpectTheSameJob(*Train(plain, kOneDevice, 2, migrate), *expected);
+  EngineConfig config = WithOverlap(plain);
   ExpectTheSameJob(*Train(config, {4, 2, 1, 1, true}, 2, migrate), *expected);
-  ExpectTheSameJob(*Train(config, {2, 1, 1, 2, true}, 2), *expected);
   config.model.sequence_parallel = true;
   ExpectTheSameJob(*Train(config, {2, 2, 2, 1, true}, 2), *expected);
-  config = SmallMoe();
+  config = WithRecompute(plain);
   config.model.spare_slots = 1;
-  ExpectTheSameJob(*Train(config, {2, 2, 1, 1, true}, 2), *expected);
+  ExpectTheSameJob(*Train(config, {4, 4, 1, 1, true}, 2), *expected);
+}
+
+// The stand-in for NCCL would deadlock on any transfer that two stages order differently.
+TEST_F(DeviceTest, EachPipelineKeepsOneOrderOfTransfers) {
+  EngineConfig config = WithOverlap(WithoutDropout(SmallMoe()));
+  config.model.shape.layers = 4;
+  const auto expected = Train(config, {}, 2);
+  const auto evaluate = [](int64_t, Engine& engine, Communicator& communicator) {
+    engine.Evaluate(GlobalBatch(0, communicator));
+  };
+  ExpectTheSameJob(*Train(config, {4, 1, 1, 4, true}, 2, evaluate), *expected);
+  config.layout.chunk_layers = {1, 1, 1, 1};
+  ExpectTheSameJob(*Train(config, {4, 2, 1, 2, true}, 2, evaluate), *expected);
+  config.layout.chunk_layers = {1, 0, 1, 0, 1, 0, 1, 0};
+  ExpectTheSameJob(*Train(config, {4, 1, 1, 4, true}, 2, evaluate), *expected);
+}
+
+// With a zero router, rounding changes no token's experts, and half of the experts are empty.
+TEST_F(DeviceTest, GroupedGemmGivesTheCpusGradients) {
+  EngineConfig config = WithGroupedExperts(WithHiddenDropoutOnly(SmallMoe()));
+  const auto zero_routers = [](int64_t, Engine& engine, Communicator&) {
+    for (const char* name : {"layers.0.router.weight", "layers.1.router.weight"})
+      engine.store().Get(name).weight().zero_();
+  };
+  for (const double capacity_factor : {0.0, 1.1}) {
+    config.model.router.capacity_factor = capacity_factor;
+    config.model.spare_slots = 0;
+    const auto expected = Train(config, {}, 1, zero_routers);
+    ExpectClose(Train(config, kOneDevice, 1, zero_routers)->first_gradients.values(),
+                expected->first_gradients.values(), 0.05);
+    for (const int spare_slots : {0, 1}) {
+      config.model.spare_slots = spare_slots;
+      ExpectClose(Train(config, {2, 2, 1, 1, true}, 1, zero_routers)->first_gradients.values(),
+                  expected->first_gradients.values(), 0.05);
+    }
+  }
+}
+
+TEST_F(DeviceTest, ARecomputeAndARerunRepeatAttentionsDropoutMasks) {
+  const auto expected = Train(SmallMoe(), kOneDevice, 2);
+  ExpectTheSameJob(*Train(WithRecompute(SmallMoe()), kOneDevice, 2), *expected);
+  EXPECT_GT(std::abs(Train(WithHiddenDropoutOnly(SmallMoe()), kOneDevice, 1)->Losses()[0] -
+                     expected->Losses()[0]),
+            1e-3);
 }
 
 TEST_F(DeviceTest, EvaluatesAsTheCpuDoes) {
@@ -120,28 +181,111 @@ TEST_F(DeviceTest, EvaluatesAsTheCpuDoes) {
 TEST_F(DeviceTest, TheSimulatedOneIsAsStrictAsAGpu) {
   if (TestDevice().is_cuda()) GTEST_SKIP() << "There is a real one.";
   const at::Tensor on_host = SamplesFrom(0).tokens.flatten();
-  const int64_t before = simulated::WaitsSoFar();
+  const int64_t before = simulated::CountsSoFar().waits;
   const at::Tensor on_device = on_host.to(TestDevice());
   EXPECT_THROW(on_device.add(on_host), c10::Error);
   EXPECT_EQ(on_device.bincount().sum().item<int64_t>(), on_host.numel());
-  EXPECT_EQ(simulated::WaitsSoFar() - before, 3);  // The copy, the counts' length and the item.
+  EXPECT_EQ(simulated::CountsSoFar().waits - before,
+            3);  // The copy, the counts' length and the item.
 }
 
-TEST_F(DeviceTest, AStepWaitsOnceForEachRoutingAndTwiceAtItsEnd) {
+// Qwen3-30B-A3B's layers, at 1/64 of their width.
+EngineConfig NarrowQwen3(int layers, int experts, double dropout) {
+  return {.model = {.shape = {.layers = layers,
+                              .hidden = 32,
+                              .heads = 4,
+                              .key_value_heads = 2,
+                              .head_dim = 8,
+                              .experts = experts,
+                              .expert_ffn = 16,
+                              .top_k = 8,
+                              .vocabulary = kVocabulary,
+                              .norm = layout::NormKind::kRmsNorm,
+                              .activation = layout::Activation::kSwiglu,
+                              .qk_norm = true,
+                              .rotary = true},
+                    .bf16 = true,
+                    .seq_length = kSequence,
+                    .init_std = 0.2,
+                    .rope = {.dims = 8},
+                    .hidden_dropout = dropout,
+                    .attention_dropout = dropout,
+                    .loss_terms = {kLmLoss, kAuxLoss.Times(0.001)}},
+          .layout = {.sharded = true}};
+}
+
+struct StepCounts {
+  int64_t pass_launches, pass_waits, update_launches, update_waits;
+  bool operator==(const StepCounts&) const = default;
+};
+
+// Counts the second step, of one micro-batch, on rank 0.
+StepCounts CountAStep(const EngineConfig& config, int expert_parallel) {
+  StepCounts counts{};
+  RunRanks(
+      {expert_parallel, expert_parallel},
+      [&](Communicator& communicator) {
+        Engine engine(config, communicator);
+        for (int step = 0; step < 2; ++step) {
+          const simulated::Counts before = simulated::CountsSoFar();
+          engine.ComputeGradients({1, SamplesFrom});
+          const simulated::Counts between = simulated::CountsSoFar();
+          engine.Update(kLearningRate);
+          const simulated::Counts after = simulated::CountsSoFar();
+          if (communicator.grid().rank > 0) continue;
+          counts = {between.launches - before.launches, between.waits - before.waits,
+                    after.launches - between.launches, after.waits - between.waits};
+        }
+      },
+      /*on_device=*/true);
+  return counts;
+}
+
+TEST_F(DeviceTest, ALayerMakesFewLaunchesAndWaitsOnlyForExpertParallelism) {
+  if (TestDevice().is_cuda()) GTEST_SKIP() << "Only the simulated device counts launches.";
+  for (const double dropout : {0.0, 0.1}) {
+    for (const int ranks : {1, 2}) {
+      SCOPED_TRACE(testing::Message() << "dropout " << dropout << " on " << ranks << " ranks");
+      const StepCounts one = CountAStep(NarrowQwen3(1, 128, dropout), ranks);
+      const StepCounts two = CountAStep(NarrowQwen3(2, 128, dropout), ranks);
+      RecordProperty("launches on " + std::to_string(ranks),
+                     std::to_string(two.pass_launches - one.pass_launches));
+      RecordProperty("launches of the update", std::to_string(two.update_launches));
+      EXPECT_LE(two.pass_launches - one.pass_launches, 120);
+      EXPECT_EQ(two.pass_waits, ranks == 1 ? 0 : 2);
+      EXPECT_LE(two.update_launches, 20);
+      EXPECT_EQ(two.update_launches, one.update_launches);
+      EXPECT_LE(two.update_waits, 3);
+      EXPECT_TRUE(CountAStep(NarrowQwen3(1, 16, dropout), ranks) == one);
+    }
+  }
+}
+
+TEST_F(DeviceTest, NoOtherOptionMakesAPassWait) {
   if (TestDevice().is_cuda()) GTEST_SKIP() << "Only the simulated device counts waits.";
-  const auto waits_in_a_step = [](const EngineConfig& config) {
-    std::vector<int64_t> before;
-    Train(config, kOneDevice, 3,
-          [&](int64_t, Engine&, Communicator&) { before.push_back(simulated::WaitsSoFar()); });
-    return before.at(2) - before.at(1);  // The test itself reads the first step's gradients.
-  };
-  EngineConfig config = WithDocumentsAndScales(InBf16(WithEveryRouterOption(SmallMoe())));
-  config.model.router.capacity_factor = 0;
-  EXPECT_EQ(waits_in_a_step(config), 2 * kGlobalBatch / kMicroBatch + 2);
-  config = WithRecompute(WithoutDropout(SmallMoe()));
-  config.model.shape.experts = 0;
-  config.model.shape.ffn = 31;
-  EXPECT_EQ(waits_in_a_step(config), 2);
+  const EngineConfig config =
+      WithRecompute(WithDocumentsAndScales(WithEveryRouterOption(WithGroupedExperts(SmallMoe()))));
+  EXPECT_EQ(CountAStep(config, 1).pass_waits, 0);
+  EXPECT_EQ(CountAStep(WithLatentAttention(config), 1).pass_waits, 0);
+}
+
+TEST_F(DeviceTest, PhasesAndTracesTakeTheDevicesTime) {
+  RunRanks(
+      {},
+      [](Communicator& communicator) {
+        Engine engine(SmallMoe(), communicator);
+        engine.phases().Take();
+        tracing::Start();
+        engine.ComputeGradients({1, SamplesFrom});
+        const tracing::Recording recording = tracing::Stop();
+        ASSERT_GT(recording.entries.size(), 50);
+        for (const tracing::Entry& entry : recording.entries) {
+          EXPECT_TRUE(entry.begin.IsOnDevice() && entry.end.IsOnDevice());
+          EXPECT_LE(recording.TimeOf(entry.begin), recording.TimeOf(entry.end));
+        }
+        EXPECT_GT(engine.phases().Take()[static_cast<size_t>(Phase::kBackward)], 0);
+      },
+      /*on_device=*/true);
 }
 
 }  // namespace

@@ -12,7 +12,6 @@
 #include "tests/support/engine/kernel_checks.h"
 #include "tests/support/engine/ranks.h"
 #include "tests/worker/trainer/kernels/compare_backends.h"
-#include "worker/trainer/kernels/cuda/launch/adamw_element.h"
 
 namespace ballast::kernels {
 namespace {
@@ -35,11 +34,11 @@ AdamWTensors AfterSteps(const at::Tensor& inputs, Masters kind) {
   AdamWTensors tensors = StateOf(inputs[0], kind);
   for (int64_t step = 1; step < inputs.size(0); ++step) {
     tensors.gradient.copy_(inputs[step]);
-    AdamW(tensors, {.number = step,
-                    .learning_rate = 0.01,
-                    .weight_decay = 0.1,
-                    .gradient_scale = 0.5,
-                    .ema_decay = 0.3});
+    AdamW({&tensors, 1}, {.number = step,
+                          .learning_rate = 0.01,
+                          .weight_decay = 0.1,
+                          .gradient_scale = 0.5,
+                          .ema_decay = 0.3});
   }
   return tensors;
 }
@@ -80,7 +79,7 @@ TEST(MasterSplitTest, TheFusedPassJoinsAndSplitsByTheSameRule) {
   ForEachVectorTarget([&] {
     for (const Masters kind : {Masters::kSeparate, Masters::kResidual}) {
       const AdamWTensors tensors = StateOf(masters, kind);
-      AdamW(tensors, {});
+      AdamW({&tensors, 1}, {});
       EXPECT_TRUE(tensors.weights.weight.view(at::kShort).equal(weight.view(at::kShort)));
       EXPECT_TRUE(tensors.weights.Read().view(at::kInt).equal(masters.view(at::kInt)));
     }
@@ -93,7 +92,7 @@ TEST(AdamWTest, GivesTheWorkedValues) {
   for (const auto& [gradient, expected, ema] :
        {std::tuple{0.5, 0.899000, 0.917364}, std::tuple{-0.25, 0.871467, 0.882941}}) {
     tensors.gradient.fill_(gradient);
-    AdamW(tensors,
+    AdamW({&tensors, 1},
           {.number = ++number, .learning_rate = 0.1, .weight_decay = 0.01, .ema_decay = 0.9999});
     EXPECT_NEAR(tensors.ema.item<double>(), ema, 1e-6);
     EXPECT_NEAR(tensors.weights.Read().item<double>(), expected, 1e-6);
@@ -127,46 +126,23 @@ TEST(AdamWTest, EachTargetAgreesWithTheReferenceAndStoresMastersAlike) {
   }
 }
 
-// Runs the GPU's kernel on the CPU, with a loop in place of each warp.
-void UpdateAsAGpuDoes(const AdamWTensors& tensors, const AdamWStep& step) {
-  const AdamWArrays arrays = ArraysOf(tensors);
-  for (int64_t first = 0; first < tensors.weights.weight.numel(); first += layout::kBlockElements) {
-    std::vector<cuda::Fp8Level> firsts;
-    std::vector<cuda::Fp8Level> seconds;
-    for (int64_t i = first;
-         i < std::min(first + layout::kBlockElements, tensors.weights.weight.numel()); ++i) {
-      const cuda::Fp8Levels levels = cuda::UpdateElement(arrays, ConstantsOf(step), i);
-      firsts.push_back(levels.first);
-      seconds.push_back(levels.second);
-    }
-    for (const bool is_first : {true, false}) {
-      const RawStateTensor& moment = is_first ? arrays.first_moment : arrays.second_moment;
-      const std::vector<cuda::Fp8Level>& levels = is_first ? firsts : seconds;
-      if (moment.format != layout::StateFormat::kFp8) continue;
-      const int32_t highest = std::ranges::max(levels, {}, &cuda::Fp8Level::level).level;
-      for (int64_t i = first; const cuda::Fp8Level own : levels)
-        cuda::StoreFp8(own, highest, moment, is_first, i++);
-    }
-  }
-}
-
 // Returns all of the state after three steps, as bytes.
-at::Tensor StateAfter(void (*update)(const AdamWTensors&, const AdamWStep&), Masters kind,
-                      layout::StateFormat format, at::ScalarType gradient_type, at::Device device) {
-  constexpr int64_t kLength = 1100;
+at::Tensor StateAfter(Masters kind, layout::StateFormat format, at::ScalarType gradient_type,
+                      at::Device device) {
+  constexpr int64_t kLength = 4400;
   AdamWTensors tensors = StateOf(TestValues(0, {kLength}).to(device), kind);
   tensors.first_moment = StateTensor::Zeros(format, kLength, true, device);
   tensors.second_moment = StateTensor::Zeros(format, kLength, false, device);
   for (int64_t step = 1; step <= 3; ++step) {
     tensors.gradient = (TestValues(step, {kLength}) * TestScales(10 + step, {kLength}, 6))
                            .to(device, gradient_type);
-    update(tensors, {.number = step,
-                     .learning_rate = 0.01,
-                     .weight_decay = 0.1,
-                     .gradient_scale = 0.5,
-                     .ema_decay = 0.3,
-                     .rounding_key = layout::RandomKey{}.With(step),
-                     .first_index = (int64_t{1} << 32) - 512});
+    tensors.rounding_key = layout::RandomKey{}.With(step);
+    tensors.first_index = (int64_t{1} << 32) - 512;
+    AdamW({&tensors, 1}, {.number = step,
+                          .learning_rate = 0.01,
+                          .weight_decay = 0.1,
+                          .gradient_scale = 0.5,
+                          .ema_decay = 0.3});
   }
   std::vector<at::Tensor> bytes;
   for (const at::Tensor& array :
@@ -185,10 +161,8 @@ TEST(AdamWTest, TheGpusKernelGivesTheCpusBits) {
       for (const at::ScalarType type : {at::kFloat, at::kBFloat16}) {
         SCOPED_TRACE(testing::Message()
                      << static_cast<int>(kind) << static_cast<int>(format) << type);
-        const at::Tensor expected = StateAfter(AdamW, kind, format, type, at::kCPU);
-        EXPECT_TRUE(StateAfter(UpdateAsAGpuDoes, kind, format, type, at::kCPU).equal(expected));
-        if (!TestDevice().is_cuda()) continue;
-        EXPECT_TRUE(StateAfter(AdamW, kind, format, type, TestDevice()).equal(expected));
+        const at::Tensor expected = StateAfter(kind, format, type, at::kCPU);
+        EXPECT_TRUE(StateAfter(kind, format, type, TestDevice()).equal(expected));
       }
     }
   }

@@ -12,18 +12,6 @@
 namespace ballast::kernels {
 namespace {
 
-TEST(CrossEntropyTest, BackendsAgree) {
-  ExpectBackendsAgree([](int64_t width, at::ScalarType type) {
-    const at::Tensor logits = TestValues(1, {70, width}, type) * 30;
-    // A loss is the difference of the log-sum-exp and a logit, each up to the largest logit in
-    // size. One rounding of the log-sum-exp, of the 32 allowed, changes a probability by the same
-    // amount.
-    const at::Tensor largest = Magnitude(logits).amax(1);
-    const at::Tensor losses = CrossEntropyInPlace(logits, TestIndices(2, {70}, width), 0.5);
-    return KernelResults{{losses, 1 + largest}, {logits, 0.5 * (1 + largest.unsqueeze(1) / 32)}};
-  });
-}
-
 TEST(CrossEntropyTest, TheSoftmaxKeepsEachTermsPrecisionAndEveryNaN) {
   const at::Tensor logits = (at::arange(-4000, 1, at::kLong).to(at::kFloat) / 500).unsqueeze(0);
   const at::Tensor expected = logits.to(at::kDouble).softmax(1).slice(1, 1);

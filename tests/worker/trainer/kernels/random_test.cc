@@ -9,21 +9,6 @@
 namespace ballast::kernels {
 namespace {
 
-TEST(RandomTest, BackendsAgree) {
-  ExpectBackendsAgree([](int64_t width, at::ScalarType type) {
-    const at::Tensor x = TestValues(1, {70, width}, type);
-    const at::Tensor residual = TestValues(2, {70, width}, type);
-    const at::Tensor kept = Magnitude(x) / 0.75;
-    const at::Tensor normal = at::empty({width * 100}, type);
-    FillNormal({4}, (int64_t{1} << 32) - width * 100, 0.5, normal);
-    // A normal value is a cosine times a radius of less than six standard deviations.
-    return KernelResults{{DropoutAdd({0.25, {1}, 40}, x, residual), kept + Magnitude(residual)},
-                         {DropoutAdd({0.25, {1}, 40}, x, {}), kept},
-                         {DropoutAdd({}, x, x), 2 * Magnitude(x)},
-                         {normal, at::full({}, 6 * 0.5)}};
-  });
-}
-
 TEST(RandomTest, DropoutHasItsRateAndDependsOnTheGlobalRow) {
   const at::Tensor ones = at::ones({400, 500});
   const at::Tensor whole = DropoutAdd({0.1, {2}, 0}, ones, {});

@@ -9,19 +9,6 @@
 namespace ballast::kernels {
 namespace {
 
-TEST(RopeTest, BackendsAgree) {
-  ExpectBackendsAgree([](int64_t width, at::ScalarType type) {
-    const RopeTable table{TestValues(1, {20, width}).clamp(-1, 1),
-                          TestValues(2, {20, width}).clamp(-1, 1)};
-    const at::Tensor x = TestValues(3, {2, 17, 3, 2 * width}, type);
-    const at::Tensor pairs = Magnitude(x) + Magnitude(x).roll(width, 3);
-    return KernelResults{
-        {ApplyRope(table, x, RopeDirection::kForward), pairs},
-        {ApplyRope(table, x, RopeDirection::kBackward), pairs},
-        {ApplyRope(table, x, RopeDirection::kForward, at::arange(34, at::kLong) % 7), pairs}};
-  });
-}
-
 TEST(RopeTest, TheTableHoldsEachPositionTimesEachFrequency) {
   // The frequencies are 100^0 and 100^-0.5.
   const RopeTable table = MakeRopeTable(20, {.base = 100, .dims = 4});

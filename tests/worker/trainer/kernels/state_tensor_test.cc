@@ -30,9 +30,9 @@ class Adam {
     tensors_.gradient = gradient;
     step.number = ++steps_;
     step.learning_rate = 1e-3;
-    step.rounding_key = layout::RandomKey{1}.With(steps_);
-    step.first_index = (int64_t{1} << 32) - 40;
-    AdamW(tensors_, step);
+    tensors_.rounding_key = layout::RandomKey{1}.With(steps_);
+    tensors_.first_index = (int64_t{1} << 32) - 40;
+    AdamW({&tensors_, 1}, step);
   }
 
   at::Tensor weight() const { return tensors_.weights.weight; }

@@ -12,7 +12,7 @@ namespace {
 using ::testing::EndsWith;
 
 TEST(LogLinesTest, TheIntervalLineAveragesTheStepsThatCounted) {
-  IntervalLog log(/*train_iters=*/200, /*global_batch_size=*/8);
+  IntervalLog log(/*train_iters=*/200, /*global_batch_size=*/8, /*with_throughput=*/false);
   v1::StepEvent step;
   step.set_learning_rate(1e-3);
   step.set_grad_norm(0.5);

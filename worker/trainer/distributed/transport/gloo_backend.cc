@@ -18,7 +18,6 @@
 #include <vector>
 
 #include "common/system/file_descriptor.h"
-#include "worker/trainer/distributed/transport/nccl_backend.h"
 #include "worker/trainer/distributed/transport/peer_errors.h"
 
 namespace ballast::distributed {
@@ -30,9 +29,10 @@ class GlooTransport final : public Transport {
       : backend_(std::move(backend)) {}
 
   // Gloo's all-to-all is these same sends and receives, but needs its data packed in one tensor.
-  void BatchSendRecv(std::span<const Transfer> sends, std::span<const Transfer> receives) override {
+  Completion StartBatchSendRecv(std::span<const Transfer> sends,
+                                std::span<const Transfer> receives) override {
+    std::vector<c10::intrusive_ptr<c10d::Work>> pending;
     WithPeerErrors([&] {
-      std::vector<c10::intrusive_ptr<c10d::Work>> pending;
       std::vector<int> next_tag(backend_->getSize());
       for (const Transfer& receive : receives) {
         std::vector<at::Tensor> tensors{receive.tensor};
@@ -43,8 +43,12 @@ class GlooTransport final : public Transport {
         std::vector<at::Tensor> tensors{send.tensor};
         pending.push_back(backend_->send(tensors, send.peer, next_tag[send.peer]++));
       }
-      for (const auto& work : pending) work->wait();
     });
+    return [pending = std::move(pending)] {
+      WithPeerErrors([&] {
+        for (const auto& work : pending) work->wait();
+      });
+    };
   }
 
   void AllReduceIntegers(const at::Tensor& values) override {
@@ -126,10 +130,10 @@ TransportFactory RendezvousOverGloo(const Rendezvous& rendezvous, int rank) {
           return std::make_unique<GlooTransport>(c10::make_intrusive<c10d::ProcessGroupGloo>(
               c10::make_intrusive<c10d::PrefixStore>(name, store), index, size, options));
         });
-        if (payload == Payload::kTensors && rendezvous.UsesNccl()) {
-          transports.device =
-              CreateNcclTransport(c10::make_intrusive<c10d::PrefixStore>("nccl/" + name, store),
-                                  index, size, rendezvous.device, rendezvous.timeout);
+        if (payload == Payload::kTensors && !rendezvous.device.is_cpu()) {
+          transports.device = rendezvous.create_device_transport(
+              c10::make_intrusive<c10d::PrefixStore>("nccl/" + name, store), index, size,
+              rendezvous.device, rendezvous.timeout);
         }
         return transports;
       };

@@ -1,6 +1,5 @@
 #include "worker/trainer/distributed/transport/nccl_backend.h"
 
-#include <ATen/ops/zeros.h>
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 
 #include <utility>
@@ -23,9 +22,9 @@ class NcclTransport final : public DeviceTransport {
       : backend_(std::move(backend)) {}
 
   // The transfers are coalesced, because two ranks that both sent first would otherwise deadlock.
-  void BatchSendRecv(std::span<const Transfer> sends, std::span<const Transfer> receives) override {
-    if (sends.empty() && receives.empty()) return;
-    WithPeerErrors([&] {
+  Completion StartBatchSendRecv(std::span<const Transfer> sends,
+                                std::span<const Transfer> receives) override {
+    const c10::intrusive_ptr<c10d::Work> work = WithPeerErrors([&] {
       backend_->startCoalescing();
       for (const Transfer& receive : receives) {
         std::vector<at::Tensor> tensors{AsBytes(receive.tensor)};
@@ -35,20 +34,20 @@ class NcclTransport final : public DeviceTransport {
         std::vector<at::Tensor> tensors{AsBytes(send.tensor)};
         backend_->send(tensors, send.peer, /*tag=*/0);
       }
-      backend_->endCoalescing()->wait();
+      return backend_->endCoalescing();
     });
+    return [work] { WithPeerErrors([&] { work->wait(); }); };
   }
 
-  void AllGather(const at::Tensor& values, const at::Tensor& shard) override {
-    at::Tensor output = AsBytes(values);
-    at::Tensor input = AsBytes(shard);
-    WithPeerErrors([&] { backend_->_allgather_base(output, input)->wait(); });
+  void AllGather(std::vector<at::Tensor> tensors, std::vector<at::Tensor> shards) override {
+    for (at::Tensor& tensor : tensors) tensor = AsBytes(tensor);
+    for (at::Tensor& shard : shards) shard = AsBytes(shard);
+    WithPeerErrors([&] { backend_->allgather_into_tensor_coalesced(tensors, shards)->wait(); });
   }
 
-  void ReduceScatter(const at::Tensor& values, const at::Tensor& shard) override {
-    at::Tensor input = values.view(-1);
-    at::Tensor output = shard;
-    WithPeerErrors([&] { backend_->_reduce_scatter_base(output, input)->wait(); });
+  void ReduceScatter(std::vector<at::Tensor> tensors, std::vector<at::Tensor> shards) override {
+    for (at::Tensor& tensor : tensors) tensor = tensor.view(-1);
+    WithPeerErrors([&] { backend_->reduce_scatter_tensor_coalesced(shards, tensors)->wait(); });
   }
 
  private:
@@ -62,21 +61,13 @@ std::unique_ptr<DeviceTransport> CreateNcclTransport(const c10::intrusive_ptr<c1
                                                      std::chrono::milliseconds timeout) {
   const auto options = c10d::ProcessGroupNCCL::Options::create(/*is_high_priority_stream=*/true);
   options->timeout = timeout;
-  auto transport = WithPeerErrors([&] {
+  return WithPeerErrors([&] {
     const auto backend = c10::make_intrusive<c10d::ProcessGroupNCCL>(store, index, size, options);
     // By default the first transfer creates the communicator, but a member may have no part in it.
     backend->setBoundDeviceId(device);
     backend->eagerConnectSingleDevice(device);
     return std::make_unique<NcclTransport>(backend);
   });
-  // NCCL connects two ranks at their first transfer, and blocks until both have come to it. A
-  // pipeline's send must not block, so a pair of ranks makes its first transfer here.
-  if (size == 2) {
-    const at::Tensor both = at::zeros({2, 1}, at::dtype(at::kFloat).device(device));
-    transport->BatchSendRecv(std::vector<Transfer>{{1 - index, both[0]}},
-                             std::vector<Transfer>{{1 - index, both[1]}});
-  }
-  return transport;
 }
 
 }  // namespace ballast::distributed

@@ -6,6 +6,8 @@
 #include <functional>
 #include <string>
 
+#include "worker/trainer/distributed/transport/nccl_backend.h"
+
 namespace ballast::distributed {
 
 struct Endpoint {
@@ -21,10 +23,8 @@ struct Rendezvous {
   std::function<void(const Endpoint&)> announce;
   std::function<Endpoint()> await;
   c10::Device device = c10::kCPU;
-  // Several ranks use one GPU. NCCL refuses that, so their tensors go through the host over Gloo.
-  bool shares_device = false;
-
-  bool UsesNccl() const { return device.is_cuda() && !shares_device; }
+  // Creates each group's transport for tensors on that device, unless it is the CPU.
+  decltype(&CreateNcclTransport) create_device_transport = &CreateNcclTransport;
 };
 
 }  // namespace ballast::distributed

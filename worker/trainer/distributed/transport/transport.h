@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <stdexcept>
@@ -20,38 +21,43 @@ struct Transfer {
   at::Tensor tensor;
 };
 
-// What a process group needs from a c10d back end (Gloo) for tensors on the host. Both calls block,
-// and throw `PeerError` if they fail.
+// Waits for transfers that are under way. It keeps their tensors alive until then.
+using Completion = std::function<void()>;
+
+// What a process group needs from a c10d back end (Gloo) for tensors on the host. A wait blocks the
+// calling thread. A call throws `PeerError` if it fails.
 class Transport {
  public:
   virtual ~Transport() = default;
 
   // The n-th send to a peer matches that peer's n-th receive from this rank. No transfer may be
   // empty or have this rank as its peer.
-  virtual void BatchSendRecv(std::span<const Transfer> sends,
-                             std::span<const Transfer> receives) = 0;
+  virtual Completion StartBatchSendRecv(std::span<const Transfer> sends,
+                                        std::span<const Transfer> receives) = 0;
 
   // Sums in place. The back end chooses the order, so only a sum of integers is reproducible.
   virtual void AllReduceIntegers(const at::Tensor& values) = 0;
 };
 
 // What a process group needs from a c10d back end (NCCL) for tensors on a GPU. The calls do not
-// block: they are queued on the current stream.
+// block: they are queued on the current stream. Any two ranks must make their common calls in the
+// same order, even those of different groups.
 class DeviceTransport {
  public:
   virtual ~DeviceTransport() = default;
 
-  virtual void BatchSendRecv(std::span<const Transfer> sends,
-                             std::span<const Transfer> receives) = 0;
+  // The completion makes the current stream wait, and not the host.
+  virtual Completion StartBatchSendRecv(std::span<const Transfer> sends,
+                                        std::span<const Transfer> receives) = 0;
 
-  // Both work in place: `shard` is a view of this member's shard of `values`.
-  virtual void AllGather(const at::Tensor& values, const at::Tensor& shard) = 0;
-  virtual void ReduceScatter(const at::Tensor& values, const at::Tensor& shard) = 0;
+  // Both work in place, in one launch: `shards` are views of this member's shard of each tensor.
+  virtual void AllGather(std::vector<at::Tensor> tensors, std::vector<at::Tensor> shards) = 0;
+  virtual void ReduceScatter(std::vector<at::Tensor> tensors, std::vector<at::Tensor> shards) = 0;
 };
 
 struct Transports {
   std::unique_ptr<Transport> host;
-  std::unique_ptr<DeviceTransport> device;  // It is null if GPU tensors go through the host.
+  std::unique_ptr<DeviceTransport> device;  // It is null if the group sends only host tensors.
 };
 
 }  // namespace ballast::distributed

@@ -15,7 +15,7 @@ Element* DataOrNull(const at::Tensor& tensor) {
 
 }  // namespace
 
-AdamWConstants ConstantsOf(const AdamWStep& step) {
+AdamWConstants ConstantsOf(const AdamWTensors& tensors, const AdamWStep& step) {
   const auto number = static_cast<double>(step.number);
   const double ema_decay = std::min(step.ema_decay, (1 + number) / (10 + number));
   const auto narrow = [](double value) { return static_cast<float>(value); };
@@ -28,11 +28,11 @@ AdamWConstants ConstantsOf(const AdamWStep& step) {
       .inverse_root_correction2 = narrow(1 / std::sqrt(1 - std::pow(step.beta2, number))),
       .epsilon = narrow(step.epsilon),
       .step_size = narrow(step.learning_rate / (1 - std::pow(step.beta1, number))),
-      .weight_kept = narrow(1 - step.learning_rate * step.weight_decay),
+      .weight_kept = tensors.decays ? narrow(1 - step.learning_rate * step.weight_decay) : 1,
       .ema_decay = narrow(ema_decay),
       .one_minus_ema_decay = narrow(1 - ema_decay),
-      .rounding_key = step.rounding_key,
-      .first_index = step.first_index,
+      .rounding_key = tensors.rounding_key,
+      .first_index = tensors.first_index,
   };
 }
 

@@ -18,7 +18,12 @@ struct AdamWTensors {
   at::Tensor gradient;
   StateTensor first_moment;
   StateTensor second_moment;
-  at::Tensor ema;  // The fp32 exponential moving average of the masters. It may be undefined.
+  at::Tensor ema;      // The fp32 exponential moving average of the masters. It may be undefined.
+  bool decays = true;  // Whether weight decay applies.
+  // bf16 and 8-bit moments are rounded stochastically. Element i uses this key's random word at
+  // `first_index + i`.
+  layout::RandomKey rounding_key;
+  int64_t first_index = 0;
 };
 
 struct AdamWStep {
@@ -30,14 +35,10 @@ struct AdamWStep {
   double weight_decay = 0;
   double gradient_scale = 1;
   double ema_decay = 0;  // Step t uses min(ema_decay, (1 + t) / (10 + t)).
-  // bf16 and 8-bit moments are rounded stochastically. Element i uses this key's random word at
-  // `first_index + i`.
-  layout::RandomKey rounding_key;
-  int64_t first_index = 0;
 };
 
 // These convert the arguments to the raw memory and fp32 constants that the kernels take.
 AdamWArrays ArraysOf(const AdamWTensors& tensors);
-AdamWConstants ConstantsOf(const AdamWStep& step);
+AdamWConstants ConstantsOf(const AdamWTensors& tensors, const AdamWStep& step);
 
 }  // namespace ballast::kernels

@@ -26,4 +26,10 @@ Matrix MatrixOf(const at::Tensor& matrix) {
           by_rows ? 1 : matrix.stride(1)};
 }
 
+Matrix RowsOf(const at::Tensor& matrix) {
+  TORCH_CHECK(matrix.size(1) == 1 || matrix.stride(1) == 1, "A kernel got strides ",
+              matrix.strides());
+  return MatrixOf(matrix);
+}
+
 }  // namespace ballast::kernels

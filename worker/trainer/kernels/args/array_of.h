@@ -13,4 +13,7 @@ Array ArrayOf(const at::Tensor& tensor);
 // Returns the memory of an fp32 or bf16 matrix. One of its two strides must be 1.
 Matrix MatrixOf(const at::Tensor& matrix);
 
+// The same, for a matrix whose rows are contiguous.
+Matrix RowsOf(const at::Tensor& matrix);
+
 }  // namespace ballast::kernels

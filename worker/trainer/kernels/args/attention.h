@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <vector>
 
 #include "layout/range.h"
 #include "worker/trainer/kernels/args/dropout.h"
@@ -19,12 +20,32 @@ struct QueryKeyValue {
   at::Tensor value;
 };
 
+// The documents of a micro-batch, each of which attends only to itself. If the tensors are
+// undefined, each sample is one document.
+struct Documents {
+  // int64 [batch * sequence]: the position in its sample at which each token's document starts.
+  at::Tensor first_key;
+  // int32 [documents + 1]: each document's first token, counted through the whole micro-batch, and
+  // then the number of tokens. FlashAttention calls this `cu_seqlens`.
+  at::Tensor starts;
+  int64_t longest = 0;
+};
+
+// `first_key` is [batch, sequence], on the host.
+Documents DocumentsOf(const at::Tensor& first_key, at::Device device);
+
 struct AttentionOptions {
   Dropout dropout;
   double scale_factor = 1;  // The softmax scale is this over sqrt(head_dim).
-  // The position of the first key that each query attends to, as int64 [batch * sequence]. It never
-  // decreases within a sample. If it is undefined, every query attends from position 0.
-  at::Tensor first_key;
+  Documents documents;
+};
+
+// The result of attention's forward pass, and what its backward pass needs beside the inputs.
+struct Attended {
+  at::Tensor output;  // [batch, sequence, query heads, value head_dim]
+  // Only the back end that made these can read them. On a GPU the first is each query's
+  // log-sum-exp.
+  std::vector<at::Tensor> saved;
 };
 
 struct AttentionSizes {

@@ -1,6 +1,5 @@
 #include "worker/trainer/kernels/args/exact_sum.h"
 
-#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <limits>
@@ -14,11 +13,8 @@ constexpr int kNotFinite = 255;
 }  // namespace
 
 void ExactSum::Add(float term) {
-  const auto bits = std::bit_cast<uint32_t>(term);
-  const uint32_t exponent = (bits >> kFractionBits) & 0xFFU;
-  const uint32_t leading_one = exponent > 0 ? 1U << kFractionBits : 0;
-  // Subnormal numbers have the scale of exponent 1.
-  words_[std::max(exponent, 1U)] += leading_one | (bits & ((1U << kFractionBits) - 1));
+  const auto [word, value] = ExactTermOf(std::bit_cast<uint32_t>(term));
+  words_[word] += value;
 }
 
 void ExactSum::AddWords(std::span<const int64_t> words) {

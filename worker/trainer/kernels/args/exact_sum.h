@@ -4,14 +4,15 @@
 #include <cstdint>
 #include <span>
 
+#include "worker/trainer/kernels/arrays/exact_term.h"
+
 namespace ballast::kernels {
 
 // A sum of non-negative floats without rounding, so that their order cannot matter. It keeps one
 // 64-bit integer, a word, for each exponent, and has room for 2^39 terms.
 class ExactSum {
  public:
-  static constexpr int kWords = 256;
-  static constexpr int kFractionBits = 23;
+  static constexpr int kWords = kExactSumWords;
 
   void Add(float term);
 

@@ -13,11 +13,11 @@ struct Array {
   bool bf16 = false;
 
   Array() = default;
-  Array(void* start, bool is_bf16) : data(start), bf16(is_bf16) {}
-  Array(float* start) : data(start) {}  // NOLINT(google-explicit-constructor)
+  constexpr Array(void* start, bool is_bf16) : data(start), bf16(is_bf16) {}
+  constexpr Array(float* start) : data(start) {}  // NOLINT(google-explicit-constructor)
 
-  explicit operator bool() const { return data != nullptr; }
-  Array operator+(int64_t elements) const {
+  constexpr explicit operator bool() const { return data != nullptr; }
+  constexpr Array operator+(int64_t elements) const {
     if (data == nullptr) return *this;
     return {static_cast<char*>(data) + elements * (bf16 ? 2 : 4), bf16};
   }

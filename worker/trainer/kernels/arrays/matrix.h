@@ -15,7 +15,7 @@ struct Matrix {
   int64_t row_stride = 0;
   int64_t column_stride = 1;
 
-  Array At(int64_t row, int64_t column) const {
+  constexpr Array At(int64_t row, int64_t column) const {
     return start + (row * row_stride + column * column_stride);
   }
   Matrix Transposed() const { return {start, columns, rows, column_stride, row_stride}; }

@@ -20,19 +20,15 @@ at::Tensor Activate(layout::Activation activation, const at::Tensor& input) {
   return output;
 }
 
-at::Tensor ActivateBackward(layout::Activation activation, const at::Tensor& input,
-                            const at::Tensor& output_gradient) {
+void ActivateBackwardInPlace(layout::Activation activation, const at::Tensor& input,
+                             const at::Tensor& output_gradient) {
   const int64_t inputs = input.size(1);
   const int64_t width = output_gradient.size(1);
-  at::Tensor input_gradient = at::empty(input.sizes(), input.options());
   const Array x = ArrayOf(input);
   const Array dy = ArrayOf(output_gradient);
-  const Array dx = ArrayOf(input_gradient);
   ForEachRow(input.size(0), inputs, [&](int64_t row) {
-    simd::ActivateBackward(activation, x + row * inputs, dy + row * width, dx + row * inputs,
-                           width);
+    simd::ActivateBackwardInPlace(activation, x + row * inputs, dy + row * width, width);
   });
-  return input_gradient;
 }
 
 }  // namespace ballast::kernels::cpu

@@ -1,22 +1,34 @@
-#include <algorithm>
+#include <ATen/Parallel.h>
 
-#include "layout/range.h"
+#include <algorithm>
+#include <vector>
+
 #include "layout/state_layout.h"
+#include "worker/trainer/base/progress.h"
 #include "worker/trainer/kernels/cpu/ops.h"
 #include "worker/trainer/kernels/cpu/parallel.h"
 #include "worker/trainer/kernels/cpu/simd/adamw.h"
 
 namespace ballast::kernels::cpu {
 
-void AdamW(const AdamWTensors& tensors, const AdamWConstants& constants) {
-  using layout::kBlockElements;
-  const AdamWArrays arrays = ArraysOf(tensors);
-  const int64_t count = tensors.weights.weight.numel();
-  ParallelRanges(layout::CeilDiv(count, kBlockElements), kBlockElements,
-                 [&](int64_t begin, int64_t end) {
-                   simd::AdamW(arrays, constants, begin * kBlockElements,
-                               std::min(end * kBlockElements, count));
-                 });
+void AdamW(std::span<const AdamWTensors> tensors, const AdamWStep& step) {
+  constexpr int64_t kElementsPerTask = 1024 * layout::kBlockElements;
+  struct Task {
+    const AdamWTensors* tensors;
+    layout::Range range;
+  };
+  std::vector<Task> tasks;
+  for (const AdamWTensors& own : tensors) {
+    const int64_t count = own.gradient.numel();
+    for (int64_t begin = 0; begin < count; begin += kElementsPerTask) {
+      tasks.push_back({&own, {begin, std::min(begin + kElementsPerTask, count)}});
+    }
+  }
+  ForEachTask(std::ssize(tasks), at::get_num_threads(), [&](int64_t index) {
+    const auto& [own, range] = tasks[index];
+    simd::AdamW(ArraysOf(*own), ConstantsOf(*own, step), range.begin, range.end);
+    progress::Note();
+  });
 }
 
 }  // namespace ballast::kernels::cpu

@@ -8,31 +8,24 @@
 #include "layout/range.h"
 #include "layout/scratch.h"
 #include "worker/trainer/kernels/args/array_of.h"
+#include "worker/trainer/kernels/cpu/cached_matmul.h"
+#include "worker/trainer/kernels/cpu/matmul.h"
 #include "worker/trainer/kernels/cpu/ops.h"
 #include "worker/trainer/kernels/cpu/parallel.h"
 #include "worker/trainer/kernels/cpu/simd/elementwise.h"
-#include "worker/trainer/kernels/cpu/simd/matmul.h"
 #include "worker/trainer/kernels/cpu/simd/softmax.h"
 
 namespace ballast::kernels::cpu {
 namespace {
 
 using layout::kQueriesPerBlock;
+using Inner = CachedMatmul::Inner;
 
 float* Floats(Array array) { return static_cast<float*>(array.data); }
 
-void CopyMatrix(const Matrix& from, const Matrix& to) {
-  for (int64_t row = 0; row < from.rows; ++row) {
-    simd::Convert(from.At(row, 0), to.At(row, 0), from.columns, /*accumulate=*/false);
-  }
-}
-
-void SetMatmul(const Matrix& left, const Matrix& right, const Matrix& out) {
-  simd::MatmulInCache({left, right, out, /*accumulate=*/false});
-}
-
-void AddMatmul(const Matrix& left, const Matrix& right, const Matrix& out) {
-  simd::MatmulInCache({left, right, out, /*accumulate=*/true});
+// As in FlashAttention, bf16 inputs are multiplied in bf16 where the CPU can, with fp32 sums.
+bool MultipliesInPairs(const at::Tensor& query) {
+  return query.scalar_type() == at::kBFloat16 && CurrentBf16Matmul() != Bf16Matmul::kWidened;
 }
 
 // Returns how many threads share each key head of each sample. It is above 1 only if there are more
@@ -43,7 +36,7 @@ int64_t SplitsPerKeyHead(const AttentionSizes& sizes) {
 }
 
 // One thread's work: a split of one key head of one sample, with the query heads that share it. It
-// computes in fp32, a block of queries at a time, and skips the keys that the whole block masks.
+// takes a block of queries at a time, and skips the keys that the whole block masks.
 class HeadGroup {
  public:
   HeadGroup(const QueryKeyValue& inputs, const AttentionOptions& options, int64_t task,
@@ -56,13 +49,17 @@ class HeadGroup {
         key_head_(task % sizes_.key_heads),
         split_(split),
         splits_(splits),
-        keys_transposed_(LoadTransposed(Head(inputs.key, key_head_))),
-        queries_(Scratch(kQueriesPerBlock, sizes_.head_dim)),
-        scores_(Scratch(kQueriesPerBlock, sizes_.sequence)) {}
+        matmul_(MultipliesInPairs(inputs.query)),
+        keys_transposed_(matmul_.TransposedRight(Head(inputs.key, key_head_))),
+        scores_(matmul_.Scratch(kQueriesPerBlock, sizes_.sequence)),
+        head_room_(matmul_.Scratch(kQueriesPerBlock, std::max(sizes_.head_dim, value_size_))),
+        // Either way of pairing the scores fits in this.
+        score_room_(matmul_.Scratch(matmul_.values_per_word() > 1 ? kQueriesPerBlock : 0,
+                                    sizes_.sequence)) {}
 
   void Forward(const at::Tensor& output) {
-    const Matrix values = Load(Head(inputs_.value, key_head_));
-    const Matrix results = Scratch(kQueriesPerBlock, value_size_);
+    const Matrix values = matmul_.Right(Head(inputs_.value, key_head_));
+    const Matrix results = matmul_.Scratch(kQueriesPerBlock, value_size_);
     ForEachBlock([&](const Block& block) {
       const Matrix weights = Scores(block);
       std::array<float, kQueriesPerBlock> factors{};
@@ -70,7 +67,8 @@ class HeadGroup {
           block, [factor = factors.begin()](const simd::ScoreRow& row, int64_t /*offset*/) mutable {
             *factor++ = 1 / simd::AttentionWeights(row);
           });
-      SetMatmul(weights, block.KeyRows(values), results.Rows(0, weights.rows));
+      matmul_.Set(matmul_.PrepareScratch(weights, Inner::kColumns, score_room_),
+                  matmul_.RowsOfRight(values, block.keys), results.Rows(0, weights.rows));
       const Matrix own = QueryRows(output, block);
       for (int64_t row = 0; row < own.rows; ++row) {
         simd::WeightedSum(std::array{results.At(row, 0)}, &factors[row], own.At(row, 0),
@@ -80,30 +78,36 @@ class HeadGroup {
   }
 
   void Backward(const at::Tensor& output_gradient, const QueryKeyValue& gradients) {
-    const Matrix keys = Load(Head(inputs_.key, key_head_));
-    const Matrix values_transposed = LoadTransposed(Head(inputs_.value, key_head_));
-    const Matrix d_keys = Scratch(sizes_.sequence, sizes_.head_dim);
-    const Matrix d_values = Scratch(sizes_.sequence, value_size_);
+    const Matrix keys = matmul_.Right(Head(inputs_.key, key_head_));
+    const Matrix values_transposed = matmul_.TransposedRight(Head(inputs_.value, key_head_));
+    const Matrix d_keys = matmul_.Scratch(sizes_.sequence, sizes_.head_dim);
+    const Matrix d_values = matmul_.Scratch(sizes_.sequence, value_size_);
     for (const Matrix& sums : {d_keys, d_values}) {
       std::fill_n(Floats(sums.start), sums.rows * sums.row_stride, 0.0F);
     }
-    const Matrix d_outputs = Scratch(kQueriesPerBlock, value_size_);
-    const Matrix d_queries = Scratch(kQueriesPerBlock, sizes_.head_dim);
-    const Matrix all_d_scores = Scratch(kQueriesPerBlock, sizes_.sequence);
+    const Matrix d_queries = matmul_.Scratch(kQueriesPerBlock, sizes_.head_dim);
+    const Matrix all_d_scores = matmul_.Scratch(kQueriesPerBlock, sizes_.sequence);
     ForEachBlock([&](const Block& block) {
       const Matrix weights = Scores(block);
-      const Matrix d_output = d_outputs.Rows(0, weights.rows);
+      const Matrix d_output = QueryRows(output_gradient, block);
       const Matrix d_query = d_queries.Rows(0, weights.rows);
       const Matrix d_scores = all_d_scores.Rows(0, weights.rows).Columns(0, weights.columns);
-      CopyMatrix(QueryRows(output_gradient, block), d_output);
-      SetMatmul(d_output, block.KeyRows(values_transposed.Transposed()).Transposed(), d_scores);
+      matmul_.Set(matmul_.Prepare(d_output, Inner::kColumns, head_room_),
+                  block.KeyColumns(values_transposed), d_scores);
       ForEachScoreRow(block, [&](const simd::ScoreRow& row, int64_t offset) {
         simd::AttentionWeightsBackward(row, Floats(d_scores.start) + offset);
       });
-      SetMatmul(d_scores, block.KeyRows(keys), d_query);
-      AddMatmul(d_scores.Transposed(), queries_.Rows(0, weights.rows), block.KeyRows(d_keys));
-      AddMatmul(weights.Transposed(), d_output, block.KeyRows(d_values));
+      matmul_.Set(matmul_.PrepareScratch(d_scores, Inner::kColumns, score_room_),
+                  matmul_.RowsOfRight(keys, block.keys), d_query);
       CopyMatrix(d_query, QueryRows(gradients.query, block));
+      const auto add_over_queries = [&](const Matrix& by_key, const Matrix& heads,
+                                        const Matrix& sums) {
+        matmul_.Add(matmul_.PrepareScratch(by_key, Inner::kRows, score_room_).Transposed(),
+                    matmul_.Prepare(heads, Inner::kRows, head_room_),
+                    sums.Rows(block.keys.begin, block.keys.size()));
+      };
+      add_over_queries(d_scores, QueryRows(inputs_.query, block), d_keys);
+      add_over_queries(weights, d_output, d_values);
     });
     CopyMatrix(d_keys, Head(gradients.key, key_head_));
     CopyMatrix(d_values, Head(gradients.value, key_head_));
@@ -115,7 +119,9 @@ class HeadGroup {
     layout::Range queries;
     layout::Range keys;
 
-    Matrix KeyRows(const Matrix& by_key) const { return by_key.Rows(keys.begin, keys.size()); }
+    Matrix KeyColumns(const Matrix& by_key) const {
+      return by_key.Columns(keys.begin, keys.size());
+    }
   };
 
   Matrix Head(const at::Tensor& all, int64_t head) const {
@@ -128,38 +134,8 @@ class HeadGroup {
     return Head(all, block.head).Rows(block.queries.begin, block.queries.size());
   }
 
-  // Rows lie an odd number of cache lines apart, so that a column spreads over the whole cache.
-  // That also leaves the room that a matmul may read past the last column.
-  Matrix Scratch(int64_t rows, int64_t columns) {
-    const int64_t stride =
-        (layout::CeilDiv(columns, simd::kWidestVector) | 1) * simd::kWidestVector;
-    scratch_.push_back(at::empty({rows * stride + simd::kWidestVector}, at::kFloat));
-    return {ArrayOf(scratch_.back()), rows, columns, stride};
-  }
-
-  Matrix Load(const Matrix& from) {
-    const Matrix to = Scratch(from.rows, from.columns);
-    CopyMatrix(from, to);
-    return to;
-  }
-
-  Matrix LoadTransposed(const Matrix& from) {
-    const Matrix to = Scratch(from.columns, from.rows);
-    const Matrix few = Scratch(simd::kWidestVector, from.columns);
-    for (int64_t first = 0; first < from.rows; first += few.rows) {
-      const Matrix rows = from.Rows(first, few.rows);
-      CopyMatrix(rows, few);
-      for (int64_t column = 0; column < rows.columns; ++column) {
-        const float* const source = Floats(few.At(0, column));
-        float* const target = Floats(to.At(column, first));
-        for (int64_t i = 0; i < rows.rows; ++i) target[i] = source[i * few.row_stride];
-      }
-    }
-    return to;
-  }
-
   int64_t FirstKey(int64_t position) const {
-    const at::Tensor& first = options_.first_key;
+    const at::Tensor& first = options_.documents.first_key;
     return first.defined() ? first.const_data_ptr<int64_t>()[sample_ * sizes_.sequence + position]
                            : 0;
   }
@@ -169,18 +145,18 @@ class HeadGroup {
     for (int64_t begin = split_ * kQueriesPerBlock; begin < sizes_.sequence;
          begin += splits_ * kQueriesPerBlock) {
       const int64_t end = std::min(begin + kQueriesPerBlock, sizes_.sequence);
+      const int64_t first_key = FirstKey(begin) - FirstKey(begin) % matmul_.values_per_word();
       for (int64_t i = 0; i < sizes_.group; ++i) {
-        body(Block{key_head_ * sizes_.group + i, {begin, end}, {FirstKey(begin), end}});
+        body(Block{key_head_ * sizes_.group + i, {begin, end}, {first_key, end}});
       }
     }
   }
 
-  // Returns Q K^T for the block, and leaves its queries in `queries_`.
+  // Returns Q K^T for the block.
   Matrix Scores(const Block& block) const {
-    const Matrix queries = queries_.Rows(0, block.queries.size());
-    const Matrix scores = scores_.Rows(0, queries.rows).Columns(0, block.keys.size());
-    CopyMatrix(QueryRows(inputs_.query, block), queries);
-    SetMatmul(queries, block.KeyRows(keys_transposed_.Transposed()).Transposed(), scores);
+    const Matrix scores = scores_.Rows(0, block.queries.size()).Columns(0, block.keys.size());
+    matmul_.Set(matmul_.Prepare(QueryRows(inputs_.query, block), Inner::kColumns, head_room_),
+                block.KeyColumns(keys_transposed_), scores);
     return scores;
   }
 
@@ -206,8 +182,9 @@ class HeadGroup {
   int64_t key_head_;
   int64_t split_;
   int64_t splits_;
-  std::vector<at::Tensor> scratch_;
-  Matrix keys_transposed_, queries_, scores_;
+  CachedMatmul matmul_;
+  Matrix keys_transposed_, scores_;
+  Matrix head_room_, score_room_;  // Each holds one prepared operand at a time.
 };
 
 template <typename Body>
@@ -242,15 +219,15 @@ class PartialGradients {
 
 }  // namespace
 
-at::Tensor Attention(const QueryKeyValue& inputs, const AttentionOptions& options) {
+Attended Attention(const QueryKeyValue& inputs, const AttentionOptions& options) {
   at::Tensor output = EmptyAttentionOutput(inputs);
   ForEachHeadGroup(inputs, options, SplitsPerKeyHead(AttentionSizes(inputs)),
                    [&](HeadGroup& group, int64_t /*split*/) { group.Forward(output); });
-  return output;
+  return {output};
 }
 
 QueryKeyValue AttentionBackward(const QueryKeyValue& inputs, const AttentionOptions& options,
-                                const at::Tensor& output_gradient) {
+                                const Attended& /*forward*/, const at::Tensor& output_gradient) {
   const int64_t splits = SplitsPerKeyHead(AttentionSizes(inputs));
   const at::Tensor query = at::empty(inputs.query.sizes(), inputs.query.options());
   const PartialGradients key(inputs.key, splits);

@@ -5,7 +5,10 @@
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
+#include <functional>
+#include <vector>
 
 #include "layout/range.h"
 #include "layout/scratch.h"
@@ -47,8 +50,6 @@ class Tiling {
   int64_t count() const { return down_ * across_; }
   int64_t rows() const { return rows_; }
   int64_t columns() const { return columns_; }
-  int64_t FirstRow(int64_t tile) const { return tile / across_ * rows_; }
-  int64_t FirstColumn(int64_t tile) const { return tile % across_ * columns_; }
 
  private:
   static constexpr int64_t kTilesThatEvenOut = 8;
@@ -60,21 +61,35 @@ class Tiling {
 };
 
 // Each thread copies its own operands into its own cache, and waits for no other.
-void MatmulInTiles(const simd::MatmulArgs& whole, bool in_pairs) {
-  constexpr int64_t kLeastWorkPerThread = 1 << 18;  // Counted in multiply-adds.
-  const Matrix& out = whole.out;
-  const int64_t threads = std::clamp<int64_t>(
-      out.rows * out.columns * whole.left.columns / kLeastWorkPerThread, 1, at::get_num_threads());
-  const Tiling tiling(out.rows, out.columns, threads);
-  ForEachTask(tiling.count(), threads, [&](int64_t tile) {
-    const int64_t row = tiling.FirstRow(tile);
-    const int64_t column = tiling.FirstColumn(tile);
-    if (row >= out.rows || column >= out.columns) return;
-    simd::Matmul(
-        {whole.left.Rows(row, tiling.rows()), whole.right.Columns(column, tiling.columns()),
-         out.Rows(row, tiling.rows()).Columns(column, tiling.columns()), whole.accumulate},
-        in_pairs);
-  });
+void MatmulsInTiles(std::span<const MatmulOperands> all, Into into, bool in_pairs) {
+  constexpr int64_t kLeastWorkPerThread = 1 << 18;
+  const auto work = [](const simd::MatmulArgs& args) {  // It is counted in multiply-adds.
+    return args.out.rows * args.out.columns * args.left.columns;
+  };
+  std::vector<simd::MatmulArgs> wholes;
+  int64_t total = 0;
+  for (const auto& [left, right, out] : all) {
+    wholes.push_back({MatrixOf(left), MatrixOf(right), RowsOf(out), into == Into::kAdd});
+    total += work(wholes.back());
+  }
+  const int64_t threads =
+      std::clamp<int64_t>(total / kLeastWorkPerThread, 1, at::get_num_threads());
+  // The largest come first, so that the small ones even out the threads. A small one is not split.
+  std::ranges::sort(wholes, std::greater(), work);
+  std::vector<simd::MatmulArgs> tiles;
+  for (const simd::MatmulArgs& whole : wholes) {
+    const Matrix& out = whole.out;
+    const Tiling tiling(out.rows, out.columns, work(whole) * 2 * threads > total ? threads : 1);
+    for (int64_t row = 0; row < out.rows; row += tiling.rows()) {
+      for (int64_t column = 0; column < out.columns; column += tiling.columns()) {
+        tiles.push_back(
+            {whole.left.Rows(row, tiling.rows()), whole.right.Columns(column, tiling.columns()),
+             out.Rows(row, tiling.rows()).Columns(column, tiling.columns()), whole.accumulate});
+      }
+    }
+  }
+  ForEachTask(std::ssize(tiles), threads,
+              [&](int64_t tile) { simd::Matmul(tiles[tile], in_pairs); });
 }
 
 // Copies or adds between fp32 and bf16 matrices whose rows may be strided.
@@ -127,13 +142,16 @@ Bf16Matmul CurrentBf16Matmul() { return ChosenBf16Matmul(); }
 void SetBf16Matmul(Bf16Matmul method) { ChosenBf16Matmul() = method; }
 
 void Matmul(const at::Tensor& left, const at::Tensor& right, const at::Tensor& out, Into into) {
-  const bool both_bf16 = !IsFloat(left) && !IsFloat(right);
+  Matmuls(std::array{MatmulOperands{left, right, out}}, into);
+}
+
+void Matmuls(std::span<const MatmulOperands> all, Into into) {
+  if (all.empty()) return;
+  const bool both_bf16 = !IsFloat(all.front().left) && !IsFloat(all.front().right);
   if (both_bf16 && ChosenBf16Matmul() == Bf16Matmul::kOneDnn) {
-    MatmulByOneDnn(left, right, out, into);
+    for (const auto& [left, right, out] : all) MatmulByOneDnn(left, right, out, into);
   } else {
-    TORCH_CHECK(!IsTransposed(out), "A matmul's output got strides ", out.strides());
-    MatmulInTiles({MatrixOf(left), MatrixOf(right), MatrixOf(out), into == Into::kAdd},
-                  both_bf16 && ChosenBf16Matmul() == Bf16Matmul::kPaired);
+    MatmulsInTiles(all, into, both_bf16 && ChosenBf16Matmul() == Bf16Matmul::kPaired);
   }
 }
 

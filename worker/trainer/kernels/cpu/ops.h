@@ -9,36 +9,42 @@
 #include "layout/random_key.h"
 #include "worker/trainer/kernels/args/adamw.h"
 #include "worker/trainer/kernels/args/attention.h"
-#include "worker/trainer/kernels/args/combine.h"
 #include "worker/trainer/kernels/args/dropout.h"
 #include "worker/trainer/kernels/args/exact_sum.h"
 #include "worker/trainer/kernels/args/matmul.h"
 #include "worker/trainer/kernels/args/norm.h"
 #include "worker/trainer/kernels/args/rope.h"
+#include "worker/trainer/kernels/args/row_groups.h"
 
 // The CPU back end: each operation splits its work among threads, and calls the vectorized kernels
 // in simd/. The headers in kernels/ state the contracts.
 namespace ballast::kernels::cpu {
 
 at::Tensor Activate(layout::Activation activation, const at::Tensor& input);
-at::Tensor ActivateBackward(layout::Activation activation, const at::Tensor& input,
-                            const at::Tensor& output_gradient);
+void ActivateBackwardInPlace(layout::Activation activation, const at::Tensor& input,
+                             const at::Tensor& output_gradient);
 
-void AdamW(const AdamWTensors& tensors, const AdamWConstants& constants);
+void AdamW(std::span<const AdamWTensors> tensors, const AdamWStep& step);
 
-at::Tensor Attention(const QueryKeyValue& inputs, const AttentionOptions& options);
+Attended Attention(const QueryKeyValue& inputs, const AttentionOptions& options);
 QueryKeyValue AttentionBackward(const QueryKeyValue& inputs, const AttentionOptions& options,
-                                const at::Tensor& output_gradient);
+                                const Attended& forward, const at::Tensor& output_gradient);
 
-at::Tensor Combine(const at::Tensor& rows, const at::Tensor& row_of, const at::Tensor& weights);
-CombineGradients CombineBackward(const at::Tensor& rows, const at::Tensor& row_of,
-                                 const at::Tensor& weights, const at::Tensor& output_gradient);
+Permutation SortByGroup(const at::Tensor& keys, int64_t groups);
+void Permute(const at::Tensor& tokens, const at::Tensor& row_of, const at::Tensor& weights,
+             const at::Tensor& rows);
+void Combine(const at::Tensor& rows, const at::Tensor& row_of, const at::Tensor& weights,
+             const at::Tensor& tokens);
+at::Tensor RowDots(const at::Tensor& rows, const at::Tensor& row_of, const at::Tensor& tokens);
 
 at::Tensor CrossEntropyInPlace(const at::Tensor& logits, const at::Tensor& labels,
                                double gradient_scale, const at::Tensor& other_ranks_lse);
 at::Tensor LogSumExp(const at::Tensor& logits);
 
 void Matmul(const at::Tensor& left, const at::Tensor& right, const at::Tensor& out, Into into);
+// Runs several matmuls of the same types, none of them empty, and shares them out among the
+// threads.
+void Matmuls(std::span<const MatmulOperands> all, Into into);
 
 at::Tensor Normalize(const NormSpec& spec, const at::Tensor& input, const at::Tensor& weight,
                      const at::Tensor& bias);

@@ -38,10 +38,10 @@ at::Tensor Activate(layout::Activation activation, const at::Tensor& input) {
   return ActivateFp32(activation, input.to(at::kFloat)).type_as(input);
 }
 
-at::Tensor ActivateBackward(layout::Activation activation, const at::Tensor& input,
-                            const at::Tensor& output_gradient) {
-  return ActivateBackwardFp32(activation, input.to(at::kFloat), output_gradient.to(at::kFloat))
-      .type_as(input);
+void ActivateBackwardInPlace(layout::Activation activation, const at::Tensor& input,
+                             const at::Tensor& output_gradient) {
+  input.copy_(
+      ActivateBackwardFp32(activation, input.to(at::kFloat), output_gradient.to(at::kFloat)));
 }
 
 }  // namespace ballast::kernels::reference

@@ -1,11 +1,15 @@
 #include <ATen/TensorOperators.h>
 
+#include <algorithm>
+
+#include "worker/trainer/base/progress.h"
 #include "worker/trainer/kernels/reference/ops.h"
 #include "worker/trainer/kernels/reference/random.h"
 
 namespace ballast::kernels::reference {
+namespace {
 
-void AdamW(const AdamWTensors& tensors, const AdamWConstants& constants) {
+void UpdateTensor(const AdamWTensors& tensors, const AdamWConstants& constants) {
   const at::Tensor gradient = tensors.gradient.to(at::kFloat) * constants.gradient_scale;
   const at::Tensor first =
       tensors.first_moment.Read() * constants.beta1 + gradient * constants.one_minus_beta1;
@@ -22,6 +26,32 @@ void AdamW(const AdamWTensors& tensors, const AdamWConstants& constants) {
   if (tensors.ema.defined())
     tensors.ema.mul_(constants.ema_decay).add_(master * constants.one_minus_ema_decay);
   tensors.weights.Write(master);
+}
+
+}  // namespace
+
+void AdamW(std::span<const AdamWTensors> tensors, const AdamWStep& step) {
+  // The temporaries take about 80 bytes for each element.
+  constexpr int64_t kElementsAtOnce = 4 << 20;
+  for (const AdamWTensors& own : tensors) {
+    for (int64_t begin = 0; begin < own.gradient.numel(); begin += kElementsAtOnce) {
+      const int64_t count = std::min(kElementsAtOnce, own.gradient.numel() - begin);
+      const auto narrow = [&](const at::Tensor& all) {
+        return all.defined() ? all.narrow(0, begin, count) : all;
+      };
+      const AdamWTensors piece{
+          {narrow(own.weights.weight), narrow(own.weights.master), narrow(own.weights.residual)},
+          narrow(own.gradient),
+          own.first_moment.Narrow(begin, count),
+          own.second_moment.Narrow(begin, count),
+          narrow(own.ema),
+          own.decays,
+          own.rounding_key,
+          own.first_index + begin};
+      UpdateTensor(piece, ConstantsOf(piece, step));
+      progress::Note();
+    }
+  }
 }
 
 }  // namespace ballast::kernels::reference

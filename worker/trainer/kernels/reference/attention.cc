@@ -92,14 +92,14 @@ void ForEachQueryBlock(const QueryKeyValue& inputs, const AttentionOptions& opti
 
 }  // namespace
 
-at::Tensor Attention(const QueryKeyValue& inputs, const AttentionOptions& options) {
+Attended Attention(const QueryKeyValue& inputs, const AttentionOptions& options) {
   at::Tensor output = EmptyAttentionOutput(inputs);
   ForEachQueryBlock(inputs, options, [&](const QueryBlock& block) { block.Forward(output); });
-  return output;
+  return {output};
 }
 
 QueryKeyValue AttentionBackward(const QueryKeyValue& inputs, const AttentionOptions& options,
-                                const at::Tensor& output_gradient) {
+                                const Attended& /*forward*/, const at::Tensor& output_gradient) {
   const at::TensorOptions wide = inputs.key.options().dtype(at::kFloat);
   const QueryKeyValue sums{at::empty(inputs.query.sizes(), inputs.query.options()),
                            at::zeros(inputs.key.sizes(), wide),

@@ -9,31 +9,34 @@
 #include "layout/random_key.h"
 #include "worker/trainer/kernels/args/adamw.h"
 #include "worker/trainer/kernels/args/attention.h"
-#include "worker/trainer/kernels/args/combine.h"
 #include "worker/trainer/kernels/args/dropout.h"
 #include "worker/trainer/kernels/args/exact_sum.h"
 #include "worker/trainer/kernels/args/matmul.h"
 #include "worker/trainer/kernels/args/norm.h"
 #include "worker/trainer/kernels/args/rope.h"
+#include "worker/trainer/kernels/args/row_groups.h"
 
 // The reference back end: each operation in ordinary ATen calls, which run on any device. It is the
-// oracle of the tests, and runs on a GPU where the CUDA back end has nothing better. The headers in
+// oracle of the tests, and what `--kernels reference` trains with. The headers in
 // kernels/ state the contracts.
 namespace ballast::kernels::reference {
 
 at::Tensor Activate(layout::Activation activation, const at::Tensor& input);
-at::Tensor ActivateBackward(layout::Activation activation, const at::Tensor& input,
-                            const at::Tensor& output_gradient);
+void ActivateBackwardInPlace(layout::Activation activation, const at::Tensor& input,
+                             const at::Tensor& output_gradient);
 
-void AdamW(const AdamWTensors& tensors, const AdamWConstants& constants);
+void AdamW(std::span<const AdamWTensors> tensors, const AdamWStep& step);
 
-at::Tensor Attention(const QueryKeyValue& inputs, const AttentionOptions& options);
+Attended Attention(const QueryKeyValue& inputs, const AttentionOptions& options);
 QueryKeyValue AttentionBackward(const QueryKeyValue& inputs, const AttentionOptions& options,
-                                const at::Tensor& output_gradient);
+                                const Attended& forward, const at::Tensor& output_gradient);
 
-at::Tensor Combine(const at::Tensor& rows, const at::Tensor& row_of, const at::Tensor& weights);
-CombineGradients CombineBackward(const at::Tensor& rows, const at::Tensor& row_of,
-                                 const at::Tensor& weights, const at::Tensor& output_gradient);
+Permutation SortByGroup(const at::Tensor& keys, int64_t groups);
+void Permute(const at::Tensor& tokens, const at::Tensor& row_of, const at::Tensor& weights,
+             const at::Tensor& rows);
+void Combine(const at::Tensor& rows, const at::Tensor& row_of, const at::Tensor& weights,
+             const at::Tensor& tokens);
+at::Tensor RowDots(const at::Tensor& rows, const at::Tensor& row_of, const at::Tensor& tokens);
 
 at::Tensor CrossEntropyInPlace(const at::Tensor& logits, const at::Tensor& labels,
                                double gradient_scale, const at::Tensor& other_ranks_lse);

@@ -32,14 +32,14 @@ void AddRowsAt(const at::Tensor& rows, const at::Tensor& indices, const at::Tens
 
 // This is `ExactSum::Add` in tensors, so that only the words of the sum leave the device.
 ExactSum SumOfSquares(std::span<const at::Tensor> vectors) {
-  constexpr int64_t kLeadingOne = int64_t{1} << ExactSum::kFractionBits;
+  constexpr int64_t kLeadingOne = int64_t{1} << kFractionBits;
   const at::Tensor words =
       at::zeros({ExactSum::kWords}, vectors.front().options().dtype(at::kLong));
   for (const at::Tensor& values : vectors) {
     const at::Tensor norms = at::linalg_vector_norm(values.view({-1, layout::kBlockElements}), 2, 1,
                                                     /*keepdim=*/false, at::kFloat);
     const at::Tensor bits = norms.square().view(at::kInt).to(at::kLong);
-    const at::Tensor exponents = bits.bitwise_right_shift(ExactSum::kFractionBits) & 0xFF;
+    const at::Tensor exponents = bits.bitwise_right_shift(kFractionBits) & 0xFF;
     words.index_add_(0, exponents.clamp_min(1),
                      (bits & (kLeadingOne - 1)) + (exponents > 0) * kLeadingOne);
   }

@@ -36,12 +36,15 @@ at::Tensor Attention::Forward(const at::Tensor& hidden, const ForwardContext& co
 
   const kernels::QueryKeyValue inputs{qkv[0].detach(), qkv[1].detach(), qkv[2].detach()};
   kernels::AttentionOptions options{dropout_.MaskOf(context, 0), softmax_scale_factor_,
-                                    context.first_key};
+                                    context.documents};
   options.dropout.first_head = first_head_;
   // [samples, sequence, heads / tp, value_head_dim]
-  const Tensors attended = Attach(
-      qkv, {kernels::Attention(inputs, options)}, [inputs, options](const Tensors& gradients) {
-        const auto [query, key, value] = kernels::AttentionBackward(inputs, options, gradients[0]);
+  const kernels::Attended forward = kernels::Attention(inputs, options);
+  // The closure must not hold the output itself, so the graph gets an alias of it.
+  const Tensors attended =
+      Attach(qkv, {forward.output.detach()}, [inputs, options, forward](const Tensors& gradients) {
+        const auto [query, key, value] =
+            kernels::AttentionBackward(inputs, options, forward, gradients[0]);
         return Tensors{query, key, value};
       });
   return output_.Forward(attended[0].view({context.tokens(), -1}));

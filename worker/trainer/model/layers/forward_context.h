@@ -8,7 +8,9 @@
 #include <memory>
 #include <vector>
 
+#include "worker/trainer/kernels/args/attention.h"
 #include "worker/trainer/model/layers/losses.h"
+#include "worker/trainer/model/layers/moe_stats.h"
 
 // The shapes in model code use these names, beside those of `layout::ModelShape`:
 //
@@ -17,15 +19,6 @@
 //   tp                 the tensor-parallel size
 //   local_tokens       tokens / tp under sequence parallelism, and otherwise tokens
 namespace ballast::model {
-
-// What one MoE layer did on one rank during one step.
-struct MoeLayerStats {
-  std::vector<int64_t> sent;  // For each expert, how many of this rank's tokens were sent to it.
-  int64_t dropped = 0;        // This rank's (token, expert) pairs that exceeded the capacity.
-  int64_t received = 0;       // The tokens, from any rank, that this rank's experts processed.
-  int64_t replicas = 0;       // The one-step copies of busy experts in the expert-parallel group.
-  double seconds = 0;         // The time in this rank's experts, including any recompute.
-};
 
 // For each MoE layer, the experts that its router chose: [local_tokens, top_k].
 using ExpertChoices = std::map<int, at::Tensor>;
@@ -36,11 +29,11 @@ struct ForwardContext {
   int64_t sequence = 0;
   int64_t first_sample = 0;  // The first sample's index in the whole job. It seeds dropout.
   int64_t first_row = 0;     // The token at which this rank's sequence-parallel shard starts.
-  // These three are [tokens], and are undefined unless `MarkDocuments` sets them.
-  at::Tensor positions;       // The position ids.
-  at::Tensor first_key;       // The first position in its sample to which each query attends.
-  at::Tensor loss_mask;       // It is true for the tokens that count in the loss.
-  int64_t masked_tokens = 0;  // How many tokens the loss mask leaves out.
+  // These three are undefined unless `MarkDocuments` sets them.
+  kernels::Documents documents;  // Attention stays within each of them.
+  at::Tensor positions;          // [tokens]: the position ids.
+  at::Tensor loss_mask;          // [tokens]: it is true for the tokens that count in the loss.
+  int64_t masked_tokens = 0;     // How many tokens the loss mask leaves out.
   bool training = false;
   bool starts_step = true;  // This is the step's first micro-batch.
   bool ends_step = true;    // This is the step's last micro-batch.
@@ -48,7 +41,7 @@ struct ForwardContext {
   // Where the layers add their loss terms, and their statistics by layer. Either may be null, and
   // a recompute adds no loss and counts no token.
   Losses* losses = nullptr;
-  std::map<int, MoeLayerStats>* moe_stats = nullptr;
+  MoeStats* moe_stats = nullptr;
   // If it is set, the routers save their choices here, and reuse them in a recompute.
   std::shared_ptr<ExpertChoices> expert_choices;
   bool is_recompute = false;

@@ -29,8 +29,11 @@ at::Tensor Linear::ForwardAs(const at::Tensor& input, at::ScalarType type) const
 }
 
 at::Tensor Linear::ForwardNoGrad(const at::Tensor& input, at::ScalarType type) const {
-  at::Tensor output = output_group_.ReduceScatterOrAllReduce(kernels::Matmul(
-      input_group_.AllGatherSequence(input), weight_.WaitForWeight().to(type).t(), type));
+  const at::Tensor& weight = weight_.WaitForWeight();
+  // oneDNN would round a matmul of two bf16 matrices to bf16, which cuBLAS does not.
+  at::Tensor output = output_group_.ReduceScatterOrAllReduce(
+      kernels::Matmul(input_group_.AllGatherSequence(input),
+                      (weight.is_cpu() ? weight.to(type) : weight).t(), type));
   if (bias_) output.add_(bias_.WaitForWeight());
   return output;
 }

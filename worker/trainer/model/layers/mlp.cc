@@ -32,8 +32,8 @@ at::Tensor Mlp::Forward(const at::Tensor& input) const {
                     activated = kernels::Activate(activation_, intermediate);
                   at::Tensor gradient = fc2_.Backward(activated, output_gradient);
                   activated.reset();
-                  gradient = kernels::ActivateBackward(activation_, intermediate, gradient);
-                  intermediate.reset();
+                  kernels::ActivateBackwardInPlace(activation_, intermediate, gradient);
+                  gradient = std::move(intermediate);
                   return fc1_.Backward(x, gradient);
                 });
 }

@@ -13,14 +13,14 @@
 namespace ballast::model {
 
 // Megatron's MLP: fc2(activation(fc1(x))). With SwiGLU, fc1 yields a gate and an up projection, and
-// the activation is silu(gate) * up. It serves as a dense layer's MLP, as a shared expert and as
-// one routed expert. In a tensor-parallel group, fc1 is column-parallel and fc2 is row-parallel.
+// the activation is silu(gate) * up. It serves as a dense layer's MLP and as a shared
+// expert. In a tensor-parallel group, fc1 is column-parallel and fc2 is row-parallel.
 class Mlp {
  public:
   Mlp(const params::ParameterStore& store, const std::string& name, const ModelConfig& config,
       int layer, distributed::TensorParallelGroup group = {});
 
-  // [rows, hidden] -> [rows, hidden]. An expert may get 0 rows.
+  // [rows, hidden] -> [rows, hidden].
   at::Tensor Forward(const at::Tensor& input) const;
 
  private:

@@ -1,33 +1,30 @@
 #include "worker/trainer/model/moe/capacity.h"
 
-#include <cmath>
-#include <span>
-#include <vector>
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/constant_pad_nd.h>
 
-#include "worker/trainer/base/device.h"
+#include <algorithm>
+#include <cmath>
+
+#include "worker/trainer/kernels/permute.h"
 
 namespace ballast::model {
 
 at::Tensor DropOverCapacity(const at::Tensor& choices, const at::Tensor& weights, int64_t experts,
                             const RouterConfig& config) {
-  const double capacity = std::ceil(static_cast<double>(choices.numel()) /
-                                    static_cast<double>(experts) * config.capacity_factor);
-  const at::Tensor kept = choices.cpu().clone();
-  const std::span chosen(kept.data_ptr<int64_t>(), kept.numel());
-  std::vector<double> requests(experts);
-  const auto admit = [&](int64_t& expert) {
-    if (++requests[expert] > capacity) expert = experts;
+  const auto pairs = static_cast<double>(choices.numel());
+  const auto capacity = static_cast<int64_t>(
+      std::min(pairs, std::ceil(pairs / static_cast<double>(experts) * config.capacity_factor)));
+  // `queue` lists the choices in the order in which the experts admit them.
+  const auto admit = [&](const at::Tensor& queue) {
+    const kernels::Permutation sorted = kernels::SortByGroup(queue.unsqueeze(1), experts);
+    const at::Tensor first_rows = at::constant_pad_nd(sorted.groups.ends(), {1, 0});
+    return queue.masked_fill(sorted.row_of.flatten() - first_rows.take(queue) >= capacity, experts);
   };
-  if (config.drop_by_position) {
-    for (int64_t& expert : chosen) admit(expert);
-  } else {
-    const at::Tensor order =
-        weights.flatten().argsort(/*stable=*/true, 0, /*descending=*/true).cpu();
-    for (const int64_t index : std::span(order.const_data_ptr<int64_t>(), order.numel())) {
-      admit(chosen[index]);
-    }
-  }
-  return base::ToDevice(kept, choices.device());
+  const at::Tensor flat = choices.flatten();
+  if (config.drop_by_position) return admit(flat).view_as(choices);
+  const at::Tensor order = weights.flatten().argsort(/*stable=*/true, 0, /*descending=*/true);
+  return flat.scatter(0, order, admit(flat.take(order))).view_as(choices);
 }
 
 }  // namespace ballast::model

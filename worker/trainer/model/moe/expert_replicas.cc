@@ -13,10 +13,12 @@ namespace ballast::model {
 
 void ExpertReplicas::Replicate(std::span<const int64_t> tokens,
                                const placement::Placement& placement) {
-  replica_map_ = placement::ChooseReplicas(tokens, placement, spare_slots_);
+  const at::Tensor& weights = slots_.flat().weight;
+  const int local_experts = placement.slots_per_rank();
+  replica_map_ = placement::ChooseReplicas(tokens, placement,
+                                           static_cast<int>(weights.size(0)) - local_experts);
   remote_replicas_.clear();
   local_replicas_.clear();
-  const int local_experts = placement.slots_per_rank();
   const std::vector<int> slot_of = placement.SlotOfExpert();
   std::vector<int64_t> replicas_by_owner(placement.ranks);
   for (int host = 0; host < placement.ranks; ++host) {
@@ -32,23 +34,21 @@ void ExpertReplicas::Replicate(std::span<const int64_t> tokens,
 
   // Every local expert's weights are all-gathered, not only the replicated ones. Other
   // expert-parallel groups replicate other experts, and all ranks must gather in the same order.
-  for (int slot = 0; slot < local_experts; ++slot) store_.FlatSlot(layer_, slot).WaitForWeight();
+  slots_.WaitForWeights();
   std::vector<distributed::Transfer> sends;
   std::vector<distributed::Transfer> receives;
   sends.reserve(remote_replicas_.size());
   for (const ReplicaLink link : remote_replicas_) {
-    sends.push_back({link.peer, store_.FlatSlot(layer_, link.slot).weight()});
+    sends.push_back({link.peer, weights[link.slot]});
   }
-  for (const ReplicaLink link : local_replicas_) {
-    const params::Parameter replica = store_.FlatSlot(layer_, link.slot);
-    replica.gradient().zero_();
-    receives.push_back({link.peer, replica.weight()});
-  }
+  receives.reserve(local_replicas_.size());
+  for (const ReplicaLink link : local_replicas_)
+    receives.push_back({link.peer, weights[link.slot]});
   group_.BatchSendRecv(sends, receives);
 }
 
 void ExpertReplicas::ReduceGradients() const {
-  const auto gradient = [this](int slot) { return store_.FlatSlot(layer_, slot).gradient(); };
+  const auto gradient = [this](int slot) { return slots_.flat().gradient[slot]; };
   const at::Tensor any = gradient(0);
   // Senders and receivers must agree on the chunk size, so the busiest receiver decides it.
   const int64_t chunk =
@@ -71,8 +71,6 @@ void ExpertReplicas::ReduceGradients() const {
       kernels::SumInOrder(std::array{total, receives[i].tensor}, total);
     }
   }
-  for (int slot = 0; slot < store_.local_experts(); ++slot)
-    store_.FlatSlot(layer_, slot).GradientDone();
 }
 
 }  // namespace ballast::model

@@ -2,12 +2,13 @@
 
 #include <cstdint>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "placement/placement.h"
 #include "placement/sharing.h"
 #include "worker/trainer/distributed/process_group.h"
-#include "worker/trainer/params/parameters.h"
+#include "worker/trainer/params/expert_slots.h"
 
 namespace ballast::model {
 
@@ -18,9 +19,8 @@ namespace ballast::model {
 // Every rank of the expert-parallel group makes every call.
 class ExpertReplicas {
  public:
-  ExpertReplicas(const params::ParameterStore& store, int layer, int spare_slots,
-                 const distributed::ProcessGroup& group)
-      : store_(store), layer_(layer), spare_slots_(spare_slots), group_(group) {}
+  ExpertReplicas(params::ExpertSlots slots, const distributed::ProcessGroup& group)
+      : slots_(std::move(slots)), group_(group) {}
 
   const placement::ReplicaMap& replica_map() const { return replica_map_; }
 
@@ -28,8 +28,7 @@ class ExpertReplicas {
   // weights from the ranks that own those experts.
   void Replicate(std::span<const int64_t> tokens, const placement::Placement& placement);
 
-  // Adds each replica's gradient to its expert's, in rank order, and then reports every local
-  // expert's gradient done.
+  // Adds each replica's gradient to its expert's, in rank order.
   void ReduceGradients() const;
 
  private:
@@ -39,9 +38,7 @@ class ExpertReplicas {
     int slot;  // The slot at this rank's end.
   };
 
-  const params::ParameterStore& store_;
-  int layer_;
-  int spare_slots_;
+  params::ExpertSlots slots_;
   const distributed::ProcessGroup& group_;
   placement::ReplicaMap replica_map_;
   std::vector<ReplicaLink> remote_replicas_;  // Replicas of this rank's experts on other ranks.

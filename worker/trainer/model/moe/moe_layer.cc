@@ -2,120 +2,77 @@
 
 #include <ATen/TensorOperators.h>
 
-#include <numeric>
+#include <string>
 #include <utility>
 
 #include "layout/tensors.h"
-#include "placement/sharing.h"
-#include "worker/trainer/kernels/combine.h"
+#include "worker/trainer/base/device_timer.h"
+#include "worker/trainer/base/tracing.h"
+#include "worker/trainer/model/layers/autograd.h"
 
 namespace ballast::model {
-namespace {
-
-void CountTokens(const DispatchPlan& plan, MoeLayerStats& stats) {
-  const std::vector<int64_t>& first_row = plan.permutation.first_row;
-  for (size_t expert = 0; expert < stats.sent.size(); ++expert) {
-    stats.sent[expert] += first_row[expert + 1] - first_row[expert];
-  }
-  stats.dropped += plan.permutation.token_of.numel() - first_row.back();
-  for (const std::vector<int64_t>& by_source : plan.receive_counts) {
-    stats.received += std::accumulate(by_source.begin(), by_source.end(), int64_t{0});
-  }
-}
-
-}  // namespace
 
 MoeLayer::MoeLayer(const params::ParameterStore& store, const ModelConfig& config, int layer,
                    const distributed::ProcessGroup& expert_group,
                    distributed::TensorParallelGroup tensor_group)
     : layer_(layer),
       router_(store, config, layer, tensor_group),
-      dispatcher_(expert_group, config.shape.experts) {
-  for (int slot = 0; slot < store.local_experts() + config.spare_slots; ++slot) {
-    slots_.emplace_back(store, layout::SlotName(layer, slot), config, layer);
-  }
-  if (config.spare_slots > 0) {
-    replicas_ = std::make_unique<ExpertReplicas>(store, layer, config.spare_slots, expert_group);
-  }
+      slots_(store, layer),
+      experts_(slots_, config, layer),
+      dispatcher_(expert_group, slots_, config.shape.experts, layer) {
   const std::string name = layout::LayerName(layer);
   if (config.shape.shared_ffn > 0)
     shared_expert_.emplace(store, name + ".shared_expert", config, layer, tensor_group);
   if (config.shape.shared_gate) shared_gate_.emplace(store, name + ".shared_expert_gate");
 }
 
+// Autograd runs the later of two nodes first, so the shared expert is in the middle in both passes.
 at::Tensor MoeLayer::Forward(const at::Tensor& hidden, const ForwardContext& context) const {
+  const Started started = StartDispatch(hidden, context);
+  const at::Tensor shared = shared_expert_ ? SharedExpert(hidden) : at::Tensor();
+  at::Tensor routed = RoutedExperts(started, context.moe_stats);
+  return shared_expert_ ? routed + shared : routed;
+}
+
+MoeLayer::Started MoeLayer::StartDispatch(const at::Tensor& hidden,
+                                          const ForwardContext& context) const {
   const Routing routing = router_.Forward(hidden, context);
-  const std::shared_ptr<DispatchState> state = PrepareDispatch(routing.experts, context);
-  Tensors by_slot = Dispatch(hidden, state);
-  state->expert_timer = {};
-  // An expert without tokens runs too, so that all ranks all-gather weights and reduce gradients
-  // in the same order.
-  for (size_t slot = 0; slot < by_slot.size(); ++slot) {
-    by_slot[slot] = slots_[slot].Forward(by_slot[slot]);
-  }
-  state->RecordExpertTime();
-  at::Tensor routed = Combine(std::move(by_slot), routing.weights, state);
-  return shared_expert_ ? routed + SharedExpert(hidden) : routed;
+  const tracing::Span span("to experts");
+  const std::shared_ptr<Dispatch> dispatch =
+      dispatcher_.Start(hidden.detach(), {routing.experts, routing.weights.detach()}, context);
+  const auto backward = [this, dispatch, ends_step = context.ends_step](const Tensors& /*link*/) {
+    const Dispatch::Gradients gradients = dispatch->WaitForGradients();
+    if (ends_step) dispatcher_.ReduceReplicaGradients();
+    slots_.GradientsDone();
+    return Tensors{gradients.hidden, gradients.weights};
+  };
+  return {dispatch, Attach({hidden, routing.weights}, {hidden.new_empty({0})}, backward).front()};
 }
 
-void MoeLayer::DispatchState::RecordExpertTime() const {
-  if (stats != nullptr) stats->seconds += expert_timer.Seconds();
-}
-
-std::shared_ptr<MoeLayer::DispatchState> MoeLayer::PrepareDispatch(
-    const at::Tensor& choices, const ForwardContext& context) const {
-  TokenPermutation permutation = dispatcher_.Permute(choices);
-  const bool uses_replicas = replicas_ != nullptr && context.training;
-  if (uses_replicas && context.starts_step && !context.is_recompute) {
-    replicas_->Replicate(permutation.totals, dispatcher_.placement());
-  }
-  const placement::ReplicaMap none;
-  const placement::ReplicaMap& replicas = uses_replicas ? replicas_->replica_map() : none;
-  auto state = std::make_shared<DispatchState>(
-      dispatcher_.PlanDispatch(std::move(permutation), replicas),
-      context.moe_stats != nullptr ? &context.moe_stats->at(layer_) : nullptr,
-      uses_replicas && context.ends_step);
-  if (state->stats != nullptr && !context.is_recompute) {
-    CountTokens(state->plan, *state->stats);
-    state->stats->replicas = 0;
-    for (const std::vector<int>& hosted : replicas) state->stats->replicas += std::ssize(hosted);
-  }
-  return state;
-}
-
-Tensors MoeLayer::Dispatch(const at::Tensor& hidden,
-                           const std::shared_ptr<DispatchState>& state) const {
-  // [local_tokens * top_k, hidden]
-  const at::Tensor rows = hidden.detach().index_select(0, state->plan.permutation.token_of);
-  return Attach(
-      {hidden}, dispatcher_.DispatchAllToAll(rows, state->plan),
-      [this, state](const Tensors& gradients) {
-        state->RecordExpertTime();
-        if (state->reduces_replica_gradients) replicas_->ReduceGradients();
-        const at::Tensor row_gradients = dispatcher_.CombineAllToAll(gradients, state->plan);
-        return Tensors{kernels::Combine(row_gradients, state->plan.permutation.row_of, {})};
-      });
-}
-
-at::Tensor MoeLayer::Combine(Tensors by_slot, const at::Tensor& weights,
-                             const std::shared_ptr<DispatchState>& state) const {
-  Tensors inputs = by_slot;
-  inputs.push_back(weights);
-  for (at::Tensor& output : by_slot) output = output.detach();
-  // [local_tokens * top_k, hidden]
-  const at::Tensor rows = dispatcher_.CombineAllToAll(by_slot, state->plan);
-  const at::Tensor factors = weights.detach();
-  return Attach(inputs, {kernels::Combine(rows, state->plan.permutation.row_of, factors)},
-                [this, rows, factors, state](const Tensors& gradients) {
-                  const kernels::CombineGradients combined = kernels::CombineBackward(
-                      rows, state->plan.permutation.row_of, factors, gradients[0]);
-                  Tensors input_gradients =
-                      dispatcher_.DispatchAllToAll(combined.rows, state->plan);
-                  input_gradients.push_back(combined.weights);
-                  state->expert_timer = {};
-                  return input_gradients;
-                })
-      .front();
+at::Tensor MoeLayer::RoutedExperts(const Started& started, MoeStats* stats) const {
+  const auto timed = [stats, layer = layer_](const auto& work) {
+    const base::Moment begin = base::Moment::Now();
+    at::Tensor result = work();
+    if (stats != nullptr) stats->timer(layer).Add(begin);
+    return result;
+  };
+  slots_.WaitForWeights();
+  const ExpertBatch& batch = started.dispatch->WaitForTokens();
+  const auto inputs = [&batch] { return batch.Permuted(batch.tokens, {}); };
+  Experts::Saved saved;
+  at::Tensor outputs =
+      timed([&] { return experts_.Forward(inputs(), batch.permutation.groups, saved); });
+  const tracing::Span span("from experts");
+  return Attach(started.link, started.dispatch->Combine(std::move(outputs)),
+                [this, timed, inputs, &batch, dispatch = started.dispatch,
+                 saved = std::move(saved)](const at::Tensor& gradient) mutable {
+                  at::Tensor output_gradient = dispatch->CombineBackward(gradient);
+                  dispatch->StartReturningGradients(timed([&] {
+                    return experts_.Backward(inputs, batch.permutation.groups, std::move(saved),
+                                             std::move(output_gradient));
+                  }));
+                  return gradient.new_empty({0});
+                });
 }
 
 at::Tensor MoeLayer::SharedExpert(const at::Tensor& hidden) const {

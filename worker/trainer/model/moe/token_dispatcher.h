@@ -3,75 +3,62 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
-#include <utility>
+#include <memory>
 #include <vector>
 
-#include "layout/range.h"
 #include "placement/placement.h"
 #include "placement/sharing.h"
 #include "worker/trainer/distributed/process_group.h"
+#include "worker/trainer/model/layers/forward_context.h"
+#include "worker/trainer/model/moe/all_to_all_dispatch.h"
+#include "worker/trainer/model/moe/dispatch.h"
+#include "worker/trainer/model/moe/expert_replicas.h"
+#include "worker/trainer/model/moe/router.h"
+#include "worker/trainer/params/expert_slots.h"
 
 namespace ballast::model {
 
-// The permuted order of one rank's tokens, in which each (token, chosen expert) pair has a row. The
-// rows are sorted by expert id and then by token, and dropped pairs come last.
-struct TokenPermutation {
-  at::Tensor row_of;    // [local_tokens, top_k]: the row of each pair.
-  at::Tensor token_of;  // [local_tokens * top_k]: the token of each row.
-  // [experts + 1]: each expert's first row, and then the first dropped row.
-  std::vector<int64_t> first_row;
-  std::vector<int64_t> counts;  // [ranks * experts]: the rows that each rank has for each expert.
-  std::vector<int64_t> totals;  // [experts]: those counts, summed over the ranks.
-};
-
-// The splits of one micro-batch's all-to-alls, as one rank sees them.
-struct DispatchPlan {
-  // Permuted rows that go to one slot of one rank. A slot is a rank's storage for one expert.
-  struct Send {
-    int rank;
-    int slot;
-    layout::Range rows;
-  };
-
-  TokenPermutation permutation;
-  std::vector<Send> sends;  // They are sorted by rank and then by slot.
-  // [slots][ranks]: the rows that each of this rank's slots receives from each rank.
-  std::vector<std::vector<int64_t>> receive_counts;
-};
-
-// Megatron's MoEAlltoAllTokenDispatcher for one layer: it sends tokens to their experts and brings
-// the outputs back. It holds the placement, which says which rank has which expert, so the rest of
-// the model uses only global expert ids, which no migration changes.
+// Megatron's token dispatcher for one layer: it decides which slot of which rank takes each pair of
+// a token and an expert. It holds the placement, which says which rank has which expert, so the
+// rest of the model uses only global expert ids, which no migration changes.
+//
 // Every rank of the expert-parallel group makes every call, even if it has nothing to transfer.
 class TokenDispatcher {
  public:
-  TokenDispatcher(const distributed::ProcessGroup& group, int experts)
-      : group_(group), placement_(placement::Placement::InOrder(experts, group.size())) {}
+  TokenDispatcher(const distributed::ProcessGroup& group, const params::ExpertSlots& slots,
+                  int experts, int layer);
 
-  const placement::Placement& placement() const { return placement_; }
   // All ranks of the group must set the same placement, between two steps.
-  void set_placement(placement::Placement placement) { placement_ = std::move(placement); }
+  void set_placement(placement::Placement placement);
 
-  // Sorts the router's `choices`, [local_tokens, top_k], by expert, and all-gathers the counts. The
-  // id one past the last expert marks a dropped choice.
-  TokenPermutation Permute(const at::Tensor& choices) const;
+  // Starts the tokens' way to their experts, and counts them in `context.moe_stats`. On one rank it
+  // does not wait for the device. With expert parallelism it waits once, for the sizes of the
+  // messages, and with spare slots once more, for the counts by which it shares out the tokens.
+  std::unique_ptr<Dispatch> Start(const at::Tensor& hidden, const Routing& routing,
+                                  const ForwardContext& context) const;
 
-  // Splits each expert's rows between the expert and its replicas, so as to balance the ranks.
-  DispatchPlan PlanDispatch(TokenPermutation permutation,
-                            const placement::ReplicaMap& replicas) const;
-
-  // Takes the permuted `rows`, [local_tokens * top_k, hidden]. Returns a [received, hidden] tensor
-  // for each local expert and then each replica, ordered by source rank and token. An expert
-  // without replicas therefore gets the same input on whichever rank it is placed.
-  std::vector<at::Tensor> DispatchAllToAll(const at::Tensor& rows, const DispatchPlan& plan) const;
-
-  // The inverse of `DispatchAllToAll`, and so also its backward pass. Dropped rows are 0.
-  at::Tensor CombineAllToAll(const std::vector<at::Tensor>& by_slot,
-                             const DispatchPlan& plan) const;
+  // Call it in the backward pass of the step's last micro-batch.
+  void ReduceReplicaGradients() const;
 
  private:
+  std::unique_ptr<Dispatch> StartLocal(const at::Tensor& hidden, const Routing& routing,
+                                       MoeStats* stats) const;
+  // These two return what `AllToAllPlan::destinations` describes.
+  at::Tensor HomeDestinations(const at::Tensor& choices) const;
+  at::Tensor SharedDestinations(const at::Tensor& choices, bool chooses_replicas) const;
+  // `pairs_by_destination` gets how many of this rank's pairs go to each slot of each rank.
+  AllToAllPlan Plan(at::Tensor destinations, std::vector<int64_t>& pairs_by_destination) const;
+  void Count(const AllToAllPlan& plan, const std::vector<int64_t>& pairs_by_destination,
+             const placement::ReplicaMap& replicas, MoeLayerStats& stats) const;
+
   const distributed::ProcessGroup& group_;
+  int layer_;
+  int64_t slots_;  // On each rank, with the spare ones.
+  at::Device device_;
   placement::Placement placement_;
+  at::Tensor
+      home_of_;  // int64 [experts + 1]: each expert's destination, and then a dropped pair's.
+  std::unique_ptr<ExpertReplicas> replicas_;  // It is null without spare slots.
 };
 
 }  // namespace ballast::model

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "tests/support/engine/small_moe.h"
+#include "worker/trainer/base/tracing.h"
 #include "worker/trainer/model/moe/capacity.h"
 #include "worker/trainer/model/moe/router.h"
 
@@ -147,6 +148,30 @@ TEST_F(EngineTest, EveryRouterOptionGivesTheSameGradientsOnEveryLayout) {
   const auto actual = Train(config, {4, 2}, 3);
   ExpectClose(actual->first_gradients.values(), expected->first_gradients.values(), 1e-5);
   EXPECT_EQ(ExpertTokens(actual->steps[2]), ExpertTokens(expected->steps[2]));
+}
+
+TEST_F(EngineTest, APeerGetsOneMessageAtATimeAndTheSharedExpertRunsMeanwhile) {
+  EngineConfig config = SmallMoe();
+  config.model.shape.layers = 1;
+  config.model.shape.shared_ffn = 29;
+  tracing::Start();
+  RunRanks(2, 2, [&](Communicator& communicator) {
+    Engine engine(config, communicator);
+    if (communicator.grid().rank == 0) tracing::NameThread("first rank");
+    engine.ComputeGradients({1, SamplesFrom});
+  });
+  std::vector<std::string> order;
+  for (const tracing::Entry& entry : tracing::Stop().entries) {
+    if (entry.track != "first rank") continue;
+    if (entry.name == "exchange")
+      order.push_back("wait for " + std::to_string(entry.details[1].value));
+    // The routed experts get each token several times.
+    if (entry.name.starts_with("mlp"))
+      order.emplace_back(entry.details[0].value == kMicroBatch * kSequence ? "shared" : "routed");
+  }
+  // The first wait is for the counts.
+  EXPECT_THAT(order, ElementsAre("wait for 1", "shared", "wait for 1", "routed", "wait for 1",
+                                 "wait for 1", "routed", "shared", "wait for 1"));
 }
 
 void MakeOneExpertDominant(int64_t step, Engine& engine, Communicator& /*communicator*/) {

@@ -25,9 +25,9 @@ constexpr hn::Rebind<uint8_t, FloatTag> kByte;
 using hn::MulAdd;
 using hn::NegMulAdd;
 using hn::Sqrt;
-#define BALLAST_LANE_INLINE HWY_INLINE
+#define BALLAST_INLINE HWY_INLINE
 #include "worker/trainer/kernels/arrays/adamw_arithmetic.inc"
-#undef BALLAST_LANE_INLINE
+#undef BALLAST_INLINE
 
 template <class At>
 HWY_INLINE Floats LoadMaster(const AdamWArrays& arrays, At at) {

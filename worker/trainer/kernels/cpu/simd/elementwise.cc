@@ -83,19 +83,19 @@ void Activate(Activation activation, Array input, Array output, int64_t width) {
   });
 }
 
-void ActivateBackward(Activation activation, Array input, Array output_gradient,
-                      Array input_gradient, int64_t width) {
+void ActivateBackwardInPlace(Activation activation, Array input, Array output_gradient,
+                             int64_t width) {
   const Array values = input + width;
-  const Array value_gradient = input_gradient + width;
   ForEachVector(width, [&](auto at) HWY_ATTR {
     const Floats x = at.Load(input);
     const Gate gate = GateOf(activation, x);
     Floats gradient = at.Load(output_gradient);
     if (activation == Activation::kSwiglu) {
-      at.Store(gradient * x * gate.value, value_gradient);
-      gradient = gradient * at.Load(values);
+      const Floats up = at.Load(values);
+      at.Store(gradient * x * gate.value, values);
+      gradient = gradient * up;
     }
-    at.Store(gradient * hn::MulAdd(x, gate.slope, gate.value), input_gradient);
+    at.Store(gradient * hn::MulAdd(x, gate.slope, gate.value), input);
   });
 }
 
@@ -128,7 +128,7 @@ namespace ballast::kernels::simd {
 HWY_EXPORT(Convert);
 HWY_EXPORT(WeightedSum);
 HWY_EXPORT(Activate);
-HWY_EXPORT(ActivateBackward);
+HWY_EXPORT(ActivateBackwardInPlace);
 HWY_EXPORT(DropoutAdd);
 HWY_EXPORT(FillNormal);
 
@@ -144,9 +144,9 @@ void Activate(layout::Activation activation, Array input, Array output, int64_t 
   HWY_DYNAMIC_DISPATCH(Activate)(activation, input, output, width);
 }
 
-void ActivateBackward(layout::Activation activation, Array input, Array output_gradient,
-                      Array input_gradient, int64_t width) {
-  HWY_DYNAMIC_DISPATCH(ActivateBackward)(activation, input, output_gradient, input_gradient, width);
+void ActivateBackwardInPlace(layout::Activation activation, Array input, Array output_gradient,
+                             int64_t width) {
+  HWY_DYNAMIC_DISPATCH(ActivateBackwardInPlace)(activation, input, output_gradient, width);
 }
 
 void DropoutAdd(Array input, Array residual, const RowDropout& dropout, Array output,

@@ -20,8 +20,8 @@ void WeightedSum(std::span<const Array> parts, const float* weights, Array out, 
 
 // These handle one row of `width` outputs. A SwiGLU input holds the gate, then the up values.
 void Activate(layout::Activation activation, Array input, Array output, int64_t width);
-void ActivateBackward(layout::Activation activation, Array input, Array output_gradient,
-                      Array input_gradient, int64_t width);
+void ActivateBackwardInPlace(layout::Activation activation, Array input, Array output_gradient,
+                             int64_t width);
 
 // Computes output = dropout(input) + residual. The residual may be null.
 void DropoutAdd(Array input, Array residual, const RowDropout& dropout, Array output,

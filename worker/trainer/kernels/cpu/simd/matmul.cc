@@ -124,7 +124,8 @@ void Matmul(const MatmulArgs& args, bool in_pairs, float* scratch) {
 }
 
 // Here a panel of the right operand stays in the L1 cache, and a few rows of the left pass it.
-void MatmulInCache(const MatmulArgs& args) {
+template <bool kPairs>
+void MatmulWords(const MatmulArgs& args) {
   constexpr int64_t kDepth = 128;
   constexpr int64_t kRows = 11 * kTileRows;
   const auto& [left, right, out, accumulate] = args;
@@ -138,10 +139,44 @@ void MatmulInCache(const MatmulArgs& args) {
         operands.right = static_cast<const float*>(right.At(inner, column).data);
         for (int64_t row = first; row < std::min(first + kRows, out.rows); row += kTileRows) {
           operands.left = static_cast<const float*>(left.At(row, inner).data);
-          MatmulTile<false>(operands, out, accumulate || inner > 0, row, column);
+          MatmulTile<kPairs>(operands, out, accumulate || inner > 0, row, column);
         }
       }
     }
+  }
+}
+
+void MatmulInCache(const MatmulArgs& args, bool in_pairs) {
+  in_pairs ? MatmulWords<true>(args) : MatmulWords<false>(args);
+}
+
+void PairColumns(const Matrix& from, const Matrix& words) {
+  const int64_t columns = from.columns;
+  for (int64_t row = 0; row < from.rows; ++row) {
+    const Array source = from.At(row, 0);
+    auto* const target = static_cast<uint16_t*>(words.At(row, 0).data);
+    ForEachVector(columns, [&](auto at) HWY_ATTR {
+      at.Store(at.Load(source), Array(target, /*is_bf16=*/true));
+    });
+    if (columns % 2 != 0) target[columns] = 0;
+  }
+}
+
+void PairRows(const Matrix& from, const Matrix& words) {
+  const int64_t columns = from.columns;
+  for (int64_t row = 0; row < from.rows; row += 2) {
+    const Array first = from.At(row, 0);
+    const Array second = row + 1 < from.rows ? from.At(row + 1, 0) : Array();
+    void* const target = words.At(row / 2, 0).data;
+    ForEachVector(columns, [&](auto at) HWY_ATTR {
+      const auto bits = [&](Array values) HWY_ATTR {
+        return hn::PromoteTo(
+            kWord, values.bf16 ? at.LoadAs(kHalfWord, values.data)
+                               : hn::BitCast(kHalfWord, hn::DemoteTo(kBf16, at.Load(values))));
+      };
+      at.StoreAs(kWord, second ? bits(first) | hn::ShiftLeft<16>(bits(second)) : bits(first),
+                 target);
+    });
   }
 }
 
@@ -172,6 +207,8 @@ float* ThreadScratch() {
 HWY_EXPORT(HasBf16DotProduct);
 HWY_EXPORT(Matmul);
 HWY_EXPORT(MatmulInCache);
+HWY_EXPORT(PairColumns);
+HWY_EXPORT(PairRows);
 
 bool HasBf16DotProduct() { return HWY_DYNAMIC_DISPATCH(HasBf16DotProduct)(); }
 
@@ -179,7 +216,17 @@ void Matmul(const MatmulArgs& args, bool in_pairs) {
   HWY_DYNAMIC_DISPATCH(Matmul)(args, in_pairs, ThreadScratch());
 }
 
-void MatmulInCache(const MatmulArgs& args) { HWY_DYNAMIC_DISPATCH(MatmulInCache)(args); }
+void MatmulInCache(const MatmulArgs& args, bool in_pairs) {
+  HWY_DYNAMIC_DISPATCH(MatmulInCache)(args, in_pairs);
+}
+
+void PairColumns(const Matrix& from, const Matrix& words) {
+  HWY_DYNAMIC_DISPATCH(PairColumns)(from, words);
+}
+
+void PairRows(const Matrix& from, const Matrix& words) {
+  HWY_DYNAMIC_DISPATCH(PairRows)(from, words);
+}
 
 }  // namespace ballast::kernels::simd
 #endif

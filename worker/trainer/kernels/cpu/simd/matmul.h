@@ -33,8 +33,14 @@ void Matmul(const MatmulArgs& args, bool in_pairs);
 // `MatmulInCache` may read, and then ignores, up to this many values past each row of `right`.
 inline constexpr int64_t kWidestVector = 16;
 
-// Multiplies fp32 matrices that are in the cache already, without packing them. `right` has a
-// column stride of 1.
-void MatmulInCache(const MatmulArgs& args);
+// Multiplies matrices of 32-bit words that are in the cache already, without packing them. A word
+// is an fp32 value or, with `in_pairs`, two bf16 values that are adjacent in the inner dimension.
+// `right` has a column stride of 1, and `out` is fp32.
+void MatmulInCache(const MatmulArgs& args, bool in_pairs);
+
+// These round a matrix with contiguous rows to bf16, and store it as such words. The first pairs
+// adjacent columns, and the second adjacent rows. An odd one out is paired with 0.
+void PairColumns(const Matrix& from, const Matrix& words);
+void PairRows(const Matrix& from, const Matrix& words);
 
 }  // namespace ballast::kernels::simd

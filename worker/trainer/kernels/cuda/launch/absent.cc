@@ -1,6 +1,7 @@
 #include <stdexcept>
 
 #include "worker/trainer/kernels/cuda/launch/kernels.h"
+#include "worker/trainer/kernels/cuda/launch/launch.h"
 
 namespace ballast::kernels::cuda {
 
@@ -10,9 +11,8 @@ Gpus FindGpus() {
           "scripts/build-cuda."};
 }
 
-void LaunchAdamW(const AdamWArrays& /*arrays*/, const AdamWConstants& /*constants*/,
-                 int64_t /*count*/) {
-  throw std::logic_error(FindGpus().why_none);
-}
+int CurrentComputeCapability() { throw std::logic_error(FindGpus().why_none); }
+
+void LaunchOnGpu(const Kernel& /*kernel*/) { throw std::logic_error(FindGpus().why_none); }
 
 }  // namespace ballast::kernels::cuda

@@ -36,4 +36,17 @@ Gpus FindGpus() {
   return count > 0 ? gpus : none("none is visible");
 }
 
+int CurrentComputeCapability() {
+  int index = 0;
+  int major = 0;
+  int minor = 0;
+  if (cudaGetDevice(&index) != cudaSuccess ||
+      cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, index) != cudaSuccess ||
+      cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, index) != cudaSuccess) {
+    throw GpuError(std::string("The GPU does not answer: ") +
+                   cudaGetErrorString(cudaGetLastError()));
+  }
+  return 10 * major + minor;
+}
+
 }  // namespace ballast::kernels::cuda

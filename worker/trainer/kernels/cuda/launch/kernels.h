@@ -5,8 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "worker/trainer/kernels/arrays/adamw_arrays.h"
-
 // Everything that calls CUDA's runtime directly. A build without CUDA has `absent.cc` in its place.
 namespace ballast::kernels::cuda {
 
@@ -28,8 +26,7 @@ struct Gpus {
 
 Gpus FindGpus();
 
-// Queues the update of `count` elements on the current GPU's default stream, which is where the
-// trainer computes.
-void LaunchAdamW(const AdamWArrays& arrays, const AdamWConstants& constants, int64_t count);
+// Returns that of the calling thread's current GPU, as 90 for 9.0.
+int CurrentComputeCapability();
 
 }  // namespace ballast::kernels::cuda

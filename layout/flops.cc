@@ -1,0 +1,35 @@
+#include "layout/flops.h"
+
+namespace ballast::layout {
+namespace {
+
+int64_t AttentionWeights(const ModelShape& shape) {
+  const int64_t queries = shape.heads * shape.head_dim;
+  const int64_t output = shape.heads * shape.value_head_dim() * shape.hidden;
+  if (!shape.latent)
+    return shape.hidden * (queries + 2 * shape.key_value_heads * shape.head_dim) + output;
+  const auto& [q_rank, kv_rank, nope_dim, value_dim] = *shape.latent;
+  return (q_rank > 0 ? q_rank * (shape.hidden + queries) : shape.hidden * queries) +
+         shape.hidden * (kv_rank + shape.head_dim - nope_dim) +
+         kv_rank * shape.heads * (nope_dim + value_dim) + output;
+}
+
+}  // namespace
+
+double TrainingFlopsPerToken(const ModelShape& shape, int64_t sequence) {
+  // These count the forward pass's multiply-adds.
+  const auto real = [](int64_t count) { return static_cast<double>(count); };
+  const double scores =
+      real(shape.heads * (shape.head_dim + shape.value_head_dim()) * sequence) / 2;
+  double total = real(shape.hidden * shape.vocabulary);
+  for (int layer = 0; layer < shape.layers; ++layer) {
+    const int64_t ffn =
+        shape.IsMoeLayer(layer) ? shape.top_k * shape.expert_ffn + shape.shared_ffn : shape.ffn;
+    total += scores + real(AttentionWeights(shape) +
+                           shape.hidden * ffn * (InputsPerOutput(shape.activation) + 1));
+  }
+  // Each is two operations, and the backward pass has twice as many.
+  return 6 * total;
+}
+
+}  // namespace ballast::layout

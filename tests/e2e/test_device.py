@@ -1,0 +1,113 @@
+"""What must hold on each device. The GPU kit runs this file with BALLAST_TEST_DEVICE=cuda."""
+
+import functools
+import json
+
+import pytest
+from harness import CORPUS, DEVICE, MOE, Cluster, run, validate
+
+# On an H100, these experts take grouped GEMM, and attention takes cuDNN.
+JOB = MOE | {"hidden-size": 128, "num-attention-heads": 2, "seq-length": 128, "bf16": True}
+JOB |= {"disable-bias-linear": True, "attention-dropout": 0, "position-embedding-type": "rope"}
+JOB |= {"global-batch-size": 4, "micro-batch-size": 1, "train-iters": 4, "device": DEVICE}
+LATENT = {"multi-latent-attention": True, "kv-lora-rank": 16, "qk-head-dim": 128, "v-head-dim": 128}
+MODELS = {
+    "grouped": {},
+    "fp32-with-biases": {"bf16": False, "disable-bias-linear": False},
+    "documents": {"reset-attention-mask": True, "fix-sub-seq-length": 48},
+    "latent": LATENT | {"qk-pos-emb-head-dim": 64},
+    "capacity": {"moe-expert-capacity-factor": 1, "moe-shared-expert-intermediate-size": 32},
+    "compact": {"quant-states": "fp8", "grad-reduce-in-bf16": True},
+}
+SHARDED = {"use-distributed-optimizer": True, "overlap-grad-reduce": True}
+SHARDED |= {"overlap-param-gather": True, "ddp-bucket-size": 20000}
+EXPERTS = SHARDED | {"expert-model-parallel-size": 2, "enable-expert-placement": True}
+PIPELINE = {"pipeline-model-parallel-size": 2}
+LAYOUTS = {
+    "data": SHARDED,
+    "expert": EXPERTS | {"expert-placement-freq": 2},
+    "replicas": EXPERTS | {"expert-placement-spare-slots": 1},
+    "tensor": {"tensor-model-parallel-size": 2, "sequence-parallel": True},
+    "pipeline": PIPELINE,
+    "interleaved": PIPELINE | {"num-layers-per-virtual-pipeline-stage": 1},
+}
+
+
+def assert_same_job(actual, expected):
+    """Up to bf16's rounding, which also changes some tokens' experts."""
+    assert actual.column("lm_loss") == pytest.approx(expected.column("lm_loss"), rel=0.01)
+    assert actual.column("grad_norm") == pytest.approx(expected.column("grad_norm"), rel=0.1)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_model_trains_as_on_the_cpus_reference_back_end(model):
+    job = JOB | MODELS[model]
+    assert_same_job(run(job), run(job | {"device": "cpu", "kernels": "reference"}))
+
+
+def test_the_reference_back_end_is_a_way_out():
+    reference, fused = run(JOB | {"kernels": "reference"}), run(JOB)
+    assert_same_job(reference, fused)
+    assert reference.digest != fused.digest
+
+
+def test_a_confined_job_resumes_with_its_dropout_masks(cluster, tmp_path):
+    cluster.start_worker("--device", DEVICE, "--root", tmp_path, "--root", CORPUS.parent)
+    job = JOB | {"attention-dropout": 0.5, "init-method-std": 0.1}
+    whole = cluster.watch(cluster.submit(job))
+    cluster.watch(cluster.submit(job | {"save": tmp_path / "saved", "exit-interval": 2}))
+    rest = cluster.watch(cluster.submit(job | {"load": tmp_path / "saved"}))
+    assert rest.column("lm_loss") == pytest.approx(whole.column("lm_loss")[2:], rel=5e-4)
+
+
+def test_the_estimate_bounds_the_peak_and_the_speed_is_reported(tmp_path):
+    job = JOB | {"hidden-size": 256, "num-experts": 32, "moe-router-topk": 8, "train-iters": 2}
+    job |= {"seq-length": 1024, "log-throughput": True, "profile": True}
+    job |= {"profile-step-start": 1, "profile-step-end": 2, "profile-save-path": tmp_path}
+    if DEVICE == "cuda":
+        job |= {"hidden-size": 2048, "num-attention-heads": 16, "seq-length": 8192}
+        job |= {"moe-ffn-hidden-size": 768, "global-batch-size": 1}
+    events, plan = run(job), validate(job)["plan"]
+    if DEVICE == "cuda":
+        # The allocator's count lacks the CUDA context, for which the estimate allows 1 GiB.
+        assert 0 < events.memory("peak_gpu_bytes") <= int(plan["gpu_memory"]["peak_bytes"]) - 2**30
+        assert events.memory("peak_rss_bytes") <= int(plan["gpu_memory"]["host_bytes"])
+    else:
+        assert events.memory("peak_rss_bytes") <= int(plan["memory"]["peak_bytes"])
+
+    hidden, length, ffn = job["hidden-size"], job["seq-length"], job["moe-ffn-hidden-size"]
+    layer = 4 * hidden**2 + hidden * length + 8 * 3 * hidden * ffn
+    per_token = 6 * (2 * layer + hidden * plan["args"]["padded_vocab_size"])
+    step = events.of("step")[-1]
+    flops = step["tflops_per_rank"] * 1e12 * step["seconds"]
+    assert flops == pytest.approx(per_token * int(step["tokens"]))
+    assert "(TFLOP/s/GPU): " in events.log
+    (trace,) = tmp_path.glob("*.trace.json")
+    spans = [span for span in json.loads(trace.read_text())["traceEvents"] if span["ph"] == "X"]
+    assert {"attention", "product", "backward"} <= {span["name"] for span in spans}
+    assert min(span["dur"] for span in spans) >= 0
+
+
+@pytest.fixture(scope="module")
+def two_workers(tmp_path_factory):
+    """On one GPU, NCCL takes two ranks only if it thinks that they are on two hosts."""
+    cluster = Cluster(tmp_path_factory.mktemp("cluster"))
+    cluster.start_coordinator()
+    for host in ("first", "second"):
+        nccl = [f"NCCL_HOSTID={host}", "NCCL_NET=Socket", "NCCL_P2P_DISABLE=1"]
+        nccl += ["NCCL_SHM_DISABLE=1", "NCCL_DEBUG=WARN"]
+        cluster.start_worker("--device", DEVICE, "--slots", 1, prefix=["env", *nccl])
+    yield cluster
+    cluster.close()
+
+
+@functools.cache
+def on_one_rank():
+    return run(JOB | {"num-layers": 4})
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_several_ranks_train_the_job_of_one(two_workers, layout):
+    job = JOB | {"num-layers": 4, "world-size": 2} | LAYOUTS[layout]
+    job |= {"max-restarts": 0, "progress-timeout": 40 if DEVICE == "cuda" else 300}
+    assert_same_job(two_workers.watch(two_workers.submit(job)), on_one_rank())
