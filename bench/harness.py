@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import statistics
 import subprocess
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 BENCH = Path(__file__).resolve().parent
-BALLAST = BENCH.parent / "build/release/bin/ballast"
+BALLAST = Path(os.environ.get("BALLAST_TEST_BIN", BENCH.parent / "build/release/bin")) / "ballast"
 REFERENCE_JOB = BENCH / "reference.yaml"
 WARM_UP_STEPS = 2
 
@@ -35,15 +36,15 @@ class Run:
         return max(int(rank[field]) for rank in self.of("summary")[0]["ranks"])
 
 
-def ballast(*words: object) -> list[Json]:
-    result = subprocess.run([BALLAST, *map(str, words), "--json"], capture_output=True, text=True)
+def ballast(*words: object, program: Path = BALLAST) -> list[Json]:
+    result = subprocess.run([program, *map(str, words), "--json"], capture_output=True, text=True)
     if result.returncode != 0:
         raise SystemExit(f"ballast {words[0]} failed:\n{result.stderr}{result.stdout[-2000:]}")
     return [json.loads(line) for line in result.stdout.splitlines()]
 
 
-def run_job(*words: object) -> Run:
-    return Run(ballast("run", *words))
+def run_job(*words: object, program: Path = BALLAST) -> Run:
+    return Run(ballast("run", *words, program=program))
 
 
 @contextlib.contextmanager

@@ -60,14 +60,21 @@ class Peer:
         self._errors.close()
 
 
-def fastest_peer(model: Qwen3, settings: list[list[str]]) -> tuple[Peer, float]:
-    """Tries each setting's switches. Returns the best, still running, and its step's seconds."""
+def fastest_peer(
+    model: Qwen3, settings: list[list[str]], one_at_a_time: bool = False
+) -> tuple[Peer, float]:
+    """Tries each setting's switches. Returns the best, and its step's seconds.
+
+    It is still running, unless `one_at_a_time`, which is for a model that fits in memory only once.
+    """
     best: tuple[Peer, float] | None = None
     for switches in settings:
         peer = Peer(model, switches)
         peer.seconds(WARM_UP_STEPS)
         seconds = peer.seconds(TRIAL_STEPS)
         print(f"  PyTorch {peer.setting}: {model.tokens / seconds:,.0f} tokens/s", file=sys.stderr)
+        if one_at_a_time:
+            peer.close()
         if best and best[1] <= seconds:
             peer.close()
             continue

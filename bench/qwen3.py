@@ -18,6 +18,8 @@ class Qwen3:
     vocabulary: int
     samples: int
     sequence: int
+    micro_batches: int
+    is_llama: bool  # It has no QK norm, and its output layer is tied.
 
     @staticmethod
     def of_plan(args: Json) -> "Qwen3":
@@ -34,6 +36,8 @@ class Qwen3:
             vocabulary=args["padded_vocab_size"],
             samples=args["global_batch_size"],
             sequence=args["seq_length"],
+            micro_batches=args["global_batch_size"] // args["micro_batch_size"],
+            is_llama=not args.get("qk_layernorm"),
         )
 
     @property

@@ -19,6 +19,9 @@ SHAPES = {
     "long-sequence": "--seq-length 4096 --max-position-embeddings 4096"
     " --micro-batch-size 1 --global-batch-size 1",
     "large-vocabulary": "--vocab-size 150000 --micro-batch-size 2 --global-batch-size 2",
+    "smollm2": "--num-layers 30 --hidden-size 576 --num-attention-heads 9 --num-query-groups 3"
+    " --ffn-hidden-size 1536 --vocab-size 49152 --qk-layernorm=false"
+    " --untie-embeddings-and-output-weights=false --micro-batch-size 2 --global-batch-size 2",
 }
 LOSSY = ("--quant-states", "fp8", "--grad-reduce-in-bf16")
 HAS_BF16 = cpu_has("avx512_bf16")
@@ -26,7 +29,7 @@ HAS_BF16 = cpu_has("avx512_bf16")
 
 def job_of(shape: str, options: argparse.Namespace, folder: Path) -> list[object]:
     text = REFERENCE_JOB.read_text()
-    if shape == "dense":
+    if shape in ("dense", "smollm2"):
         text = re.sub(r"^  (num-experts|moe-).*\n", "", text, flags=re.MULTILINE)
     (folder / "job.yaml").write_text(text)
     flags = f"--train-iters {WARM_UP_STEPS + options.steps} --threads-per-rank {options.threads}"
@@ -72,6 +75,12 @@ def compare(shape: str, job: list[object], options: argparse.Namespace) -> None:
         f" goal {speed_goal}), memory {peaks[0] / peaks[1]:.0%}",
         flush=True,
     )
+    if options.other:
+        other = run_job(*job, program=options.other)
+        print(
+            f"  the other build: {model.tokens / other.median('seconds'):,.0f} tokens/s,"
+            f" {other.memory('peak_rss_bytes') / 1e6:,.0f} MB"
+        )
     if shape == "reference":
         lossy = run_job(*job, *LOSSY).memory("peak_rss_bytes")
         print(f"  memory with {' '.join(LOSSY)} {lossy / peaks[1]:.0%} (goals 70% and 50%)")
@@ -82,6 +91,7 @@ def main() -> None:
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--steps", type=int, default=3, help="in a round, after the warm-up")
+    parser.add_argument("--other", type=Path, help="another build's `ballast`, to run once too")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument(
         "--compile",
