@@ -14,6 +14,7 @@
 #include "cli/parsing/help.h"
 #include "common/text.h"
 #include "common/version.h"
+#include "worker/agent/preflight_checks.h"
 
 namespace ballast::cli {
 namespace {
@@ -33,6 +34,8 @@ absl::Status UnknownCommand(const std::string& name, std::span<const Command> co
 
 absl::StatusOr<ExitStatus> Dispatch(std::span<const std::string> words) {
   const std::vector<Command> commands = AllCommands();
+  if (words.size() == 2 && words.front() == "help" && !IsHelp(words.back()))
+    return Dispatch(std::vector<std::string>{words.back(), "--help"});
   if (words.empty() || IsHelp(words.front()) || words.front() == "help") {
     PrintHelp(ProgramHelp(commands));
     return words.empty() ? kRefused : kDone;
@@ -66,6 +69,8 @@ int main(int argc, char** argv) {
   // matter are also returned as statuses.
   absl::InitializeLog();
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
+  if (argc == 2 && std::string_view(argv[1]) == ballast::agent::kCheckCommand)
+    return ballast::agent::ServePreflightCheck();
   const absl::StatusOr<cli::ExitStatus> result =
       cli::Dispatch(std::vector<std::string>(argv + 1, argv + argc));
   if (result.ok()) return *result;

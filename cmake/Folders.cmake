@@ -84,7 +84,8 @@ ballast_folder(formats/checkpoint USES formats/hugging_face
 ballast_folder(formats/job USES formats/files plan PRIVATE yaml-cpp::yaml-cpp HEADERS message)
 ballast_folder(formats/script USES formats/files plan HEADERS message)
 ballast_folder(formats/reports USES formats/files PRIVATE absl::crc32c HEADERS message)
-ballast_folder(data USES formats/tokenizer plan PRIVATE nlohmann_json::nlohmann_json HEADERS message)
+ballast_folder(data USES formats/tokenizer plan PRIVATE absl::crc32c nlohmann_json::nlohmann_json
+  HEADERS message)
 ballast_folder(preflight USES data formats/checkpoint formats/reports protocol HEADERS message)
 
 ballast_folder(features/job USES plan protocol HEADERS message)

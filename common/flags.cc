@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include <memory>
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -187,6 +188,12 @@ absl::Status Flag::SetWord(const std::string& word, Message& message) const {
       reflection->SetString(&message, field_, word);
   }
   return absl::OkStatus();
+}
+
+void Flag::Copy(const Message& from, Message& to) const {
+  const std::unique_ptr<Message> copy(from.New());
+  copy->CopyFrom(from);
+  to.GetReflection()->SwapFields(&to, copy.get(), {field_});
 }
 
 void Flag::Clear(Message& message) const { message.GetReflection()->ClearField(&message, field_); }

@@ -48,6 +48,8 @@ class Flag {
   // Parses words into the field; `True`, `yes`, `1e3` and `1_000` all read as meant.
   // It leaves the field alone on failure, and does not look at ranges.
   absl::Status Set(const std::vector<std::string>& words, google::protobuf::Message& message) const;
+  // Gives the flag the value that it has in `from`, or none if it has none there.
+  void Copy(const google::protobuf::Message& from, google::protobuf::Message& to) const;
   void Clear(google::protobuf::Message& message) const;
   // Makes the default present, if there is one and the field is absent.
   void FillDefault(google::protobuf::Message& message) const;

@@ -40,6 +40,14 @@ void AppendEscape(char byte, std::string& out) {
   absl::StrAppendFormat(&out, "\\x%02x", static_cast<unsigned char>(byte));
 }
 
+// Returns the code point that `text` starts with, if it breaks the line or overrides the direction
+// of what follows. Otherwise it returns 0. `text` is UTF-8.
+int LayoutControlAt(std::string_view text) {
+  if (!text.starts_with('\xE2')) return 0;
+  const int code = 0x2000 | (text[1] & 0x3F) << 6 | (text[2] & 0x3F);
+  return (code >= 0x2028 && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069) ? code : 0;
+}
+
 }  // namespace
 
 bool IsUtf8(std::string_view text) { return utf8_range::IsStructurallyValid(text); }
@@ -55,6 +63,9 @@ std::string Printable(std::string_view text) {
         AppendEscape(text[++i], out);
       } else if (byte < 0x20 || byte == 0x7F) {
         AppendEscape(text[i], out);
+      } else if (const int code = LayoutControlAt(text.substr(i)); code != 0) {
+        absl::StrAppendFormat(&out, "\\u%04x", code);
+        i += 2;
       } else {
         out += text[i];
       }

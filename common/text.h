@@ -10,8 +10,8 @@ namespace ballast {
 
 bool IsUtf8(std::string_view text);
 
-// Makes any bytes one line of valid UTF-8 that is safe on a terminal. Control characters and
-// invalid bytes become escapes such as \x1b.
+// Makes any bytes one line of valid UTF-8 that is safe on a terminal. Control characters,
+// overrides of the text's direction and invalid bytes become escapes such as \x1b and \u202e.
 std::string Printable(std::string_view text);
 
 // Truncates UTF-8 text to `max_bytes`, and then appends "...". It never splits a character.

@@ -8,8 +8,8 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/text.h"
+#include "data/json_line.h"
 #include "formats/tokenizer/characters.h"
-#include "nlohmann/json.hpp"
 
 namespace ballast::data {
 namespace {
@@ -31,20 +31,6 @@ bool KeepsIds(std::string_view text, Cut cut, const formats::Tokenizer& tokenize
   return tokenizer.Encode(text.substr(begin, end - begin), whole).ok() &&
          tokenizer.Encode(text.substr(begin, cut.end - begin), parts).ok() &&
          tokenizer.Encode(text.substr(cut.next, end - cut.next), parts).ok() && whole == parts;
-}
-
-absl::Status VisitLine(std::string_view line, const std::string& key,
-                       absl::FunctionRef<absl::Status(std::string_view)> visit) {
-  const auto object = nlohmann::json::parse(line, nullptr, /*allow_exceptions=*/false);
-  if (object.is_discarded()) {
-    return absl::InvalidArgumentError(
-        "This is not JSON in UTF-8. Write one whole object on each line.");
-  }
-  const auto text = object.find(key);
-  if (text != object.end() && text->is_string()) return visit(text->get_ref<const std::string&>());
-  const std::string shown = Printable(key);
-  return absl::InvalidArgumentError(absl::StrFormat(
-      R"(There is no "%s" string. Write one {"%s": "..."} on each line.)", shown, shown));
 }
 
 }  // namespace
@@ -73,7 +59,8 @@ absl::Status ForEachDocument(std::string_view lines, const std::string& key, Cor
                              absl::FunctionRef<absl::Status(std::string_view)> visit) {
   for (const std::string_view line : absl::StrSplit(lines, '\n')) {
     if (!absl::StripAsciiWhitespace(line).empty()) {
-      const absl::Status status = VisitLine(line, key, visit);
+      const absl::StatusOr<std::string> text = TextOfJsonLine(line, key);
+      const absl::Status status = text.ok() ? visit(*text) : text.status();
       if (!status.ok()) return place.Error(status.message());
     }
     ++place.line;

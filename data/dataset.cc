@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <vector>
 
+#include "absl/crc/crc32c.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
 #include "common/text.h"
+#include "data/document_order.h"
 #include "data/sample_order.h"
 
 namespace ballast::data {
@@ -20,8 +22,9 @@ class MockTokens final : public Tokens {
   MockTokens(layout::RandomKey key, uint64_t vocab_size) : key_(key), vocab_size_(vocab_size) {}
 
   std::array<layout::Range, 3> Split(const layout::SplitShares& shares) const override {
-    return layout::SplitRanges(shares, int64_t{1} << 50);
+    return layout::SplitRanges(shares, size());
   }
+  int64_t size() const override { return int64_t{1} << 50; }
 
   void Read(int64_t first, std::span<int64_t> ids) const override {
     for (int64_t& id : ids) id = static_cast<int64_t>(key_.With(first++).value % vocab_size_);
@@ -32,12 +35,32 @@ class MockTokens final : public Tokens {
   uint64_t vocab_size_;
 };
 
+// Tokens that are in memory are hashed whole. Of others, only some runs are read.
+uint64_t HashOf(const Tokens& tokens) {
+  constexpr int64_t kRunTokens = 4096;
+  constexpr int64_t kMaxRuns = 64;
+  const int64_t all_runs = layout::CeilDiv(tokens.size(), kRunTokens);
+  const int64_t runs = tokens.ResidentBytes() > 0 ? all_runs : std::min(all_runs, kMaxRuns);
+  layout::RandomKey hash = layout::RandomKey{}.With(tokens.documents());
+  std::vector<int64_t> ids;
+  for (int64_t run = 0; run < runs; ++run) {
+    const int64_t first = run * (all_runs - 1) / std::max<int64_t>(1, runs - 1) * kRunTokens;
+    ids.resize(std::min(kRunTokens, tokens.size() - first));
+    tokens.Read(first, ids);
+    hash = hash.With(static_cast<uint32_t>(absl::ComputeCrc32c(
+        {reinterpret_cast<const char*>(ids.data()), std::span(ids).size_bytes()})));
+  }
+  tokens.Release();
+  return hash.value;
+}
+
 }  // namespace
 
 absl::StatusOr<Dataset> Dataset::Open(const DataConfig& config) {
   Dataset dataset;
   dataset.key_ = layout::RandomKey{static_cast<uint64_t>(config.seed)}.With("data");
   dataset.seq_length_ = config.seq_length;
+  dataset.shuffles_documents_ = config.shuffles_documents;
   dataset.vocab_size_ = config.tokenizer.vocab_size();
   const std::vector<DataSource> named = config.mock ? std::vector<DataSource>(1) : config.sources;
   LazyTokenizer lazy(config.tokenizer);
@@ -46,7 +69,7 @@ absl::StatusOr<Dataset> Dataset::Open(const DataConfig& config) {
     if (config.mock) {
       source.tokens = std::make_unique<MockTokens>(dataset.key_.With("mock"), dataset.vocab_size_);
     } else {
-      ABSL_ASSIGN_OR_RETURN(source.tokens, OpenTokens(one.path, lazy));
+      ABSL_ASSIGN_OR_RETURN(source.tokens, OpenTokens(one.path, lazy, config.checks_whole_index));
     }
     layout::SplitShares own{};
     if (one.split) own[*one.split] = 1;
@@ -93,7 +116,44 @@ absl::Status Dataset::ReadSample(layout::Split split, int64_t n, std::span<int64
   layout::RandomKey key = key_.With(layout::kSplitNames[split]);
   if (blended.sources.size() > 1) key = key.With("source").With(draw.source);
   const layout::Range range = source.splits[split];
-  return Read(source, range.begin + SampleStart(key, range.size(), seq_length_, draw.sample), ids);
+  const int64_t first = range.begin + SampleStart(key, range.size(), seq_length_, draw.sample);
+  std::optional<std::vector<layout::Range>> runs =
+      std::vector{layout::Range{first, first + std::ssize(ids)}};
+  if (shuffles_documents_ && split == layout::kTrain && source.tokens->documents() > 1) {
+    key = key.With("documents").With(EpochOf(range.size(), seq_length_, draw.sample));
+    runs = ShuffledRuns(*source.tokens, range, key, runs->front());
+  }
+  if (!runs) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "The index of %s is damaged near token %d. Copy or preprocess the data set again.",
+        Quoted(source.path), first));
+  }
+  for (const layout::Range run : *runs) {
+    ABSL_RETURN_IF_ERROR(Read(source, run.begin, ids.first(run.size())));
+    ids = ids.subspan(run.size());
+  }
+  source.tokens->Release();
+  return absl::OkStatus();
+}
+
+int64_t Dataset::MostDocuments() const {
+  int64_t most = 0;
+  for (const size_t index : blends_[layout::kTrain].sources)
+    most = std::max(most, sources_[index].tokens->documents());
+  return most;
+}
+
+std::vector<v1::DataFingerprint> Dataset::Fingerprints() const {
+  std::vector<v1::DataFingerprint> fingerprints;
+  for (const size_t index : blends_[layout::kTrain].sources) {
+    const Source& source = sources_[index];
+    if (source.path.empty()) continue;
+    v1::DataFingerprint& fingerprint = fingerprints.emplace_back();
+    fingerprint.set_path(source.path);
+    fingerprint.set_tokens(source.tokens->size());
+    fingerprint.set_hash(HashOf(*source.tokens));
+  }
+  return fingerprints;
 }
 
 void Dataset::PlanBlend(layout::Split split) {
@@ -114,6 +174,7 @@ absl::Status Dataset::CheckStart(const Source& source, int64_t tokens) const {
     ids.resize(std::min(kTokensCheckedAtOnce, checked - first));
     ABSL_RETURN_IF_ERROR(Read(source, first, ids));
   }
+  source.tokens->Release();
   return absl::OkStatus();
 }
 

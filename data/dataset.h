@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "ballast/v1/checkpoint.pb.h"
 #include "data/blend.h"
 #include "data/tokens.h"
 #include "layout/random_key.h"
@@ -28,6 +29,11 @@ class Dataset {
   std::vector<int64_t> SplitTokensBySource() const;
   // An upper bound on the memory that opening and reading the data take.
   int64_t ResidentBytes() const { return resident_bytes_; }
+  // The most documents that a source of training data has.
+  int64_t MostDocuments() const;
+  // One for each source of training data.
+  std::vector<v1::DataFingerprint> Fingerprints() const;
+
   // Whether the split has sources, each of which is long enough for one sample.
   bool HasSamples(layout::Split split) const { return blends_[split].blend.has_value(); }
 
@@ -56,6 +62,7 @@ class Dataset {
   layout::RandomKey key_;
   int64_t seq_length_ = 0;
   int64_t vocab_size_ = 0;
+  bool shuffles_documents_ = false;
   int64_t resident_bytes_ = 0;
 };
 

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <utility>
 
+#include <algorithm>
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
 #include "common/system/file_descriptor.h"
@@ -69,13 +70,20 @@ constexpr IdType kIdType{sizeof(Id), [](const MappedFile& file, int64_t offset) 
 
 class IndexedTokens final : public Tokens {
  public:
-  IndexedTokens(MappedFile index, MappedFile data, IdType type, int64_t sequences)
-      : index_(std::move(index)), data_(std::move(data)), type_(type), sequences_(sequences) {}
+  IndexedTokens(MappedFile index, MappedFile data, IdType type, int64_t sequences,
+                int64_t document_entries)
+      : index_(std::move(index)),
+        data_(std::move(data)),
+        type_(type),
+        sequences_(sequences),
+        document_entries_(document_entries) {}
 
   // Says what is wrong, or returns "" if the sequences fill the .bin file exactly and in order.
-  std::string Inconsistency() const {
-    int64_t end = 0;
-    for (int64_t i = 0; i < sequences_; ++i) {
+  // Unless `whole`, it looks at the last sequence alone.
+  std::string Inconsistency(bool whole) const {
+    const int64_t first = whole ? 0 : std::max<int64_t>(0, sequences_ - 1);
+    int64_t end = first > 0 ? std::clamp<int64_t>(ByteOffset(first), 0, data_.size()) : 0;
+    for (int64_t i = first; i < sequences_; ++i) {
       const auto length = index_.At<int32_t>(kIndexHeaderBytes + 4 * i);
       if (length < 0 || ByteOffset(i) != end) {
         return absl::StrFormat("has a wrong length or offset for sequence %d", i);
@@ -89,10 +97,11 @@ class IndexedTokens final : public Tokens {
   }
 
   // Says what is wrong, or returns "" if the documents cover all the sequences in order.
-  std::string DocumentInconsistency(int64_t entries) const {
+  std::string DocumentInconsistency(bool whole) const {
+    if (!has_documents()) return "";
     int64_t last = 0;
-    for (int64_t i = 0; i < entries; ++i) {
-      const auto start = index_.At<int64_t>(kIndexHeaderBytes + 12 * sequences_ + 8 * i);
+    for (int64_t i = whole ? 0 : document_entries_ - 1; i < document_entries_; ++i) {
+      const int64_t start = FirstSequence(i);
       if (start < last || start > (i == 0 ? 0 : sequences_)) {
         return absl::StrFormat("has a wrong start for document %d", i);
       }
@@ -112,27 +121,48 @@ class IndexedTokens final : public Tokens {
 
   void Read(int64_t first, std::span<int64_t> ids) const override {
     for (int64_t& id : ids) id = type_.read(data_, first++ * type_.bytes);
+  }
+
+  void Release() const override {
     data_.Release();
+    index_.Release();
+  }
+
+  int64_t size() const override { return data_.size() / type_.bytes; }
+  int64_t documents() const override {
+    return has_documents() ? document_entries_ - 1 : sequences_;
+  }
+  int64_t DocumentStart(int64_t document) const override {
+    return FirstToken(has_documents() ? std::max<int64_t>(0, FirstSequence(document)) : document);
   }
 
  private:
+  // Some writers leave the table at its first entry. Megatron trains on the sequences anyway.
+  bool has_documents() const { return document_entries_ > 1; }
+  int64_t FirstSequence(int64_t document) const {
+    return index_.At<int64_t>(kIndexHeaderBytes + 12 * sequences_ + 8 * document);
+  }
   int64_t ByteOffset(int64_t sequence) const {
     return index_.At<int64_t>(kIndexHeaderBytes + 4 * sequences_ + 8 * sequence);
   }
 
   int64_t FirstToken(int64_t sequence) const {
-    return (sequence < sequences_ ? ByteOffset(sequence) : data_.size()) / type_.bytes;
+    return sequence < sequences_
+               ? std::clamp<int64_t>(ByteOffset(sequence) / type_.bytes, 0, size())
+               : size();
   }
 
   MappedFile index_;
   MappedFile data_;
   IdType type_;
   int64_t sequences_;
+  int64_t document_entries_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Tokens>> OpenIndexedTokens(const std::string& prefix) {
+absl::StatusOr<std::unique_ptr<Tokens>> OpenIndexedTokens(const std::string& prefix,
+                                                          bool checks_whole_index) {
   const auto damaged = [&prefix](std::string_view what) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "%s %s. Copy or preprocess the data set again.", Quoted(prefix + ".idx"), what));
@@ -158,9 +188,11 @@ absl::StatusOr<std::unique_ptr<Tokens>> OpenIndexedTokens(const std::string& pre
   if (sequences > body_bytes / 12 || document_entries > (body_bytes - 12 * sequences) / 8) {
     return damaged("is cut short");
   }
-  auto tokens = std::make_unique<IndexedTokens>(index, data, type->second, sequences);
-  if (const std::string what = tokens->Inconsistency(); !what.empty()) return damaged(what);
-  if (const std::string what = tokens->DocumentInconsistency(document_entries); !what.empty()) {
+  auto tokens =
+      std::make_unique<IndexedTokens>(index, data, type->second, sequences, document_entries);
+  if (const std::string what = tokens->Inconsistency(checks_whole_index); !what.empty())
+    return damaged(what);
+  if (const std::string what = tokens->DocumentInconsistency(checks_whole_index); !what.empty()) {
     return damaged(what);
   }
   return tokens;

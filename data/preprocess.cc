@@ -27,6 +27,7 @@ struct Block {
   std::string text;
   bool is_json = false;
   bool ends_file = false;
+  size_t key = 0;  // An index into the JSON keys, and into the writers.
 
   // The thread that tokenizes the block fills these in.
   absl::Status status;
@@ -51,8 +52,8 @@ bool IsJsonLines(const std::string& path, std::string_view start, const std::str
 class Pipeline {
  public:
   Pipeline(const PreprocessOptions& options, const formats::Tokenizer& tokenizer,
-           IndexedWriter& writer)
-      : options_(options), tokenizer_(tokenizer), writer_(writer), threads_(options.threads) {}
+           std::span<const std::unique_ptr<IndexedWriter>> writers)
+      : options_(options), tokenizer_(tokenizer), writers_(writers), threads_(options.threads) {}
 
   absl::Status Read(const std::string& path) {
     ABSL_ASSIGN_OR_RETURN(formats::TextStream stream, formats::TextStream::Open(path));
@@ -63,7 +64,11 @@ class Pipeline {
           "%s is binary, or compressed with other than gzip. Unpack it to text or JSON Lines.",
           Quoted(path)));
     }
-    const bool is_json = IsJsonLines(path, text, options_.json_key);
+    const bool is_json = IsJsonLines(path, text, options_.json_keys.front());
+    if (!is_json && writers_.size() > 1) {
+      return absl::InvalidArgumentError(absl::StrFormat(
+          "%s is plain text, which has no keys. Give --json-keys one at most.", Quoted(path)));
+    }
     CorpusPlace place{path};
     for (size_t searched = 0; !stream.at_end();) {
       if (const auto cut = is_json ? LastLineEnd(text, searched) : FindCut(text, tokenizer_)) {
@@ -106,18 +111,20 @@ class Pipeline {
   }
 
   absl::Status Push(Block read) {
-    auto block = std::make_shared<Block>(std::move(read));
-    TaskQueue& thread = threads_[pushed_++ % threads_.size()];
-    pending_.push_back({block, thread.Push([this, block] { block->status = Encode(*block); })});
+    for (; read.key < writers_.size(); ++read.key) {
+      auto block = std::make_shared<Block>(read);
+      TaskQueue& thread = threads_[pushed_++ % threads_.size()];
+      pending_.push_back({block, thread.Push([this, block] { block->status = Encode(*block); })});
+    }
     return Drain(kBlocksPerThread * threads_.size());
   }
 
   absl::Status Encode(Block& block) const {
     if (!block.is_json) return EncodeText(block.text, tokenizer_, block.place, block.ids);
-    return ForEachDocument(block.text, options_.json_key, block.place,
+    return ForEachDocument(block.text, options_.json_keys[block.key], block.place,
                            [&](std::string_view text) -> absl::Status {
                              const size_t before = block.ids.size();
-                             ABSL_RETURN_IF_ERROR(tokenizer_.Encode(text, block.ids));
+                             ABSL_RETURN_IF_ERROR(tokenizer_.EncodeDocument(text, block.ids));
                              // As in Megatron, a document without tokens gets no EOD and no
                              // sequence.
                              if (options_.appended_id && block.ids.size() > before) {
@@ -129,12 +136,13 @@ class Pipeline {
   }
 
   absl::Status WriteDocuments(const Block& block) {
+    IndexedWriter& writer = *writers_[block.key];
     std::span<const int32_t> rest = block.ids;
     for (const size_t size : block.document_sizes) {
       if (size > 0) {
-        ABSL_RETURN_IF_ERROR(writer_.AddSequence(rest.first(size)));
+        ABSL_RETURN_IF_ERROR(writer.AddSequence(rest.first(size)));
       }
-      writer_.EndDocument();
+      writer.EndDocument();
       rest = rest.subspan(size);
     }
     return absl::OkStatus();
@@ -142,24 +150,27 @@ class Pipeline {
 
   // The last sequence waits for the next block, so `text_ids_` is empty only for an empty text.
   absl::Status WriteText(const Block& block) {
+    IndexedWriter& writer = *writers_.front();
+    if (text_ids_.empty() && !block.ids.empty()) text_ids_ = tokenizer_.special_tokens().before;
     text_ids_.insert(text_ids_.end(), block.ids.begin(), block.ids.end());
     std::span<const int32_t> rest = text_ids_;
     for (; rest.size() > kTextSequenceTokens; rest = rest.subspan(kTextSequenceTokens)) {
-      ABSL_RETURN_IF_ERROR(writer_.AddSequence(rest.first(kTextSequenceTokens)));
+      ABSL_RETURN_IF_ERROR(writer.AddSequence(rest.first(kTextSequenceTokens)));
     }
     text_ids_.erase(text_ids_.begin(), text_ids_.end() - std::ssize(rest));
     if (!block.ends_file) return absl::OkStatus();
     if (!text_ids_.empty()) {
+      std::ranges::copy(tokenizer_.special_tokens().after, std::back_inserter(text_ids_));
       if (options_.appended_id) text_ids_.push_back(*options_.appended_id);
-      ABSL_RETURN_IF_ERROR(writer_.AddSequence(std::exchange(text_ids_, {})));
+      ABSL_RETURN_IF_ERROR(writer.AddSequence(std::exchange(text_ids_, {})));
     }
-    writer_.EndDocument();
+    writer.EndDocument();
     return absl::OkStatus();
   }
 
   const PreprocessOptions& options_;
   const formats::Tokenizer& tokenizer_;
-  IndexedWriter& writer_;
+  std::span<const std::unique_ptr<IndexedWriter>> writers_;
   int64_t bytes_before_ = 0;  // The total size of the files that have been read to the end.
   size_t pushed_ = 0;
   std::vector<int32_t> text_ids_;
@@ -170,8 +181,8 @@ class Pipeline {
 }  // namespace
 
 absl::Status Preprocess(const PreprocessOptions& options, const formats::Tokenizer& tokenizer,
-                        IndexedWriter& writer) {
-  Pipeline pipeline(options, tokenizer, writer);
+                        std::span<const std::unique_ptr<IndexedWriter>> writers) {
+  Pipeline pipeline(options, tokenizer, writers);
   for (const std::string& input : options.inputs) ABSL_RETURN_IF_ERROR(pipeline.Read(input));
   return pipeline.Drain();
 }

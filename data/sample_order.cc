@@ -26,7 +26,7 @@ int64_t Permute(layout::RandomKey key, int64_t count, int64_t index) {
 int64_t SampleStart(layout::RandomKey key, int64_t tokens, int64_t length, int64_t n) {
   const int64_t per_epoch = (tokens - 1) / length;
   const auto left_over = static_cast<uint64_t>((tokens - 1) % length);
-  const layout::RandomKey epoch = key.With(n / per_epoch);
+  const layout::RandomKey epoch = key.With(EpochOf(tokens, length, n));
   const auto offset = static_cast<int64_t>(epoch.With("offset").value % (left_over + 1));
   return offset + Permute(epoch, per_epoch, n % per_epoch) * length;
 }

@@ -9,6 +9,11 @@ namespace ballast::data {
 // The image of `index` under a permutation of [0, count) that the key picks. It needs no table.
 int64_t Permute(layout::RandomKey key, int64_t count, int64_t index);
 
+// The epoch, counted from 0, that the n-th sample belongs to.
+inline int64_t EpochOf(int64_t tokens, int64_t length, int64_t n) {
+  return n / ((tokens - 1) / length);
+}
+
 // Where the n-th sample starts among `tokens` tokens, which are more than `length`.
 //
 // A sample is `length + 1` adjacent tokens, and may cross documents. Each epoch cuts the tokens

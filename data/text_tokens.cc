@@ -35,6 +35,7 @@ class TextTokens final : public Tokens {
       return absl::OkStatus();
     }
     // It goes block by block, since a tokenizer needs many times the memory of its input.
+    ids_ = tokenizer.special_tokens().before;
     int64_t line = 1;
     size_t reach = kCorpusBlockBytes;
     for (std::string_view rest = text; !rest.empty();) {
@@ -46,6 +47,7 @@ class TextTokens final : public Tokens {
       line += std::ranges::count(rest.substr(0, cut->next), '\n');
       rest.remove_prefix(cut->next);
     }
+    std::ranges::copy(tokenizer.special_tokens().after, std::back_inserter(ids_));
     return absl::OkStatus();
   }
 
@@ -57,7 +59,7 @@ class TextTokens final : public Tokens {
       if (reads_bytes_) {
         bytes_.append(text).push_back(kEndOfDocumentByte);
       } else {
-        ABSL_RETURN_IF_ERROR(tokenizer.Encode(text, ids_));
+        ABSL_RETURN_IF_ERROR(tokenizer.EncodeDocument(text, ids_));
         ids_.push_back(end_of_document_);
       }
       document_starts_.push_back(size());
@@ -79,6 +81,14 @@ class TextTokens final : public Tokens {
     for (int64_t& id : ids) id = reads_bytes_ ? ByteId(bytes_[first++]) : ids_[first++];
   }
 
+  int64_t size() const override { return reads_bytes_ ? std::ssize(bytes_) : std::ssize(ids_); }
+  int64_t documents() const override {
+    return document_starts_.empty() ? 1 : std::ssize(document_starts_) - 1;
+  }
+  int64_t DocumentStart(int64_t document) const override {
+    return document_starts_.empty() ? Tokens::DocumentStart(document) : document_starts_[document];
+  }
+
   // While an array grows, it exists twice.
   int64_t ResidentBytes() const override {
     if (reads_bytes_ && document_starts_.empty()) return file_bytes_;
@@ -87,7 +97,6 @@ class TextTokens final : public Tokens {
   }
 
  private:
-  int64_t size() const { return reads_bytes_ ? std::ssize(bytes_) : std::ssize(ids_); }
   int64_t ByteId(char byte) const {
     const bool ends_document = byte == kEndOfDocumentByte && !document_starts_.empty();
     return ends_document ? end_of_document_ : static_cast<unsigned char>(byte);

@@ -22,17 +22,19 @@ int64_t LazyTokenizer::ResidentBytes() const {
 }
 
 absl::StatusOr<std::unique_ptr<Tokens>> OpenTokens(const std::filesystem::path& path,
-                                                   LazyTokenizer& tokenizer) {
+                                                   LazyTokenizer& tokenizer,
+                                                   bool checks_whole_index) {
   namespace fs = std::filesystem;
   std::error_code error;
   if (fs::is_regular_file(path, error)) {
     const bool indexed = path.extension() == ".bin" || path.extension() == ".idx";
-    return indexed ? OpenIndexedTokens(fs::path(path).replace_extension().string())
-                   : OpenTextTokens(path, tokenizer);
+    return indexed
+               ? OpenIndexedTokens(fs::path(path).replace_extension().string(), checks_whole_index)
+               : OpenTextTokens(path, tokenizer);
   }
   const std::string prefix = path.string();
   if (fs::exists(prefix + ".idx", error) || fs::exists(prefix + ".bin", error)) {
-    return OpenIndexedTokens(prefix);
+    return OpenIndexedTokens(prefix, checks_whole_index);
   }
   if (fs::exists(path, error)) {
     return absl::InvalidArgumentError(absl::StrFormat(

@@ -24,6 +24,14 @@ class Tokens {
   virtual std::array<layout::Range, 3> Split(const layout::SplitShares& shares) const = 0;
 
   virtual void Read(int64_t first, std::span<int64_t> ids) const = 0;
+  // Takes what was read of a mapped file out of this process's resident memory.
+  virtual void Release() const {}
+  virtual int64_t size() const = 0;
+  // Plain text is one document.
+  virtual int64_t documents() const { return 1; }
+  // A document's first token, or `size()` for the one past the last. It lies in [0, size()] even if
+  // the index is damaged.
+  virtual int64_t DocumentStart(int64_t document) const { return document == 0 ? 0 : size(); }
 
   // The most memory that opening and reading take.
   virtual int64_t ResidentBytes() const { return 0; }
@@ -47,10 +55,12 @@ class LazyTokenizer {
 // Opens a text file, a JSON Lines file, or a .bin/.idx pair by its prefix or by either name.
 // Returns NotFound if none of those exists.
 absl::StatusOr<std::unique_ptr<Tokens>> OpenTokens(const std::filesystem::path& path,
-                                                   LazyTokenizer& tokenizer);
+                                                   LazyTokenizer& tokenizer,
+                                                   bool checks_whole_index);
 
-// Memory-maps a Megatron indexed dataset, after checking its whole index.
-absl::StatusOr<std::unique_ptr<Tokens>> OpenIndexedTokens(const std::string& prefix);
+// Memory-maps a Megatron indexed dataset, after checking its index, or only that index's two ends.
+absl::StatusOr<std::unique_ptr<Tokens>> OpenIndexedTokens(const std::string& prefix,
+                                                          bool checks_whole_index = true);
 
 // Tokenizes a file into memory. In JSON Lines, each line's "text" is a document.
 absl::StatusOr<std::unique_ptr<Tokens>> OpenTextTokens(const std::filesystem::path& path,

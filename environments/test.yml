@@ -4,7 +4,7 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python>=3.12
+  - python=3.13 # megatron-core has no wheel for a later one.
   - pytest=9
   - pytest-xdist>=3.8
   - websocket-client # to drive Chromium
@@ -15,8 +15,10 @@ dependencies:
   - pytorch-cpu=2.14
   - transformers=5
   - tokenizers
+  - psutil # for megatron-core
   - pip
   - pip: # conda-forge's builds of these need another Abseil than PyTorch does.
       - grpcio-tools
+      - megatron-core==0.19.2
       - sentencepiece
       - tensorboard

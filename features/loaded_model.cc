@@ -44,10 +44,14 @@ void AwaitModel(const std::set<std::string>& named, Job& job) {
 
 v1::JobSpec WithLoadedModel(const v1::JobSpec& spec, Job& job) {
   const std::set<std::string> named = NamedFlags(spec);
+  job.set_named(named);
   v1::JobSpec merged = spec;
   v1::Args& args = *merged.mutable_args();
   const auto is_named = [&named](const std::string& flag) { return named.contains(flag); };
   args = plan::SuppliedFlags(job.facts().model(), ChoosesTokenizer(is_named));
+  // The model's recipe is inherited later, by the jobs that inherit at all.
+  for (const Flag& flag : plan::FlagsWithRole({v1::FlagOptions::ROLE_MODEL_RECIPE}))
+    flag.Clear(args);
   if (spec.args().skip_train()) {
     args.set_lr(0);
     args.set_train_iters(1);
@@ -55,8 +59,8 @@ v1::JobSpec WithLoadedModel(const v1::JobSpec& spec, Job& job) {
   args.MergeFrom(spec.args());
   const bool is_described = named.contains("num-layers") && named.contains("hidden-size") &&
                             named.contains("num-attention-heads");
-  if (named.contains("load") && !job.facts().load_is_known() && !is_described)
-    AwaitModel(named, job);
+  const bool loads = named.contains("load") || named.contains("pretrained-checkpoint");
+  if (loads && !job.facts().load_is_known() && !is_described) AwaitModel(named, job);
   return merged;
 }
 

@@ -44,6 +44,14 @@ void AddPatches(const Feature& feature, Job& job, v1::Plan& plan) {
   }
 }
 
+// A job that names an earlier step of its own folder, and is no rerun after all, goes back to it.
+v1::Facts RolledBack(v1::Facts facts) {
+  *facts.mutable_checkpoint() = facts.rollback();
+  facts.clear_rollback();
+  facts.clear_is_rerun();
+  return facts;
+}
+
 }  // namespace
 
 std::string Resolution::Errors() const {
@@ -82,6 +90,8 @@ Resolution Resolve(const v1::JobSpec& spec, const v1::Facts& facts,
     feature.check(job);
   }
 
+  WarnOfUpstreamDifferences(job);
+
   v1::Plan plan;
   plan.set_world_size(job.spec().world_size());
   *plan.mutable_args() = job.args();
@@ -101,6 +111,7 @@ Resolution Resolve(const v1::JobSpec& spec, const v1::Facts& facts,
 
   LeaveTokenizerOpen(job, *plan.mutable_args());
   Resolution resolution{job.valid(), job.diagnostics(), job.spec(), std::move(plan)};
+  if (!resolution.valid && facts.has_rollback()) return Resolve(spec, RolledBack(facts), features);
   std::ranges::stable_sort(resolution.diagnostics, {}, &v1::Diagnostic::severity);
   return resolution;
 }

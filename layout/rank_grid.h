@@ -31,7 +31,6 @@ struct RankGrid {
   int PipelinePeer(int other_stage) const { return other_stage * stage_ranks() + index_in_stage(); }
 
   // The global ranks in each of this rank's groups, in ascending order.
-  std::vector<int> WorldGroup() const { return StridedRanks(0, 1, world); }
   std::vector<int> StageGroup() const { return SameIndexRanks(1); }
   std::vector<int> TensorGroup() const { return ConsecutiveRanks(tensor_parallel); }
   std::vector<int> DataGroup() const { return SameIndexRanks(tensor_parallel); }

@@ -2,11 +2,13 @@
 
 #include <cmath>
 
+#include <algorithm>
 #include "absl/status/status_macros.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "common/text.h"
+#include "plan/semantics.h"
 
 namespace ballast {
 namespace {
@@ -85,14 +87,47 @@ v1::TokenizerPatch TokenizerOf(const v1::Args& args) {
     tokenizer.set_path(args.has_tokenizer_name_or_path() ? args.tokenizer_name_or_path()
                                                          : args.tokenizer_model());
   }
+  tokenizer.set_add_special_tokens(!tokenizer.path().empty() && FollowsMegatron(args) &&
+                                   !args.tokenizer_hf_no_include_special_tokens());
   return tokenizer;
+}
+
+std::vector<std::string> DataChanges(
+    const google::protobuf::RepeatedPtrField<v1::DataFingerprint>& now,
+    const v1::CheckpointManifest& checkpoint) {
+  std::vector<std::string> changes;
+  for (const v1::DataFingerprint& source : now) {
+    const auto before =
+        std::ranges::find(checkpoint.data(), source.path(), &v1::DataFingerprint::path);
+    if (before == checkpoint.data().end() ||
+        (before->tokens() == source.tokens() && before->hash() == source.hash()))
+      continue;
+    changes.push_back(absl::StrFormat(
+        "The data %s has changed since the checkpoint: it has %s, and had %s%s. The samples from "
+        "here on are not those of the saved run; restore it for an exact resume.",
+        Quoted(source.path()), Plural(source.tokens(), "token"), FormatCount(before->tokens()),
+        before->tokens() == source.tokens() ? " others" : ""));
+  }
+  return changes;
+}
+
+void SetTokenizerFiles(const v1::TokenizerPatch& tokenizer, v1::Args& args) {
+  args.set_tokenizer_type(tokenizer.type());
+  args.clear_tokenizer_name_or_path();
+  if (tokenizer.type() == "GPT2BPETokenizer") {
+    args.set_vocab_file(tokenizer.path());
+    args.set_merge_file(tokenizer.merges_path());
+  } else {
+    args.set_tokenizer_model(tokenizer.path());
+  }
 }
 
 absl::StatusOr<DataConfig> DataConfigOf(const v1::Args& args, const v1::TokenizerPatch& tokenizer) {
   DataConfig config{.mock = args.mock_data(),
                     .seed = args.seed(),
                     .seq_length = args.seq_length(),
-                    .tokenizer = tokenizer};
+                    .tokenizer = tokenizer,
+                    .shuffles_documents = FollowsMegatron(args)};
   ABSL_ASSIGN_OR_RETURN(config.split_shares, layout::ParseSplit(args.split()));
   ABSL_ASSIGN_OR_RETURN(config.sources, DataSourcesOf(args));
   return config;

@@ -38,6 +38,8 @@ struct DataConfig {
   int64_t seed = 0;
   int64_t seq_length = 0;
   v1::TokenizerPatch tokenizer;
+  bool shuffles_documents = false;
+  bool checks_whole_index = false;  // Otherwise an index is checked only where it is read.
 };
 
 // Whether a data flag's values have the form "WEIGHT PATH WEIGHT PATH ...".
@@ -50,6 +52,14 @@ namespace plan {
 
 // The tokenizer that the flags name. Its vocabulary size is --vocab-size, which may be unset yet.
 v1::TokenizerPatch TokenizerOf(const v1::Args& args);
+
+// A sentence for each source that has changed since a checkpoint took its fingerprint.
+std::vector<std::string> DataChanges(
+    const google::protobuf::RepeatedPtrField<v1::DataFingerprint>& now,
+    const v1::CheckpointManifest& checkpoint);
+
+// Makes the flags name that tokenizer's type and files.
+void SetTokenizerFiles(const v1::TokenizerPatch& tokenizer, v1::Args& args);
 
 // `args` must have their defaults filled in.
 absl::StatusOr<DataConfig> DataConfigOf(const v1::Args& args, const v1::TokenizerPatch& tokenizer);

@@ -19,6 +19,12 @@ std::vector<Flag> FlagsWithRole(std::initializer_list<v1::FlagOptions::Role> rol
 // not count as given.
 v1::Args ModelFlagsOf(const v1::Args& args);
 
+// The samples that one step stands for in the lengths of the learning-rate schedule.
+inline int ScheduleBatchSize(const v1::Args& args) {
+  return args.has_lr_schedule_batch_size() ? args.lr_schedule_batch_size()
+                                           : args.global_batch_size();
+}
+
 // The flags that a loaded model supplies to a job. A job that chooses a tokenizer of its own gets
 // none of the flags of the model's tokenizer.
 v1::Args SuppliedFlags(v1::Args model, bool job_names_tokenizer);

@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "common/text.h"
 #include "plan/internal_patches.h"
+#include "plan/model_flags.h"
 
 namespace ballast::plan {
 namespace {
@@ -70,7 +71,7 @@ LrSchedule LrScheduleOf(const v1::Args& args) {
                                                       {"cosine", WsdDecay::kCosine},
                                                       {"minus_sqrt", WsdDecay::kMinusSqrt}};
   const auto samples = [&args](int64_t steps) {
-    return static_cast<double>(steps) * args.global_batch_size();
+    return static_cast<double>(steps) * ScheduleBatchSize(args);
   };
   const double decay_samples = samples(args.lr_decay_iters());
   return {.initial = args.lr_warmup_init(),
@@ -103,7 +104,9 @@ LoadConfig LoadConfigOf(const v1::Plan& plan) {
   return {.folder = patch.folder(),
           .finetune = patch.weights_only(),
           .fresh_optimizer = patch.fresh_optimizer(),
-          .must_exist = patch.must_exist()};
+          .fresh_schedule = patch.fresh_schedule(),
+          .must_exist = patch.must_exist(),
+          .step = plan.args().ckpt_step()};
 }
 
 PlacementConfig PlacementConfigOf(const v1::Plan& plan) {
@@ -170,23 +173,19 @@ JobConfig JobConfigOf(const v1::Plan& plan) {
           .engine = EngineConfigOf(plan),
           .parameters = plan.parameters(),
           .vocab_size = args.vocab_size(),
-          .eod_id = args.has_eod_id() ? std::optional(args.eod_id()) : std::nullopt,
           .micro_batch_size = args.micro_batch_size(),
           .global_batch_size = args.global_batch_size(),
           .lr_schedule = LrScheduleOf(args),
           .loop = LoopConfigOf(plan),
           .save = SaveConfigOf(plan),
           .load = LoadConfigOf(plan),
+          .storage_retry_seconds = args.storage_retry_seconds(),
           .placement = PlacementConfigOf(plan),
           .reports = ReportConfigOf(plan)};
 }
 
 const v1::TokenizerPatch& TokenizerOf(const v1::Plan& plan) {
   return PatchAt(plan, v1::Patch::kTokenizer).tokenizer();
-}
-
-absl::StatusOr<DataConfig> DataConfigOf(const v1::Plan& plan) {
-  return DataConfigOf(plan.args(), TokenizerOf(plan));
 }
 
 }  // namespace ballast::plan

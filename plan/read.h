@@ -36,6 +36,5 @@ ModelConfig ModelConfigOf(const v1::Plan& plan);
 JobConfig JobConfigOf(const v1::Plan& plan);
 
 const v1::TokenizerPatch& TokenizerOf(const v1::Plan& plan);
-absl::StatusOr<DataConfig> DataConfigOf(const v1::Plan& plan);
 
 }  // namespace ballast::plan

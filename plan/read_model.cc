@@ -64,9 +64,11 @@ RopeConfig RopeConfigOf(const v1::Plan& plan) {
 
 // DeepSeek's latent attention scales its scores by the square of YaRN's `mscale_all_dim` term.
 double SoftmaxScaleFactorOf(const v1::Plan& plan) {
-  if (!LayerSpecOf(plan).has_latent_attention()) return 1;
+  const double factor =
+      plan.args().has_softmax_scale_factor() ? plan.args().softmax_scale_factor() : 1;
+  if (!LayerSpecOf(plan).has_latent_attention()) return factor;
   const double mscale = YarnMscale(plan, plan.args().rope_scaling_mscale_all_dim());
-  return mscale * mscale;
+  return factor * mscale * mscale;
 }
 
 RouterConfig RouterConfigOf(const v1::RouterPatch& patch) {
@@ -81,6 +83,7 @@ RouterConfig RouterConfigOf(const v1::RouterPatch& patch) {
           .group_topk = patch.groups_kept(),
           .capacity_factor = patch.capacity_factor(),
           .drop_by_position = patch.drop_by_position(),
+          .position_major = patch.position_major(),
           .group_score_experts = patch.group_score_experts(),
           .round_robin = patch.in_turn()};
 }

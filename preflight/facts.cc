@@ -6,12 +6,18 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "common/text.h"
 #include "data/dataset.h"
+#include "data/document_order.h"
+#include "formats/checkpoint/assets.h"
 #include "formats/files/output_file.h"
+#include "formats/files/retry.h"
 #include "formats/reports/load_trace_writer.h"
 #include "formats/tokenizer/files.h"
 #include "formats/tokenizer/tokenizer.h"
 #include "plan/data.h"
+#include "preflight/confinement.h"
 #include "preflight/load_facts.h"
 
 namespace ballast::preflight {
@@ -82,10 +88,28 @@ std::optional<v1::TokenizerPatch> AddTokenizerFacts(const v1::Args& args, Missin
 void AddDataFacts(const v1::Args& args, const v1::TokenizerPatch& tokenizer, MissingFiles missing,
                   v1::Facts& facts) {
   // The rules report data flags that cannot be parsed.
-  const absl::StatusOr<DataConfig> config = plan::DataConfigOf(args, tokenizer);
+  absl::StatusOr<DataConfig> config = plan::DataConfigOf(args, tokenizer);
   if (args.mock_data() || !config.ok() || config->sources.empty()) return;
-  const absl::StatusOr<data::Dataset> dataset = TryToOpen(*config);
+  config->checks_whole_index = true;
+  absl::StatusOr<data::Dataset> dataset;
+  formats::RetryFor(RetrySeconds(args, missing), [&] {
+    dataset = TryToOpen(*config);
+    return !absl::IsUnavailable(dataset.status());
+  });
   if (dataset.ok()) {
+    if (facts.has_checkpoint()) {
+      for (v1::DataFingerprint& source : dataset->Fingerprints())
+        *facts.add_data() = std::move(source);
+    }
+    if (config->shuffles_documents && dataset->MostDocuments() > data::kShuffledDocuments) {
+      AddDiagnostic(v1::Diagnostic::NOTE, {config->sources.front().flag},
+                    absl::StrFormat("Documents are shuffled among their nearest %s, and in "
+                                    "Megatron among all. Samples are "
+                                    "shuffled among all in both. If a sample should mix distant "
+                                    "documents, shuffle the corpus.",
+                                    FormatCount(data::kShuffledDocuments)),
+                    facts);
+    }
     facts.set_data_bytes(dataset->ResidentBytes());
     for (const int64_t tokens : dataset->SplitTokensBySource()) facts.add_split_tokens(tokens);
   } else if (absl::IsNotFound(dataset.status()) && missing == MissingFiles::kUnknown) {
@@ -100,7 +124,7 @@ void AddDataFacts(const v1::Args& args, const v1::TokenizerPatch& tokenizer, Mis
 v1::Facts ReadFacts(const v1::Args& args, MissingFiles missing, const Roots& roots) {
   v1::Facts facts;
   if (missing == MissingFiles::kError) CheckOutputs(args, facts);
-  AddLoadFacts(args, missing, facts);
+  const std::filesystem::path loaded = AddLoadFacts(args, missing, facts);
   const v1::Args merged = WithModelFlags(args, facts);
   // The tokenizer will come from a model that this machine cannot read.
   if (!merged.has_tokenizer_type() && !merged.has_vocab_size() && !merged.load().empty() &&
@@ -114,6 +138,31 @@ v1::Facts ReadFacts(const v1::Args& args, MissingFiles missing, const Roots& roo
   if (const auto tokenizer = AddTokenizerFacts(merged, missing, facts)) {
     AddDataFacts(merged, *tokenizer, missing, facts);
   }
+  if (facts.has_checkpoint() && facts.has_tokenizer()) {
+    if (const absl::Status same =
+            checkpoint::CheckSameTokenizer(facts.tokenizer(), loaded, facts.checkpoint());
+        !same.ok()) {
+      AddDiagnostic(v1::Diagnostic::ERROR, {TokenizerFlag(merged), "load"}, same.message(), facts);
+    }
+  }
+  return facts;
+}
+
+v1::Facts ReadFactsConfined(const v1::CheckRequest& request) {
+  v1::Facts facts;
+  absl::StatusOr<Roots> roots = Roots::Open({request.roots().begin(), request.roots().end()});
+  if (!roots.ok()) {
+    AddDiagnostic(v1::Diagnostic::ERROR, {}, roots.status().message(), facts);
+    return facts;
+  }
+  for (const std::string& secret : request.secrets()) roots->AddSecret(secret);
+  for (v1::Diagnostic& error : roots->Check(request.args()))
+    *facts.add_diagnostics() = std::move(error);
+  // Without Landlock the check above is all that there is, and each trainer says so.
+  Confine(*roots, /*uses_gpu=*/false);
+  if (facts.diagnostics().empty()) facts = ReadFacts(request.args(), MissingFiles::kError, *roots);
+  if (const auto warning = roots->WarnOfProfileFolder(request.args()))
+    *facts.add_diagnostics() = *warning;
   return facts;
 }
 

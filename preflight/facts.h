@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ballast/v1/plan.pb.h"
+#include "ballast/v1/worker_link.pb.h"
 #include "preflight/roots.h"
 
 namespace ballast::preflight {
@@ -13,5 +14,9 @@ enum class MissingFiles { kError, kUnknown };
 // job may be invalid, and what its flags leave unclear stays unknown. The caller checks `args`
 // against `roots`; the paths that `load` supplies are checked here.
 v1::Facts ReadFacts(const v1::Args& args, MissingFiles missing, const Roots& roots = {});
+
+// A worker's preflight check. It confines the calling process to the request's roots for good, so
+// it belongs in a process of its own.
+v1::Facts ReadFactsConfined(const v1::CheckRequest& request);
 
 }  // namespace ballast::preflight

@@ -5,51 +5,100 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "formats/checkpoint/assets.h"
 #include "formats/checkpoint/folder.h"
 #include "formats/checkpoint/manifest.h"
 #include "formats/checkpoint/publisher.h"
+#include "formats/checkpoint/start.h"
+#include "formats/files/retry.h"
 #include "formats/hugging_face/model_folder.h"
 #include "plan/model_flags.h"
+#include "plan/semantics.h"
 #include "protocol/diagnostic.h"
 
 namespace ballast::preflight {
 namespace {
 
-// It reads manifests alone. The ranks check the tensors as they load them.
-absl::Status FindCheckpoint(const v1::Args& args, v1::Facts& facts) {
+// Drops what grows with the job's size, and which no rule reads.
+v1::CheckpointManifest Abridged(v1::CheckpointManifest manifest) {
+  manifest.clear_expert_layers();
+  for (auto* files : {manifest.mutable_files(), manifest.mutable_optimizer_files()}) {
+    if (!files->empty()) files->DeleteSubrange(1, files->size() - 1);
+  }
+  return manifest;
+}
+
+absl::Status AddModelFolder(const std::filesystem::path& path, v1::Facts& facts) {
+  ABSL_ASSIGN_OR_RETURN(hugging_face::FolderModel model, hugging_face::ReadModel(path));
+  *facts.mutable_model() = std::move(model.flags);
+  facts.set_imports(true);
+  facts.set_model_is_bf16(model.is_bf16);
+  for (const std::string& warning : model.warnings)
+    AddDiagnostic(v1::Diagnostic::WARNING, {"load"}, warning, facts);
+  return absl::OkStatus();
+}
+
+absl::Status AddCheckpoint(const v1::Args& args, const std::filesystem::path& path,
+                           v1::Facts& facts) {
+  ABSL_ASSIGN_OR_RETURN(const v1::CheckpointManifest manifest, checkpoint::ReadManifest(path));
+  ABSL_RETURN_IF_ERROR(checkpoint::ReadAssets(path, manifest).status());
+  // A rerun's first run may have had its model's flags from a folder that is gone by now.
+  if (args.use_checkpoint_args() || !args.has_num_layers() || facts.is_rerun()) {
+    ABSL_ASSIGN_OR_RETURN(*facts.mutable_model(), checkpoint::ModelFlagsOf(path, manifest));
+  }
+  *facts.mutable_checkpoint() = Abridged(manifest);
+  return absl::OkStatus();
+}
+
+bool HoldsNothing(const std::filesystem::path& folder) {
+  const absl::Status status = checkpoint::CheckpointsAt(folder).status();
+  const auto listed = checkpoint::ListCheckpoints(folder);
+  return !status.ok() && listed.ok() && listed->empty() && !hugging_face::IsModelFolder(folder);
+}
+
+checkpoint::StartRequest RequestOf(const v1::Args& args, v1::Facts& facts) {
+  checkpoint::StartRequest request{.save = args.save(),
+                                   .load = args.load(),
+                                   .step = args.ckpt_step(),
+                                   .finetune = args.finetune(),
+                                   .must_load = args.exit_on_missing_checkpoint()};
+  if (!args.pretrained_checkpoint().empty() && args.load() != args.pretrained_checkpoint() &&
+      HoldsNothing(args.load())) {
+    facts.set_load_is_empty(true);
+    request.load = args.pretrained_checkpoint();
+    request.finetune = true;
+  }
+  if (!checkpoint::MayBeRerun(request)) return request;
+  facts.set_is_rerun(true);
+  if (const auto back = checkpoint::ChooseStart(request); back.ok() && back->in_save) {
+    if (const auto manifest = checkpoint::ReadManifest(back->candidates.front()); manifest.ok()) {
+      *facts.mutable_rollback() = Abridged(*manifest);
+    }
+  }
+  return {.save = request.save, .load = request.save};
+}
+
+// It reads manifests and assets. The ranks check the tensors as they load them.
+absl::StatusOr<std::filesystem::path> FindCheckpoint(const v1::Args& args, v1::Facts& facts) {
   if (!args.save().empty()) {
     ABSL_RETURN_IF_ERROR(checkpoint::CheckNoOtherJobSaves(args.save(), ""));
   }
   ABSL_ASSIGN_OR_RETURN(const checkpoint::Start start,
-                        checkpoint::ChooseStart({.save = args.save(),
-                                                 .load = args.load(),
-                                                 .finetune = args.finetune(),
-                                                 .must_load = args.exit_on_missing_checkpoint()}));
-  if (!start.note.empty()) AddDiagnostic(v1::Diagnostic::NOTE, {"load", "save"}, start.note, facts);
+                        checkpoint::ChooseStart(RequestOf(args, facts)));
+  if (!start.note.empty()) {
+    AddDiagnostic(start.abandoned.empty() ? v1::Diagnostic::NOTE : v1::Diagnostic::WARNING,
+                  {"load", "save"}, start.note, facts);
+  }
   std::vector<std::string> causes;
   for (const std::filesystem::path& path : start.candidates) {
-    if (hugging_face::IsModelFolder(path)) {
-      ABSL_ASSIGN_OR_RETURN(*facts.mutable_model(), hugging_face::ReadModelFlags(path));
-      facts.set_imports(true);
-      return absl::OkStatus();
-    }
-    absl::StatusOr<v1::CheckpointManifest> manifest = checkpoint::ReadManifest(path);
-    if (absl::IsDataLoss(manifest.status())) {
-      causes.emplace_back(manifest.status().message());
-      continue;
-    }
-    ABSL_RETURN_IF_ERROR(manifest.status());
-    if (args.use_checkpoint_args() || !args.has_num_layers()) {
-      *facts.mutable_model() = plan::ModelFlagsOf(manifest->args());
-    }
-    manifest->clear_expert_layers();
-    for (auto* files : {manifest->mutable_files(), manifest->mutable_optimizer_files()}) {
-      if (!files->empty()) files->DeleteSubrange(1, files->size() - 1);
-    }
-    *facts.mutable_checkpoint() = *std::move(manifest);
-    return absl::OkStatus();
+    absl::Status status = hugging_face::IsModelFolder(path) ? AddModelFolder(path, facts)
+                                                            : AddCheckpoint(args, path, facts);
+    if (status.ok()) return path;
+    if (!absl::IsDataLoss(status) || hugging_face::IsModelFolder(path)) return status;
+    causes.emplace_back(status.message());
   }
-  return causes.empty() ? absl::OkStatus() : checkpoint::AllDamaged(start, causes);
+  if (causes.empty()) return std::filesystem::path();
+  return checkpoint::AllDamaged(start, causes);
 }
 
 }  // namespace
@@ -59,8 +108,13 @@ void AddDiagnostic(v1::Diagnostic::Severity severity, const std::vector<std::str
   *facts.add_diagnostics() = MakeDiagnostic(severity, flags, message);
 }
 
-void AddLoadFacts(const v1::Args& args, MissingFiles missing, v1::Facts& facts) {
-  absl::Status status = FindCheckpoint(args, facts);
+std::filesystem::path AddLoadFacts(const v1::Args& args, MissingFiles missing, v1::Facts& facts) {
+  absl::StatusOr<std::filesystem::path> found;
+  formats::RetryFor(RetrySeconds(args, missing), [&, before = facts] {
+    found = FindCheckpoint(args, facts = before);
+    return !absl::IsUnavailable(found.status());
+  });
+  absl::Status status = found.status();
   // A `load` that is also `save` is reported as empty even if this machine lacks the folder.
   if (std::error_code ignored; absl::IsFailedPrecondition(status) && !args.load().empty() &&
                                !std::filesystem::exists(args.load(), ignored)) {
@@ -68,14 +122,15 @@ void AddLoadFacts(const v1::Args& args, MissingFiles missing, v1::Facts& facts) 
   }
   facts.set_load_is_known(status.ok());
   if (absl::IsNotFound(status) && missing == MissingFiles::kUnknown) {
-    AddDiagnostic(v1::Diagnostic::NOTE, {"load"},
-                  absl::StrCat("The checkpoint is not checked, and the workers must have it: ",
-                               status.message()),
-                  facts);
+    AddDiagnostic(
+        v1::Diagnostic::WARNING, {"load"},
+        absl::StrCat("--load is not checked, and the workers must have it: ", status.message()),
+        facts);
   } else if (!status.ok()) {
     const bool about_save = args.load().empty() || absl::IsAlreadyExists(status);
     AddDiagnostic(v1::Diagnostic::ERROR, {about_save ? "save" : "load"}, status.message(), facts);
   }
+  return found.value_or("");
 }
 
 v1::Args WithModelFlags(const v1::Args& args, const v1::Facts& facts) {
@@ -88,6 +143,10 @@ v1::Args WithModelFlags(const v1::Args& args, const v1::Facts& facts) {
   }
   v1::Args merged = plan::SuppliedFlags(facts.model(), own.has_tokenizer_type());
   merged.MergeFrom(own);
+  if (!own.has_semantics_version() && facts.has_checkpoint() &&
+      (facts.is_rerun() || !own.finetune())) {
+    merged.set_semantics_version(plan::SemanticsOf(facts.checkpoint()));
+  }
   return merged;
 }
 

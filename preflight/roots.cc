@@ -58,12 +58,16 @@ std::vector<std::string> PathsOf(const Flag& flag, const v1::Args& args) {
   return paths;
 }
 
+bool NamesModel(const Flag& flag) {
+  return flag.name() == "load" || flag.name() == "pretrained-checkpoint";
+}
+
 // The tokenizer files that a flag's path leads the job to read. A Hugging Face folder given as
 // `load` has some too.
 std::vector<fs::path> TokenizerFilesAt(const Flag& flag, const std::string& path) {
   std::error_code ignored;
   const bool may_hold_one = flag.options().role() == v1::FlagOptions::ROLE_TOKENIZER ||
-                            (flag.name() == "load" && fs::is_directory(path, ignored));
+                            (NamesModel(flag) && fs::is_directory(path, ignored));
   return may_hold_one ? formats::PossibleTokenizerFiles(path) : std::vector<fs::path>();
 }
 
@@ -116,7 +120,7 @@ bool Roots::AllowCheckpoints(const fs::path& folder) const {
 bool Roots::AllowFor(const Flag& flag, const std::string& path) const {
   const auto allow = [this](const fs::path& file) { return Allow(file); };
   if (!Allow(path) || !std::ranges::all_of(TokenizerFilesAt(flag, path), allow)) return false;
-  if (flag.name() == "save" || flag.name() == "load") return AllowCheckpoints(path);
+  if (flag.name() == "save" || NamesModel(flag)) return AllowCheckpoints(path);
   if (!flag.name().ends_with("data-path")) return true;
   const bool names_one = path.ends_with(".bin") || path.ends_with(".idx");
   return std::ranges::all_of(std::array{path, names_one ? path.substr(0, path.size() - 4) : path},

@@ -21,6 +21,8 @@ class Roots {
   // No job may name this file, even if there are no roots.
   void AddSecret(const std::filesystem::path& file) { secrets_.push_back(file); }
 
+  const std::vector<std::filesystem::path>& secrets() const { return secrets_; }
+
   // Whether the path, with all its symbolic links followed, lies within a root. It need not exist.
   bool Allow(const std::filesystem::path& path) const;
 

@@ -10,6 +10,7 @@ add_library(ballast_messages STATIC
   ballast/v1/flag.proto
   ballast/v1/job.proto
   ballast/v1/plan.proto
+  ballast/v1/sentencepiece.proto
   ballast/v1/settings.proto
   ballast/v1/store.proto
   ballast/v1/tensorboard.proto

@@ -41,7 +41,7 @@ target_precompile_headers(fuzz_targets REUSE_FROM message_headers)
 
 # Two programs, because loading libtorch is slow and most tests do not need it.
 ballast_test(ballast_tests
-  GROUPS cli common data features formats layout placement plan server worker/agent
+  GROUPS cli common data features formats layout placement plan preflight server worker/agent
   LIBRARIES fuzz_targets HEADERS ${message_headers})
 target_sources(ballast_tests PRIVATE fuzz/seeds_test.cc)
 

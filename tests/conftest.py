@@ -13,12 +13,13 @@ from harness import TIMEOUT, Cluster  # noqa: E402 - its asserts must be registe
 # of each group here share a worker too.
 GROUPS = {
     "build": ["test_install", "test_package"],  # Both run Ninja in build/release.
-    "transformers": ["test_export", "test_families"],
+    "transformers": ["test_export", "test_families", "test_origin"],
     "control-plane": ["test_helm_install", "test_pods"],
 }
 # These start first, so that no worker is left with a long one at the end.
 LONGEST = ["build", "test_recovery", "test_checkpoints", "transformers", "test_walkthroughs"]
 LONGEST += ["test_parallelism", "test_training", "test_metrics", "test_partitions", "test_campaign"]
+LONGEST += ["test_megatron", "test_rank_costs", "test_resume", "test_isolation"]
 LONGEST += ["test_memory", "test_faults", "test_experts", "test_limits", "control-plane"]
 
 

@@ -67,6 +67,11 @@ absl::StatusOr<Client> Client::Dial(const Invocation& invocation) {
   return Dial(invocation.Get<v1::ClientSettings>().coordinator(), credentials);
 }
 
+void Client::AwaitCoordinator() const {
+  connection_->channel.get()->WaitForConnected(std::chrono::system_clock::now() +
+                                               std::chrono::seconds(5));
+}
+
 absl::StatusOr<v1::ValidateJobResponse> Client::Validate(const v1::JobSpec& spec) const {
   v1::ValidateJobRequest request;
   *request.mutable_spec() = spec;

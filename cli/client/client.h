@@ -23,6 +23,9 @@ class Client {
   // `CredentialSettings`.
   static absl::StatusOr<Client> Dial(const Invocation& invocation);
 
+  // Gives a coordinator that is just starting a few seconds to answer.
+  void AwaitCoordinator() const;
+
   absl::StatusOr<v1::ValidateJobResponse> Validate(const v1::JobSpec& spec) const;
   absl::StatusOr<v1::Job> Submit(const v1::JobSpec& spec, const std::string& idempotency_key) const;
   absl::StatusOr<v1::Job> Get(const std::string& job_id, bool with_plan = false) const;

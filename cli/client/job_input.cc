@@ -13,12 +13,14 @@
 #include "absl/strings/str_format.h"
 #include "cli/display/output.h"
 #include "common/text.h"
+#include "features/flags/other_flags.h"
 #include "features/resolve.h"
 #include "formats/files/text_file.h"
 #include "formats/job/job_spec.h"
 #include "formats/job/settings_file.h"
 #include "formats/script/launch_script.h"
 #include "plan/defaults.h"
+#include "protocol/diagnostic.h"
 #include "worker/agent/machine.h"
 
 namespace ballast::cli {
@@ -42,33 +44,20 @@ absl::StatusOr<formats::ScriptInput> ScriptInputOf(const Invocation& invocation,
     input.environment[entry.substr(0, equals)] = entry.substr(equals + 1);
   }
   for (const Setting& setting : invocation.job_flags) input.overridden.insert(setting.name);
+  for (const std::string& name : invocation.Get<v1::JobInputSettings>().unset())
+    input.overridden.insert(NormalizeFlagName(name));
   return input;
 }
 
 absl::Status ApplyScript(const Invocation& invocation, const fs::path& file, const fs::path& folder,
-                         v1::JobSpec& spec) {
+                         JobInput& input) {
   ABSL_ASSIGN_OR_RETURN(const std::string text,
                         formats::ReadTextFile(file, formats::kMaxScriptBytes));
-  ABSL_ASSIGN_OR_RETURN(const formats::ScriptInput input, ScriptInputOf(invocation, folder));
-  ABSL_ASSIGN_OR_RETURN(const formats::ScriptJob job, formats::ReadLaunchScript(file, text, input));
-  formats::ApplySettings(job.settings, job.folder, spec);
-  ApplyJobFlags(invocation, spec, job.folder);
-
-  // Only the script's diagnostics are reported here. If the script has errors, most of the job's
-  // own diagnostics would merely be about the flags that could not be read.
-  v1::ValidateJobResponse reading;
-  reading.mutable_diagnostics()->Add(job.diagnostics.begin(), job.diagnostics.end());
-  const int64_t errors =
-      std::ranges::count(job.diagnostics, v1::Diagnostic::ERROR, &v1::Diagnostic::severity);
-  reading.set_valid(errors == 0);
-  if (errors > 0) {
-    const v1::Plan draft = features::Resolve(spec).plan;
-    reading.mutable_plan()->set_world_size(draft.world_size());
-    *reading.mutable_plan()->mutable_args() = draft.args();
-  }
-  if (ReportBeforeLaunch(reading, invocation.json())) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrCat("The script is refused: ", Plural(errors, "error"), "."));
+  ABSL_ASSIGN_OR_RETURN(const formats::ScriptInput script, ScriptInputOf(invocation, folder));
+  ABSL_ASSIGN_OR_RETURN(formats::ScriptJob job, formats::ReadLaunchScript(file, text, script));
+  formats::ApplySettings(job.settings, job.folder, input.spec);
+  input.diagnostics = std::move(job.diagnostics);
+  return ApplyJobFlags(invocation, input.spec, job.folder);
 }
 
 bool IsScript(const fs::path& file) {
@@ -79,24 +68,20 @@ bool IsScript(const fs::path& file) {
       file, can_look ? formats::ReadTextFile(file, formats::kMaxScriptBytes).value_or("") : "");
 }
 
-}  // namespace
-
-absl::StatusOr<v1::JobSpec> ReadJob(const Invocation& invocation) {
+absl::Status ReadInto(const Invocation& invocation, JobInput& input) {
   std::error_code ignored;
   const fs::path here = fs::current_path(ignored);
   const auto& options = invocation.Get<v1::JobInputSettings>();
   const fs::path workdir = options.workdir();
-  v1::JobSpec spec;
+  v1::JobSpec& spec = input.spec;
   if (const passwd* account = getpwuid(geteuid())) spec.set_user(Printable(account->pw_name));
 
   fs::path file_base;
   if (!invocation.operands.empty()) {
     const fs::path file = invocation.operands.front();
     spec.set_name(Printable(file.stem().string()));
-    if (IsScript(file)) {
-      ABSL_RETURN_IF_ERROR(ApplyScript(invocation, file, workdir.empty() ? here : workdir, spec));
-      return spec;
-    }
+    if (IsScript(file))
+      return ApplyScript(invocation, file, workdir.empty() ? here : workdir, input);
     ABSL_ASSIGN_OR_RETURN(const std::vector<Setting> settings, formats::ReadSettingsFile(file));
     // A pipe, such as /dev/stdin, has no folder of its own.
     const fs::path folder = fs::is_regular_file(file, ignored) ? (here / file).parent_path() : here;
@@ -108,11 +93,52 @@ absl::StatusOr<v1::JobSpec> ReadJob(const Invocation& invocation) {
         "--env and the words after `--` are for a launch script, and JOB is not one. Remove them, "
         "or name the script before them.");
   }
-  ApplyJobFlags(invocation, spec, file_base);
-  return spec;
+  return ApplyJobFlags(invocation, spec, file_base);
 }
 
-void ApplyJobFlags(const Invocation& invocation, v1::JobSpec& spec, const fs::path& spec_base) {
+}  // namespace
+
+v1::ValidateJobResponse JobInput::Prepended(v1::ValidateJobResponse validation) const {
+  std::vector<v1::Diagnostic> all = diagnostics;
+  all.insert(all.end(), validation.diagnostics().begin(), validation.diagnostics().end());
+  std::ranges::stable_sort(all, {}, &v1::Diagnostic::severity);
+  validation.mutable_diagnostics()->Assign(all.begin(), all.end());
+  return validation;
+}
+
+absl::StatusOr<JobInput> ReadJob(const Invocation& invocation) {
+  JobInput input;
+  absl::Status status = ReadInto(invocation, input);
+  const int64_t errors =
+      std::ranges::count(input.diagnostics, v1::Diagnostic::ERROR, &v1::Diagnostic::severity);
+  if (status.ok() && errors == 0) return input;
+  // Only the input's diagnostics are reported. Most of the job's own would merely be about the
+  // flags that could not be read.
+  v1::ValidateJobResponse report;
+  if (status.ok()) {
+    const v1::Plan draft = features::Resolve(input.spec).plan;
+    report.mutable_plan()->set_world_size(draft.world_size());
+    *report.mutable_plan()->mutable_args() = draft.args();
+    status = absl::InvalidArgumentError(
+        absl::StrCat("The script is refused: ", Plural(errors, "error"), "."));
+  } else {
+    *report.add_diagnostics() = MakeDiagnostic(v1::Diagnostic::ERROR, {}, status.message());
+  }
+  for (const v1::Diagnostic& diagnostic : input.diagnostics)
+    PrintErrorLine(DiagnosticLine(diagnostic));
+  if (invocation.json()) PrintJson(input.Prepended(report));
+  return status;
+}
+
+absl::Status ApplyJobFlags(const Invocation& invocation, v1::JobSpec& spec,
+                           const fs::path& spec_base) {
+  for (const std::string& word : invocation.Get<v1::JobInputSettings>().unset()) {
+    if (formats::UnsetFlag(NormalizeFlagName(word), spec) ||
+        features::OtherFlags().contains(NormalizeFlagName(word)))
+      continue;
+    return absl::InvalidArgumentError(
+        absl::StrFormat("--unset %s names no flag. Check its spelling.", Quoted(word)));
+  }
   std::error_code ignored;
   const fs::path workdir = invocation.Get<v1::JobInputSettings>().workdir();
   const fs::path base = workdir.empty() ? fs::current_path(ignored) : workdir;
@@ -124,10 +150,11 @@ void ApplyJobFlags(const Invocation& invocation, v1::JobSpec& spec, const fs::pa
   const bool has_folder = !args.profile_save_path().empty() || !args.tensorboard_dir().empty() ||
                           spec.extra_args().contains("profile-save-path") ||
                           spec.extra_args().contains("tensorboard-dir");
-  if (!args.profile() || has_folder) return;
+  if (!args.profile() || has_folder) return absl::OkStatus();
   const bool is_flag = std::ranges::count(invocation.job_flags, "profile", &Setting::name) > 0;
   spec.mutable_args()->set_profile_save_path(
       ((is_flag || spec_base.empty() ? base : spec_base) / plan::kDefaultProfileFolder).string());
+  return absl::OkStatus();
 }
 
 v1::Facts ReadLocalFacts(const v1::JobSpec& spec, preflight::MissingFiles missing) {
@@ -155,11 +182,13 @@ bool ReportBeforeLaunch(const v1::ValidateJobResponse& validation, bool json) {
   return validation.valid();
 }
 
-absl::StatusOr<ExitStatus> SubmitAndPrint(const Client& client, const v1::JobSpec& spec,
+absl::StatusOr<ExitStatus> SubmitAndPrint(const Client& client, const JobInput& input,
                                           const Invocation& invocation) {
+  const v1::JobSpec& spec = input.spec;
+  client.AwaitCoordinator();
   // The job is validated first, because SubmitJob returns no warnings and truncates its errors.
   ABSL_ASSIGN_OR_RETURN(const v1::ValidateJobResponse validation, client.Validate(spec));
-  if (!ReportBeforeLaunch(validation, invocation.json())) return kRefused;
+  if (!ReportBeforeLaunch(input.Prepended(validation), invocation.json())) return kRefused;
   ABSL_ASSIGN_OR_RETURN(
       const v1::Job job,
       client.Submit(spec, invocation.Get<v1::SubmitSettings>().idempotency_key()));

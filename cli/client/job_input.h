@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 
+#include <vector>
 #include "absl/status/statusor.h"
 #include "ballast/v1/coordinator.pb.h"
 #include "cli/client/client.h"
@@ -13,14 +14,22 @@
 // What `validate`, `run` and `submit` share.
 namespace ballast::cli {
 
-// Reads the JOB file or launch script, if there is one, and applies the command line's job flags
-// over it. All paths in the result are absolute.
-absl::StatusOr<v1::JobSpec> ReadJob(const Invocation& invocation);
+struct JobInput {
+  v1::JobSpec spec;
+  std::vector<v1::Diagnostic> diagnostics;  // A launch script's warnings.
 
-// Applies the command line's job flags over those of `spec`. `spec_base` is the folder against
-// which the relative paths in `spec` were resolved, or empty if that is unknown.
-void ApplyJobFlags(const Invocation& invocation, v1::JobSpec& spec,
-                   const std::filesystem::path& spec_base = {});
+  // Adds those diagnostics to a report on the job.
+  v1::ValidateJobResponse Prepended(v1::ValidateJobResponse validation) const;
+};
+
+// Reads the JOB file or launch script, if there is one, and applies the command line's job flags
+// over it. All paths in the result are absolute. If it fails under --json, it prints a report.
+absl::StatusOr<JobInput> ReadJob(const Invocation& invocation);
+
+// Applies the command line's --unset and job flags to those of `spec`. `spec_base` is the folder
+// against which the relative paths in `spec` were resolved, or empty if that is unknown.
+absl::Status ApplyJobFlags(const Invocation& invocation, v1::JobSpec& spec,
+                           const std::filesystem::path& spec_base = {});
 
 // Reads the facts that validation needs from the job's files and from this machine.
 v1::Facts ReadLocalFacts(const v1::JobSpec& spec, preflight::MissingFiles missing);
@@ -36,7 +45,7 @@ std::string DiagnosticLine(const v1::Diagnostic& diagnostic);
 bool ReportBeforeLaunch(const v1::ValidateJobResponse& validation, bool json);
 
 // Prints the diagnostics, and then the new job's id unless it is refused.
-absl::StatusOr<ExitStatus> SubmitAndPrint(const Client& client, const v1::JobSpec& spec,
+absl::StatusOr<ExitStatus> SubmitAndPrint(const Client& client, const JobInput& input,
                                           const Invocation& invocation);
 
 }  // namespace ballast::cli

@@ -119,6 +119,7 @@ Command BalanceCommand() {
   return {
       .name = "balance",
       .summary = "Plans expert placements for a trace of loads.",
+      .example = "loads.csv --ranks 8",
       .operand = Operand::kPath,
       .path = {"LOADS.csv", "a file with the columns step,layer,e0,e1,... or - for standard input"},
       .options = {v1::BalanceSettings::descriptor()},

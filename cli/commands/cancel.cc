@@ -20,6 +20,7 @@ absl::StatusOr<ExitStatus> RunCancel(const Invocation& invocation) {
 Command CancelCommand() {
   return {.name = "cancel",
           .summary = "Stops a job once it has saved, or takes it from the queue.",
+          .example = "j3fa8c01b77e2",
           .operand = Operand::kJobId,
           .options = {v1::ClientSettings::descriptor(), v1::CredentialSettings::descriptor(),
                       v1::CancelSettings::descriptor()},

@@ -11,7 +11,9 @@ namespace ballast::cli {
 namespace {
 
 absl::StatusOr<ExitStatus> RunConvert(const Invocation& invocation) {
-  ABSL_ASSIGN_OR_RETURN(v1::JobSpec spec, ReadJob(invocation));
+  ABSL_ASSIGN_OR_RETURN(JobInput input, ReadJob(invocation));
+  for (const v1::Diagnostic& warning : input.diagnostics) PrintErrorLine(DiagnosticLine(warning));
+  v1::JobSpec& spec = input.spec;
   // Somebody else may submit the file, so it names no user unless --user was given.
   if (std::ranges::count(invocation.job_flags, "user", &Setting::name) == 0) spec.clear_user();
   if (!invocation.json()) {
@@ -32,6 +34,7 @@ absl::StatusOr<ExitStatus> RunConvert(const Invocation& invocation) {
 Command ConvertCommand() {
   return {.name = "convert",
           .summary = "Prints a launch script's job, or any other, as a YAML job file.",
+          .example = "pretrain.sh > job.yaml",
           .operand = Operand::kJob,
           .options = {v1::JobInputSettings::descriptor()},
           .run = RunConvert};

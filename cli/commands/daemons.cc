@@ -71,6 +71,7 @@ std::function<void(const v1::Listening&)> PrepareDaemon(const Invocation& invoca
   const auto& settings = invocation.Get<v1::DaemonSettings>();
   ConfigureLogging(daemon, settings.log_format(), settings.log_level());
   BlockStopSignals();
+  if (settings.stop_with_parent()) PassStopSignalsToParent();
   AllowAllOpenFiles();
   return [json = invocation.json(), https](const v1::Listening& listening) {
     if (json) PrintJson(listening);
@@ -163,6 +164,7 @@ absl::StatusOr<ExitStatus> RunWorker(const Invocation& invocation) {
 Command CoordinatorCommand() {
   return {.name = "coordinator",
           .summary = "Serves the API, keeps the jobs, and schedules them on workers.",
+          .example = "--state-dir state",
           .options = {v1::CoordinatorSettings::descriptor(), v1::DaemonSettings::descriptor(),
                       v1::CredentialSettings::descriptor()},
           .run = RunCoordinator};
@@ -171,6 +173,7 @@ Command CoordinatorCommand() {
 Command WorkerCommand() {
   return {.name = "worker",
           .summary = "Offers this machine's slots to a coordinator.",
+          .example = "--coordinator 127.0.0.1:7460 --slots 2",
           .options = {v1::WorkerSettings::descriptor(), v1::DaemonSettings::descriptor(),
                       v1::CredentialSettings::descriptor()},
           .run = RunWorker};

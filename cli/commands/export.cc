@@ -3,6 +3,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "ballast/v1/trainer.pb.h"
 #include "cli/commands/commands.h"
 #include "cli/display/output.h"
 #include "cli/local/model_input.h"
@@ -10,7 +11,6 @@
 #include "formats/checkpoint/reader.h"
 #include "formats/hugging_face/export.h"
 #include "formats/hugging_face/folder_weights.h"
-#include "google/protobuf/struct.pb.h"
 #include "plan/config/optimizer.h"
 #include "plan/model_flags.h"
 #include "plan/read.h"
@@ -31,7 +31,6 @@ absl::Status ReadFromFolder(const Model& model, bool ema, ExportRequest& request
   if (ema) return NoEmaError(model);
   ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<hugging_face::FolderWeights> weights,
                         hugging_face::FolderWeights::Check(model.path));
-  request.origin = model.path;
   request.format.bf16 = weights->is_bf16();
   request.source = [weights](const std::string& name, int64_t first, std::span<float> values) {
     return weights->Read(name, first, values);
@@ -42,8 +41,7 @@ absl::Status ReadFromFolder(const Model& model, bool ema, ExportRequest& request
 absl::Status ReadFromCheckpoint(const Model& model, bool ema, ExportRequest& request) {
   ABSL_ASSIGN_OR_RETURN(checkpoint::Reader opened, checkpoint::Reader::Open(model.path));
   if (ema && !opened.manifest().has_ema_digest()) return NoEmaError(model);
-  request.origin = opened.manifest().args().load();
-  request.format.bf16 = model.was_bf16;
+  request.format.bf16 = model.saved_args.bf16();
   request.source = [reader = std::make_shared<checkpoint::Reader>(std::move(opened)), ema](
                        const std::string& name, int64_t first, std::span<float> values) {
     // The optimizer does not update a router's expert bias, so it has no EMA.
@@ -63,15 +61,14 @@ void PrintExportResult(const Invocation& invocation, const hugging_face::Exporte
                               Plural(exported.weights.files, "file")));
     return;
   }
-  google::protobuf::Struct line;
-  auto& fields = *line.mutable_fields();
-  fields["path"].set_string_value(path);
-  fields["model_type"].set_string_value(exported.model_type);
-  fields["dtype"].set_string_value(type);
-  fields["parameters"].set_string_value(absl::StrCat(parameters));
-  fields["bytes"].set_string_value(absl::StrCat(exported.weights.bytes));
-  fields["files"].set_number_value(static_cast<double>(exported.weights.files));
-  PrintJson(line);
+  v1::ExportResult result;
+  result.set_path(path);
+  result.set_model_type(exported.model_type);
+  result.set_dtype(type);
+  result.set_parameters(parameters);
+  result.set_bytes(exported.weights.bytes);
+  result.set_files(static_cast<int32_t>(exported.weights.files));
+  PrintJson(result);
 }
 
 absl::StatusOr<ExitStatus> RunExport(const Invocation& invocation) {
@@ -83,7 +80,9 @@ absl::StatusOr<ExitStatus> RunExport(const Invocation& invocation) {
   const v1::Args& args = model.plan.args();
   ExportRequest request{
       .model = hugging_face::ArchitectureOf(plan::ModelFlagsOf(args), plan::ShapeOf(model.plan)),
-      .tokenizer = plan::TokenizerOf(model.plan)};
+      .tokenizer = plan::TokenizerOf(model.plan),
+      .dropout = model.saved_args,
+      .origin = model.origin};
   ABSL_RETURN_IF_ERROR(model.is_hugging_face ? ReadFromFolder(model, settings.ema(), request)
                                              : ReadFromCheckpoint(model, settings.ema(), request));
   if (settings.has_dtype()) request.format.bf16 = settings.dtype() == "bf16";
@@ -106,6 +105,7 @@ absl::StatusOr<ExitStatus> RunExport(const Invocation& invocation) {
 Command ExportCommand() {
   return {.name = "export",
           .summary = "Writes a checkpoint as a Hugging Face model folder.",
+          .example = "ckpt --out model",
           .operand = Operand::kPath,
           .path = {"CHECKPOINT",
                    "an iter_ folder, a --save folder for its latest, or a Hugging Face folder"},

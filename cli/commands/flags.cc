@@ -7,10 +7,10 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "ballast/v1/job.pb.h"
+#include "ballast/v1/trainer.pb.h"
 #include "cli/commands/commands.h"
 #include "cli/display/output.h"
 #include "features/flags/other_flags.h"
-#include "google/protobuf/struct.pb.h"
 
 namespace ballast::cli {
 namespace {
@@ -98,13 +98,13 @@ absl::StatusOr<ExitStatus> RunFlags(const Invocation& invocation) {
   std::string section;
   for (const Flag& flag : AllFlags()) {
     if (flag.options().has_section()) section = flag.options().section();
-    google::protobuf::Struct line;
-    auto& fields = *line.mutable_fields();
-    fields["section"].set_string_value(section);
-    fields["flag"].set_string_value(flag.name());
-    fields["takes"].set_string_value(flag.ValueHint());
-    fields["default"].set_string_value(DefaultOf(flag));
-    fields["help"].set_string_value(flag.options().help());
+    v1::FlagDescription line;
+    line.set_section(section);
+    line.set_flag(flag.name());
+    line.set_takes(flag.ValueHint());
+    line.set_default_(DefaultOf(flag));
+    line.set_help(flag.options().help());
+    if (flag.options().has_role()) line.set_role(v1::FlagOptions::Role_Name(flag.options().role()));
     PrintJson(line);
   }
   return kDone;
@@ -113,7 +113,10 @@ absl::StatusOr<ExitStatus> RunFlags(const Invocation& invocation) {
 }  // namespace
 
 Command FlagsCommand() {
-  return {.name = "flags", .summary = "Prints the reference page of all flags.", .run = RunFlags};
+  return {.name = "flags",
+          .summary = "Prints the reference page of all flags.",
+          .example = "> flags.md",
+          .run = RunFlags};
 }
 
 }  // namespace ballast::cli

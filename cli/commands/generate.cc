@@ -6,7 +6,7 @@
 #include "cli/display/output.h"
 #include "cli/local/model_query.h"
 #include "common/text.h"
-#include "plan/read.h"
+#include "formats/hugging_face/model_folder.h"
 
 namespace ballast::cli {
 namespace {
@@ -22,24 +22,28 @@ std::string PrintableLines(std::string_view text) {
 absl::StatusOr<ExitStatus> RunGenerate(const Invocation& invocation) {
   const auto& settings = invocation.Get<v1::GenerateSettings>();
   ABSL_ASSIGN_OR_RETURN(Model model, OpenModel(invocation.operands.front()));
-  ABSL_ASSIGN_OR_RETURN(const auto tokenizer, TokenizerOfModel(model));
-  // The trainer samples only ids that the tokenizer can decode, and stops at the end-of-document
-  // id.
-  std::optional<int> eod_id = plan::JobConfigOf(model.plan).eod_id;
-  if (!eod_id && tokenizer->end_of_document() >= 0) eod_id = tokenizer->end_of_document();
+  ABSL_ASSIGN_OR_RETURN(const auto tokenizer, TokenizerOfModel(model, invocation));
+  // The trainer samples only ids that the tokenizer can decode.
   model.plan.mutable_args()->set_vocab_size(tokenizer->vocabulary_size());
-  if (eod_id) model.plan.mutable_args()->set_eod_id(*eod_id);
+  const int32_t eod_id = tokenizer->end_of_document();
 
   std::vector<int32_t> ids;
   ABSL_RETURN_IF_ERROR(tokenizer->Encode(settings.prompt(), ids));
   v1::Query query;
-  query.mutable_tokens()->Assign(ids.begin(), ids.end());
-  if (ids.empty()) {
-    if (!eod_id) {
+  // A prompt is the start of a document, so it gets no token that would end one.
+  const std::vector<int32_t>& start = tokenizer->special_tokens().before;
+  query.mutable_tokens()->Assign(start.begin(), start.end());
+  query.mutable_tokens()->Add(ids.begin(), ids.end());
+  if (query.tokens().empty()) {
+    if (eod_id < 0)
       return absl::InvalidArgumentError(
           "The model has no token to start from. Give --prompt TEXT.");
-    }
-    query.add_tokens(*eod_id);
+    query.add_tokens(eod_id);
+  }
+  query.add_stop_tokens(eod_id);
+  if (!model.origin.empty()) {
+    for (const int64_t stop : hugging_face::StopTokens(model.origin))
+      query.add_stop_tokens(static_cast<int32_t>(stop));
   }
   query.set_new_tokens(settings.max_new_tokens());
   query.set_temperature(settings.temperature());
@@ -62,9 +66,10 @@ absl::StatusOr<ExitStatus> RunGenerate(const Invocation& invocation) {
 Command GenerateCommand() {
   return {.name = "generate",
           .summary = "Prints a prompt with a sample of what a model writes after it.",
+          .example = "ckpt --prompt Once",
           .operand = Operand::kPath,
           .path = {"MODEL", "a checkpoint, or a Hugging Face folder"},
-          .options = {v1::GenerateSettings::descriptor()},
+          .options = {v1::GenerateSettings::descriptor(), v1::SpecialTokenSettings::descriptor()},
           .run = RunGenerate};
 }
 

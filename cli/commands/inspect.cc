@@ -78,6 +78,7 @@ absl::StatusOr<ExitStatus> RunInspect(const Invocation& invocation) {
 Command InspectCommand() {
   return {.name = "inspect",
           .summary = "Verifies every byte of a checkpoint, and describes it.",
+          .example = "ckpt",
           .operand = Operand::kPath,
           .path = {"CHECKPOINT", "an iter_ folder, or a --save folder for its latest"},
           .run = RunInspect};

@@ -18,6 +18,7 @@ absl::StatusOr<ExitStatus> RunJobs(const Invocation& invocation) {
 Command JobsCommand() {
   return {.name = "jobs",
           .summary = "Lists the jobs, oldest first.",
+          .example = "--json",
           .options = {v1::ClientSettings::descriptor(), v1::CredentialSettings::descriptor()},
           .run = RunJobs};
 }

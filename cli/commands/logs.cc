@@ -29,6 +29,7 @@ absl::StatusOr<ExitStatus> RunLogs(const Invocation& invocation) {
 Command LogsCommand() {
   return {.name = "logs",
           .summary = "Prints a job's log: its ranks' lines and its changes of state.",
+          .example = "-f j3fa8c01b77e2",
           .operand = Operand::kJobId,
           .options = {v1::ClientSettings::descriptor(), v1::CredentialSettings::descriptor(),
                       v1::LogsSettings::descriptor()},

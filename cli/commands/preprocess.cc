@@ -8,6 +8,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "ballast/v1/trainer.pb.h"
 #include "cli/commands/commands.h"
 #include "cli/display/output.h"
 #include "cli/display/progress.h"
@@ -15,8 +16,9 @@
 #include "common/text.h"
 #include "data/corpus.h"
 #include "data/preprocess.h"
+#include "features/rules/rules.h"
 #include "formats/files/text_file.h"
-#include "google/protobuf/struct.pb.h"
+#include "plan/data.h"
 #include "worker/agent/machine.h"
 
 namespace ballast::cli {
@@ -43,8 +45,11 @@ absl::StatusOr<data::PreprocessOptions> PreprocessOptionsFrom(
     const v1::PreprocessSettings& settings, const formats::Tokenizer& tokenizer) {
   data::PreprocessOptions options{
       .inputs = {settings.input().begin(), settings.input().end()},
-      .json_key = settings.json_keys(),
       .threads = settings.has_workers() ? settings.workers() : agent::UsableCores()};
+  if (!settings.json_keys().empty()) options.json_keys.clear();
+  for (const std::string& key : settings.json_keys()) {
+    if (std::ranges::count(options.json_keys, key) == 0) options.json_keys.push_back(key);
+  }
   if (settings.append_eod()) {
     options.appended_id = settings.has_eod_id() ? settings.eod_id() : tokenizer.end_of_document();
     if (*options.appended_id < 0) return data::NoEndOfDocument();
@@ -71,13 +76,53 @@ void PrintPreprocessResult(const std::string& prefix, const data::IndexedWriter&
                               Quoted(prefix)));
     return;
   }
-  google::protobuf::Struct result;
-  auto& fields = *result.mutable_fields();
-  fields["prefix"].set_string_value(Printable(prefix));
-  // These are strings, like 64-bit integers in the rest of the JSON output.
-  fields["documents"].set_string_value(absl::StrCat(writer.documents()));
-  fields["tokens"].set_string_value(absl::StrCat(writer.tokens()));
+  v1::PreprocessResult result;
+  result.set_prefix(Printable(prefix));
+  result.set_documents(writer.documents());
+  result.set_tokens(writer.tokens());
   PrintJson(result);
+}
+
+// Upstream's flags go through a job's rules, so that they mean the same in both places.
+absl::StatusOr<v1::TokenizerPatch> TokenizerNamedByJobFlags(
+    const v1::PreprocessSettings& settings) {
+  const v1::Facts facts;
+  features::Job job(facts);
+  v1::Args& args = job.mutable_args();
+  for (const Flag& own : FlagsOf(v1::PreprocessSettings::descriptor())) {
+    const std::optional<Flag> flag = FindFlag(v1::Args::descriptor(), own.name());
+    if (!flag || !own.IsPresent(settings) || own.name() == "eod-id") continue;
+    ABSL_RETURN_IF_ERROR(flag->Set({own.Text(settings)}, args));
+    ABSL_RETURN_IF_ERROR(flag->Check(args));
+    job.MarkGiven(own.name());
+  }
+  args.set_tokenizer_type(args.tokenizer_type());
+  features::CheckVocabulary(job);
+  for (const v1::Diagnostic& diagnostic : job.diagnostics()) {
+    if (diagnostic.severity() == v1::Diagnostic::ERROR)
+      return absl::InvalidArgumentError(diagnostic.message());
+    if (diagnostic.severity() == v1::Diagnostic::WARNING)
+      PrintErrorLine("warning: " + diagnostic.message());
+  }
+  return plan::TokenizerOf(args);
+}
+
+absl::StatusOr<std::unique_ptr<formats::Tokenizer>> OpenNamedTokenizer(
+    const Invocation& invocation) {
+  const auto& settings = invocation.Get<v1::PreprocessSettings>();
+  const auto& named = invocation.Get<v1::TokenizerSettings>();
+  if (named.has_tokenizer() &&
+      (settings.has_tokenizer_type() || settings.has_tokenizer_model() ||
+       settings.has_tokenizer_name_or_path() || settings.has_vocab_file())) {
+    return absl::InvalidArgumentError(
+        "--tokenizer and a job's tokenizer flags both name the tokenizer. Remove one of them.");
+  }
+  ABSL_ASSIGN_OR_RETURN(v1::TokenizerPatch patch, named.has_tokenizer()
+                                                      ? formats::FindTokenizer(named.tokenizer())
+                                                      : TokenizerNamedByJobFlags(settings));
+  patch.set_add_special_tokens(
+      !invocation.Get<v1::SpecialTokenSettings>().tokenizer_hf_no_include_special_tokens());
+  return formats::OpenTokenizer(patch);
 }
 
 absl::StatusOr<ExitStatus> RunPreprocess(const Invocation& invocation) {
@@ -87,11 +132,7 @@ absl::StatusOr<ExitStatus> RunPreprocess(const Invocation& invocation) {
         "`ballast preprocess` needs a corpus and a name for its tokens. Give --input FILE and "
         "--output-prefix PREFIX.");
   }
-  v1::TokenizerPatch patch;
-  if (const auto& named = invocation.Get<v1::TokenizerSettings>(); named.has_tokenizer()) {
-    ABSL_ASSIGN_OR_RETURN(patch, formats::FindTokenizer(named.tokenizer()));
-  }
-  ABSL_ASSIGN_OR_RETURN(const auto tokenizer, formats::OpenTokenizer(patch));
+  ABSL_ASSIGN_OR_RETURN(const auto tokenizer, OpenNamedTokenizer(invocation));
   ABSL_ASSIGN_OR_RETURN(data::PreprocessOptions options,
                         PreprocessOptionsFrom(settings, *tokenizer));
   ABSL_ASSIGN_OR_RETURN(const int64_t total_bytes, TotalBytes(options.inputs));
@@ -99,25 +140,31 @@ absl::StatusOr<ExitStatus> RunPreprocess(const Invocation& invocation) {
   ABSL_ASSIGN_OR_RETURN(const bool int32_ids, StoresInt32(settings, ids));
 
   BlockStopSignals();
-  const std::string prefix =
-      absl::StrCat(settings.output_prefix(), "_", settings.json_keys(), "_document");
-  ABSL_ASSIGN_OR_RETURN(const auto writer, data::IndexedWriter::Create(prefix, int32_ids));
+  const auto prefix_of = [&](size_t key) {
+    return absl::StrCat(settings.output_prefix(), "_", options.json_keys[key], "_document");
+  };
+  std::vector<std::unique_ptr<data::IndexedWriter>> writers(options.json_keys.size());
+  for (size_t key = 0; key < writers.size(); ++key) {
+    ABSL_ASSIGN_OR_RETURN(writers[key], data::IndexedWriter::Create(prefix_of(key), int32_ids));
+  }
   // The watcher ends the process itself, because this thread may be blocked on a pipe.
-  const StopSignalWatcher watcher([&writer](int) {
-    writer->Discard();
+  const StopSignalWatcher watcher([&writers](int) {
+    for (const auto& writer : writers) writer->Discard();
     PrintErrorLine("\nerror: Interrupted. The unfinished files are removed.");
     std::_Exit(kFailed);
   });
   {
     PreprocessBar bar(total_bytes);
-    options.on_progress = [&](int64_t bytes) { bar.Update(bytes, writer->tokens()); };
-    ABSL_RETURN_IF_ERROR(data::Preprocess(options, *tokenizer, *writer));
+    options.on_progress = [&](int64_t bytes) { bar.Update(bytes, writers.front()->tokens()); };
+    ABSL_RETURN_IF_ERROR(data::Preprocess(options, *tokenizer, writers));
   }
-  if (writer->tokens() == 0) {
-    return absl::InvalidArgumentError("The input holds no text. Check --input.");
+  if (std::ranges::any_of(writers, [](const auto& writer) { return writer->tokens() == 0; })) {
+    return absl::InvalidArgumentError("The input holds no text. Check --input and --json-keys.");
   }
-  ABSL_RETURN_IF_ERROR(writer->Commit());
-  PrintPreprocessResult(prefix, *writer, invocation.json());
+  for (size_t key = 0; key < writers.size(); ++key) {
+    ABSL_RETURN_IF_ERROR(writers[key]->Commit());
+    PrintPreprocessResult(prefix_of(key), *writers[key], invocation.json());
+  }
   return kDone;
 }
 
@@ -126,7 +173,9 @@ absl::StatusOr<ExitStatus> RunPreprocess(const Invocation& invocation) {
 Command PreprocessCommand() {
   return {.name = "preprocess",
           .summary = "Tokenizes a corpus into a .bin/.idx pair.",
-          .options = {v1::PreprocessSettings::descriptor(), v1::TokenizerSettings::descriptor()},
+          .example = "--input web.jsonl --output-prefix web --append-eod",
+          .options = {v1::PreprocessSettings::descriptor(), v1::TokenizerSettings::descriptor(),
+                      v1::SpecialTokenSettings::descriptor()},
           .run = RunPreprocess};
 }
 

@@ -6,6 +6,7 @@
 #include "cli/client/job_input.h"
 #include "cli/commands/commands.h"
 #include "formats/job/job_spec.h"
+#include "plan/semantics.h"
 #include "protocol/job_state.h"
 
 namespace ballast::cli {
@@ -25,10 +26,15 @@ absl::StatusOr<std::vector<Setting>> Continuation(const v1::Job& job) {
         job.job_id()));
   }
   // A job that never saved starts again: any checkpoint in its folder is another job's.
-  if (job.checkpoint_iteration() == 0) return std::vector<Setting>();
+  if (job.checkpoint_iteration() == 0) {
+    // Only the plans of release 0.1.0 lack this flag's default.
+    const bool is_first_release = !args.has_storage_retry_seconds() || !plan::FollowsMegatron(args);
+    return std::vector<Setting>(is_first_release ? 1 : 0, {"semantics-version", {"1"}});
+  }
   std::vector<Setting> settings = {{"load", {args.save()}}, {"exit-on-missing-checkpoint"}};
   // The model may have come from a Hugging Face folder, which the job no longer names.
-  if (args.finetune()) settings.push_back({"use-checkpoint-args"});
+  if (args.finetune() || args.load() != job.spec().args().load())
+    settings.push_back({"use-checkpoint-args"});
   for (const char* first_load_only :
        {"finetune", "no-load-optim", "override-opt-param-scheduler"}) {
     settings.push_back({first_load_only, {"false"}});
@@ -48,9 +54,10 @@ absl::StatusOr<ExitStatus> RunResume(const Invocation& invocation) {
     if (!job.device().empty()) settings.push_back({"device", {job.device()}});
   }
   v1::JobSpec spec = job.spec();
+  if (job.checkpoint_iteration() > 0) formats::UnsetFlag("ckpt-step", spec);
   formats::ApplySettings(settings, "", spec);
-  ApplyJobFlags(invocation, spec);
-  return SubmitAndPrint(client, spec, invocation);
+  ABSL_RETURN_IF_ERROR(ApplyJobFlags(invocation, spec));
+  return SubmitAndPrint(client, {spec}, invocation);
 }
 
 }  // namespace
@@ -59,6 +66,7 @@ Command ResumeCommand() {
   return {.name = "resume",
           .summary =
               "Queues a job that goes on from an ended one's last checkpoint, and prints its id.",
+          .example = "j3fa8c01b77e2 --world-size 4",
           .operand = Operand::kJobIdAndFlags,
           .options = {v1::ClientSettings::descriptor(), v1::CredentialSettings::descriptor(),
                       v1::SubmitSettings::descriptor(), v1::JobInputSettings::descriptor()},

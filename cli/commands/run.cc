@@ -38,6 +38,13 @@ void PrintAddresses(const LocalCluster& cluster) {
   PrintErrorLine(line);
 }
 
+void SayHowToGoOn(const v1::Job& job, const v1::Args& args) {
+  if (job.state() != v1::JOB_STATE_CANCELLED || job.checkpoint_iteration() == 0) return;
+  PrintErrorLine(absl::StrCat(
+      "To go on, run the same command again",
+      args.load().empty() ? absl::StrCat(" with --load ", Quoted(args.save())) : "", "."));
+}
+
 struct LocalJob {
   v1::ValidateJobResponse validation;
   int64_t gpu_bytes = 0;  // The memory of each GPU, or 0 on the CPU.
@@ -68,9 +75,10 @@ LocalJob ValidateLocally(const v1::JobSpec& spec, const Invocation& invocation) 
 }
 
 absl::StatusOr<ExitStatus> RunLocally(const Invocation& invocation) {
-  ABSL_ASSIGN_OR_RETURN(const v1::JobSpec spec, ReadJob(invocation));
+  ABSL_ASSIGN_OR_RETURN(const JobInput input, ReadJob(invocation));
+  const v1::JobSpec& spec = input.spec;
   const LocalJob local = ValidateLocally(spec, invocation);
-  const v1::ValidateJobResponse& validation = local.validation;
+  const v1::ValidateJobResponse validation = input.Prepended(local.validation);
   if (!ReportBeforeLaunch(validation, invocation.json())) return kRefused;
   const int ranks = validation.plan().world_size();
   if (ranks > kMaxLocalRanks) {
@@ -86,9 +94,10 @@ absl::StatusOr<ExitStatus> RunLocally(const Invocation& invocation) {
   PrintAddresses(cluster);
   const Client& client = cluster.client();
   ABSL_ASSIGN_OR_RETURN(const v1::Job job, client.Submit(spec, ""));
-  const StopSignalWatcher watcher([&, signals = 0](int number) mutable {
-    const bool force = ++signals > 1 && number == SIGINT;
-    if (!force && job_saves) {
+  // One signal to every process arrives here many times, so only a second Ctrl-C forces the stop.
+  const StopSignalWatcher watcher([&, signals = 0, interrupts = 0](int number) mutable {
+    const bool force = number == SIGINT && ++interrupts > 1;
+    if ((++signals == 1 || number == SIGINT) && !force && job_saves) {
       PrintErrorLine("Saving before the job stops. Press Ctrl-C again to stop without that.");
     }
     client.Cancel(job.job_id(), force).IgnoreError();
@@ -105,8 +114,11 @@ absl::StatusOr<ExitStatus> RunLocally(const Invocation& invocation) {
     client.Cancel(job.job_id()).IgnoreError();
   });
   const absl::Cleanup stop_guard = [&ended] { ended.Notify(); };
-  return FollowJob(client, job.job_id(),
-                   {.json = invocation.json(), .reconnect_timeout = absl::Seconds(1)});
+  absl::StatusOr<ExitStatus> result = FollowJob(
+      client, job.job_id(), {.json = invocation.json(), .reconnect_timeout = absl::Seconds(1)});
+  if (const absl::StatusOr<v1::Job> last = client.Get(job.job_id()); last.ok())
+    SayHowToGoOn(*last, validation.plan().args());
+  return result;
 }
 
 }  // namespace
@@ -114,6 +126,7 @@ absl::StatusOr<ExitStatus> RunLocally(const Invocation& invocation) {
 Command RunCommand() {
   return {.name = "run",
           .summary = "Trains a job on this machine, through a private coordinator and workers.",
+          .example = "job.yaml --world-size 2 --save ckpt --load ckpt",
           .operand = Operand::kJob,
           .options = {v1::JobInputSettings::descriptor(), v1::MemorySettings::descriptor()},
           .run = RunLocally};

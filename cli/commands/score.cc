@@ -17,14 +17,15 @@ namespace {
 
 constexpr int64_t kMaxScoredTextBytes = 64 << 20;
 
-absl::StatusOr<std::vector<int32_t>> TokensToScore(const v1::ScoreSettings& settings,
+absl::StatusOr<std::vector<int32_t>> TokensToScore(const Invocation& invocation,
                                                    const Model& model) {
+  const auto& settings = invocation.Get<v1::ScoreSettings>();
   std::vector<int32_t> ids;
   if (settings.has_text()) {
     ABSL_ASSIGN_OR_RETURN(const std::string text,
                           formats::ReadTextFile(settings.text(), kMaxScoredTextBytes));
-    ABSL_ASSIGN_OR_RETURN(const auto tokenizer, TokenizerOfModel(model));
-    ABSL_RETURN_IF_ERROR(tokenizer->Encode(text, ids));
+    ABSL_ASSIGN_OR_RETURN(const auto tokenizer, TokenizerOfModel(model, invocation));
+    ABSL_RETURN_IF_ERROR(tokenizer->EncodeDocument(text, ids));
   }
   for (const std::string_view word :
        absl::StrSplit(settings.tokens(), absl::ByAnyChar(", []\n"), absl::SkipEmpty())) {
@@ -46,7 +47,7 @@ absl::StatusOr<ExitStatus> RunScore(const Invocation& invocation) {
     return absl::InvalidArgumentError("Give either --tokens 1,2,3 or --text FILE.");
   }
   ABSL_ASSIGN_OR_RETURN(const Model model, OpenModel(invocation.operands.front()));
-  ABSL_ASSIGN_OR_RETURN(const std::vector<int32_t> ids, TokensToScore(settings, model));
+  ABSL_ASSIGN_OR_RETURN(const std::vector<int32_t> ids, TokensToScore(invocation, model));
   v1::Query query;
   query.mutable_tokens()->Assign(ids.begin(), ids.end());
   query.set_with_logits(settings.logits());
@@ -75,9 +76,10 @@ absl::StatusOr<ExitStatus> RunScore(const Invocation& invocation) {
 Command ScoreCommand() {
   return {.name = "score",
           .summary = "Prints a model's log-probability of each token after the first.",
+          .example = "ckpt --text notes.txt",
           .operand = Operand::kPath,
           .path = {"MODEL", "a checkpoint, or a Hugging Face folder"},
-          .options = {v1::ScoreSettings::descriptor()},
+          .options = {v1::ScoreSettings::descriptor(), v1::SpecialTokenSettings::descriptor()},
           .run = RunScore};
 }
 

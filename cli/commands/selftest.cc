@@ -70,6 +70,7 @@ Command SelftestCommand() {
   return {
       .name = "selftest",
       .summary = "Checks this machine's kernels, and a short run, against the reference back end.",
+      .example = "--device cuda",
       .options = {v1::SelftestSettings::descriptor()},
       .run = RunSelftest};
 }

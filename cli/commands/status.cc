@@ -13,6 +13,10 @@ absl::StatusOr<ExitStatus> RunStatus(const Invocation& invocation) {
   ABSL_ASSIGN_OR_RETURN(const Client client, Client::Dial(invocation));
   ABSL_ASSIGN_OR_RETURN(const v1::Job job, client.Get(invocation.operands.front()));
   PrintJobs({&job, 1}, invocation.json());
+  if (job.failed_saves() > 0 && !invocation.json()) {
+    PrintLine(absl::StrFormat("\n%s failed. The last: %s", Plural(job.failed_saves(), "save"),
+                              Printable(job.last_failed_save().message())));
+  }
   if (job.has_slowest_rank() && !invocation.json()) {
     const v1::SlowestRank& slowest = job.slowest_rank();
     PrintLine(absl::StrFormat(
@@ -29,6 +33,7 @@ absl::StatusOr<ExitStatus> RunStatus(const Invocation& invocation) {
 Command StatusCommand() {
   return {.name = "status",
           .summary = "Shows a job's state, and what it waits for or why it ended.",
+          .example = "j3fa8c01b77e2",
           .operand = Operand::kJobId,
           .options = {v1::ClientSettings::descriptor(), v1::CredentialSettings::descriptor()},
           .run = RunStatus};

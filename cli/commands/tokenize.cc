@@ -42,6 +42,7 @@ absl::StatusOr<ExitStatus> RunTokenize(const Invocation& invocation) {
 Command TokenizeCommand() {
   return {.name = "tokenize",
           .summary = "Prints a text's token ids.",
+          .example = "notes.txt --tokenizer SmolLM2-135M",
           .operand = Operand::kPath,
           .path = {"FILE", "a text file, or - for standard input"},
           .options = {v1::TokenizerSettings::descriptor()},

@@ -56,47 +56,60 @@ void PrintMemory(const v1::Plan& plan, bool on_gpu) {
   PrintTable(rows);
 }
 
-void PrintPlan(const v1::Plan& plan, bool on_gpu) {
+std::string Verdict(const v1::ValidateJobResponse& validation) {
+  if (!validation.valid()) {
+    const int64_t errors = std::ranges::count(validation.diagnostics(), v1::Diagnostic::ERROR,
+                                              &v1::Diagnostic::severity);
+    return absl::StrCat("The job is refused: ", Plural(errors, "error"), ".");
+  }
+  const v1::Plan& plan = validation.plan();
   const v1::Args& args = plan.args();
-  PrintLine(
-      absl::StrFormat("The job is valid: %s on %s, for %s of %s.",
-                      plan.parameters() > 0 ? Plural(plan.parameters(), "parameter")
-                                            : "a model whose size only its files can tell",
-                      Plural(plan.world_size(), "rank"), Plural(args.train_iters(), "step"),
-                      Plural(int64_t{args.global_batch_size()} * args.seq_length(), "token")));
-  if (plan.patches().empty()) return;
+  if (plan.parameters() == 0) {
+    return "The job is valid as far as its flags go. Its model's size is in files that are not on "
+           "this machine.";
+  }
+  return absl::StrFormat("The job is valid: %s on %s, for %s of %s.",
+                         Plural(plan.parameters(), "parameter"), Plural(plan.world_size(), "rank"),
+                         Plural(args.train_iters(), "step"),
+                         Plural(int64_t{args.global_batch_size()} * args.seq_length(), "token"));
+}
+
+void PrintPatches(const v1::Plan& plan) {
   PrintLine("\nPatch plan");
   std::vector<std::vector<std::string>> rows;
   for (const v1::Patch& patch : plan.patches()) {
     rows.push_back({"", patch.feature(), patch.target(), SettingsText(patch)});
   }
   PrintTable(rows);
-  if (plan.has_memory()) PrintMemory(plan, on_gpu);
 }
 
-void PrintValidation(const v1::ValidateJobResponse& validation, bool on_gpu) {
-  for (const v1::Diagnostic& diagnostic : validation.diagnostics()) {
-    PrintLine(DiagnosticLine(diagnostic));
-  }
+void PrintValidation(const v1::ValidateJobResponse& validation, bool on_gpu, bool with_notes) {
+  PrintLine(Verdict(validation));
   if (!validation.diagnostics().empty()) PrintLine("");
-  if (validation.valid()) {
-    PrintPlan(validation.plan(), on_gpu);
-    return;
+  int64_t folded = 0;
+  for (const v1::Diagnostic& diagnostic : validation.diagnostics()) {
+    if (diagnostic.severity() == v1::Diagnostic::NOTE && !with_notes) {
+      ++folded;
+    } else {
+      PrintLine(DiagnosticLine(diagnostic));
+    }
   }
-  const int64_t errors = std::ranges::count(validation.diagnostics(), v1::Diagnostic::ERROR,
-                                            &v1::Diagnostic::severity);
-  PrintLine(absl::StrCat("The job is refused: ", Plural(errors, "error"), "."));
+  if (folded > 0) PrintLine(absl::StrCat("Add --notes to see ", Plural(folded, "note"), "."));
+  if (validation.valid() && !validation.plan().patches().empty()) PrintPatches(validation.plan());
   if (validation.plan().has_memory()) PrintMemory(validation.plan(), on_gpu);
 }
 
 absl::StatusOr<ExitStatus> RunValidate(const Invocation& invocation) {
-  ABSL_ASSIGN_OR_RETURN(const v1::JobSpec spec, ReadJob(invocation));
+  ABSL_ASSIGN_OR_RETURN(const JobInput input, ReadJob(invocation));
+  const v1::JobSpec& spec = input.spec;
   const bool on_gpu = features::Resolve(spec).spec.device() == kCudaDevice;
-  const v1::ValidateJobResponse validation =
+  const v1::ValidateJobResponse validation = input.Prepended(
       features::ResolveWithin(spec, ReadLocalFacts(spec, preflight::MissingFiles::kUnknown),
                               {MemoryPerRank(invocation).value_or(INT64_MAX), on_gpu})
-          .ToResponse();
-  invocation.json() ? PrintJson(validation) : PrintValidation(validation, on_gpu);
+          .ToResponse());
+  invocation.json()
+      ? PrintJson(validation)
+      : PrintValidation(validation, on_gpu, invocation.Get<v1::ValidateSettings>().notes());
   return validation.valid() ? kDone : kRefused;
 }
 
@@ -105,8 +118,10 @@ absl::StatusOr<ExitStatus> RunValidate(const Invocation& invocation) {
 Command ValidateCommand() {
   return {.name = "validate",
           .summary = "Prints a job's diagnostics, patch plan and memory estimate.",
+          .example = "pretrain.sh --world-size 64 --memory-per-rank 80GiB",
           .operand = Operand::kJob,
-          .options = {v1::JobInputSettings::descriptor(), v1::MemorySettings::descriptor()},
+          .options = {v1::ValidateSettings::descriptor(), v1::JobInputSettings::descriptor(),
+                      v1::MemorySettings::descriptor()},
           .run = RunValidate};
 }
 

@@ -17,6 +17,7 @@ absl::StatusOr<ExitStatus> RunWatch(const Invocation& invocation) {
 Command WatchCommand() {
   return {.name = "watch",
           .summary = "Follows a job from its start to its end. Ctrl-C only detaches.",
+          .example = "j3fa8c01b77e2",
           .operand = Operand::kJobId,
           .options = {v1::ClientSettings::descriptor(), v1::CredentialSettings::descriptor()},
           .run = RunWatch};

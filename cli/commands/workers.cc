@@ -46,6 +46,7 @@ absl::StatusOr<ExitStatus> RunWorkers(const Invocation& invocation) {
 Command WorkersCommand() {
   return {.name = "workers",
           .summary = "Lists the workers and their free slots.",
+          .example = "--json",
           .options = {v1::ClientSettings::descriptor(), v1::CredentialSettings::descriptor()},
           .run = RunWorkers};
 }

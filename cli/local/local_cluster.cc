@@ -106,7 +106,8 @@ absl::Status LocalCluster::CheckWorkers() const {
 absl::StatusOr<v1::Listening> LocalCluster::StartDaemon(std::vector<std::string> arguments) {
   const std::string kind = arguments.front();
   arguments.insert(arguments.begin(), OwnExecutable().string());
-  arguments.insert(arguments.end(), {"--http", "127.0.0.1:0", "--log-level", "error", "--json"});
+  arguments.insert(arguments.end(), {"--http", "127.0.0.1:0", "--log-level", "error",
+                                     "--stop-with-parent", "--json"});
   ABSL_ASSIGN_OR_RETURN(SocketPair output, OpenSocketPair());
   ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Subprocess> daemon,
                         Subprocess::Start({.argv = arguments,

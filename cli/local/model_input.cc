@@ -2,24 +2,40 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "cli/display/output.h"
 #include "common/text.h"
 #include "features/resolve.h"
+#include "formats/checkpoint/assets.h"
 #include "formats/checkpoint/folder.h"
 #include "formats/checkpoint/manifest.h"
 #include "formats/hugging_face/model_folder.h"
-#include "plan/model_flags.h"
+#include "plan/semantics.h"
 
 namespace ballast::cli {
 namespace {
 
 absl::StatusOr<v1::Args> ReadFlagsOf(Model& model) {
-  if (model.is_hugging_face) return hugging_face::ReadModelFlags(model.path);
+  if (model.is_hugging_face) {
+    ABSL_ASSIGN_OR_RETURN(const hugging_face::FolderModel folder,
+                          hugging_face::ReadModel(model.path));
+    for (const std::string& warning : folder.warnings)
+      PrintErrorLine(absl::StrCat("warning: ", warning));
+    model.origin = model.path;
+    return folder.flags;
+  }
   ABSL_ASSIGN_OR_RETURN(const auto candidates, checkpoint::CheckpointsAt(model.path));
   model.path = candidates.front();
   ABSL_ASSIGN_OR_RETURN(const v1::CheckpointManifest manifest,
                         checkpoint::ReadManifest(model.path));
-  model.was_bf16 = manifest.args().bf16();
-  return plan::ModelFlagsOf(manifest.args());
+  ABSL_RETURN_IF_ERROR(checkpoint::ReadAssets(model.path, manifest).status());
+  model.origin = checkpoint::OriginOf(model.path, manifest);
+  model.saved_args = manifest.args();
+  ABSL_ASSIGN_OR_RETURN(v1::Args flags, checkpoint::ModelFlagsOf(model.path, manifest));
+  // A text gets the special tokens that the model was trained with.
+  flags.set_tokenizer_hf_no_include_special_tokens(
+      manifest.args().tokenizer_hf_no_include_special_tokens());
+  flags.set_semantics_version(plan::SemanticsOf(manifest));
+  return flags;
 }
 
 }  // namespace
@@ -33,6 +49,7 @@ absl::StatusOr<Model> OpenModel(const std::filesystem::path& path) {
 
   v1::JobSpec spec;
   v1::Args& args = *spec.mutable_args() = *flags;
+  args.set_openai_gelu(args.openai_gelu());  // The default of a new job must not replace it.
   args.set_seq_length(args.max_position_embeddings());
   args.set_micro_batch_size(1);
   args.set_train_iters(1);
@@ -42,6 +59,7 @@ absl::StatusOr<Model> OpenModel(const std::filesystem::path& path) {
   args.set_finetune(true);
   v1::Facts facts;
   facts.set_load_is_known(true);
+  *facts.mutable_model() = *flags;
   features::Resolution resolution = features::Resolve(spec, facts);
   if (!resolution.valid) {
     return absl::InvalidArgumentError(absl::StrCat(

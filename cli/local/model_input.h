@@ -11,13 +11,15 @@ namespace ballast::cli {
 struct Model {
   std::filesystem::path path;  // One checkpoint's own folder, or a Hugging Face folder.
   bool is_hugging_face = false;
-  bool was_bf16 = false;  // Whether the job that saved the checkpoint trained in bf16.
+  std::filesystem::path origin;  // The folder with the configs that it came with, if any.
+  v1::Args saved_args;           // The flags of the job that saved the checkpoint.
   // The plan of a job that loads the model from `path` onto one rank, in fp32. Its seq-length is
   // the model's max-position-embeddings.
   v1::Plan plan;
 };
 
-// `path` is a checkpoint, a folder of them for its latest, or a Hugging Face folder.
+// It prints any warnings. `path` is a checkpoint, a folder of them for its latest, or a Hugging
+// Face folder.
 absl::StatusOr<Model> OpenModel(const std::filesystem::path& path);
 
 }  // namespace ballast::cli

@@ -9,8 +9,12 @@
 
 namespace ballast::cli {
 
-absl::StatusOr<std::unique_ptr<formats::Tokenizer>> TokenizerOfModel(const Model& model) {
-  return formats::OpenTokenizer(plan::TokenizerOf(model.plan.args()));
+absl::StatusOr<std::unique_ptr<formats::Tokenizer>> TokenizerOfModel(const Model& model,
+                                                                     const Invocation& invocation) {
+  v1::TokenizerPatch patch = plan::TokenizerOf(model.plan.args());
+  if (invocation.Get<v1::SpecialTokenSettings>().tokenizer_hf_no_include_special_tokens())
+    patch.clear_add_special_tokens();
+  return formats::OpenTokenizer(patch);
 }
 
 absl::Status QueryModel(const Model& model, v1::Query query,

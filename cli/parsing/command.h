@@ -43,6 +43,7 @@ struct PathOperand {
 struct Command {
   std::string_view name;
   std::string_view summary;
+  std::string_view example;  // The words that follow `ballast NAME` in a typical use.
   Operand operand = Operand::kNone;
   PathOperand path;  // It applies if `operand` is `kPath`.
   // The messages that declare this command's options. Every command also has `OutputSettings`.

@@ -35,6 +35,9 @@ std::optional<Flag> FindIn(std::span<const Descriptor* const> types, std::string
 bool TakesWord(const std::optional<Flag>& flag, const Setting& setting, const std::string& word) {
   // --env takes only NAME=VALUE words, so that the script's path may follow it.
   if (setting.name == "env") return setting.words.empty() || absl::StrContains(word, '=');
+  // --unset takes only what may be a flag's name, for the same reason.
+  if (setting.name == "unset")
+    return setting.words.empty() || word.find_first_of("./") == std::string::npos;
   if (!flag || flag->is_list()) return true;
   return setting.words.empty() && (!flag->is_switch() || ParseSwitch(word).has_value());
 }
@@ -46,7 +49,10 @@ std::vector<Setting> SplitWords(std::span<const std::string> words,
   std::optional<Flag> flag;
   bool open = false;
   for (const std::string& word : words) {
-    if (word.starts_with("--") && word.size() > 2) {
+    if (word == "-f" && FindIn(types, "follow")) {
+      settings.push_back({.name = "follow"});
+      open = false;
+    } else if (word.starts_with("--") && word.size() > 2) {
       const size_t equals = word.find('=');
       settings.push_back({.name = NormalizeFlagName(word.substr(0, equals))});
       flag = FindIn(types, settings.back().name);
@@ -131,9 +137,11 @@ absl::Status CheckOperands(const Command& command, std::span<const std::string> 
   }
   const size_t allowed = command.operand == Operand::kNone ? 0 : 1;
   if (operands.size() <= allowed) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrFormat("%s is neither a flag nor a flag's value. See `ballast %s --help`.",
-                      Quoted(operands[allowed]), command.name));
+  const auto dashed = std::ranges::find_if(
+      operands, [](const std::string& word) { return word.size() > 1 && word.starts_with('-'); });
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "%s is neither a flag nor a flag's value. See `ballast %s --help`.",
+      Quoted(dashed != operands.end() ? *dashed : operands[allowed]), command.name));
 }
 
 }  // namespace

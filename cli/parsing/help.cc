@@ -45,7 +45,9 @@ std::string OperandHelp(const Command& command) {
 std::string ProgramHelp(std::span<const Command> commands) {
   std::string help =
       "Ballast trains dense and Mixture-of-Experts language models.\n\n"
-      "Usage: ballast COMMAND [options]\n\n";
+      "Usage: ballast COMMAND [options]\n"
+      "Example: ballast run --load SmolLM2-135M --data-path notes.txt --seq-length 512 \\\n"
+      "           --micro-batch-size 2 --train-iters 100 --lr 1e-4 --save tuned\n\n";
   for (const Command& command : commands) {
     absl::StrAppendFormat(&help, "  %-24s %s\n", absl::StrCat(command.name, OperandHelp(command)),
                           command.summary);
@@ -54,8 +56,10 @@ std::string ProgramHelp(std::span<const Command> commands) {
 }
 
 std::string CommandHelp(const Command& command) {
-  std::string help = absl::StrFormat("Usage: ballast %s%s [options]\n\n%s\n", command.name,
-                                     OperandHelp(command), command.summary);
+  std::string help =
+      absl::StrFormat("Usage: ballast %s%s [options]\nExample: ballast %s%s%s\n\n%s\n",
+                      command.name, OperandHelp(command), command.name,
+                      command.example.empty() ? "" : " ", command.example, command.summary);
   std::vector<const google::protobuf::Descriptor*> types = OptionTypes(command);
   if (command.operand == Operand::kPath) {
     absl::StrAppend(&help, command.path.name, " is ", command.path.meaning, ".\n");
@@ -68,6 +72,10 @@ std::string CommandHelp(const Command& command) {
         "JOB is a YAML or JSON file, or a launch script, which is read and never executed.\n"
         "Flags win over the file. Words after `--` are the script's arguments.\n";
     types.insert(types.end(), {v1::JobSpec::descriptor(), v1::Args::descriptor()});
+    help += "\nCommon flags:\n";
+    for (const google::protobuf::Descriptor* type : types) {
+      for (const Flag& flag : FlagsOf(type)) help += flag.options().common() ? FlagHelp(flag) : "";
+    }
   }
   for (const google::protobuf::Descriptor* type : types) {
     for (const Flag& flag : FlagsOf(type)) {

@@ -7,8 +7,10 @@
 #include <thread>
 #include <utility>
 
+#include <system_error>
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
+#include "absl/synchronization/mutex.h"
 #include "common/service/pem_reader.h"
 #include "prometheus/metric_family.h"
 #include "prometheus/text_serializer.h"
@@ -16,8 +18,38 @@
 namespace ballast {
 namespace {
 
-constexpr size_t kHttpThreads = 4;
-constexpr size_t kMaxHttpThreads = 32;
+constexpr int kMaxConnections = 1024;
+
+// Gives each connection a thread, so that a slow client never delays another, such as a probe. A
+// client may be slow for ever, so nothing waits for these threads, and each keeps the server alive.
+class ThreadPerConnection final : public httplib::TaskQueue {
+ public:
+  explicit ThreadPerConnection(std::shared_ptr<httplib::Server> server)
+      : server_(std::make_shared<std::shared_ptr<httplib::Server>>(std::move(server))) {}
+
+  bool enqueue(std::function<void()> serve) override try {
+    if (server_.use_count() > kMaxConnections) return false;
+    std::thread([server = server_, serve = std::move(serve)] { serve(); }).detach();
+    return true;
+  } catch (const std::system_error&) {
+    return false;
+  }
+  void shutdown() override {}
+
+ private:
+  std::shared_ptr<std::shared_ptr<httplib::Server>> server_;  // Its owners count the connections.
+};
+
+// Lets handlers run until it is closed, after which what they use may be gone.
+struct HandlerGate {
+  absl::Mutex mutex;
+  bool is_open ABSL_GUARDED_BY(mutex) = true;
+
+  HttpResponse Call(const HttpHandler& handler, const HttpRequest& request) {
+    const absl::ReaderMutexLock lock(mutex);
+    return is_open ? handler(request) : HttpResponse{.status = 503, .body = "stopping\n"};
+  }
+};
 
 // httplib reads only the first certificate of a chain.
 void AddIntermediates(const std::string& chain, SSL_CTX* context) {
@@ -59,9 +91,10 @@ class Server final : public HttpServer {
  public:
   Server(Address address, const HttpRoutes& routes, const Credentials& credentials)
       : address_(std::move(address)), server_(NewServer(credentials)) {
-    server_->new_task_queue = [] { return new httplib::ThreadPool(kHttpThreads, kMaxHttpThreads); };
+    server_->new_task_queue = [this] { return new ThreadPerConnection(server_); };
     // The default, SO_REUSEPORT, would let two daemons share a port with no error.
-    server_->set_socket_options([](int socket) {
+    server_->set_socket_options([this](int socket) {
+      listener_ = socket;
       const int on = 1;
       setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
     });
@@ -71,9 +104,11 @@ class Server final : public HttpServer {
       server_->set_pre_routing_handler(RefuseNonLoopbackHost);
     }
     for (const auto& [path, handler] : routes) {
-      server_->Get(path, [handler](const httplib::Request& request, httplib::Response& response) {
-        HttpResponse answer = handler({.query = {request.params.begin(), request.params.end()},
-                                       .authorization = request.get_header_value("Authorization")});
+      server_->Get(path, [handler, gate = gate_](const httplib::Request& request,
+                                                 httplib::Response& response) {
+        HttpResponse answer =
+            gate->Call(handler, {.query = {request.params.begin(), request.params.end()},
+                                 .authorization = request.get_header_value("Authorization")});
         response.status = answer.status;
         for (const auto& [name, value] : answer.headers) response.set_header(name, value);
         response.set_content(std::move(answer.body), answer.content_type);
@@ -84,6 +119,8 @@ class Server final : public HttpServer {
   ~Server() override {
     server_->stop();
     if (thread_.joinable()) thread_.join();
+    const absl::MutexLock lock(gate_->mutex);
+    gate_->is_open = false;
   }
 
   bool Listen() {
@@ -94,6 +131,8 @@ class Server final : public HttpServer {
     } else if (!server_->bind_to_port(address_.host, address_.port)) {
       return false;
     }
+    // httplib's backlog of 5 would drop the connections of a burst, and a probe among them.
+    listen(listener_, SOMAXCONN);
     thread_ = std::thread([this] { server_->listen_after_bind(); });
     server_->wait_until_ready();
     return true;
@@ -103,7 +142,9 @@ class Server final : public HttpServer {
 
  private:
   Address address_;
-  std::unique_ptr<httplib::Server> server_;
+  std::shared_ptr<httplib::Server> server_;
+  std::shared_ptr<HandlerGate> gate_ = std::make_shared<HandlerGate>();
+  int listener_ = -1;
   std::thread thread_;
 };
 

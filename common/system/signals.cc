@@ -2,17 +2,23 @@
 
 #include <pthread.h>
 
+#include <unistd.h>
 #include <csignal>
 #include <utility>
 
 namespace ballast {
 namespace {
 
+std::atomic<pid_t> only_sender = 0;
+
 sigset_t StopSignals() {
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGINT);
   sigaddset(&signals, SIGTERM);
+  // Batch schedulers send these shortly before a time limit.
+  sigaddset(&signals, SIGUSR1);
+  sigaddset(&signals, SIGUSR2);
   // nohup ignores SIGHUP, and a blocked signal is delivered even if it is ignored.
   struct sigaction hangup{};
   sigaction(SIGHUP, nullptr, &hangup);
@@ -30,10 +36,16 @@ void BlockStopSignals() {
 
 int WaitForStopSignal() {
   const sigset_t signals = StopSignals();
-  int number = 0;
-  sigwait(&signals, &number);
-  return number;
+  for (siginfo_t info{};;) {
+    if (sigwaitinfo(&signals, &info) < 0) continue;
+    const pid_t parent = only_sender;
+    if (parent == 0 || info.si_pid == parent || info.si_pid == getpid() || getppid() != parent)
+      return info.si_signo;
+    kill(parent, SIGTERM);
+  }
 }
+
+void PassStopSignalsToParent() { only_sender = getppid(); }
 
 bool InterruptIsPending() {
   sigset_t pending;

@@ -6,13 +6,18 @@
 
 namespace ballast {
 
-// Blocks the stop signals, which are SIGINT, SIGTERM and SIGHUP, so that only `WaitForStopSignal`
-// and `StopSignalWatcher` receive them. It also ignores SIGPIPE. Call it before any thread starts,
-// because threads inherit the mask.
+// Blocks the stop signals, which are SIGINT, SIGTERM, SIGHUP, SIGUSR1 and SIGUSR2, so that only
+// `WaitForStopSignal` and `StopSignalWatcher` receive them. It also ignores SIGPIPE. Call it before
+// any thread starts, because threads inherit the mask.
 void BlockStopSignals();
 
 // Waits until a stop signal arrives, and returns its number.
 int WaitForStopSignal();
+
+// From now on only the parent process can stop this one while it lives, and it gets a SIGTERM for
+// anyone else's stop signal. A scheduler may signal a whole tree of processes, which the parent
+// must stop in order.
+void PassStopSignalsToParent();
 
 // Whether a SIGINT (Ctrl-C) has arrived that no thread has received yet.
 bool InterruptIsPending();

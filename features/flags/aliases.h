@@ -7,6 +7,9 @@
 // user gave.
 namespace ballast::features {
 
+// Applies --no-bias-gelu-fusion. It must come before a loaded model supplies its own GELU.
+void ApplyGeluAlias(OtherArgs& other);
+
 // Applies the aliases for position embeddings, attention masks and the embedding's scale.
 void ApplyModelAliases(OtherArgs& other);
 
@@ -16,7 +19,7 @@ void ApplyRouterAliases(OtherArgs& other);
 // Replaces a parallel layout that Ballast lacks with the nearest one that it has.
 void ReplaceLayouts(OtherArgs& other);
 
-// Applies the aliases for lengths in samples, the loss and the pretrained checkpoint. It must
+// Applies the aliases for lengths in samples and for the loss. It must
 // follow `ReplaceLayouts`, because the global batch size depends on the layout.
 void ApplyTrainingAliases(OtherArgs& other);
 

@@ -5,12 +5,14 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "features/flags/aliases.h"
+#include "plan/semantics.h"
 
 namespace ballast::features {
 namespace {
 
 constexpr const char* kPositions = "position-embedding-type";
 constexpr const char* kMlaTarget = "multi-latent-attention";
+constexpr const char* kMindSpeedOriginalLength = "rope-scaling-original-max-position-embeddings";
 constexpr const char* kRotaryScalingFactor = "rotary-scaling-factor";
 
 // Megatron-LM turns YaRN on in three ways, and reads its settings only then.
@@ -40,14 +42,58 @@ void ApplyMegatronYarnAliases(OtherArgs& other) {
   other.Rename("yarn-original-max-position-embeddings", "original-max-position-embeddings");
 }
 
+// Megatron's latent attention applies YaRN's temperature to its scores even under plain RoPE.
+void ApplyLatentSoftmaxScale(OtherArgs& other) {
+  const v1::Args& args = other.args();
+  if (!args.multi_latent_attention() || args.has_rope_scaling_type() ||
+      other.Value("rope-type") != "rope" || !other.Has(kRotaryScalingFactor) ||
+      !other.Has("mscale-all-dim")) {
+    return;
+  }
+  // The declared flags parse and check the two values.
+  other.Rename(kRotaryScalingFactor, "rope-scaling-factor");
+  other.Rename("mscale-all-dim", "rope-scaling-mscale-all-dim");
+  const double mscale =
+      1 + 0.1 * args.rope_scaling_mscale_all_dim() * std::log(args.rope_scaling_factor());
+  other.args().clear_rope_scaling_factor();
+  other.args().clear_rope_scaling_mscale_all_dim();
+  other.ForgetMeaning(kRotaryScalingFactor);
+  other.ForgetMeaning("mscale-all-dim");
+  if (mscale == 1) return;
+  for (const char* cause : {kRotaryScalingFactor, "mscale-all-dim"})
+    other.ApplyAlias(cause, "softmax-scale-factor", absl::StrFormat("%.17g", mscale * mscale));
+}
+
+// Without latent attention, MindSpeed-LLM derives YaRN's factor from the two lengths.
+void DeriveYarnFactor(OtherArgs& other) {
+  v1::Args& args = other.args();
+  const int longest =
+      args.has_max_position_embeddings() ? args.max_position_embeddings() : args.seq_length();
+  if (args.multi_latent_attention() || !other.Has(kMindSpeedOriginalLength) || longest == 0) return;
+  const double factor = static_cast<double>(longest) / args.original_max_position_embeddings();
+  if (other.job().Named("rope-scaling-factor") && args.rope_scaling_factor() != factor) {
+    other.job().Warning(
+        {"rope-scaling-factor", kMindSpeedOriginalLength},
+        absl::StrFormat(
+            "--rope-scaling-factor %g is not used: as in MindSpeed-LLM, YaRN's factor is "
+            "--max-position-embeddings over --%s, which is %g. To choose the factor, write "
+            "--original-max-position-embeddings.",
+            args.rope_scaling_factor(), kMindSpeedOriginalLength, factor));
+  }
+  args.clear_rope_scaling_factor();
+  other.ApplyAlias(kMindSpeedOriginalLength, "rope-scaling-factor",
+                   absl::StrFormat("%.17g", factor));
+}
+
 void ApplyPositionAliases(OtherArgs& other) {
   ApplyMegatronYarnAliases(other);
   const v1::Args& args = other.args();
   // MindSpeed-LLM's llama3 scaling reads only the declared flag.
   if (args.rope_scaling_type() == "yarn") {
-    other.Rename("rope-scaling-original-max-position-embeddings",
-                 "original-max-position-embeddings");
+    other.Rename(kMindSpeedOriginalLength, "original-max-position-embeddings");
+    if (plan::FollowsMegatron(args)) DeriveYarnFactor(other);
   }
+  if (plan::FollowsMegatron(args)) ApplyLatentSoftmaxScale(other);
   const bool rotary =
       args.position_embedding_type() == "rope" || args.use_rotary_position_embeddings();
   if (other.Switch("no-position-embedding") && !rotary) {
@@ -95,7 +141,19 @@ std::string ShortSpecName(const std::string& spec) {
   return spec;
 }
 
+void ApplyGeluAlias(OtherArgs& other) {
+  const v1::Args& args = other.args();
+  if (other.Switch("no-bias-gelu-fusion") && !args.swiglu() && !args.has_openai_gelu()) {
+    other.ApplyAlias("no-bias-gelu-fusion", "openai-gelu", "false");
+  }
+}
+
 void ApplyModelAliases(OtherArgs& other) {
+  // Megatron fuses a bias with GELU, and that kernel has the tanh form.
+  if (v1::Args& args = other.args(); plan::FollowsMegatron(args) && !args.has_openai_gelu() &&
+                                     !args.swiglu() && !args.disable_bias_linear()) {
+    args.set_openai_gelu(true);
+  }
   ApplyPositionAliases(other);
   CheckMask("attention-mask-type", other);
   CheckMask("cp-attention-mask-type", other);

@@ -41,6 +41,8 @@ class OtherArgs {
   void ApplyAlias(const std::string& name, const std::string& target, const std::string& value);
   // Gives `target` the value of `name` itself, if `name` is given.
   void Rename(const std::string& name, const std::string& target);
+  // Drops what `name` has been read as so far from its diagnostic.
+  void ForgetMeaning(const std::string& name) { args_.at(name).meaning.clear(); }
   // Applies every alias that the table marks kRename.
   void RenameAll();
 

@@ -13,7 +13,9 @@
 #include "common/flags.h"
 #include "common/text.h"
 #include "features/flags/aliases.h"
+#include "features/flags/inherited.h"
 #include "features/flags/other_args.h"
+#include "plan/semantics.h"
 
 namespace ballast::features {
 namespace {
@@ -125,6 +127,9 @@ void ReadFlags(const v1::JobSpec& spec, Job& job) {
     for (const Flag& flag : FlagsOf(holder->GetDescriptor())) CheckValue(flag, *holder, other);
   }
   other.RenameAll();
+  ChooseLoad(job);
+  ApplyGeluAlias(other);
+  InheritFlags(job);
   ApplyModelAliases(other);
   ApplyRouterAliases(other);
   ReplaceLayouts(other);
@@ -133,6 +138,11 @@ void ReadFlags(const v1::JobSpec& spec, Job& job) {
   for (Message* holder : FlagHolders(job)) {
     for (const Flag& flag : FlagsOf(holder->GetDescriptor()))
       FillDefaultOrRequire(flag, *holder, job);
+  }
+  // While `load` is unknown, the checkpoint may still have another version.
+  v1::Args& args = job.mutable_args();
+  if (!args.has_semantics_version() && (args.load().empty() || job.facts().load_is_known())) {
+    args.set_semantics_version(plan::kMegatronSemantics);
   }
 }
 

@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "common/flags.h"
 #include "features/flags/aliases.h"
+#include "plan/semantics.h"
 
 namespace ballast::features {
 namespace {
@@ -43,8 +44,12 @@ void DropUnreadFlags(const std::string& cause, const FlagNames& unread, OtherArg
 // the declared default.
 void ApplySoftmaxBalancingType(const std::string& loss, bool renormalized, FlagNames unread,
                                OtherArgs& other) {
-  unread.insert(unread.end(),
-                {"moe-router-score-function", "moe-router-enable-expert-bias", kCapacity});
+  unread.insert(unread.end(), {"moe-router-score-function", kCapacity});
+  if (other.Value(kBalancingType) == "softmax_topk" && plan::FollowsMegatron(other.args())) {
+    other.job().AllowBiasOnSoftmax();
+  } else {
+    unread.emplace_back("moe-router-enable-expert-bias");
+  }
   if (renormalized) unread.emplace_back(kPreSoftmax);
   DropUnreadFlags(kBalancingType, unread, other);
   other.ApplyAlias(kBalancingType, kBalancingType, loss);

@@ -1,18 +1,17 @@
 #include <cstdint>
-#include <filesystem>
 #include <optional>
 #include <string>
 #include <utility>
 
+#include <algorithm>
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "features/flags/aliases.h"
+#include "plan/model_flags.h"
 
 namespace ballast::features {
 namespace {
-
-constexpr const char* kPretrained = "pretrained-checkpoint";
 
 // Returns 0 if the flags that give it are missing or faulty, which is an error of their own.
 int64_t GlobalBatch(const Job& job) {
@@ -21,54 +20,59 @@ int64_t GlobalBatch(const Job& job) {
   return int64_t{args.micro_batch_size()} * job.grid().data_parallel();
 }
 
-void ApplySampleCountAliases(OtherArgs& other) {
-  const int64_t batch = GlobalBatch(other.job());
-  FlagNames rounded;
-  for (const auto& [flag, steps_flag] : {std::pair{"train-samples", "train-iters"},
-                                         {"lr-decay-samples", "lr-decay-iters"},
-                                         {"lr-warmup-samples", "lr-warmup-iters"},
-                                         {"lr-wsd-decay-samples", "lr-wsd-decay-iters"}}) {
-    const std::optional<int64_t> samples = other.Count(flag);
-    if (!samples) continue;
-    if (batch == 0) {
-      other.job().MarkUnusable(steps_flag);
-      continue;
-    }
-    other.ApplyAlias(flag, steps_flag, absl::StrCat(*samples / batch));
-    if (*samples % batch != 0 && other.Has(flag)) rounded.emplace_back(flag);
+// A resumed job may have another batch size than its checkpoint. Its schedule then keeps the
+// checkpoint's steps, and its remaining samples are those that the checkpoint has not consumed.
+void KeepSampleCountsOnResume(int64_t batch, OtherArgs& other) {
+  const v1::CheckpointManifest& saved = other.job().facts().checkpoint();
+  v1::Args& args = other.args();
+  const std::optional<int64_t> samples = other.Count("train-samples");
+  if (!samples || args.has_train_iters() || args.has_lr_decay_iters() ||
+      args.has_lr_warmup_iters() || args.has_lr_wsd_decay_iters() ||
+      args.has_lr_schedule_batch_size()) {
+    return;
   }
+  const int unit = plan::ScheduleBatchSize(saved.args());
+  const v1::TrainingProgress& done = saved.progress();
+  if (batch == unit && done.consumed_samples() == done.iteration() * batch) return;
+  other.ApplyAlias("train-samples", "train-iters",
+                   absl::StrCat(done.iteration() +
+                                std::max<int64_t>(0, *samples - done.consumed_samples()) / batch));
+  other.ApplyAlias("train-samples", "lr-schedule-batch-size", absl::StrCat(unit));
+  if (!other.Has("lr-decay-samples"))
+    other.ApplyAlias("train-samples", "lr-decay-iters", absl::StrCat(*samples / unit));
+}
+
+void ApplySampleCountAliases(OtherArgs& other) {
+  const v1::Args& args = other.args();
+  const int64_t batch = GlobalBatch(other.job());
+  const bool has_own_steps = args.has_train_iters();
+  if (batch > 0 && other.job().resumes()) KeepSampleCountsOnResume(batch, other);
+  const int64_t schedule_batch =
+      args.has_lr_schedule_batch_size() ? args.lr_schedule_batch_size() : batch;
+  FlagNames rounded;
+  const auto count_steps = [&](const char* flag, const char* steps_flag, int64_t step_samples) {
+    const std::optional<int64_t> samples = other.Count(flag);
+    if (!samples) return;
+    if (step_samples == 0) return other.job().MarkUnusable(steps_flag);
+    other.ApplyAlias(flag, steps_flag, absl::StrCat(*samples / step_samples));
+    if (*samples % step_samples != 0 && other.Has(flag)) rounded.emplace_back(flag);
+  };
+  if (has_own_steps || !args.has_train_iters()) count_steps("train-samples", "train-iters", batch);
+  count_steps("lr-decay-samples", "lr-decay-iters", schedule_batch);
+  count_steps("lr-warmup-samples", "lr-warmup-iters", schedule_batch);
+  count_steps("lr-wsd-decay-samples", "lr-wsd-decay-iters", schedule_batch);
   if (rounded.empty()) return;
   other.job().Warning(
       rounded, absl::StrFormat("Ballast counts whole steps of %d samples and rounds --%s down, "
                                "which moves the learning-rate schedule by less than a step. Give "
                                "multiples of %d to avoid that.",
-                               batch, absl::StrJoin(rounded, ", --"), batch));
-}
-
-// Megatron falls back on --pretrained-checkpoint if the `load` folder is empty. No rule can see
-// into that folder, so a job may give only one of the two.
-void ApplyPretrainedAlias(OtherArgs& other) {
-  const v1::Args& args = other.args();
-  // `ballast resume` gives a `load` that must hold a checkpoint.
-  if (!other.Has(kPretrained) || (args.has_load() && args.exit_on_missing_checkpoint())) return;
-  if (!args.load().empty()) {
-    other.Refuse(kPretrained, {"load"},
-                 "and --load both say where to start. Keep the first for a new job, and the second "
-                 "to go on with one.");
-  } else if (!std::filesystem::path(other.Value(kPretrained)).is_absolute()) {
-    other.Refuse(kPretrained, {}, "is not a full path. Give one, or use --load with --finetune.");
-  } else {
-    other.args().clear_load();
-    other.Rename(kPretrained, "load");
-    other.ApplyAlias(kPretrained, "finetune", "true");
-  }
+                               schedule_batch, absl::StrJoin(rounded, ", --"), schedule_batch));
 }
 
 }  // namespace
 
 void ApplyTrainingAliases(OtherArgs& other) {
   ApplySampleCountAliases(other);
-  ApplyPretrainedAlias(other);
   // Without a loss mask all micro-batches have equally many tokens, so the per-token mean equals
   // the mean over micro-batches.
   if (other.Switch("calculate-per-token-loss") && other.args().eod_mask_loss()) {

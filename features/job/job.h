@@ -34,6 +34,18 @@ class Job {
   bool Given(const std::string& flag) const { return given_.contains(flag); }
   void MarkGiven(const std::string& flag) { given_.insert(flag); }
 
+  // Whether the job's own text has that name, at any value, as opposed to a loaded model or an
+  // alias.
+  bool Named(const std::string& flag) const { return named_.contains(flag); }
+  void set_named(std::set<std::string> flags) { named_ = std::move(flags); }
+
+  // Megatron refuses an expert bias on softmax scores, and MindSpeed-LLM's softmax_topk has one.
+  bool allows_bias_on_softmax() const { return allows_bias_on_softmax_; }
+  void AllowBiasOnSoftmax() { allows_bias_on_softmax_ = true; }
+
+  // Whether the job goes on from a checkpoint's step, as far as the facts tell.
+  bool resumes() const { return facts_.has_checkpoint() && !args().finetune(); }
+
   // A flag is unusable if it is missing or faulty, or derives from one that is. Later diagnostics
   // about it are dropped, so that one mistake gives one error.
   bool Usable(const FlagNames& flags) const;
@@ -61,6 +73,8 @@ class Job {
   const v1::Facts& facts_;
   v1::JobSpec spec_;
   std::set<std::string> given_;
+  std::set<std::string> named_;
+  bool allows_bias_on_softmax_ = false;
   std::set<std::string> unusable_;
   std::vector<v1::Diagnostic> diagnostics_;
 };

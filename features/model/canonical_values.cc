@@ -9,6 +9,7 @@
 #include "common/flags.h"
 #include "features/model/layers.h"
 #include "plan/data.h"
+#include "plan/model_flags.h"
 
 namespace ballast::features {
 namespace {
@@ -16,7 +17,11 @@ namespace {
 class Canonicalizer {
  public:
   explicit Canonicalizer(const v1::Args& args) : args_(args) {
-    for (const Flag& flag : FlagsOf(v1::Args::descriptor())) Set(flag.name(), flag.Text(args));
+    for (const Flag& flag : FlagsOf(v1::Args::descriptor())) {
+      values_[flag.name()] = {flag.Text(args), flag.IsPresent(args) ? flag.Text(args) : "no value"};
+    }
+    // These govern one load, and say nothing of the training that follows.
+    Omit({"finetune", "no-load-optim"});
     CanonicalizeLayers();
     CanonicalizeAttention();
     CanonicalizePositions();
@@ -32,7 +37,7 @@ class Canonicalizer {
 
   // As in Megatron, a schedule's lengths count samples, so they follow the global batch size.
   void SetLength(const std::string& flag, double steps) {
-    const std::string samples = absl::StrFormat("%.12g", steps * args_.global_batch_size());
+    const std::string samples = absl::StrFormat("%.12g", steps * plan::ScheduleBatchSize(args_));
     values_[flag] = {samples, absl::StrFormat("%.12g (%s samples)", steps, samples)};
   }
 
@@ -89,11 +94,12 @@ class Canonicalizer {
     std::erase_if(values_, [](const auto& entry) { return entry.first.starts_with("moe-"); });
   }
 
-  // A tokenizer that has files goes by several type names, and its files may move. The job is also
-  // free to choose its EOD token.
+  // A tokenizer that has files goes by several type names, and its files may move. Their content is
+  // compared where they are read.
   void CanonicalizeTokenizer() {
     if (!plan::TokenizerOf(args_).path().empty()) Set("tokenizer-type", "one that has files");
-    Omit({"tokenizer-model", "tokenizer-name-or-path", "vocab-file", "merge-file", "eod-id"});
+    Omit({"tokenizer-model", "tokenizer-name-or-path", "vocab-file", "merge-file"});
+    OmitUnless(args_.has_eod_id(), {"eod-id"});
     OmitUnless(args_.has_vocab_size(), {"vocab-size"});
   }
 
@@ -105,7 +111,7 @@ class Canonicalizer {
     SetLength("lr-warmup-iters", warmup);
     SetLength("lr-decay-iters", decay);
     SetLength("lr-wsd-decay-iters", static_cast<double>(args_.lr_wsd_decay_iters()));
-    Omit({"lr-warmup-fraction"});
+    Omit({"lr-warmup-fraction", "lr-schedule-batch-size"});
     OmitUnless(warmup > 0, {"lr-warmup-init"});
     OmitUnless(args_.lr_decay_style() != "constant", {"min-lr", "lr-decay-iters"});
     OmitUnless(args_.lr_decay_style() == "WSD", {"lr-wsd-decay-style", "lr-wsd-decay-iters"});

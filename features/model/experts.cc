@@ -9,6 +9,7 @@
 #include "features/model/layer_pattern.h"
 #include "features/model/layers.h"
 #include "layout/range.h"
+#include "plan/semantics.h"
 
 namespace ballast::features {
 namespace {
@@ -58,7 +59,9 @@ void CheckRouterScores(Job& job) {
   }
   job.WarnIfIdle({"moe-router-pre-softmax"}, !IsSigmoid(args), "moe-router-score-function",
                  "softmax");
-  if (args.moe_router_enable_expert_bias() && !IsSigmoid(args)) {
+  const bool is_allowed =
+      job.allows_bias_on_softmax() || job.facts().model().moe_router_enable_expert_bias();
+  if (args.moe_router_enable_expert_bias() && !IsSigmoid(args) && !is_allowed) {
     job.Error({kExpertBias, "moe-router-score-function"},
               "--moe-router-enable-expert-bias is defined for sigmoid scores alone. Add "
               "--moe-router-score-function sigmoid, or remove the switch.");
@@ -175,6 +178,7 @@ void DescribeExperts(const v1::Args& args, v1::LayerSpecPatch& spec, v1::RouterP
   router.set_z_loss_weight(args.moe_z_loss_coeff());
   router.set_capacity_factor(args.moe_expert_capacity_factor());
   router.set_drop_by_position(args.moe_token_drop_policy() == "position");
+  router.set_position_major(router.drop_by_position() && plan::FollowsMegatron(args));
 }
 
 }  // namespace ballast::features

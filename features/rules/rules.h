@@ -18,6 +18,10 @@ void CheckSchedule(Job& job);
 // Checks the data flags, and that each split in use has enough tokens if the facts tell.
 void CheckData(Job& job);
 
+// Warns where this very job would train differently in Megatron or MindSpeed-LLM, or in some of
+// their versions. It follows the features' rules. docs/migrating.md has the same list.
+void WarnOfUpstreamDifferences(Job& job);
+
 // Fills in `vocab-size`, `padded-vocab-size` and `eod-id`. Those that only the tokenizer's files
 // can tell stay unset until the facts have them. The model's rules begin with it.
 void CheckVocabulary(Job& job);

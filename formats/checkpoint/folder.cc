@@ -9,7 +9,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
+#include "common/flags.h"
 #include "common/text.h"
 #include "formats/checkpoint/manifest.h"
 #include "formats/files/text_file.h"
@@ -26,13 +26,6 @@ constexpr std::string_view kIterationPrefix = "iter_";
 bool Exists(const fs::path& path) {
   std::error_code ignored;
   return fs::exists(path, ignored);
-}
-
-// Follows symbolic links. The path need not exist.
-fs::path Resolved(const fs::path& path) {
-  std::error_code ignored;
-  const fs::path resolved = fs::weakly_canonical(path, ignored);
-  return resolved.has_filename() ? resolved : resolved.parent_path();
 }
 
 absl::Status RefuseIfMegatrons(const fs::path& checkpoint) {
@@ -52,77 +45,40 @@ absl::Status RefuseIfMegatrons(const fs::path& checkpoint) {
       Quoted(checkpoint.string())));
 }
 
-std::optional<int64_t> TrackedIteration(const fs::path& folder) {
-  const absl::StatusOr<std::string> text = formats::ReadTextFile(folder / kTrackerName, 64);
-  int64_t iteration = 0;
-  return text.ok() && absl::SimpleAtoi(*text, &iteration) ? std::optional(iteration) : std::nullopt;
-}
-
 absl::Status NoCheckpoint(const fs::path& path) {
   if (hugging_face::IsModelFolder(path)) {
     return absl::FailedPreconditionError(absl::StrFormat(
         "%s is a Hugging Face folder, not a checkpoint. Give a folder that --save wrote.",
         Quoted(path.string())));
   }
-  return {Exists(path) ? absl::StatusCode::kFailedPrecondition : absl::StatusCode::kNotFound,
-          absl::StrFormat("%s %s. Give a folder that --save wrote, or one of its iter_ folders.",
-                          Quoted(path.string()),
-                          Exists(path) ? "holds no checkpoint" : "does not exist")};
-}
-
-// Whether this job wrote one of `saved`. It is an error if another has continued the run since.
-absl::StatusOr<bool> HasOwnCheckpoint(const StartRequest& request, const Paths& saved) {
-  std::string later_job;
-  for (const fs::path& checkpoint : request.attempt > 0 ? saved : Paths()) {
-    const absl::StatusOr<v1::CheckpointManifest> manifest = ReadManifest(checkpoint);
-    if (!manifest.ok()) continue;
-    if (manifest->job_id() != request.job_id) {
-      later_job = manifest->job_id();
-      continue;
-    }
-    if (later_job.empty() && manifest->attempt() <= request.attempt) return true;
+  if (Exists(path)) {
     return absl::FailedPreconditionError(absl::StrFormat(
-        "%s has gone on with the run in %s. Follow that one.",
-        later_job.empty() ? "A later attempt" : absl::StrCat("Job ", Printable(later_job)),
-        Quoted(request.save.string())));
+        "%s holds no checkpoint. Give a folder that --save wrote, or one of its iter_ folders.",
+        Quoted(path.string())));
   }
-  return false;
-}
-
-absl::Status WouldOverwrite(const StartRequest& request, const Paths& saved) {
-  return absl::AlreadyExistsError(absl::StrFormat(
-      "--save %s holds another run's checkpoints, up to %s. To go on with that run, give the same "
-      "folder to --load%s. Otherwise give --save a new one.",
-      Quoted(request.save.string()), saved.front().filename().string(),
-      request.finetune ? " and remove --finetune" : ""));
-}
-
-absl::StatusOr<Start> ContinueInPlace(const StartRequest& request, Paths saved) {
-  const std::string folder = Quoted(request.save.string());
-  if (saved.empty()) {
-    // A tracker file without checkpoints shows that they have been deleted.
-    if (request.must_load || Exists(request.save / kTrackerName)) {
-      return absl::FailedPreconditionError(
-          absl::StrFormat("%s should hold a checkpoint, and has none. Restore it, or to start "
-                          "again give --load and "
-                          "--save a new folder, without --exit-on-missing-checkpoint.",
-                          folder));
-    }
-    return Start{.note = absl::StrCat(folder, " has no checkpoint yet, so the job starts fresh.")};
-  }
-  if (request.finetune) return WouldOverwrite(request, saved);
-  Start start{.candidates = std::move(saved), .in_save = true};
-  if (const std::optional<int64_t> tracked = TrackedIteration(request.save);
-      tracked && tracked < IterationOf(start.candidates.front())) {
-    start.note = absl::StrFormat(
-        "%s names step %d, but the job goes on from the newest. To go back, give --load that iter_ "
-        "folder and --save a new one.",
-        kTrackerName, *tracked);
-  }
-  return start;
+  return absl::NotFoundError(absl::StrFormat(
+      "%s does not exist on this machine. Give a folder that --save wrote, or download a model "
+      "into "
+      "one with `hf download ORG/MODEL --local-dir FOLDER`.%s",
+      Quoted(path.string()),
+      ParseSwitch(path.filename().native()) ? " To load nothing, write --unset load." : ""));
 }
 
 }  // namespace
+
+fs::path Resolved(const fs::path& path) {
+  std::error_code ignored;
+  const fs::path resolved = fs::weakly_canonical(path, ignored);
+  return resolved.has_filename() ? resolved : resolved.parent_path();
+}
+
+std::optional<int64_t> TrackedIteration(const fs::path& folder) {
+  if (std::error_code ignored; !fs::is_regular_file(folder / kTrackerName, ignored))
+    return std::nullopt;
+  const absl::StatusOr<std::string> text = formats::ReadTextFile(folder / kTrackerName, 64);
+  int64_t iteration = 0;
+  return text.ok() && absl::SimpleAtoi(*text, &iteration) ? std::optional(iteration) : std::nullopt;
+}
 
 std::string IterationName(int64_t iteration) {
   return absl::StrFormat("%s%07d", kIterationPrefix, iteration);
@@ -173,46 +129,6 @@ absl::StatusOr<Paths> CheckpointsAt(const fs::path& path) {
         Quoted((path / kTrackerName).string()), *tracked));
   }
   return found;
-}
-
-absl::StatusOr<Start> ChooseStart(const StartRequest& request) {
-  ABSL_ASSIGN_OR_RETURN(Paths saved,
-                        request.save.empty() ? Paths() : ListCheckpoints(request.save));
-  ABSL_ASSIGN_OR_RETURN(const bool has_own, HasOwnCheckpoint(request, saved));
-  if (has_own || request.has_saved) {
-    return ContinueInPlace({.save = request.save, .must_load = true}, std::move(saved));
-  }
-  if (!request.load.empty() && !request.save.empty()) {
-    const fs::path load = Resolved(request.load);
-    if (load == Resolved(request.save) && saved.empty() && hugging_face::IsModelFolder(load)) {
-      return absl::AlreadyExistsError(
-          "--save is the Hugging Face folder of --load. Give it a new one.");
-    }
-    if (load == Resolved(request.save) || (!saved.empty() && load == Resolved(saved.front()))) {
-      return ContinueInPlace(request, std::move(saved));
-    }
-  }
-  if (!saved.empty()) return WouldOverwrite(request, saved);
-  if (request.load.empty()) return Start{};
-  if (hugging_face::IsModelFolder(request.load)) return Start{.candidates = {request.load}};
-  ABSL_ASSIGN_OR_RETURN(Paths candidates, CheckpointsAt(request.load));
-  Start start{.candidates = std::move(candidates)};
-  if (const std::optional<int64_t> tracked = TrackedIteration(request.load);
-      tracked && tracked != IterationOf(start.candidates.front())) {
-    start.note = absl::StrFormat("%s names step %d, which is not there, so the job starts from %s.",
-                                 kTrackerName, *tracked, Quoted(start.candidates.front().string()));
-  }
-  return start;
-}
-
-absl::Status AllDamaged(const Start& start, const std::vector<std::string>& causes) {
-  const fs::path& newest = start.candidates.front();
-  const bool one = start.candidates.size() == 1;
-  return absl::DataLossError(absl::StrFormat(
-      "%s %s is damaged. %s Restore one from a backup, or give --load and --save other folders.",
-      one ? "The checkpoint" : "Every checkpoint in",
-      Quoted((one ? newest : newest.parent_path()).string()),
-      Shortened(absl::StrJoin(causes, " "), 1200)));
 }
 
 }  // namespace ballast::checkpoint

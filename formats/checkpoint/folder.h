@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 
-// A folder of checkpoints, and which of them a job starts from. Nothing here writes.
+// A folder of checkpoints. Nothing here writes.
 namespace ballast::checkpoint {
 
 inline constexpr const char* kTrackerName = "latest_checkpointed_iteration.txt";
@@ -27,29 +27,10 @@ absl::StatusOr<std::vector<std::filesystem::path>> ListCheckpoints(
 // time. It is never empty. Returns NotFound if nothing is at the path.
 absl::StatusOr<std::vector<std::filesystem::path>> CheckpointsAt(const std::filesystem::path& path);
 
-struct StartRequest {
-  std::filesystem::path save;  // `save` and `load` may each be empty.
-  std::filesystem::path load;
-  bool finetune = false;
-  bool must_load = false;  // Having no checkpoint is an error, even if `load` equals `save`.
-  std::string job_id;      // It is empty for a job that has not started.
-  int attempt = 0;
-  bool has_saved = false;  // The coordinator has heard of a checkpoint of this job.
-};
+// The step that the folder's tracker file names, if it has a readable one.
+std::optional<int64_t> TrackedIteration(const std::filesystem::path& folder);
 
-struct Start {
-  // The checkpoints to try, in order, or one Hugging Face folder. If there is none, the job starts
-  // from its initial weights.
-  std::vector<std::filesystem::path> candidates;
-  bool in_save = false;  // The candidates are in the job's `save` folder.
-  std::string note;      // What to tell the user about the choice, if anything.
-};
-
-// A job that has saved resumes from `save`. Any other starts from `load`. It refuses a start that
-// would lose a job's steps or overwrite another run's checkpoints.
-absl::StatusOr<Start> ChooseStart(const StartRequest& request);
-
-// The error for when every candidate is damaged. `causes` has a sentence for each of them.
-absl::Status AllDamaged(const Start& start, const std::vector<std::string>& causes);
+// Follows symbolic links. The path need not exist.
+std::filesystem::path Resolved(const std::filesystem::path& path);
 
 }  // namespace ballast::checkpoint

@@ -4,8 +4,10 @@
 
 #include <cerrno>
 
+#include <algorithm>
 #include "absl/crc/crc32c.h"
 #include "absl/status/status_macros.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "common/text.h"
@@ -41,6 +43,12 @@ bool IsValidManifest(const v1::CheckpointManifest& manifest) {
       }
     }
   }
+  const auto stays_inside = [](const v1::CheckpointManifest::Asset& asset) {
+    return !asset.name().starts_with('/') && !absl::StrContains("/" + asset.name() + "/", "/../") &&
+           !absl::StrContains(asset.name(), '\0');
+  };
+  if (!std::ranges::all_of(manifest.assets(), stays_inside) || !stays_inside(manifest.index()))
+    return false;
   const v1::TrainingProgress& progress = manifest.progress();
   return !manifest.files().empty() && progress.iteration() >= 0 &&
          progress.consumed_samples() >= 0 && manifest.args().global_batch_size() > 0;
@@ -53,7 +61,11 @@ absl::Status Damaged(const fs::path& file, std::string_view what) {
 }
 
 absl::Status ReadError(const fs::path& file, int error) {
-  return error == ENOENT ? Damaged(file, "is missing") : formats::FileError(file, error);
+  if (error != ENOENT) return formats::FileError(file, error);
+  if (std::error_code ignored; fs::exists(file.parent_path(), ignored))
+    return Damaged(file, "is missing");
+  return absl::UnavailableError(
+      absl::StrCat(Quoted(file.parent_path().string()), " has gone. Check the storage."));
 }
 
 std::string DigestText(uint64_t digest) { return absl::StrFormat("%016x", digest); }
@@ -73,6 +85,11 @@ std::string ManifestText(v1::CheckpointManifest manifest) {
 absl::StatusOr<v1::CheckpointManifest> ReadManifest(const fs::path& checkpoint) {
   const fs::path file = checkpoint / kManifestName;
   if (access(file.c_str(), R_OK) != 0) return ReadError(file, errno);
+  // Reading a named pipe would wait for ever.
+  if (std::error_code ignored; fs::is_other(file, ignored)) {
+    return absl::FailedPreconditionError(
+        absl::StrCat(Quoted(file.string()), " is not a regular file. Restore it."));
+  }
   ABSL_ASSIGN_OR_RETURN(const std::string text, formats::ReadTextFile(file, kMaxManifestBytes));
   if (text.empty() || WithChecksum(text) != text) return Damaged(file, "fails its checksum");
 

@@ -22,8 +22,8 @@ absl::StatusOr<v1::CheckpointManifest> ReadManifest(const std::filesystem::path&
 // the rest of a sentence that starts with the file's name.
 absl::Status Damaged(const std::filesystem::path& file, std::string_view what);
 
-// The error for an errno value. A missing file is DataLoss. Other causes, such as a lack of
-// permission, are not, because the checkpoint may be intact.
+// The error for an errno value. A missing file is DataLoss, unless its whole folder is gone. Other
+// causes, such as a lack of permission, are not, because the checkpoint may be intact.
 absl::Status ReadError(const std::filesystem::path& file, int error);
 
 // Formats a digest as 16 hex digits.

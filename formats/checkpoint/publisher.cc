@@ -6,6 +6,9 @@
 #include <cerrno>
 #include <vector>
 
+#include <sys/stat.h>
+#include <unistd.h>
+#include <algorithm>
 #include "absl/status/status_macros.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -88,17 +91,54 @@ absl::Status CheckNoOtherJobSaves(const fs::path& save, const std::string& job_i
   return absl::OkStatus();
 }
 
+Publisher::Publisher(fs::path save, std::string job_id, int attempt)
+    : save_(std::move(save)),
+      job_id_(std::move(job_id)),
+      attempt_(attempt),
+      own_(AttemptPath(save_, job_id_, attempt)) {}
+
+absl::Status Publisher::Lock() {
+  if (mkdir(own_.c_str(), 0777) != 0 && errno != EEXIST) return WriteError(own_, errno);
+  ABSL_RETURN_IF_ERROR(SyncFolder(save_));
+  lock_ = FileDescriptor(open((own_ / kLockName).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  if (!lock_.valid()) return WriteError(own_ / kLockName, errno);
+  // On a file system without locks, only the coordinator keeps two jobs apart.
+  flock(lock_.get(), LOCK_EX);
+  return absl::OkStatus();
+}
+
+// An attempt that took this one's claim keeps its own folder until it has published a checkpoint.
+absl::Status Publisher::CheckNobodyElseCame() const {
+  absl::Status replaced = absl::AbortedError(
+      absl::StrFormat("Another job or attempt has taken over %s.", Quoted(save_.string())));
+  for (const AttemptFolder& other : ListAttempts(save_)) {
+    if (other.path != own_) return replaced;
+  }
+  ABSL_ASSIGN_OR_RETURN(const std::vector<fs::path> found, ListCheckpoints(save_));
+  if (found.empty()) return absl::OkStatus();
+  ABSL_ASSIGN_OR_RETURN(const v1::CheckpointManifest newest, ReadManifest(found.front()));
+  return newest.job_id() == job_id_ && newest.attempt() <= attempt_ ? absl::OkStatus() : replaced;
+}
+
+absl::Status Publisher::Renew() {
+  std::error_code error;
+  if (fs::exists(own_, error) || error || !fs::is_directory(save_, error)) return absl::OkStatus();
+  // It looks before it writes, and again after, as `Claim` does.
+  ABSL_RETURN_IF_ERROR(CheckNobodyElseCame());
+  ABSL_RETURN_IF_ERROR(Lock());
+  checkpoints_.reset();
+  absl::Status status = CheckNobodyElseCame();
+  if (!status.ok()) Release();
+  return status;
+}
+
 // It creates its own folder before it lists the others, so that of two simultaneous claims at least
 // one sees the other.
 absl::StatusOr<Publisher> Publisher::Claim(const fs::path& save, const std::string& job_id,
                                            int attempt) {
-  const fs::path own = AttemptPath(save, job_id, attempt);
-  ABSL_RETURN_IF_ERROR(formats::CreateFoldersDurably(own));
-  FileDescriptor lock(open((own / kLockName).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
-  if (!lock.valid()) return WriteError(own / kLockName, errno);
-  // On a file system without locks, only the coordinator keeps two jobs apart.
-  flock(lock.get(), LOCK_EX);
-  Publisher publisher(save, own, std::move(lock));
+  ABSL_RETURN_IF_ERROR(formats::CreateFoldersDurably(save));
+  Publisher publisher(save, job_id, attempt);
+  ABSL_RETURN_IF_ERROR(publisher.Lock());
 
   const std::vector<AttemptFolder> others = ListAttempts(save);
   for (const AttemptFolder& other : others) {
@@ -108,7 +148,7 @@ absl::StatusOr<Publisher> Publisher::Claim(const fs::path& save, const std::stri
     }
   }
   for (const AttemptFolder& other : others) {
-    if (other.path == own) continue;
+    if (other.path == publisher.own_) continue;
     std::error_code ignored;
     absl::Status removed = publisher.Remove(other.path);
     if (!removed.ok() && fs::exists(other.path, ignored)) return removed;
@@ -124,7 +164,13 @@ absl::StatusOr<fs::path> Publisher::Publish(const v1::CheckpointManifest& manife
   // Every write comes before the rename, so a full disk publishes nothing.
   ABSL_RETURN_IF_ERROR(formats::WriteFileDurably(own_ / kTrackerName,
                                                  absl::StrCat(manifest.progress().iteration())));
-  ABSL_RETURN_IF_ERROR(Rename(own_ / name, save_ / name));
+  // An earlier try at this save may have failed after its rename.
+  const bool is_published = last_renamed_ == name && access((save_ / name).c_str(), F_OK) == 0;
+  if (!is_published) {
+    ABSL_RETURN_IF_ERROR(Rename(own_ / name, save_ / name));
+    last_renamed_ = name;
+    if (checkpoints_) checkpoints_->push_back(save_ / name);
+  }
   ABSL_RETURN_IF_ERROR(SyncFolder(save_));
   ABSL_RETURN_IF_ERROR(Rename(own_ / kTrackerName, save_ / kTrackerName));
   ABSL_RETURN_IF_ERROR(SyncFolder(save_));
@@ -137,20 +183,31 @@ absl::Status Publisher::Track(int64_t iteration) {
 
 void Publisher::Discard(int64_t iteration) const { RemoveAll(own_ / IterationName(iteration)); }
 
-absl::StatusOr<fs::path> Publisher::SetAside(const fs::path& checkpoint) {
-  fs::path aside = absl::StrCat(checkpoint.string(), ".damaged-", RandomHex(2));
+absl::StatusOr<fs::path> Publisher::SetAside(const fs::path& checkpoint, std::string_view why) {
+  fs::path aside = absl::StrCat(checkpoint.string(), ".", why, "-", RandomHex(4));
   ABSL_RETURN_IF_ERROR(Rename(checkpoint, own_ / ".." / aside.filename()));
   return aside;
 }
 
 absl::Status Publisher::Prune(int64_t keep, bool drops_optimizer) {
-  ABSL_ASSIGN_OR_RETURN(const std::vector<fs::path> checkpoints, ListCheckpoints(save_));
-  for (int64_t age = 1; age < std::ssize(checkpoints); ++age) {
-    if (keep > 0 && age >= keep) {
-      ABSL_RETURN_IF_ERROR(Remove(checkpoints[age]));
-    } else if (drops_optimizer) {
-      ABSL_RETURN_IF_ERROR(DropOptimizer(checkpoints[age]));
-    }
+  if (keep == 0 && !drops_optimizer) return absl::OkStatus();
+  std::error_code ignored;
+  const auto is_gone = [&ignored](const fs::path& one) { return !fs::exists(one, ignored); };
+  // A checkpoint that a user has removed must not count as one that is kept.
+  if (checkpoints_ && keep > 0 && std::ssize(*checkpoints_) > keep &&
+      std::ranges::any_of(*checkpoints_, is_gone))
+    checkpoints_.reset();
+  if (!checkpoints_) {
+    ABSL_ASSIGN_OR_RETURN(const std::vector<fs::path> found, ListCheckpoints(save_));
+    checkpoints_.emplace(found.rbegin(), found.rend());
+    without_optimizer_ = 0;
+  }
+  for (; keep > 0 && std::ssize(*checkpoints_) > keep; checkpoints_->pop_front()) {
+    ABSL_RETURN_IF_ERROR(Remove(checkpoints_->front()));
+    without_optimizer_ -= std::min<size_t>(without_optimizer_, 1);
+  }
+  for (; drops_optimizer && without_optimizer_ + 1 < checkpoints_->size(); ++without_optimizer_) {
+    ABSL_RETURN_IF_ERROR(DropOptimizer((*checkpoints_)[without_optimizer_]));
   }
   return absl::OkStatus();
 }

@@ -4,6 +4,9 @@
 #include <filesystem>
 #include <string>
 
+#include <deque>
+#include <optional>
+#include <string_view>
 #include "absl/status/statusor.h"
 #include "ballast/v1/checkpoint.pb.h"
 #include "common/system/file_descriptor.h"
@@ -33,9 +36,13 @@ class Publisher {
   // Removes what a failed save has staged.
   void Discard(int64_t iteration) const;
 
-  // Renames a damaged checkpoint, so that its step can be saved again. Returns the new path.
-  absl::StatusOr<std::filesystem::path> SetAside(const std::filesystem::path& checkpoint);
-
+  // Renames a checkpoint to iter_N.`why`-..., so that its step can be saved again. Returns that
+  // path.
+  absl::StatusOr<std::filesystem::path> SetAside(const std::filesystem::path& checkpoint,
+                                                 std::string_view why);
+  // Takes the claim again if `save` has been emptied or made anew. It does nothing while the claim
+  // stands or `save` is away, and is refused if another attempt has been there.
+  absl::Status Renew();
   // Removes all but the `keep` newest checkpoints; 0 keeps all. With `drops_optimizer`, each older
   // one that stays loses its optimizer files, if it was saved with --no-save-optim.
   absl::Status Prune(int64_t keep, bool drops_optimizer);
@@ -45,16 +52,24 @@ class Publisher {
   void Release();
 
  private:
-  Publisher(std::filesystem::path save, std::filesystem::path own, FileDescriptor lock)
-      : save_(std::move(save)), own_(std::move(own)), lock_(std::move(lock)) {}
+  Publisher(std::filesystem::path save, std::string job_id, int attempt);
 
+  absl::Status Lock();
+  absl::Status CheckNobodyElseCame() const;
   absl::Status Replace(const std::filesystem::path& file, const std::string& text);
   absl::Status Remove(const std::filesystem::path& path);
   absl::Status DropOptimizer(const std::filesystem::path& checkpoint);
 
   std::filesystem::path save_;
+  std::string job_id_;
+  int attempt_;
   std::filesystem::path own_;
-  FileDescriptor lock_;  // Its flock tells other jobs that this one is alive.
+  // The checkpoints in `save`, oldest first. The first `Prune` lists them, so that a save's cost
+  // does not grow with their number.
+  std::optional<std::deque<std::filesystem::path>> checkpoints_;
+  std::string last_renamed_;
+  size_t without_optimizer_ = 0;  // So many of the oldest need no `DropOptimizer`.
+  FileDescriptor lock_;           // Its flock tells other jobs that this one is alive.
 };
 
 }  // namespace ballast::checkpoint

@@ -155,16 +155,21 @@ absl::StatusOr<v1::CheckpointManifest::File> WriteSliceFile(
   return entry;
 }
 
-absl::StatusOr<std::vector<StoredSlice>> ListSlices(const fs::path& checkpoint,
-                                                    const v1::CheckpointManifest::File& file) {
-  const fs::path path = checkpoint / file.name();
+absl::StatusOr<FileDescriptor> OpenSliceFile(const fs::path& path,
+                                             const v1::CheckpointManifest::File& file) {
   struct stat info{};
   if (stat(path.c_str(), &info) != 0) return ReadError(path, errno);
-  if (info.st_size != file.bytes()) {
+  if (!S_ISREG(info.st_mode) || info.st_size != file.bytes()) {
     return Damaged(path, absl::StrFormat("has %d bytes instead of %d", info.st_size, file.bytes()));
   }
-  const FileDescriptor input(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  FileDescriptor input(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!input.valid()) return ReadError(path, errno);
+  return input;
+}
+
+absl::StatusOr<std::vector<StoredSlice>> ListSlices(const FileDescriptor& input,
+                                                    const fs::path& path,
+                                                    const v1::CheckpointManifest::File& file) {
   const absl::StatusOr<std::string> text = safetensors::ReadHeader(input, path, file.bytes());
   if (!text.ok()) return NameDamagedFile(path, text.status());
   if (Checksum(*text) != file.header_crc32c()) return Damaged(path, "fails its header's checksum");
@@ -175,9 +180,8 @@ absl::StatusOr<std::vector<StoredSlice>> ListSlices(const fs::path& checkpoint,
   return *std::move(slices);
 }
 
-absl::StatusOr<std::string> ReadSlice(const fs::path& path, const StoredSlice& stored) {
-  const FileDescriptor input(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!input.valid()) return ReadError(path, errno);
+absl::StatusOr<std::string> ReadSlice(const FileDescriptor& input, const fs::path& path,
+                                      const StoredSlice& stored) {
   std::string bytes(stored.slice.bytes(), '\0');
   ABSL_RETURN_IF_ERROR(NameDamagedFile(
       path,

@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "ballast/v1/checkpoint.pb.h"
+#include "common/system/file_descriptor.h"
 #include "layout/range.h"
 
 // A safetensors file of slices of logical tensors, each with a checksum of its own.
@@ -53,7 +54,7 @@ struct Slice {
 
 struct SliceSource {
   Slice slice;
-  // Returns the slice's data, for which it may use `scratch`. It is called once.
+  // Returns the slice's data, for which it may use `scratch`. Writing a file calls it once.
   std::function<std::string_view(std::string& scratch)> bytes;
 };
 
@@ -69,11 +70,17 @@ struct StoredSlice {
   uint32_t crc32c = 0;
 };
 
-// Lists a file's slices, after checking its size and header against the manifest's entry.
-absl::StatusOr<std::vector<StoredSlice>> ListSlices(const std::filesystem::path& checkpoint,
+// Opens a file, after checking its size against the manifest's entry.
+absl::StatusOr<FileDescriptor> OpenSliceFile(const std::filesystem::path& path,
+                                             const v1::CheckpointManifest::File& file);
+
+// Lists a file's slices, after checking its header against the manifest's entry.
+absl::StatusOr<std::vector<StoredSlice>> ListSlices(const FileDescriptor& input,
+                                                    const std::filesystem::path& path,
                                                     const v1::CheckpointManifest::File& file);
 
 // Reads a slice's data, and verifies its checksum.
-absl::StatusOr<std::string> ReadSlice(const std::filesystem::path& path, const StoredSlice& stored);
+absl::StatusOr<std::string> ReadSlice(const FileDescriptor& input,
+                                      const std::filesystem::path& path, const StoredSlice& stored);
 
 }  // namespace ballast::checkpoint

@@ -6,6 +6,7 @@
 #include <array>
 #include <cerrno>
 
+#include <algorithm>
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
 #include "common/system/file_descriptor.h"
@@ -13,7 +14,6 @@
 #include "formats/files/text_encoding.h"
 
 namespace ballast::formats {
-namespace {
 
 absl::StatusOr<std::string> ReadBytes(const std::filesystem::path& path, int64_t max_bytes) {
   const FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
@@ -36,9 +36,13 @@ absl::StatusOr<std::string> ReadBytes(const std::filesystem::path& path, int64_t
                                                Quoted(path.string()), FormatBytes(max_bytes)));
 }
 
-}  // namespace
-
 absl::Status FileError(const std::filesystem::path& path, int error) {
+  constexpr std::array kTransient = {EIO,    ESTALE, ETIMEDOUT, ENOTCONN, EHOSTDOWN, EHOSTUNREACH,
+                                     EAGAIN, EBUSY,  ENOMEM,    EMFILE,   ENFILE};
+  if (std::ranges::count(kTransient, error) > 0) {
+    return absl::UnavailableError(absl::StrFormat("Cannot read %s: %s. Check the storage.",
+                                                  Quoted(path.string()), ErrnoText(error)));
+  }
   return {error == ENOENT ? absl::StatusCode::kNotFound : absl::StatusCode::kInvalidArgument,
           absl::StrFormat("Cannot read %s: %s. Check the path.", Quoted(path.string()),
                           ErrnoText(error))};

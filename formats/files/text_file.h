@@ -14,7 +14,11 @@ namespace ballast::formats {
 // Returns NotFound if it is missing, and OutOfRange if it is longer than `max_bytes`.
 absl::StatusOr<std::string> ReadTextFile(const std::filesystem::path& path, int64_t max_bytes);
 
-// The error for a file that could not be opened or read. `error` is an errno value.
+// The same, but every byte passes unchanged.
+absl::StatusOr<std::string> ReadBytes(const std::filesystem::path& path, int64_t max_bytes);
+
+// The error for a file that could not be opened or read. `error` is an errno value. It is
+// Unavailable if the cause lies in the storage or the machine, and so may pass.
 absl::Status FileError(const std::filesystem::path& path, int error);
 
 }  // namespace ballast::formats

@@ -31,8 +31,12 @@ Config& Config::operator=(Config&&) noexcept = default;
 Config::~Config() = default;
 
 absl::StatusOr<Config> Config::Read(const std::filesystem::path& folder) {
+  return ReadFile(folder / kConfigName);
+}
+
+absl::StatusOr<Config> Config::ReadFile(const std::filesystem::path& file) {
   Config config;
-  config.path_ = folder / kConfigName;
+  config.path_ = file;
   ABSL_ASSIGN_OR_RETURN(*config.json_, ReadObject(config.path_));
   return config;
 }
@@ -112,6 +116,15 @@ void Config::Rename(std::string_view from, std::string_view to) {
   if (!Has(from)) return;
   (*json_)[std::string(to)] = At(from);
   Erase(from);
+}
+
+void Config::ApplyChanges(const Config& before, const Config& after) {
+  for (const auto& [key, value] : before.json_->items()) {
+    if (!after.json_->contains(key)) Erase(key);
+  }
+  for (const auto& [key, value] : after.json_->items()) {
+    if (before.At(key) != value) (*json_)[key] = value;
+  }
 }
 
 void Config::AddMissing(std::string_view object) {

@@ -15,6 +15,7 @@
 namespace ballast::hugging_face {
 
 inline constexpr std::string_view kConfigName = "config.json";
+inline constexpr std::string_view kGenerationConfigName = "generation_config.json";
 
 // A config.json. A key may name a nested value, as "object.member". After an error the getters
 // return zeros and the first error is kept, so a caller checks `status` once, at the end.
@@ -29,6 +30,8 @@ class Config {
   ~Config();
 
   static absl::StatusOr<Config> Read(const std::filesystem::path& folder);
+  // Reads another file of a model folder that holds one object, such as generation_config.json.
+  static absl::StatusOr<Config> ReadFile(const std::filesystem::path& file);
   Config Copy() const;
   std::string FileText() const;
 
@@ -50,6 +53,9 @@ class Config {
   // Does nothing unless `from` is there and not null.
   void Rename(std::string_view from, std::string_view to);
 
+  // Takes over each key of `after` whose value is not `before`'s, and erases those that it has
+  // lost.
+  void ApplyChanges(const Config& before, const Config& after);
   // Adds the members that the config lacks. `object` is the text of a JSON object.
   void AddMissing(std::string_view object);
   // Refuses each key of `object` that the config sets to another value than `object`'s or null.

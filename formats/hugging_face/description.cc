@@ -33,14 +33,37 @@ Config NearestConfig(const Family& family, const Architecture& model) {
   return config;
 }
 
-// Gives `model` the biases that `offered` has. They are exported as zeros, so they change nothing.
-Architecture WithBiasesOf(const Architecture& offered, Architecture model) {
+// Gives `model` the biases and the shared expert that `offered` has. They are exported as zeros, so
+// they change nothing.
+Architecture WithZerosOf(const Architecture& offered, Architecture model) {
+  if (offered.flags.add_qkv_bias()) model.flags.set_add_qkv_bias(true);
+  if (!model.flags.has_moe_shared_expert_intermediate_size()) {
+    for (const char* flag : {"moe-shared-expert-intermediate-size", "moe-shared-expert-gate"})
+      JobFlag(flag).Copy(offered.flags, model.flags);
+  }
   if (!offered.flags.disable_bias_linear()) model.flags.clear_disable_bias_linear();
   if (offered.flags.moe_router_enable_expert_bias()) {
     model.flags.set_moe_router_enable_expert_bias(true);
   }
   Normalize(model);
   return model;
+}
+
+void ReadTrainingSettings(Config& config, Description& description) {
+  description.dropout.set_hidden_dropout(0);
+  description.dropout.set_attention_dropout(0);
+  for (const Key& key : description.family->dropout_keys) {
+    if (config.Has(key.name)) ReadKeys({&key, 1}, config, description.dropout);
+  }
+  if (config.Has("embd_pdrop") && config.Shown("embd_pdrop") != config.Shown("resid_pdrop")) {
+    description.warnings.emplace_back(
+        "Its embd_pdrop differs from its resid_pdrop, and Ballast has one rate for both, "
+        "--hidden-dropout. That defaults to resid_pdrop.");
+  }
+  if (config.Has("router_jitter_noise") && config.Number("router_jitter_noise") != 0) {
+    description.warnings.emplace_back(
+        "It has router_jitter_noise, and Ballast trains without that noise.");
+  }
 }
 
 }  // namespace
@@ -56,6 +79,7 @@ absl::StatusOr<Description> Describe(Config config) {
   for (const auto& [other, name] : family->aliases) read.Rename(other, name);
   read.AddMissing(family->defaults);
   read.Require(family->fixed);
+  read.Require(R"({"is_causal": true})");
 
   Architecture model;
   for (const Setting& flag : family->flags) {
@@ -63,12 +87,35 @@ absl::StatusOr<Description> Describe(Config config) {
   }
   ReadKeys(family->keys, read, model.flags);
   for (const Rule* rule : family->rules) {
-    if (read.status().ok()) rule->read(read, model);
+    if (read.status().ok() && rule->read != nullptr) rule->read(read, model);
   }
-  std::vector<int64_t> end_tokens = read.Integers("eos_token_id");
+  Description description{std::move(config), family, std::move(model),
+                          read.Integers("eos_token_id")};
+  ReadTrainingSettings(read, description);
   ABSL_RETURN_IF_ERROR(read.status());
-  Normalize(model);
-  return Description{std::move(config), family, std::move(model), std::move(end_tokens)};
+  Normalize(description.model);
+  return description;
+}
+
+std::optional<Description> Amend(const Description& origin, const Architecture& model) {
+  Config config = origin.config.Copy();
+  Config before = NearestConfig(*origin.family, origin.model);
+  const Config after = NearestConfig(*origin.family, model);
+  // A changed key must not be overruled by another name for it.
+  for (const auto& [other, name] : origin.family->aliases) {
+    if (before.Shown(name) != after.Shown(name)) config.Erase(other);
+  }
+  if (before.Shown("rope_theta") != after.Shown("rope_theta") ||
+      before.Shown("rope_scaling") != after.Shown("rope_scaling")) {
+    for (const char* key : {"rope_parameters", "rope_scaling", "rope_theta"}) {
+      config.Erase(key);
+      before.Erase(key);
+    }
+  }
+  config.ApplyChanges(before, after);
+  absl::StatusOr<Description> amended = Describe(std::move(config));
+  if (!amended.ok() || !Differences(model, amended->model).empty()) return std::nullopt;
+  return *std::move(amended);
 }
 
 absl::StatusOr<Description> FindFamily(const Architecture& model) {
@@ -79,7 +126,7 @@ absl::StatusOr<Description> FindFamily(const Architecture& model) {
     absl::StatusOr<Description> offer = Describe(NearestConfig(family, model));
     if (!offer.ok()) continue;
     std::vector<std::string> differences =
-        Differences(WithBiasesOf(offer->model, model), offer->model);
+        Differences(WithZerosOf(offer->model, model), offer->model);
     if (differences.empty()) return offer;
     if (nearest.empty() || differences.size() < fewest.size()) {
       nearest = family.name;

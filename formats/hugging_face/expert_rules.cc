@@ -44,7 +44,14 @@ void WriteLeadingDenseLayers(const Architecture& model, Config& config) {
   config.Set("first_k_dense_replace", dense);
 }
 
-// A shared expert of size 0 adds nothing, so these families also fit a model without one.
+// The published models of these families have a shared expert, so a model without one gets one
+// whose weights are zeros.
+int SharedWidthToWrite(const Architecture& model) {
+  return model.flags.has_moe_shared_expert_intermediate_size()
+             ? model.flags.moe_shared_expert_intermediate_size()
+             : model.flags.moe_ffn_hidden_size();
+}
+
 void ReadGatedSharedExpert(Config& config, Architecture& model) {
   const Key width = {"shared_expert_intermediate_size", kSharedFlag};
   if (config.Integer(width.name) != 0) ReadKeys({&width, 1}, config, model.flags);
@@ -52,7 +59,7 @@ void ReadGatedSharedExpert(Config& config, Architecture& model) {
 }
 
 void WriteGatedSharedExpert(const Architecture& model, Config& config) {
-  config.Set("shared_expert_intermediate_size", model.flags.moe_shared_expert_intermediate_size());
+  config.Set("shared_expert_intermediate_size", SharedWidthToWrite(model));
 }
 
 void ReadCountedSharedExperts(Config& config, Architecture& model) {
@@ -66,8 +73,8 @@ void ReadCountedSharedExperts(Config& config, Architecture& model) {
 }
 
 void WriteCountedSharedExperts(const Architecture& model, Config& config) {
-  config.Set("n_shared_experts", model.flags.moe_shared_expert_intermediate_size() /
-                                     std::max(1, model.flags.moe_ffn_hidden_size()));
+  config.Set("n_shared_experts",
+             SharedWidthToWrite(model) / std::max(1, model.flags.moe_ffn_hidden_size()));
 }
 
 void WriteGroups(const Architecture& model, Config& config) {

@@ -4,51 +4,61 @@
 #include <iterator>
 #include <set>
 
+#include <array>
 #include "absl/status/status_macros.h"
 #include "formats/files/output_file.h"
 #include "formats/hugging_face/description.h"
 #include "formats/hugging_face/model_folder.h"
 #include "formats/hugging_face/new_folder.h"
-#include "formats/tokenizer/tokenizer.h"
+#include "formats/tokenizer/save.h"
 
 namespace ballast::hugging_face {
 namespace {
 
-// Returns the tokenizer's end-of-document id, or -1 if it has none.
-absl::StatusOr<int64_t> EndOfDocument(const v1::TokenizerPatch& patch) {
-  if (patch.has_end_of_document()) return patch.end_of_document();
-  if (patch.type() == "NullTokenizer") return patch.vocab_size() - 1;
-  if (patch.type() == "ByteTokenizer") return 256;
-  ABSL_ASSIGN_OR_RETURN(const auto tokenizer, formats::OpenTokenizer(patch));
-  return tokenizer->end_of_document();
+constexpr std::array kTokenIdKeys = {"bos_token_id", "eos_token_id", "pad_token_id"};
+
+// Training taught the model another end, so generation stops there too.
+void AddStopToken(int64_t token, Config& config) {
+  std::vector<int64_t> stops = config.Integers("eos_token_id");
+  if (std::ranges::count(stops, token) > 0) return;
+  stops.insert(stops.begin(), token);
+  config.Set("eos_token_id", stops.size() == 1 ? Config::Value(token) : Config::Value(stops));
 }
 
-absl::StatusOr<Description> DescribeOrigin(const std::filesystem::path& origin) {
-  if (!IsModelFolder(origin)) return absl::NotFoundError("no origin");
-  ABSL_ASSIGN_OR_RETURN(Config config, Config::Read(origin));
-  return Describe(std::move(config));
-}
-
-absl::StatusOr<Description> DescribeExport(const ExportRequest& request) {
-  ABSL_ASSIGN_OR_RETURN(const int64_t end, EndOfDocument(request.tokenizer));
-  if (auto origin = DescribeOrigin(request.origin);
-      origin.ok() && Differences(request.model, origin->model).empty()) {
-    // NullTokenizer's last id stands in for an end that the origin did not have.
-    const bool is_known = end >= 0 && (request.tokenizer.type() != "NullTokenizer" ||
-                                       request.tokenizer.has_end_of_document());
-    if (is_known && std::ranges::count(origin->end_tokens, end) == 0) {
-      origin->config.Set("eos_token_id", end);
-    }
-    origin->config.Erase("auto_map");  // It refers to Python files, which are not copied.
-    return origin;
-  }
+absl::StatusOr<Description> DescribeWithoutOrigin(const ExportRequest& request, int64_t end) {
   ABSL_ASSIGN_OR_RETURN(Description found, FindFamily(request.model));
+  WriteKeys(found.family->dropout_keys, request.dropout, found.config);
   // If these were left out, they would default to the ids of the family's own tokenizer.
-  for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
-    found.config.Set(key, nullptr);
-  }
+  for (const char* key : kTokenIdKeys) found.config.Set(key, nullptr);
   if (end >= 0) found.config.Set("eos_token_id", end);
   return found;
+}
+
+absl::StatusOr<Description> DescribeExport(const ExportRequest& request,
+                                           const formats::SavedTokenizer& tokenizer) {
+  if (!IsModelFolder(request.origin))
+    return DescribeWithoutOrigin(request, tokenizer.end_of_document);
+  ABSL_ASSIGN_OR_RETURN(Config config, Config::Read(request.origin));
+  ABSL_ASSIGN_OR_RETURN(const Description origin, Describe(std::move(config)));
+  std::optional<Description> amended = Amend(origin, request.model);
+  if (!amended) return DescribeWithoutOrigin(request, tokenizer.end_of_document);
+  if (tokenizer.end_is_changed) AddStopToken(tokenizer.end_of_document, amended->config);
+  amended->config.Erase("auto_map");  // It refers to Python files, which are not copied.
+  // The layers for multi-token prediction are not loaded, and so not written.
+  if (const char* key = "num_nextn_predict_layers"; amended->config.Has(key))
+    amended->config.Set(key, 0);
+  return *std::move(amended);
+}
+
+absl::Status AddGenerationConfig(const std::filesystem::path& origin,
+                                 formats::SavedTokenizer& tokenizer) {
+  const std::filesystem::path file = origin / kGenerationConfigName;
+  if (std::error_code ignored; origin.empty() || !std::filesystem::exists(file, ignored))
+    return absl::OkStatus();
+  ABSL_ASSIGN_OR_RETURN(Config config, Config::ReadFile(file));
+  if (tokenizer.end_is_changed) AddStopToken(tokenizer.end_of_document, config);
+  tokenizer.files[file.filename()] = config.FileText();
+  return config.status();
 }
 
 std::vector<StoredTensor> AllTensors(const Names& names, const Architecture& model) {
@@ -78,14 +88,17 @@ std::vector<StoredTensor> TensorsToWrite(const Description& family, const Archit
 }  // namespace
 
 absl::StatusOr<Exported> Export(const ExportRequest& request, const std::filesystem::path& folder) {
-  ABSL_ASSIGN_OR_RETURN(Description description, DescribeExport(request));
+  ABSL_ASSIGN_OR_RETURN(formats::SavedTokenizer tokenizer,
+                        formats::SaveTokenizer(request.tokenizer));
+  ABSL_ASSIGN_OR_RETURN(Description description, DescribeExport(request, tokenizer));
+  ABSL_RETURN_IF_ERROR(AddGenerationConfig(request.origin, tokenizer));
   for (const char* key : {"dtype", "torch_dtype"}) {  // transformers 5 reads one, and 4 the other.
     description.config.Set(key, request.format.bf16 ? "bfloat16" : "float32");
   }
   Exported exported{description.family->name, description.family->model_type};
   ABSL_RETURN_IF_ERROR(
       WriteNewFolder(folder, kConfigName, [&](const std::filesystem::path& hidden) -> absl::Status {
-        ABSL_RETURN_IF_ERROR(formats::SaveTokenizer(request.tokenizer, hidden));
+        ABSL_RETURN_IF_ERROR(formats::WriteNamedFiles(tokenizer.files, hidden));
         ABSL_ASSIGN_OR_RETURN(exported.weights,
                               WriteWeights(TensorsToWrite(description, request.model),
                                            request.source, request.format, hidden));

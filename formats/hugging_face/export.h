@@ -15,8 +15,9 @@ struct ExportRequest {
   v1::TokenizerPatch tokenizer;
   TensorReader source;
   WeightsFormat format;
-  // The folder that the model came from, if any. Its config is kept if it still describes `model`,
-  // and with it the family and the settings that mean nothing to Ballast.
+  v1::Args dropout;  // The job's rates, for a model that has no origin.
+  // A folder with the configs that the model came with, if any. They are kept, apart from the keys
+  // that no longer describe `model`.
   std::filesystem::path origin;
 };
 

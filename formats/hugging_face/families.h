@@ -46,6 +46,7 @@ struct Family {
   std::vector<const Rule*> rules;
   std::string_view defaults;  // A JSON object with transformers' defaults.
   std::string_view fixed;     // A JSON object with the keys of which Ballast supports one value.
+  std::vector<Key> dropout_keys = {{"attention_dropout", "attention-dropout", Key::kReal}};
   // Each pair is another name for a key, and the name that this row uses.
   std::vector<std::pair<std::string_view, std::string_view>> aliases;
   Names names;

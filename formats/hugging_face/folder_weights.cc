@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include <set>
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
@@ -41,6 +42,13 @@ absl::StatusOr<std::unique_ptr<FolderWeights>> FolderWeights::Check(
                                              weights->Find(output) != nullptr) {
     outer.front().name = output;
   }
+  if (const auto* head = weights->Find(std::string(kOutputName));
+      head != nullptr && !model.flags.untie_embeddings_and_output_weights() &&
+      outer.front().name != kOutputName) {
+    Architecture untied = model;
+    untied.flags.set_untie_embeddings_and_output_weights(true);
+    outer = OuterTensors(names, untied);
+  }
   for (const StoredTensor& tensor : outer) ABSL_RETURN_IF_ERROR(weights->Locate(tensor));
   for (int layer = 0; layer < model.flags.num_layers(); ++layer) {
     const Experts experts = weights->Find(FusedExpertsName(names, layer)) != nullptr
@@ -51,6 +59,52 @@ absl::StatusOr<std::unique_ptr<FolderWeights>> FolderWeights::Check(
     }
   }
   return weights;
+}
+
+absl::Status FolderWeights::UntieIfHeadDiffers() {
+  constexpr int64_t kComparedAtOnce = 1 << 18;
+  v1::Args& flags = description_.model.flags;
+  const auto head = places_.find("output.weight");
+  if (flags.untie_embeddings_and_output_weights() || head == places_.end()) return absl::OkStatus();
+  const int64_t size = head->second.rows * head->second.columns;
+  for (int64_t first = 0; first < size && !was_untied_; first += kComparedAtOnce) {
+    std::vector<float> output(std::min(kComparedAtOnce, size - first));
+    std::vector<float> embedding(output.size());
+    ABSL_RETURN_IF_ERROR(Read(head->first, first, output));
+    ABSL_RETURN_IF_ERROR(Read("embedding.weight", first, embedding));
+    was_untied_ = output != embedding;
+  }
+  if (was_untied_) flags.set_untie_embeddings_and_output_weights(true);
+  return absl::OkStatus();
+}
+
+std::vector<std::string> FolderWeights::Warnings() const {
+  std::vector<std::string> warnings = description_.warnings;
+  if (was_untied_) {
+    warnings.emplace_back(
+        "Its config.json ties the output layer to the embedding, but its lm_head differs, so the "
+        "two "
+        "are untied, as in transformers 5. Set tie_word_embeddings to false to say so.");
+  }
+  std::set<const SafetensorsFiles::Entry*> used;
+  for (const auto& [name, place] : places_) used.insert(place.entry);
+  std::vector<std::string_view> unused;
+  for (const auto& [name, entry] : files_.entries()) {
+    // Older releases of transformers saved these constants with the weights.
+    const bool is_buffer = name.ends_with(".inv_freq") || name.ends_with(".attn.bias") ||
+                           name.ends_with(".attn.masked_bias");
+    if (!used.contains(&entry) && !is_buffer && entry.bytes > 0) unused.push_back(name);
+  }
+  if (!unused.empty()) {
+    warnings.push_back(absl::StrFormat(
+        "Its config.json has no use for %s, such as %s. As in transformers they are left out, and "
+        "no export has them.",
+        Plural(std::ssize(unused), "tensor"), Quoted(unused.front())));
+  }
+  if (std::error_code ignored; std::filesystem::exists(folder_ / "adapter_config.json", ignored)) {
+    warnings.emplace_back("Its PEFT adapter is not applied. Merge it into the weights first.");
+  }
+  return warnings;
 }
 
 const SafetensorsFiles::Entry* FolderWeights::Find(const std::string& name) const {

@@ -13,7 +13,7 @@
 
 namespace ballast::hugging_face {
 
-// A folder whose files have every tensor of its config, in its shape. Other tensors are ignored.
+// A folder whose files have every tensor of its config, in its shape.
 class FolderWeights final : public Weights {
  public:
   static absl::StatusOr<std::unique_ptr<FolderWeights>> Check(const std::filesystem::path& folder);
@@ -21,6 +21,12 @@ class FolderWeights final : public Weights {
   FolderWeights(std::filesystem::path folder, Description description, SafetensorsFiles files);
 
   const Description& description() const { return description_; }
+  // If the config ties the output layer and the files have one that differs from the embedding,
+  // this unties them, as transformers 5 does. It may read both whole. `Read` finds the two either
+  // way.
+  absl::Status UntieIfHeadDiffers();
+  // A sentence for each thing in the folder that is not taken as it stands.
+  std::vector<std::string> Warnings() const;
   // Whether bf16 holds all its weights exactly.
   bool is_bf16() const { return is_bf16_; }
 
@@ -45,6 +51,7 @@ class FolderWeights final : public Weights {
   SafetensorsFiles files_;
   std::map<std::string, Place> places_;
   bool is_bf16_ = true;
+  bool was_untied_ = false;
   // A cache of adjacent logical rows of a transposed tensor, from element `cached_first_` on.
   const Place* cached_place_ = nullptr;
   int64_t cached_first_ = 0;

@@ -6,8 +6,10 @@
 #include <span>
 #include <string>
 
+#include <vector>
 #include "absl/status/statusor.h"
 #include "ballast/v1/job.pb.h"
+#include "formats/files/named_files.h"
 
 // A Hugging Face model folder, in Ballast's terms.
 namespace ballast::hugging_face {
@@ -15,10 +17,23 @@ namespace ballast::hugging_face {
 // Whether it has a config.json.
 bool IsModelFolder(const std::filesystem::path& folder);
 
-// The flags of the folder's architecture, of its vocabulary, and of its tokenizer, which is
-// NullTokenizer if it has none. Only flags that have an effect are set, and none about training.
-// It also checks that the weights' files have every tensor in its shape, but reads no values.
-absl::StatusOr<v1::Args> ReadModelFlags(const std::filesystem::path& folder);
+struct FolderModel {
+  // The flags of its architecture, its dropout, its vocabulary, and its tokenizer, which is
+  // NullTokenizer if it has none. Only flags that have an effect are set.
+  v1::Args flags;
+  bool is_bf16 = false;  // bf16 holds all its weights exactly.
+  // Each names the folder, and something in it that is not taken as it stands.
+  std::vector<std::string> warnings;
+};
+
+// It also checks that the weights' files have every tensor in its shape.
+absl::StatusOr<FolderModel> ReadModel(const std::filesystem::path& folder);
+
+// The files that say what a folder's model is and how it generates, as they are.
+absl::StatusOr<formats::NamedFiles> CopyConfigs(const std::filesystem::path& folder);
+
+// The tokens at which transformers stops generating, by the folder's configs. It may have none.
+std::vector<int64_t> StopTokens(const std::filesystem::path& folder);
 
 // Reads any part of the folder's tensors by their logical names. Not thread-safe.
 class Weights {

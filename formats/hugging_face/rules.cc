@@ -95,6 +95,17 @@ void WriteNoSlidingWindow(const Architecture& /*model*/, Config& config) {
   config.Set("sliding_window", nullptr);
 }
 
+// These three write what a family's published models have, on which vLLM and llama.cpp rely.
+void WriteContextLength(const Architecture& model, Config& config) {
+  config.Set("n_ctx", model.flags.max_position_embeddings());
+}
+
+void WriteQkvBias(const Architecture& /*model*/, Config& config) { config.Set("qkv_bias", true); }
+
+void WriteNoPredictionLayers(const Architecture& /*model*/, Config& config) {
+  config.Set("num_nextn_predict_layers", 0);
+}
+
 void CheckLatentAttention(Config& config, Architecture& model) {
   if (model.key_value_heads() != model.flags.num_attention_heads()) {
     config.Refuse("num_key_value_heads",
@@ -140,6 +151,9 @@ const Rule kGroupedQueryAttention = {ReadGroupedQueryAttention, WriteGroupedQuer
 const Rule kLlamaBiases = {ReadLlamaBiases, WriteLlamaBiases};
 const Rule kSlidingWindow = {CheckSlidingWindow, WriteNoSlidingWindow};
 const Rule kOptionalSlidingWindow = {CheckOptionalSlidingWindow, WriteNoSlidingWindow};
+const Rule kContextLength = {nullptr, WriteContextLength};
+const Rule kQkvBias = {nullptr, WriteQkvBias};
+const Rule kNoPredictionLayers = {nullptr, WriteNoPredictionLayers};
 const Rule kLatentAttention = {CheckLatentAttention, WriteLatentAttention};
 
 }  // namespace ballast::hugging_face

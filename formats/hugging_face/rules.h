@@ -23,8 +23,8 @@ void ReadKeys(std::span<const Key> keys, Config& config, v1::Args& args);
 void WriteKeys(std::span<const Key> keys, const v1::Args& args, Config& config);
 
 // Translates keys and flags that depend on each other. Rules run after the family's plain keys, and
-// `read` runs only if there has been no error. `write` gives the nearest valid config, which the
-// caller reads back to see whether it is exact.
+// `read` runs only if there has been no error. Either may be null. `write` gives the nearest valid
+// config, which the caller reads back to see whether it is exact.
 struct Rule {
   void (*read)(Config&, Architecture&) = nullptr;
   void (*write)(const Architecture&, Config&) = nullptr;
@@ -37,6 +37,9 @@ extern const Rule kLlamaBiases;
 extern const Rule kSlidingWindow;
 extern const Rule kOptionalSlidingWindow;
 extern const Rule kLatentAttention;
+extern const Rule kContextLength;
+extern const Rule kQkvBias;
+extern const Rule kNoPredictionLayers;
 extern const Rule kRope;
 
 extern const Rule kListedDenseLayers;

@@ -30,6 +30,7 @@ class SafetensorsFiles {
 
   // Returns null if no file has that tensor.
   const Entry* Find(const std::string& name) const;
+  const std::map<std::string, Entry>& entries() const { return entries_; }
   const std::filesystem::path& PathOf(const Entry& entry) const { return files_[entry.file]; }
 
   // Reads elements from `first` on, as fp32. The entry must be `is_float`, and must have them.

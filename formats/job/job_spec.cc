@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 
+#include <utility>
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
@@ -22,6 +23,13 @@ bool ApplyDeclared(const Setting& setting, const std::filesystem::path& base,
   if (!flag) return false;
   flag->Clear(holder);
   return flag->Set(ResolvePaths(*flag, setting, base), holder).ok();
+}
+
+// A client may have put a flag into `extra_args` under another spelling.
+void NormalizeExtraArgs(v1::JobSpec& spec) {
+  for (const auto& [key, value] : std::exchange(*spec.mutable_extra_args(), {})) {
+    (*spec.mutable_extra_args())[NormalizeFlagName(key)] = value;
+  }
 }
 
 // Unlike `Flag::Text`, this does not round. It writes 1.0e-05, since PyYAML reads 1e-05 as a
@@ -88,15 +96,25 @@ std::vector<std::string> ResolvePaths(const Flag& flag, const Setting& setting,
   return words;
 }
 
+bool UnsetFlag(const std::string& name, v1::JobSpec& spec) {
+  NormalizeExtraArgs(spec);
+  bool is_known = spec.mutable_extra_args()->erase(name) > 0;
+  for (google::protobuf::Message* holder :
+       std::array<google::protobuf::Message*, 2>{&spec, spec.mutable_args()}) {
+    if (const std::optional<Flag> flag = FindFlag(holder->GetDescriptor(), name)) {
+      flag->Clear(*holder);
+      is_known = true;
+    }
+  }
+  return is_known;
+}
+
 void ApplySettings(std::span<const Setting> settings, const std::filesystem::path& base,
                    v1::JobSpec& spec) {
+  NormalizeExtraArgs(spec);
   for (const Setting& setting : settings) {
     const std::string name = Printable(setting.name);
-    // A client may have put the same flag into `extra_args` under another spelling.
-    auto& extra = *spec.mutable_extra_args();
-    for (auto entry = extra.begin(); entry != extra.end();) {
-      entry = NormalizeFlagName(entry->first) == name ? extra.erase(entry) : std::next(entry);
-    }
+    spec.mutable_extra_args()->erase(name);
     if (ApplyDeclared(setting, base, spec) || ApplyDeclared(setting, base, *spec.mutable_args())) {
       continue;
     }

@@ -16,6 +16,9 @@ namespace ballast::formats {
 void ApplySettings(std::span<const Setting> settings, const std::filesystem::path& base,
                    v1::JobSpec& spec);
 
+// Takes a flag out of a spec. Returns false if it is neither declared nor in the spec.
+bool UnsetFlag(const std::string& name, v1::JobSpec& spec);
+
 // The YAML from which `ReadSettingsFile` and `ApplySettings` make the same job.
 std::string JobFileText(const v1::JobSpec& spec);
 

@@ -5,9 +5,11 @@
 #include <string>
 #include <utility>
 
+#include <optional>
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
 #include "common/text.h"
 #include "formats/files/text_file.h"
 #include "yaml-cpp/eventhandler.h"
@@ -50,6 +52,18 @@ class ParserProgressCheck final : public YAML::EventHandler {
   int position_ = -1;
 };
 
+// yaml-cpp reports a tab as whatever it then fails on, which may be on the next line.
+std::optional<int> TabIndentedLineNear(std::string_view text, int failed_line) {
+  for (int number = 0; const std::string_view line : absl::StrSplit(text, '\n')) {
+    const size_t content = line.find_first_not_of(" \t");
+    if (std::abs(number - failed_line) <= 1 && content != std::string_view::npos &&
+        line.find('\t') < content)
+      return number;
+    ++number;
+  }
+  return std::nullopt;
+}
+
 class SettingsReader {
  public:
   explicit SettingsReader(std::string file) : file_(std::move(file)) {}
@@ -66,6 +80,11 @@ class SettingsReader {
         ABSL_RETURN_IF_ERROR(ReadMap(document, /*top=*/true));
       }
     } catch (const YAML::Exception& error) {
+      if (const std::optional<int> line = TabIndentedLineNear(text, error.mark.line)) {
+        return absl::InvalidArgumentError(
+            absl::StrCat(file_, ":", *line + 1,
+                         ": This line is indented with a tab, which YAML forbids. Use spaces."));
+      }
       return Fault(error.mark,
                    absl::StrCat("This is not valid YAML or JSON: ", Printable(error.msg),
                                 ". Check the indentation and quotes here."));

@@ -93,7 +93,7 @@ void Shell::RunProgram(Words command) {
   Unwrap(command, batch_, unknown, tasks_);
   const std::string program = ProgramName(command[0]);
   if (IsShell(program) || program.ends_with(".sh")) {
-    RunChildShell(command);
+    RunChildShell(command, /*is_queued=*/name == "sbatch");
   } else if (std::optional<Launch> launch = ReadLaunch(command, tasks_, unknown)) {
     launch->origin = Origin();
     launch->folder = Bare(Scalar("PWD"));
@@ -105,7 +105,7 @@ void Shell::RunProgram(Words command) {
   SetStatus(IsSetUp(name) ? "0" : Opaque(absl::StrCat("the result of ", Quoted(KnownPart(name)))));
 }
 
-void Shell::RunChildShell(const Words& command) {
+void Shell::RunChildShell(const Words& command, bool is_queued) {
   size_t at = IsShell(ProgramName(command[0])) ? 1 : 0;
   bool has_text = false;
   for (; at < command.size() && command[at].starts_with('-'); ++at) {
@@ -120,7 +120,12 @@ void Shell::RunChildShell(const Words& command) {
     const size_t first_argument = std::min(at + (has_text ? 2 : 1), command.size());
     SetArray("@", {command.begin() + first_argument, command.end()});
     if (has_text) return RunText(command[at], line_);
-    Set("0", FindFile(command[at]).value_or("").string());
+    const std::optional<fs::path> script = FindFile(command[at]);
+    // A job may queue itself again, for when its time is up. That later job is not this one.
+    if (std::error_code ignored;
+        is_queued && script && fs::equivalent(*script, input_.folder / Bare(Scalar("0")), ignored))
+      return;
+    Set("0", script.value_or("").string());
     Source(command[at]);
   });
   substitution_ = outer;

@@ -130,7 +130,7 @@ class Shell {
   void RunSimple(const Node& node);
   void RunCommand(Words command, const std::optional<std::string>& input);
   void RunProgram(Words command);
-  void RunChildShell(const Words& command);
+  void RunChildShell(const Words& command, bool is_queued);
   void Source(const std::string& file);
   std::optional<std::filesystem::path> FindFile(const std::string& file);
   std::string Absolute(const std::string& path);

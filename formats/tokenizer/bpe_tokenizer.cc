@@ -15,7 +15,9 @@ namespace {
 class BpeTokenizer final : public SpelledTokenizer {
  public:
   explicit BpeTokenizer(BpeDescription description)
-      : description_(std::move(description)), bpe_(description_.model) {}
+      : description_(std::move(description)), bpe_(description_.model) {
+    set_special_tokens(description_.special_tokens);
+  }
 
   absl::Status Index(const TokenizerConfig& config) {
     auto ids = std::move(description_.model.ids);

@@ -24,7 +24,8 @@ struct TokenizerConfig {
   std::map<std::string, std::string> roles;  // Maps keys such as "eos_token" to the token's text.
   std::optional<int32_t> end_id;             // The model's `eos_token_id`.
   std::vector<AddedToken> added;
-  std::string chat_template;
+  bool adds_bos = false;  // These two apply to a SentencePiece model.
+  bool adds_eos = false;
 
   // Returns the end-of-document id, or -1. `id_of` must return -1 for text that is not a token.
   int32_t EndOfDocument(int32_t size, absl::FunctionRef<int32_t(const std::string&)> id_of) const;
@@ -37,8 +38,9 @@ struct BpeDescription {
   std::vector<Normalizer> normalizers;
   std::vector<PreTokenizer> pre_tokenizers;
   BpeModel model;
-  std::string metaspace;      // What decoding turns into a space, if anything.
-  bool strips_space = false;  // Decoding drops the space that encoding put first.
+  SpecialTokens special_tokens;  // What the post-processor adds.
+  std::string metaspace;         // What decoding turns into a space, if anything.
+  bool strips_space = false;     // Decoding drops the space that encoding put first.
 };
 
 // The text of a tokenizer.json, which for GPT-2's two files is made here.
@@ -46,6 +48,11 @@ absl::StatusOr<std::string> ReadTokenizerJson(const TokenizerFiles& files,
                                               const TokenizerConfig& config);
 // The text of a tokenizer.json that is equivalent to ByteTokenizer.
 std::string ByteTokenizerJson();
+
+// The text of a tokenizer.json that is equivalent to the SentencePiece model in `bytes`.
+absl::StatusOr<std::string> SentencePieceJson(const std::string& bytes,
+                                              const TokenizerConfig& config,
+                                              const SpecialTokens& special_tokens);
 
 // `path` is for messages. A step or model that is not implemented is refused by name.
 absl::StatusOr<BpeDescription> ParseTokenizerJson(std::string_view text,

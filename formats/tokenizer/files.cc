@@ -17,8 +17,6 @@ namespace fs = std::filesystem;
 using Format = TokenizerFiles::Format;
 
 constexpr std::array kNames = {"tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json"};
-constexpr std::array kNamesBeside = {"tokenizer_config.json", "special_tokens_map.json",
-                                     "config.json", "chat_template.jinja"};
 
 // Megatron's are gpt2-vocab.json and gpt2-merges.txt.
 fs::path MergesBeside(const fs::path& vocabulary) {
@@ -36,10 +34,17 @@ absl::Status CheckFile(const fs::path& path) {
                       Quoted(path.string()), FormatBytes(kMaxTokenizerFileBytes)));
 }
 
+bool WasConverted(const fs::path& folder) {
+  const fs::path config = folder / kTokenizerConfigName;
+  return CheckFile(config).ok() &&
+         absl::StrContains(ReadTextFile(config, kMaxTokenizerFileBytes).value_or(""),
+                           kConvertedKey);
+}
+
 absl::StatusOr<fs::path> FileIn(const fs::path& folder, const std::string& type) {
   std::error_code ignored;
-  const bool wants_model = absl::StrContains(type, "SentencePiece") || type == "Llama2Tokenizer";
-  if (wants_model && fs::exists(folder / "tokenizer.model", ignored)) {
+  if (fs::exists(folder / "tokenizer.model", ignored) &&
+      (WantsSentencePiece(type) || WasConverted(folder))) {
     return folder / "tokenizer.model";
   }
   for (const char* name : kNames) {
@@ -52,6 +57,10 @@ absl::StatusOr<fs::path> FileIn(const fs::path& folder, const std::string& type)
 }
 
 }  // namespace
+
+bool WantsSentencePiece(const std::string& type) {
+  return absl::StrContains(type, "SentencePiece") || type == "Llama2Tokenizer";
+}
 
 bool HasFiles(const v1::TokenizerPatch& patch) {
   return !patch.type().empty() && patch.type() != "ByteTokenizer" &&
@@ -88,7 +97,9 @@ std::vector<fs::path> PossibleTokenizerFiles(const fs::path& path) {
   } else if (path.native().ends_with("vocab.json")) {
     files.push_back(MergesBeside(path));
   }
-  for (const char* name : kNamesBeside) files.push_back(folder / name);
+  for (const char* name : kTokenizerSettingsNames) files.push_back(folder / name);
+  for (const char* name : {"config.json", "generation_config.json", kChatTemplatesFolder})
+    files.push_back(folder / name);
   return files;
 }
 

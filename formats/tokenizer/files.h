@@ -3,6 +3,8 @@
 #include <filesystem>
 #include <vector>
 
+#include <array>
+#include <string>
 #include "absl/status/statusor.h"
 #include "ballast/v1/plan.pb.h"
 
@@ -21,6 +23,19 @@ struct TokenizerFiles {
 
 inline constexpr int64_t kMaxTokenizerFileBytes = 128 << 20;
 inline constexpr int32_t kMaxTokenIds = 1 << 24;
+
+inline constexpr const char* kTokenizerConfigName = "tokenizer_config.json";
+// An export has this key in its config if its tokenizer.json was made from its tokenizer.model.
+inline constexpr const char* kConvertedKey = "converted_from_sentencepiece";
+// The files that transformers reads beside a tokenizer's vocabulary, and the folder of its named
+// chat templates.
+inline constexpr std::array kTokenizerSettingsNames = {
+    kTokenizerConfigName, "special_tokens_map.json", "added_tokens.json", "chat_template.jinja",
+    "chat_template.json"};
+inline constexpr const char* kChatTemplatesFolder = "additional_chat_templates";
+
+// Whether the type is one of Megatron's for a SentencePiece model.
+bool WantsSentencePiece(const std::string& type);
 
 // Whether the type is neither ByteTokenizer nor NullTokenizer.
 bool HasFiles(const v1::TokenizerPatch& patch);

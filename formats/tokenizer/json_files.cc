@@ -38,9 +38,8 @@ absl::Status ReadRoles(const Json& file, TokenizerConfig& config) {
 
 absl::Status ReadSettings(const Json& file, TokenizerConfig& config) {
   config.class_name = TextAt(file, "tokenizer_class");
-  if (Member(file, "chat_template").is_string()) {
-    config.chat_template = TextAt(file, "chat_template");
-  }
+  config.adds_bos = SwitchAt(file, "add_bos_token", config.class_name.starts_with("Llama"));
+  config.adds_eos = SwitchAt(file, "add_eos_token");
   for (const auto& entry : Member(file, "added_tokens_decoder").items()) {
     int64_t id = -1;
     if (!absl::SimpleAtoi(entry.key(), &id)) id = -1;
@@ -144,7 +143,7 @@ AddedToken AddedTokenOf(const Json& object) {
 
 absl::StatusOr<TokenizerConfig> ReadTokenizerConfig(const TokenizerFiles& files) {
   TokenizerConfig config;
-  ABSL_RETURN_IF_ERROR(ReadIfThere(files.Beside("tokenizer_config.json"),
+  ABSL_RETURN_IF_ERROR(ReadIfThere(files.Beside(kTokenizerConfigName),
                                    [&](const Json& file) { return ReadSettings(file, config); }));
   ABSL_RETURN_IF_ERROR(ReadIfThere(files.Beside("special_tokens_map.json"),
                                    [&](const Json& file) { return ReadRoles(file, config); }));

@@ -7,11 +7,10 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_replace.h"
 #include "common/text.h"
 #include "formats/tokenizer/characters.h"
+#include "formats/tokenizer/oniguruma.h"
 
 namespace ballast::formats {
 namespace {
@@ -30,14 +29,18 @@ absl::Status UnsupportedPattern(std::string_view expression, std::string_view wh
 }  // namespace
 
 absl::StatusOr<Pattern> Pattern::Compile(std::string_view expression) {
-  for (const char* other_meaning : {"&&", "\\h", "\\H"}) {
-    if (absl::StrContains(absl::StrReplaceAll(expression, {{"\\\\", ""}}), other_meaning)) {
-      return UnsupportedPattern(expression, absl::StrFormat("it uses %s", other_meaning));
-    }
-  }
-  // PCRE2's \s would also take U+180E. In Oniguruma, ^ and $ always match at line ends.
-  const std::string translated = absl::StrReplaceAll(
-      expression, {{"\\\\", "\\\\"}, {"\\s", "\\p{White_Space}"}, {"\\S", "\\P{White_Space}"}});
+  const absl::StatusOr<std::string> in_pcre2 =
+      OnigurumaToPcre2(expression, [](const std::string& name) {
+        int error = 0;
+        PCRE2_SIZE offset = 0;
+        const std::string probe = absl::StrFormat("\\p{sc:%s}", name);
+        pcre2_code* code = pcre2_compile(reinterpret_cast<PCRE2_SPTR>(probe.data()), probe.size(),
+                                         PCRE2_UTF, &error, &offset, nullptr);
+        pcre2_code_free(code);
+        return code != nullptr;
+      });
+  if (!in_pcre2.ok()) return UnsupportedPattern(expression, in_pcre2.status().message());
+  const std::string& translated = *in_pcre2;
   int error = 0;
   PCRE2_SIZE offset = 0;
   pcre2_code* code = pcre2_compile(

@@ -1,81 +1,91 @@
-#include <cerrno>
-#include <fstream>
-#include <iterator>
-#include <string>
+#include "formats/tokenizer/save.h"
+
+#include "nlohmann/json.hpp"
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "formats/files/output_file.h"
-#include "formats/files/text_file.h"
+#include "formats/tokenizer/copy.h"
 #include "formats/tokenizer/description.h"
-#include "nlohmann/json.hpp"
+#include "formats/tokenizer/json_reading.h"
 
 namespace ballast::formats {
 namespace {
 
-namespace fs = std::filesystem;
+using Json = nlohmann::json;
 
-// The classes that take their file as it is. A family's own class may rebuild the steps.
+// This class takes tokenizer.json as it is. A family's own class may rebuild the steps.
 constexpr const char* kJsonClass = "PreTrainedTokenizerFast";
-constexpr const char* kSentencePieceClass = "SentencePieceBackend";
 
-absl::Status Write(const fs::path& path, std::string_view bytes) {
-  ABSL_ASSIGN_OR_RETURN(OutputFile file, OutputFile::Create(path));
-  ABSL_RETURN_IF_ERROR(file.Write(bytes));
-  return file.Sync();
+// Applies `change` to a JSON file of the copy, which it makes if need be. A file that is not
+// changed stays as it was.
+absl::Status EditJson(const TokenizerFiles& source, const char* name, NamedFiles& files,
+                      absl::FunctionRef<void(Json&)> change) {
+  const std::string text = files.contains(name) ? files[name] : "{}";
+  return ReadJson(text, source.Beside(name), [&](const Json& before) {
+    Json after = before;
+    change(after);
+    files[name] = after == before ? text : after.dump(2) + "\n";
+    return absl::OkStatus();
+  });
 }
 
-absl::Status Copy(const fs::path& from, const fs::path& to) {
-  std::ifstream file(from, std::ios::binary);
-  if (!file) return FileError(from, errno);
-  return Write(to, std::string(std::istreambuf_iterator<char>(file), {}));
+void DescribeAsPlainJson(const TokenizerConfig& config, Json& settings) {
+  settings["tokenizer_class"] = kJsonClass;
+  settings.emplace("clean_up_tokenization_spaces", false);
+  for (const auto& [role, spelling] : config.roles) settings.emplace(role, spelling);
 }
 
-// The config is written anew, so that it refers to none of the original's Python code.
-absl::Status WriteConfig(const TokenizerConfig& config, const char* class_name,
-                         const fs::path& folder) {
-  nlohmann::json file = config.roles;
-  file["tokenizer_class"] = class_name;
-  file["clean_up_tokenization_spaces"] = false;
-  if (!config.chat_template.empty()) file["chat_template"] = config.chat_template;
-  for (const AddedToken& token : config.added) {
-    file["added_tokens_decoder"][absl::StrCat(token.id)] = {
-        {"content", token.content},         {"normalized", token.normalized},
-        {"single_word", token.single_word}, {"lstrip", token.lstrip},
-        {"rstrip", token.rstrip},           {"special", token.special}};
-  }
-  return Write(folder / "tokenizer_config.json",
-               file.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
+SavedTokenizer SavePlainTokenizer(const v1::TokenizerPatch& patch) {
+  SavedTokenizer saved{.end_of_document = MakePlainTokenizer(patch)->end_of_document()};
+  if (patch.type() == "NullTokenizer") return saved;
+  Json settings = Json::object();
+  DescribeAsPlainJson({.roles = {{"eos_token", "<|endoftext|>"}}}, settings);
+  saved.files = {{"tokenizer.json", ByteTokenizerJson()},
+                 {kTokenizerConfigName, settings.dump(2) + "\n"}};
+  return saved;
 }
 
 }  // namespace
 
-absl::Status SaveTokenizer(const v1::TokenizerPatch& patch, const fs::path& folder) {
-  if (patch.type() == "NullTokenizer") return absl::OkStatus();
-  if (!HasFiles(patch)) {
-    ABSL_RETURN_IF_ERROR(Write(folder / "tokenizer.json", ByteTokenizerJson()));
-    return WriteConfig({.roles = {{"eos_token", "<|endoftext|>"}}}, kJsonClass, folder);
-  }
-  ABSL_ASSIGN_OR_RETURN(const TokenizerFiles files, LocateTokenizer(patch));
-  ABSL_ASSIGN_OR_RETURN(TokenizerConfig config, ReadTokenizerConfig(files));
-  ABSL_ASSIGN_OR_RETURN(const auto tokenizer, OpenTokenizerFiles(files, config));
-  const std::string end = tokenizer->SpellingOf(
-      patch.has_end_of_document() ? patch.end_of_document() : tokenizer->end_of_document());
-  config.roles.erase("eos_token");
-  if (!end.empty()) config.roles["eos_token"] = end;
+absl::StatusOr<SavedTokenizer> SaveTokenizer(const v1::TokenizerPatch& patch) {
+  if (!HasFiles(patch)) return SavePlainTokenizer(patch);
+  ABSL_ASSIGN_OR_RETURN(const TokenizerFiles source, LocateTokenizer(patch));
+  ABSL_ASSIGN_OR_RETURN(const TokenizerConfig config, ReadTokenizerConfig(source));
+  ABSL_ASSIGN_OR_RETURN(const auto tokenizer, OpenTokenizerFiles(source, config));
+  SavedTokenizer saved;
+  ABSL_ASSIGN_OR_RETURN(saved.files, CopyTokenizer(patch));
+  saved.end_of_document =
+      patch.has_end_of_document() ? patch.end_of_document() : tokenizer->end_of_document();
+  const std::string end = tokenizer->SpellingOf(saved.end_of_document);
+  const auto named_end = config.roles.find("eos_token");
+  saved.end_is_changed = named_end != config.roles.end() && named_end->second != end &&
+                         saved.end_of_document != tokenizer->end_of_document();
 
-  std::error_code ignored;
-  if (const fs::path chat = files.Beside("chat_template.jinja");
-      fs::is_regular_file(chat, ignored)) {
-    ABSL_RETURN_IF_ERROR(Copy(chat, folder / chat.filename()));
+  // A family's class is kept, unless its code came with the tokenizer: that is not copied.
+  bool keeps_class = !config.class_name.empty() && config.class_name != "SentencePieceBackend";
+  const bool is_model = source.format == TokenizerFiles::Format::kSentencePiece;
+  ABSL_RETURN_IF_ERROR(EditJson(source, kTokenizerConfigName, saved.files, [&](Json& settings) {
+    if (settings.erase("auto_map") > 0 || settings.contains(kConvertedKey)) keeps_class = false;
+    if (!keeps_class) DescribeAsPlainJson(config, settings);
+    if (!keeps_class && is_model) settings[kConvertedKey] = true;
+    const bool sets_end = saved.end_is_changed ||
+                          (named_end == config.roles.end() &&
+                           (!keeps_class || saved.end_of_document != tokenizer->end_of_document()));
+    if (sets_end && !end.empty()) settings["eos_token"] = end;
+  }));
+  if (const char* roles = "special_tokens_map.json"; saved.files.contains(roles)) {
+    ABSL_RETURN_IF_ERROR(EditJson(source, roles, saved.files, [&](Json& file) {
+      if (saved.end_is_changed && !end.empty()) file["eos_token"] = end;
+    }));
   }
-  if (files.format == TokenizerFiles::Format::kSentencePiece) {
-    ABSL_RETURN_IF_ERROR(Copy(files.path, folder / "tokenizer.model"));
-    return WriteConfig(config, kSentencePieceClass, folder);
+  if (!is_model) {
+    ABSL_ASSIGN_OR_RETURN(saved.files["tokenizer.json"], ReadTokenizerJson(source, config));
+  } else if (!keeps_class) {
+    const std::string model = saved.files["tokenizer.model"];
+    ABSL_ASSIGN_OR_RETURN(saved.files["tokenizer.json"],
+                          SentencePieceJson(model, config, tokenizer->special_tokens()));
   }
-  ABSL_ASSIGN_OR_RETURN(const std::string text, ReadTokenizerJson(files, config));
-  ABSL_RETURN_IF_ERROR(Write(folder / "tokenizer.json", text));
-  return WriteConfig(config, kJsonClass, folder);
+  return saved;
 }
 
 }  // namespace ballast::formats

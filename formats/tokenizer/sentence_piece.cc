@@ -27,6 +27,10 @@ class SentencePiece final : public SpelledTokenizer {
     }
     end_ = config.EndOfDocument(size_, [this](const std::string& name) { return IdOf(name); });
     if (processor_.eos_id() >= 0 && !config.roles.contains("eos_token")) end_ = processor_.eos_id();
+    SpecialTokens around;
+    if (config.adds_bos && processor_.bos_id() >= 0) around.before = {processor_.bos_id()};
+    if (config.adds_eos && end_ >= 0) around.after = {end_};
+    set_special_tokens(std::move(around));
     return true;
   }
 

@@ -7,6 +7,13 @@
 
 namespace ballast::formats {
 
+absl::Status Tokenizer::EncodeDocument(std::string_view text, std::vector<int32_t>& ids) const {
+  ids.insert(ids.end(), special_tokens_.before.begin(), special_tokens_.before.end());
+  ABSL_RETURN_IF_ERROR(Encode(text, ids));
+  ids.insert(ids.end(), special_tokens_.after.begin(), special_tokens_.after.end());
+  return absl::OkStatus();
+}
+
 int32_t TokenizerConfig::EndOfDocument(int32_t size,
                                        absl::FunctionRef<int32_t(const std::string&)> id_of) const {
   if (const auto named = roles.find("eos_token"); named != roles.end()) {
@@ -36,6 +43,10 @@ absl::StatusOr<std::unique_ptr<Tokenizer>> OpenTokenizer(const v1::TokenizerPatc
   ABSL_ASSIGN_OR_RETURN(const TokenizerConfig config, ReadTokenizerConfig(files));
   ABSL_ASSIGN_OR_RETURN(auto tokenizer, OpenTokenizerFiles(files, config));
   if (patch.has_end_of_document()) tokenizer->set_end_of_document(patch.end_of_document());
+  // Megatron's SentencePiece types read the model alone, and add nothing.
+  const bool is_plain_model =
+      files.format == TokenizerFiles::Format::kSentencePiece && WantsSentencePiece(patch.type());
+  if (!patch.add_special_tokens() || is_plain_model) tokenizer->set_special_tokens({});
   return std::unique_ptr<Tokenizer>(std::move(tokenizer));
 }
 
@@ -44,9 +55,11 @@ absl::StatusOr<v1::TokenizerPatch> FindTokenizer(const std::filesystem::path& pa
   patch.set_path(path.string());
   ABSL_ASSIGN_OR_RETURN(const TokenizerFiles files, LocateTokenizer(patch));
   using enum TokenizerFiles::Format;
-  patch.set_type(files.format == kJson            ? "HuggingFaceTokenizer"
-                 : files.format == kSentencePiece ? "SentencePieceTokenizer"
-                                                  : "GPT2BPETokenizer");
+  std::error_code ignored;
+  const bool has_config = std::filesystem::exists(files.Beside(kTokenizerConfigName), ignored);
+  patch.set_type("HuggingFaceTokenizer");
+  if (files.format == kSentencePiece && !has_config) patch.set_type("SentencePieceTokenizer");
+  if (files.format == kVocabularyAndMerges) patch.set_type("GPT2BPETokenizer");
   patch.set_path(files.path.string());
   patch.set_merges_path(files.merges.string());
   return patch;

@@ -13,6 +13,14 @@
 
 namespace ballast::formats {
 
+// The ids that go around a document, such as BOS.
+struct SpecialTokens {
+  std::vector<int32_t> before;
+  std::vector<int32_t> after;
+
+  bool operator==(const SpecialTokens&) const = default;
+};
+
 // A tokenizer is thread-safe. It only ever reads data files: no code that ships with a tokenizer is
 // run.
 class Tokenizer {
@@ -28,6 +36,15 @@ class Tokenizer {
   virtual int32_t vocabulary_size() const = 0;
   // The end-of-document id, or -1 if there is none.
   virtual int32_t end_of_document() const = 0;
+
+  // There are none unless the tokenizer was opened with `add_special_tokens`.
+  const SpecialTokens& special_tokens() const { return special_tokens_; }
+  void set_special_tokens(SpecialTokens tokens) { special_tokens_ = std::move(tokens); }
+  // Appends the text's ids with those around them, as transformers' `tokenizer(text)` does.
+  absl::Status EncodeDocument(std::string_view text, std::vector<int32_t>& ids) const;
+
+ private:
+  SpecialTokens special_tokens_;
 };
 
 // Returns NotFound if one of the tokenizer's files is missing.
@@ -35,9 +52,5 @@ absl::StatusOr<std::unique_ptr<Tokenizer>> OpenTokenizer(const v1::TokenizerPatc
 
 // The type and paths of the tokenizer that a file or folder holds. NotFound if it holds none.
 absl::StatusOr<v1::TokenizerPatch> FindTokenizer(const std::filesystem::path& path);
-
-// Writes the files from which transformers' AutoTokenizer makes the same tokenizer, into a folder
-// that exists. NullTokenizer has none.
-absl::Status SaveTokenizer(const v1::TokenizerPatch& patch, const std::filesystem::path& folder);
 
 }  // namespace ballast::formats

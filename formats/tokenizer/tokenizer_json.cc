@@ -21,6 +21,7 @@ using StepReader = absl::Status (*)(const Json& step, BpeDescription& descriptio
 constexpr int kMaxNormalizers = 6;
 constexpr int kMaxSteps = 32;
 constexpr size_t kMaxPrefixBytes = 64;
+constexpr size_t kMaxSpecialTokens = 64;
 constexpr size_t kMaxAddedTokens = 1 << 16;
 
 // How GPT-2 cuts words, which ByteLevel does unless `use_regex` is false.
@@ -135,6 +136,43 @@ absl::Status ReadDecoder(const Json& step, BpeDescription& description) {
   return absl::OkStatus();
 }
 
+absl::Status AddSpecialIds(const Json& ids, std::vector<int32_t>& side) {
+  for (const Json& id : ids) {
+    if (side.size() == kMaxSpecialTokens)
+      return absl::InvalidArgumentError("adds too many special tokens");
+    ABSL_ASSIGN_OR_RETURN(side.emplace_back(), TokenIdOf(id));
+  }
+  return absl::OkStatus();
+}
+
+// Each step wraps the result of those before it.
+absl::Status ReadPostProcessor(const Json& step, BpeDescription& description) {
+  const std::string type = TextAt(step, "type");
+  std::vector<int32_t> before;
+  std::vector<int32_t>& after = description.special_tokens.after;
+  if (type == "RobertaProcessing" || type == "BertProcessing") {
+    ABSL_RETURN_IF_ERROR(AddSpecialIds(step.at("cls").at(1), before));
+    ABSL_RETURN_IF_ERROR(AddSpecialIds(step.at("sep").at(1), after));
+  } else if (type == "TemplateProcessing") {
+    int texts = 0;
+    for (const Json& piece : step.at("single")) {
+      if (piece.contains("Sequence")) {
+        ++texts;
+        continue;
+      }
+      const Json& token = step.at("special_tokens").at(TextAt(piece.at("SpecialToken"), "id"));
+      ABSL_RETURN_IF_ERROR(AddSpecialIds(token.at("ids"), texts == 0 ? before : after));
+    }
+    if (texts != 1)
+      return absl::InvalidArgumentError("has a template that does not hold the text once");
+  } else if (type != "ByteLevel") {
+    return Unsupported("post-processor", type);
+  }
+  std::vector<int32_t>& all = description.special_tokens.before;
+  all.insert(all.begin(), before.begin(), before.end());
+  return absl::OkStatus();
+}
+
 // Older files write a merge as "a b", and newer ones as ["a", "b"].
 absl::Status ReadMerge(const Json& merge, BpeModel& model) {
   using Pair = std::pair<std::string_view, std::string_view>;
@@ -213,6 +251,8 @@ absl::StatusOr<BpeDescription> ParseTokenizerJson(std::string_view text,
     ABSL_RETURN_IF_ERROR(ReadSteps(Member(file, "normalizer"), "normalizers", ReadNormalizer,
                                    kMaxNormalizers, description));
     ABSL_RETURN_IF_ERROR(ReadSteps(Member(file, "pre_tokenizer"), "pretokenizers", ReadPreTokenizer,
+                                   kMaxSteps, description));
+    ABSL_RETURN_IF_ERROR(ReadSteps(Member(file, "post_processor"), "processors", ReadPostProcessor,
                                    kMaxSteps, description));
     return ReadSteps(Member(file, "decoder"), "decoders", ReadDecoder, kMaxSteps, description);
   }));

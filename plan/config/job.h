@@ -39,7 +39,9 @@ struct LoadConfig {
   std::string folder;  // Empty if the job loads nothing.
   bool finetune = false;
   bool fresh_optimizer = false;  // The optimizer state is not loaded.
+  bool fresh_schedule = false;   // The learning-rate schedule begins again.
   bool must_exist = false;       // The job fails if there is nothing to load.
+  int64_t step = 0;              // The checkpoint's step, or 0 for the latest.
 };
 
 // When experts migrate between ranks to even out the loads. A rank's load is its experts' tokens.
@@ -72,13 +74,13 @@ struct JobConfig {
   EngineConfig engine;
   int64_t parameters = 0;  // The parameter count of the whole model.
   int64_t vocab_size = 0;  // Without the padding rows.
-  std::optional<int> eod_id;
   int64_t micro_batch_size = 0;
   int64_t global_batch_size = 0;
   LrSchedule lr_schedule;
   LoopConfig loop;
   std::optional<SaveConfig> save;
   LoadConfig load;
+  double storage_retry_seconds = 0;
   PlacementConfig placement;
   ReportConfig reports;
 };

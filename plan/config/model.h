@@ -47,6 +47,7 @@ struct RouterConfig {
   int64_t group_topk = 0;
   double capacity_factor = 0;     // 0 drops no token.
   bool drop_by_position = false;  // A full expert drops its last tokens, not its least likely.
+  bool position_major = false;  // The last are those at the last positions, whatever their sample.
   // A group's score is the sum of this many of its best experts' scores. 0 is top_k / group_topk.
   int64_t group_score_experts = 0;
   bool round_robin = false;  // Tokens are routed to the experts in turn, whatever their scores.
@@ -74,6 +75,7 @@ struct ModelConfig {
   bool bf16 = false;
   bool bf16_gradients = false;
   bool inference_only = false;  // There are no gradients, and the weights are not initialized.
+  bool draws_weights = true;    // It is false if a load will overwrite all of them.
   bool sequence_parallel = false;
   uint64_t seed = 0;
   int64_t seq_length = 0;

@@ -11,10 +11,10 @@
 namespace ballast::server {
 namespace {
 
-// A status is sent in gRPC metadata, which most clients limit to 8 KiB. Base64 makes the details a
-// third larger.
-constexpr size_t kMaxStatusMessageBytes = 1800;
-constexpr size_t kMaxStatusDetailsBytes = 3800;
+// A status is sent in gRPC metadata, which most clients limit to 8 KiB. Percent-encoding may make
+// the message three times as long, and Base64 makes the details, which repeat it, a third longer.
+constexpr size_t kMaxStatusMessageBytes = 900;
+constexpr size_t kMaxStatusDetailsBytes = 2400;
 constexpr size_t kMaxKeyBytes = 256;
 constexpr size_t kMaxRequestBytes = 1 << 20;
 
@@ -22,7 +22,8 @@ constexpr size_t kMaxRequestBytes = 1 << 20;
 constexpr absl::Duration kWatchPollInterval = absl::Milliseconds(250);
 
 grpc::Status ToGrpc(const absl::Status& status) {
-  return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
+  return {static_cast<grpc::StatusCode>(status.code()),
+          Shortened(status.message(), 2 * kMaxStatusMessageBytes)};
 }
 
 template <typename Response>
@@ -37,11 +38,11 @@ grpc::Status InvalidJobStatus(const features::Resolution& resolution) {
   v1::StatusDetails details;
   details.set_code(grpc::StatusCode::INVALID_ARGUMENT);
   for (const v1::Diagnostic& diagnostic : resolution.diagnostics) {
-    if (details.ByteSizeLong() + diagnostic.ByteSizeLong() > kMaxStatusDetailsBytes) {
-      message += " ValidateJob lists all the diagnostics.";
-      break;
-    }
     static_cast<void>(details.add_details()->PackFrom(diagnostic));
+    if (details.ByteSizeLong() <= kMaxStatusDetailsBytes) continue;
+    details.mutable_details()->RemoveLast();
+    message += " ValidateJob lists all the diagnostics.";
+    break;
   }
   // Clients that read the details insist that the two messages are the same.
   details.set_message(message);

@@ -36,7 +36,14 @@ std::string DescribeExit(int64_t rank, const Exit& exit) {
                       exit.message().empty() ? "." : ": ", exit.message());
 }
 
+bool HasLostCheckpoint(const v1::Job& job) {
+  return job.checkpoint_iteration() > 0 && job.last_failed_save().last_checkpoint_is_gone() &&
+         job.last_failed_save().iteration() > job.checkpoint_iteration();
+}
+
 std::string RestartPoint(const v1::JobRecord& record) {
+  if (HasLostCheckpoint(record.job()))
+    return "The job restarts, and needs its lost checkpoints back";
   if (const int64_t saved = record.job().checkpoint_iteration(); saved > 0) {
     return absl::StrFormat("The job restarts from its checkpoint of step %d", saved);
   }
@@ -75,18 +82,13 @@ int64_t HostBytesPerRank(const v1::JobRecord& record) {
   return record.job().device() == kCudaDevice ? record.gpu_host_bytes() : record.peak_bytes();
 }
 
-bool AllRanksEnded(const v1::AttemptRecord& attempt) {
-  return std::ranges::all_of(attempt.ranks(), &Rank::has_exit);
-}
-
-bool HasFailed(const v1::AttemptRecord& attempt) {
-  return std::ranges::any_of(attempt.ranks(), [](const Rank& rank) {
-    return rank.has_exit() && rank.exit().cause() != Exit::CAUSE_FINISHED;
-  });
+bool HasFailed(const Rank& rank) {
+  return rank.has_exit() && rank.exit().cause() != Exit::CAUSE_FINISHED;
 }
 
 Outcome OutcomeOf(const v1::JobRecord& record, const v1::AttemptRecord& attempt) {
-  if (!HasFailed(attempt)) return {v1::JOB_STATE_SUCCEEDED, attempt.ranks(0).exit().message()};
+  if (std::ranges::none_of(attempt.ranks(), HasFailed))
+    return {v1::JOB_STATE_SUCCEEDED, attempt.ranks(0).exit().message()};
   const v1::Job& job = record.job();
   const auto root_cause = std::ranges::max_element(attempt.ranks(), {}, RootCausePriority);
   const Exit::Cause cause = root_cause->exit().cause();
@@ -96,7 +98,9 @@ Outcome OutcomeOf(const v1::JobRecord& record, const v1::AttemptRecord& attempt)
   if (record.cancel_requested()) {
     std::string reason = "Cancelled while it ran.";
     if (cause == Exit::CAUSE_FATAL) absl::StrAppend(&reason, " ", description);
-    if (job.checkpoint_iteration() > 0) {
+    if (HasLostCheckpoint(job)) {
+      absl::StrAppend(&reason, " Its checkpoints are gone from its folder.");
+    } else if (job.checkpoint_iteration() > 0) {
       absl::StrAppendFormat(&reason, " Its last checkpoint is of step %d.",
                             job.checkpoint_iteration());
     }
@@ -107,7 +111,7 @@ Outcome OutcomeOf(const v1::JobRecord& record, const v1::AttemptRecord& attempt)
     return {v1::JOB_STATE_QUEUED,
             absl::StrCat(description, " ", RestartPoint(record), ", without spending a restart.")};
   }
-  if (job.restarts() >= record.max_restarts()) {
+  if (job.restarts() - record.restarts_at_last_checkpoint() >= record.max_restarts()) {
     return {v1::JOB_STATE_FAILED, absl::StrFormat("%s No restart is left of --max-restarts %d.",
                                                   description, record.max_restarts())};
   }

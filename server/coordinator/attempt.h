@@ -21,10 +21,8 @@ ResourceRequest ResourceRequestOf(const v1::JobRecord& record);
 // The host memory that is reserved for each rank.
 int64_t HostBytesPerRank(const v1::JobRecord& record);
 
-bool AllRanksEnded(const v1::AttemptRecord& attempt);
-
-// Whether a rank has ended without finishing, so that the others must be stopped.
-bool HasFailed(const v1::AttemptRecord& attempt);
+// Whether the rank has ended without finishing, so that the others must be stopped.
+bool HasFailed(const v1::AttemptRecord::Rank& rank);
 
 struct Outcome {
   // `JOB_STATE_QUEUED` means that the job restarts.

@@ -29,6 +29,7 @@ v1::JobRecord NewRecord(const features::Resolution& resolution) {
   const v1::JobSpec& spec = resolution.spec;
   v1::JobRecord record;
   RecordResourceRequest(resolution.plan, record);
+  record.set_knows_semantics(true);
   record.set_max_restarts(spec.max_restarts());
   record.set_threads(spec.threads_per_rank());
   record.set_progress_timeout(spec.progress_timeout());
@@ -146,7 +147,7 @@ absl::StatusOr<Coordinator::JobDetails> Coordinator::Describe(const std::string&
   ABSL_ASSIGN_OR_RETURN(const StoredJob stored, store_.Find(job_id));
   JobDetails details{.job = WithWaitingReason(stored), .facts = stored.record.facts()};
   ABSL_ASSIGN_OR_RETURN(*details.job.mutable_plan(), store_.Plan(stored));
-  ABSL_ASSIGN_OR_RETURN(details.spec, store_.Spec(stored));
+  details.spec = SpecOf(stored);
   ABSL_ASSIGN_OR_RETURN(details.loads, store_.Loads(stored));
   return details;
 }
@@ -187,11 +188,11 @@ absl::Status Coordinator::CheckAdmissible(const v1::JobRecord& record) const {
         absl::StrFormat("Job %s saves in %s too. Cancel that job, or give --save another folder.",
                         taken->second, Quoted(record.save_folder())));
   }
-  if (queue_.size() < options_.max_queued_jobs) return absl::OkStatus();
+  if (CountQueued() < options_.max_queued_jobs) return absl::OkStatus();
   return absl::ResourceExhaustedError(absl::StrFormat(
       "The queue is full: it holds %s, and the coordinator's --max-queued-jobs is %d. Submit the "
       "job later, cancel others, or raise that limit.",
-      Plural(queue_.size(), "job"), options_.max_queued_jobs));
+      Plural(CountQueued(), "job"), options_.max_queued_jobs));
 }
 
 void Coordinator::OrExit(const absl::Status& status) {

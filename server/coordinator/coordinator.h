@@ -10,8 +10,11 @@
 #include <utility>
 #include <vector>
 
+#include <array>
+#include <functional>
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "common/system/task_queue.h"
 #include "common/version.h"
 #include "features/memory_advice.h"
 #include "features/resolve.h"
@@ -30,7 +33,8 @@ namespace ballast::server {
 // acknowledged, so the next start continues from there.
 //
 // Before a job can start, one worker runs its preflight check: it reads the job's files and replies
-// with `Facts`, from which the final plan is resolved.
+// with `Facts`, from which the final plan is resolved. Resolving a large model takes long, so that
+// happens on other threads, and never under the lock.
 class Coordinator {
  public:
   struct Options {
@@ -84,16 +88,25 @@ class Coordinator {
   // Times out silent workers, ends backoffs and prunes old jobs. Call it several times a second.
   void Tick();
 
+  // Waits until the plans and the advice that are being worked out have been applied.
+  void AwaitBackgroundWork();
+
  private:
   // A job that is queued or running.
   struct LiveJob {
     StoredJob stored;
     std::optional<v1::AttemptRecord> attempt;  // Set while the job runs.
+    int running_ranks = 0;                     // Those of the attempt that have not ended.
+    bool has_failed_rank = false;
     // The id of the worker that is running the job's preflight check, if any.
     std::string preflight_worker;
-    // A memory limit, and the advice for a job that exceeds it. It is cached because finding the
-    // advice takes several memory estimates.
+    Clock::time_point preflight_start;
+    bool is_planning = false;  // Its facts have come, and are being resolved.
+    bool holds_place = true;   // It is in `queue_`, unless it runs.
+    // A memory limit, and the advice for a job that exceeds it, which is empty until it is found.
     std::pair<features::MemoryLimit, std::string> shortfall;
+    // For a job that was running when the coordinator started: what this release makes of it.
+    std::unique_ptr<features::Resolution> next_plan;
     std::optional<Clock::time_point> backoff_until;
     Clock::time_point attempt_start = Clock::now();
     // Each rank's latest phase, from its worker's heartbeats.
@@ -103,7 +116,7 @@ class Coordinator {
 
     const v1::Job& job() const { return stored.record.job(); }
     QueuePosition position() const { return {job().priority(), stored.number}; }
-    bool IsStopping() const { return stored.record.cancel_requested() || HasFailed(*attempt); }
+    bool IsStopping() const { return stored.record.cancel_requested() || has_failed_rank; }
     v1::RankId RankId(int rank) const;
     // A cancelled job is asked to save and stop. Its ranks are killed instead if `force` is set or
     // one of them has failed.
@@ -119,29 +132,42 @@ class Coordinator {
 
   // Queueing and scheduling, in `coordinator_queue.cc`.
   LiveJob& AddLiveJob(StoredJob stored);
-  void Enqueue(const LiveJob& live);
-  // Resolves a queued job's plan again. If the job is now invalid it fails, and `live` is
+  void Enqueue(LiveJob& live);
+  int64_t CountQueued() const { return std::ssize(live_) - std::ssize(running_); }
+  // The job's spec, with the meaning that its flags had when it was accepted.
+  v1::JobSpec SpecOf(const StoredJob& stored);
+  // Gives a queued job the plan of this release. If the job is now invalid it fails, and `live` is
   // destroyed.
-  void Replan(LiveJob& live);
+  void Replan(LiveJob& live, const features::Resolution& now);
   const JobQueue::Entry* QueueHead();
   v1::Job WithWaitingReason(const StoredJob& stored);
   std::string WaitingReason(const StoredJob& stored);
   // Returns the job that must start before a job at `position` can, or null.
   const JobQueue::Entry* JobAhead(const QueuePosition& position, const ResourceRequest& request);
-  // The most memory that each rank of the job could have if nothing else ran.
-  features::MemoryLimit MemoryLimitFor(const LiveJob& live);
-  std::string MemoryShortfall(LiveJob& live);
   // Requests the pending preflight checks, and starts every job that can start now.
   void Schedule();
   // Starts the job if it has passed its preflight check, is not in backoff, and fits `capacity`.
   bool TryToStart(const JobQueue::Entry& entry, const Capacity& capacity);
-  void RequestFacts();
-  void ApplyFacts(const std::string& worker_id, const v1::FactsReply& reply);
-  void ForgetFactsRequests(const std::string& worker_id);
   void AppendEvent(LiveJob& live, const v1::Event& event,
                    const std::optional<ReportId>& report = {});
   // Gives a queued or running job its next state. If that is a final one, `live` is destroyed.
   void ApplyOutcome(LiveJob& live, const Outcome& outcome);
+
+  // Preflight checks, and the plans and advice that follow from them, in `coordinator_checks.cc`.
+  void RequestFacts();
+  // Lets checked jobs pass those whose check is slow. Returns whether any has lost its place.
+  bool PassSlowChecks(Clock::time_point now);
+  void ForgetFactsRequests(const std::string& worker_id);
+  void EndCheck(LiveJob& live);
+  void ReceiveFacts(const std::string& worker_id, const v1::FactsReply& reply);
+  void ApplyPlan(LiveJob& live, const v1::Facts& facts, const features::Resolution& resolution);
+  // The most memory that each rank of the job could have if nothing else ran.
+  features::MemoryLimit MemoryLimitFor(const LiveJob& live);
+  // Why the job does not fit. The first call for a limit starts the search for advice.
+  std::string MemoryShortfall(LiveJob& live);
+  // Runs `work` without the lock, and then its result with the lock, if the job is still live.
+  using Continuation = std::function<void(LiveJob&)>;
+  void InBackground(size_t thread, const LiveJob& live, std::function<Continuation()> work);
 
   // Attempts and workers, in `coordinator_attempts.cc`.
   void StartAttempt(LiveJob& live, Device device, const std::vector<const v1::Worker*>& workers);
@@ -171,15 +197,18 @@ class Coordinator {
   std::map<std::string, LiveJob> live_;  // Queued and running jobs, by id.
   // Maps each --save folder to the id of the live job that uses it.
   std::map<std::string, std::string> save_folders_;
-  JobQueue queue_;
+  JobQueue queue_;  // The queued jobs, except those whose preflight check is slow.
   // Queued jobs whose preflight check has not been sent to a worker.
   std::map<QueuePosition, LiveJob*> awaiting_preflight_;
   std::map<QueuePosition, LiveJob*> in_preflight_;  // Queued jobs whose preflight check is running.
   std::set<LiveJob*> backing_off_;
   std::set<LiveJob*> running_;
-  size_t next_preflight_worker_ = 0;
   std::optional<int64_t> pool_changes_in_metrics_;
   Clock::time_point last_tick_ = Clock::now();
+  // The first thread looks for advice, which can take seconds, and the others resolve plans.
+  static constexpr size_t kBackgroundThreads = 5;
+  std::array<int, kBackgroundThreads> background_tasks_{};
+  std::array<TaskQueue, kBackgroundThreads> background_;  // They stop before the rest is destroyed.
 };
 
 }  // namespace ballast::server

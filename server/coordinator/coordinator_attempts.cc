@@ -38,7 +38,7 @@ v1::RankId Coordinator::LiveJob::RankId(int rank) const {
 }
 
 v1::CoordinatorMessage Coordinator::LiveJob::StopMessage(int rank, bool force) const {
-  if (force || HasFailed(*attempt)) return KillMessage(RankId(rank));
+  if (force || has_failed_rank) return KillMessage(RankId(rank));
   v1::CoordinatorMessage message;
   *message.mutable_drain() = RankId(rank);
   return message;
@@ -105,7 +105,7 @@ void Coordinator::Receive(const std::string& worker_id, const WorkerChannel& cha
     receipt.set_acknowledged(message.report().sequence());
     pool_.Send(worker_id, std::move(receipt));
   } else if (message.has_facts()) {
-    ApplyFacts(worker_id, message.facts());
+    ReceiveFacts(worker_id, message.facts());
   } else if (message.has_heartbeat()) {
     for (const v1::Heartbeat::Rank& rank : message.heartbeat().ranks()) {
       LiveJob* live = RunningJobOf(worker_id, rank.id());
@@ -116,7 +116,7 @@ void Coordinator::Receive(const std::string& worker_id, const WorkerChannel& cha
   } else if (message.has_goodbye()) {
     LoseWorker(worker_id, "was stopped");
   }
-  if (message.report().body().has_exit() || message.has_facts() || message.has_goodbye()) {
+  if (message.report().body().has_exit() || message.has_goodbye()) {
     Schedule();
   }
 }
@@ -144,11 +144,11 @@ void Coordinator::Tick() {
     if (*live->backoff_until <= now) live->backoff_until.reset();
     return !live->backoff_until;
   });
-  if (woken > 0 || !silent.empty()) Schedule();
+  if (PassSlowChecks(now) || woken > 0 || !silent.empty()) Schedule();
   if (options_.job_retention != absl::InfiniteDuration()) {
     OrExit(store_.PruneSome(absl::Now() - options_.job_retention));
   }
-  metrics_.SetJobs(queue_.size(), std::ssize(running_));
+  metrics_.SetJobs(CountQueued(), std::ssize(running_));
   if (std::exchange(pool_changes_in_metrics_, pool_.changes()) != pool_.changes()) {
     metrics_.SetWorkers(pool_.List());
   }
@@ -173,6 +173,8 @@ void Coordinator::StartAttempt(LiveJob& live, Device device,
   job.clear_slowest_rank();
   job.set_threads_per_rank(record.threads());
   live.attempt_start = Clock::now();
+  live.running_ranks = attempt.ranks_size();
+  live.has_failed_rank = false;
   live.last_phases.clear();
   // A later attempt keeps the reason for its restart.
   if (job.attempt() == 1) job.clear_reason();
@@ -253,7 +255,6 @@ void Coordinator::StopRanks(const LiveJob& live, bool force) const {
 
 void Coordinator::EndRank(LiveJob& live, int rank, v1::RankExit exit) {
   v1::AttemptRecord& attempt = *live.attempt;
-  const bool had_failed = HasFailed(attempt);
   const std::string& worker_id = attempt.ranks(rank).worker_id();
   if (exit.cause() == v1::RankExit::CAUSE_DRAINED && pool_.IsDraining(worker_id)) {
     exit.set_message(absl::StrFormat("Its worker %s was stopped.%s%s", pool_.Label(worker_id),
@@ -261,12 +262,12 @@ void Coordinator::EndRank(LiveJob& live, int rank, v1::RankExit exit) {
   }
   *attempt.mutable_ranks(rank)->mutable_exit() = std::move(exit);
   pool_.ReleaseSlot(worker_id, HostBytesPerRank(live.stored.record));
-  if (AllRanksEnded(attempt)) {
+  if (--live.running_ranks == 0) {
     ApplyOutcome(live, OutcomeOf(live.stored.record, attempt));
     return;
   }
-  OrExit(store_.Save(live.stored, &attempt));
-  if (!had_failed && HasFailed(attempt)) StopRanks(live);
+  OrExit(store_.SaveExit(live.stored, rank, attempt.ranks(rank).exit()));
+  if (HasFailed(attempt.ranks(rank)) && !std::exchange(live.has_failed_rank, true)) StopRanks(live);
 }
 
 std::vector<v1::RankId> Coordinator::RanksOn(const std::string& worker_id) const {

@@ -8,6 +8,7 @@
 #include "common/service/logging.h"
 #include "common/text.h"
 #include "features/rules/gpu_notes.h"
+#include "plan/semantics.h"
 #include "protocol/job_state.h"
 #include "protocol/log_line.h"
 #include "server/coordinator/coordinator.h"
@@ -56,13 +57,18 @@ absl::Status Coordinator::Restore() {
   ABSL_ASSIGN_OR_RETURN(std::vector<StoredJob> jobs, store_.LiveJobs());
   for (StoredJob& stored : jobs) {
     LiveJob& live = AddLiveJob(std::move(stored));
+    features::Resolution now = features::Resolve(SpecOf(live.stored), live.stored.record.facts());
     if (live.job().state() != v1::JOB_STATE_RUNNING) {
-      Replan(live);
+      Replan(live, now);
       continue;
     }
+    live.next_plan = std::make_unique<features::Resolution>(std::move(now));
     ABSL_ASSIGN_OR_RETURN(const v1::AttemptRecord attempt, store_.Attempt(live.stored));
     for (const v1::AttemptRecord::Rank& rank : attempt.ranks()) {
-      if (!rank.has_exit()) pool_.TakeSlot(rank.worker_id(), HostBytesPerRank(live.stored.record));
+      live.has_failed_rank = live.has_failed_rank || HasFailed(rank);
+      if (rank.has_exit()) continue;
+      ++live.running_ranks;
+      pool_.TakeSlot(rank.worker_id(), HostBytesPerRank(live.stored.record));
     }
     live.attempt = attempt;
     running_.insert(&live);
@@ -83,15 +89,21 @@ Coordinator::LiveJob& Coordinator::AddLiveJob(StoredJob stored) {
   return live;
 }
 
-void Coordinator::Enqueue(const LiveJob& live) {
+v1::JobSpec Coordinator::SpecOf(const StoredJob& stored) {
+  v1::JobSpec spec = OrExit(store_.Spec(stored));
+  if (!stored.record.knows_semantics())
+    spec.mutable_args()->set_semantics_version(plan::kFirstSemantics);
+  return spec;
+}
+
+void Coordinator::Enqueue(LiveJob& live) {
+  live.holds_place = true;
   queue_.Put({live.position(), live.job().job_id(), ResourceRequestOf(live.stored.record)});
 }
 
 // An older release may have made the plan, and this one's trainers expect this one's patches. A
 // running attempt keeps its plan, since its workers keep their version.
-void Coordinator::Replan(LiveJob& live) {
-  const features::Resolution now =
-      features::Resolve(OrExit(store_.Spec(live.stored)), live.stored.record.facts());
+void Coordinator::Replan(LiveJob& live, const features::Resolution& now) {
   if (!now.valid) {
     ApplyOutcome(live, {v1::JOB_STATE_FAILED,
                         absl::StrFormat("The job was accepted by another version, and version %s "
@@ -169,24 +181,8 @@ const JobQueue::Entry* Coordinator::JobAhead(const QueuePosition& position,
   return head != nullptr && head->position < position ? head : nullptr;
 }
 
-features::MemoryLimit Coordinator::MemoryLimitFor(const LiveJob& live) {
-  const ClusterCapacity& total = pool_.snapshot().total;
-  const ResourceRequest request = ChooseDevice(ResourceRequestOf(live.stored.record), total);
-  return {total.For(request).MaxBytesPerRank(request.ranks), request.device == Device::kCuda};
-}
-
-std::string Coordinator::MemoryShortfall(LiveJob& live) {
-  const features::MemoryLimit limit = MemoryLimitFor(live);
-  if (live.shortfall.first != limit || live.shortfall.second.empty()) {
-    const v1::Diagnostic advice = features::ExplainShortfall(OrExit(store_.Spec(live.stored)),
-                                                             live.stored.record.facts(), limit);
-    live.shortfall = {limit, advice.message()};
-  }
-  return live.shortfall.second;
-}
-
 void Coordinator::Schedule() {
-  if (pool_.snapshot().workers.empty()) return;
+  if (CountQueued() == 0 || pool_.snapshot().workers.empty()) return;
   RequestFacts();
   while (const JobQueue::Entry* head = QueueHead()) {
     const WorkerPool::Snapshot& snapshot = pool_.snapshot();
@@ -219,71 +215,6 @@ bool Coordinator::TryToStart(const JobQueue::Entry& entry, const Capacity& capac
   for (const int index : chosen) workers.push_back(snapshot.workers[index]);
   StartAttempt(live, request.device, workers);
   return true;
-}
-
-// Checks go to the workers round-robin, busy or not, so that a job with bad data fails without
-// waiting for its turn in the queue.
-void Coordinator::RequestFacts() {
-  const std::vector<const v1::Worker*>& workers = pool_.snapshot().workers;
-  for (const auto& [position, live] : std::exchange(awaiting_preflight_, {})) {
-    live->preflight_worker = workers[next_preflight_worker_++ % workers.size()]->worker_id();
-    in_preflight_.emplace(position, live);
-    v1::CoordinatorMessage message;
-    message.mutable_facts()->set_job_id(live->job().job_id());
-    *message.mutable_facts()->mutable_plan() = OrExit(store_.Plan(live->stored));
-    pool_.Send(live->preflight_worker, std::move(message));
-  }
-}
-
-void Coordinator::ForgetFactsRequests(const std::string& worker_id) {
-  for (auto next = in_preflight_.begin(); next != in_preflight_.end();) {
-    const auto entry = next++;
-    if (entry->second->preflight_worker != worker_id) continue;
-    entry->second->preflight_worker.clear();
-    awaiting_preflight_.insert(in_preflight_.extract(entry));
-  }
-}
-
-void Coordinator::ApplyFacts(const std::string& worker_id, const v1::FactsReply& reply) {
-  const auto found = live_.find(reply.job_id());
-  // A worker of another version may answer what an earlier coordinator asked.
-  if (found == live_.end() || found->second.preflight_worker != worker_id) return;
-  LiveJob& live = found->second;
-  // The job may run on any of the workers, and more threads need more memory.
-  v1::Facts facts = reply.facts();
-  facts.set_threads(std::max(facts.threads(), pool_.snapshot().max_threads_per_rank));
-  const features::Resolution resolution =
-      features::Resolve(OrExit(store_.Spec(live.stored)), facts);
-  if (!resolution.valid || !resolution.plan.has_memory()) {
-    ApplyOutcome(live,
-                 {v1::JOB_STATE_FAILED,
-                  resolution.valid ? "Its files do not say how large the model is. Give its flags."
-                                   : resolution.Errors()});
-    return;
-  }
-  for (const v1::Diagnostic& diagnostic : resolution.diagnostics) {
-    const bool about_files = std::ranges::any_of(diagnostic.flags(), [](const std::string& flag) {
-      return flag == "data-path" || flag == "load" || flag == "no-load-optim" ||
-             flag == "profile-save-path";
-    });
-    if (about_files) AppendEvent(live, LogEvent(diagnostic.message()));
-  }
-  in_preflight_.erase(live.position());
-  live.preflight_worker.clear();
-  live.stored.record.set_files_checked(true);
-  RecordResourceRequest(resolution.plan, live.stored.record);
-  *live.stored.record.mutable_facts() = facts;
-  OrExit(store_.SavePlan(live.stored, resolution.plan));
-  Enqueue(live);
-
-  // Log a memory shortfall, or the risk of one, so that whoever watches the job need not ask.
-  const features::MemoryLimit limit = MemoryLimitFor(live);
-  const v1::MemoryEstimate& memory = limit.EstimateIn(resolution.plan);
-  if (limit.bytes == 0 || memory.worst_case_peak_bytes() <= limit.bytes) return;
-  const std::string line = memory.peak_bytes() > limit.bytes
-                               ? MemoryShortfall(live)
-                               : features::WarnOfWorstCase(memory, limit).message();
-  AppendEvent(live, LogEvent(line));
 }
 
 void Coordinator::AppendEvent(LiveJob& live, const v1::Event& event,
@@ -322,13 +253,13 @@ void Coordinator::ApplyOutcome(LiveJob& live, const Outcome& outcome) {
   metrics_.JobStopped(job.job_id());
   if (!HasEnded(outcome.state)) {
     Enqueue(live);
-    Replan(live);
+    if (const auto now = std::move(live.next_plan)) Replan(live, *now);
     return;
   }
   queue_.Remove(live.position());
   save_folders_.erase(live.stored.record.save_folder());
   backing_off_.erase(&live);
-  in_preflight_.erase(live.position());
+  EndCheck(live);
   awaiting_preflight_.erase(live.position());
   live_.erase(live_.find(job.job_id()));
 }

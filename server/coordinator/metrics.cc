@@ -1,9 +1,22 @@
 #include "server/coordinator/metrics.h"
 
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "common/service/metric_family.h"
+#include "common/text.h"
 #include "protocol/job_state.h"
 
 namespace ballast::server {
+namespace {
+
+// The exposition format escapes a newline itself, and no other control character.
+std::string LabelOf(std::string_view text) {
+  return absl::StrJoin(
+      absl::StrSplit(text, '\n'), "\n",
+      [](std::string* label, std::string_view line) { *label += Printable(line); });
+}
+
+}  // namespace
 
 using prometheus::Counter;
 using prometheus::Gauge;
@@ -53,7 +66,8 @@ void CoordinatorMetrics::SetWorkers(std::span<const v1::Worker> workers) {
 
 void CoordinatorMetrics::JobStarted(const v1::Job& job) {
   const JobSeries series{
-      &job_info_.Add({{"job_id", job.job_id()}, {"name", job.name()}, {"user", job.user()}}),
+      &job_info_.Add(
+          {{"job_id", job.job_id()}, {"name", LabelOf(job.name())}, {"user", LabelOf(job.user())}}),
       &job_progress_.Add({{"job_id", job.job_id()}})};
   series.info->Set(1);
   series.progress->SetToCurrentTime();

@@ -57,6 +57,11 @@ constexpr SchemaStep kSchema[] = {
     // From here on, `ended` is the Unix time of the end in seconds, and still 0 for a live job.
     {2, "UPDATE jobs SET ended = unixepoch() WHERE ended != 0"},
     {2, "CREATE INDEX ended_jobs ON jobs (ended) WHERE ended > 0"},
+    {3, R"(CREATE TABLE exits (
+             job INTEGER NOT NULL REFERENCES jobs,
+             rank INTEGER NOT NULL,
+             exit BLOB NOT NULL,
+             PRIMARY KEY (job, rank)))"},
 };
 
 constexpr int64_t kEventsPerPruning = 2000;
@@ -69,6 +74,26 @@ absl::Status Parse(std::string_view bytes, google::protobuf::MessageLite& messag
   if (message.ParseFromString(bytes)) return absl::OkStatus();
   return absl::DataLossError(absl::StrCat("The job store holds a damaged ", message.GetTypeName(),
                                           ". Restore --state-dir from a backup."));
+}
+
+// Returns whether the event changes the record.
+bool Advance(const v1::Event& event, v1::JobRecord& record) {
+  v1::Job& job = *record.mutable_job();
+  if (event.has_step() || event.has_summary()) {
+    job.set_iteration(std::max(event.step().iteration(), event.summary().iteration()));
+    if (event.step().slowest_rank().ratio() > 0)
+      *job.mutable_slowest_rank() = event.step().slowest_rank();
+  } else if (event.has_checkpoint()) {
+    if (event.checkpoint().iteration() > job.checkpoint_iteration())
+      record.set_restarts_at_last_checkpoint(job.restarts());
+    job.set_checkpoint_iteration(event.checkpoint().iteration());
+  } else if (event.has_save_failure()) {
+    job.set_failed_saves(job.failed_saves() + 1);
+    *job.mutable_last_failed_save() = event.save_failure();
+  } else {
+    return false;
+  }
+  return true;
 }
 
 absl::StatusOr<FileDescriptor> LockFolder(const std::filesystem::path& folder) {
@@ -154,12 +179,18 @@ absl::Status JobStore::Add(StoredJob& job, const v1::JobSpec& spec, const v1::Pl
 absl::Status JobStore::SaveState(StoredJob& job, const v1::AttemptRecord* attempt) {
   return TransactDurably([&]() -> absl::Status {
     ABSL_RETURN_IF_ERROR(WriteRecord(job, attempt));
+    ABSL_RETURN_IF_ERROR(database_.Run("DELETE FROM exits WHERE job = ?", {job.number}));
     return WriteStateEvent(job);
   });
 }
 
 absl::Status JobStore::Save(const StoredJob& job, const v1::AttemptRecord* attempt) {
   return database_.Transact([&] { return WriteRecord(job, attempt); });
+}
+
+absl::Status JobStore::SaveExit(const StoredJob& job, int rank, const v1::RankExit& exit) {
+  return database_.Run("INSERT OR REPLACE INTO exits VALUES (?, ?, ?)",
+                       {job.number, int64_t{rank}, BlobOf(exit)});
 }
 
 absl::Status JobStore::SavePlan(const StoredJob& job, const v1::Plan& plan) {
@@ -173,17 +204,11 @@ absl::Status JobStore::SaveLoads(const StoredJob& job, const v1::ExpertLoads& lo
   return database_.Run("INSERT OR REPLACE INTO loads VALUES (?, ?)", {job.number, BlobOf(loads)});
 }
 
-absl::Status JobStore::Append(StoredJob& job, v1::Event event,
+absl::Status JobStore::Append(StoredJob& job, const v1::Event& event,
                               const std::optional<ReportId>& report) {
   return database_.Transact([&]() -> absl::Status {
-    const int64_t iteration = std::max(event.step().iteration(), event.summary().iteration());
-    const int64_t saved = event.checkpoint().iteration();
-    const v1::SlowestRank slowest = event.step().slowest_rank();
-    ABSL_RETURN_IF_ERROR(WriteEvent(job, std::move(event), report));
-    if (database_.rows_changed() == 0 || (iteration == 0 && saved == 0)) return absl::OkStatus();
-    if (slowest.ratio() > 0) *job.record.mutable_job()->mutable_slowest_rank() = slowest;
-    if (iteration > 0) job.record.mutable_job()->set_iteration(iteration);
-    if (saved > 0) job.record.mutable_job()->set_checkpoint_iteration(saved);
+    ABSL_RETURN_IF_ERROR(WriteEvent(job, event, report));
+    if (database_.rows_changed() == 0 || !Advance(event, job.record)) return absl::OkStatus();
     return WriteRecord(job, nullptr);
   });
 }
@@ -329,8 +354,17 @@ absl::StatusOr<v1::ExpertLoads> JobStore::Loads(const StoredJob& job) {
 }
 
 absl::StatusOr<v1::AttemptRecord> JobStore::Attempt(const StoredJob& job) {
-  return SelectOne<v1::AttemptRecord>("SELECT record FROM attempts WHERE job = ? AND attempt = ?",
-                                      {job.number, int64_t{job.record.job().attempt()}});
+  ABSL_ASSIGN_OR_RETURN(
+      v1::AttemptRecord attempt,
+      SelectOne<v1::AttemptRecord>("SELECT record FROM attempts WHERE job = ? AND attempt = ?",
+                                   {job.number, int64_t{job.record.job().attempt()}}));
+  ABSL_RETURN_IF_ERROR(database_.Run(
+      "SELECT rank, exit FROM exits WHERE job = ? AND rank BETWEEN 0 AND ?",
+      {job.number, int64_t{attempt.ranks_size() - 1}}, [&attempt](const Row& row) {
+        return Parse(row.Bytes(1),
+                     *attempt.mutable_ranks(static_cast<int>(row.Integer(0)))->mutable_exit());
+      }));
+  return attempt;
 }
 
 absl::StatusOr<std::vector<v1::Event>> JobStore::EventsAfter(const StoredJob& job, int64_t cursor,

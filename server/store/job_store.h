@@ -33,7 +33,7 @@ struct ReportId {
 // Not thread-safe.
 class JobStore {
  public:
-  static constexpr int kSchemaVersion = 2;
+  static constexpr int kSchemaVersion = 3;
 
   // Creates the store or brings its schema up to date. It refuses one that another process has
   // open, and leaves one of a newer schema untouched.
@@ -48,12 +48,15 @@ class JobStore {
   absl::Status SaveState(StoredJob& job, const v1::AttemptRecord* attempt);
   // Like `SaveState`, but without the event or the sync.
   absl::Status Save(const StoredJob& job, const v1::AttemptRecord* attempt);
+  // Stores how one rank of the running attempt ended. The next `SaveState` must have it too.
+  absl::Status SaveExit(const StoredJob& job, int rank, const v1::RankExit& exit);
   absl::Status SavePlan(const StoredJob& job, const v1::Plan& plan);
   // Replaces the job's expert loads. Only the newest are kept.
   absl::Status SaveLoads(const StoredJob& job, const v1::ExpertLoads& loads);
 
-  // Appends an event of the current attempt. A step or a checkpoint also advances the job's record.
-  absl::Status Append(StoredJob& job, v1::Event event, const std::optional<ReportId>& report);
+  // Appends an event of the current attempt. A step or a save also advances the job's record.
+  absl::Status Append(StoredJob& job, const v1::Event& event,
+                      const std::optional<ReportId>& report);
   // Appends a log line. The line that would take the job's log past `max_bytes` is replaced by a
   // notice, and all later ones are dropped.
   absl::Status AppendLog(StoredJob& job, v1::Event line, const std::optional<ReportId>& report,

@@ -10,6 +10,7 @@ namespace {
 TEST(TextTest, PrintableEscapesControlsAndStrayBytesOnly) {
   EXPECT_EQ(Printable("naïve 模型"), "naïve 模型");
   EXPECT_EQ(Printable("a\nb\x1b[2J"), R"(a\x0ab\x1b[2J)");
+  EXPECT_EQ(Printable("a\xE2\x80\xAE—\xE2\x80\xAC"), R"(a\u202e—\u202c)");
   EXPECT_EQ(Printable("caf\xE9 \xC2\x9B"), R"(caf\xe9 \x9b)");
 }
 

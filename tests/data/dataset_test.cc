@@ -54,7 +54,8 @@ class DatasetTest : public ::testing::Test {
   }
 
   absl::StatusOr<Dataset> OpenJob(const v1::Args& job) const {
-    ABSL_ASSIGN_OR_RETURN(const DataConfig config, plan::DataConfigOf(job, tokenizer));
+    ABSL_ASSIGN_OR_RETURN(DataConfig config, plan::DataConfigOf(job, tokenizer));
+    config.checks_whole_index = checks_whole_index;
     return Dataset::Open(config);
   }
 
@@ -83,6 +84,7 @@ class DatasetTest : public ::testing::Test {
   }
 
   ScratchFolder folder;
+  bool checks_whole_index = true;
   v1::Args args;
   v1::TokenizerPatch tokenizer;
 };
@@ -112,6 +114,30 @@ TEST_F(DatasetTest, NamesEveryTruncationOfEitherFile) {
   }
   std::filesystem::remove(folder.path() / "d.idx");
   EXPECT_THAT(ErrorOf(folder.path() / "d"), HasSubstr("d.idx': No such file"));
+}
+
+TEST_F(DatasetTest, ARankThatDoesNotScanTheIndexStillReadsNoWrongToken) {
+  checks_whole_index = false;
+  args.set_seq_length(4);
+  const auto [index, data] = IndexAndData<uint16_t>(8, {{1, 2, 3}, {4, 5}});
+  for (size_t at = 0; at < index.size(); ++at) {
+    std::string flipped = index;
+    flipped[at] = static_cast<char>(flipped[at] ^ 0x80);
+    const absl::StatusOr<Dataset> dataset = Open(WritePair({flipped, data}));
+    Ids ids(5);
+    if (dataset.ok() && dataset->ReadSample(layout::kTrain, 0, ids).ok()) {
+      EXPECT_THAT(ids, testing::AnyOf(ElementsAre(1, 2, 3, 4, 5), ElementsAre(4, 5, 1, 2, 3)))
+          << at;
+    }
+  }
+}
+
+TEST_F(DatasetTest, ReadsAnIndexWhoseDocumentTableIsOnlyZero) {
+  auto [index, data] = IndexAndData<uint16_t>(8, {{1, 2, 3}, {4, 5}});
+  constexpr size_t kDocumentCountAt = 26;
+  index[kDocumentCountAt] = 1;
+  index.resize(index.size() - 2 * sizeof(int64_t));
+  EXPECT_THAT(Everything(WritePair({index, data})), testing::UnorderedElementsAre(1, 2, 3, 4, 5));
 }
 
 TEST_F(DatasetTest, SplitsIndexedDataBySequenceAndTextByToken) {

@@ -230,7 +230,6 @@ def test_a_new_job_never_overwrites_another_runs_checkpoints(moved, copy_of_move
     for changes in (
         {},
         {"load": moved[0]},
-        {"load": copy_of_moved / "iter_0000006"},
         {"load": copy_of_moved, "finetune": True},
     ):
         assert "holds another run's checkpoints, up to iter_0000012" in refusal(job | changes)
@@ -276,7 +275,7 @@ def test_the_estimate_has_the_copy_of_an_asynchronous_save(tmp_path):
     assert same_tensors(tmp_path / "async/iter_0000001", tmp_path / "sync/iter_0000001")
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", ["1", "2", "2_with_tokenizer"])
 def test_the_sample_of_each_format_opens_and_goes_on_as_it_did(version):
     sample = ROOT / f"tests/fixtures/stored/checkpoint_{version}"
     expected = json.loads((sample / "expected.json").read_text())

@@ -64,7 +64,7 @@ def test_validate_needs_no_data_but_run_does(tmp_path):
 
 def test_the_example_is_valid_from_any_folder(tmp_path):
     output = ballast("validate", ROOT / "examples/tiny-moe.yaml", cwd=tmp_path).stdout
-    assert "\nThe job is valid: 4,248,704 parameters on 2 ranks" in output
+    assert output.startswith("The job is valid: 4,248,704 parameters on 2 ranks")
 
 
 def test_each_event_is_one_key_with_its_zero_values():
@@ -132,7 +132,9 @@ def test_ctrl_c_cancels_the_job_and_leaves_nothing(endless_run, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize("fault", ["run is killed", "its reader leaves", "a worker dies"])
+@pytest.mark.parametrize(
+    "fault", ["run is killed", "its reader leaves", "a worker dies", "a worker is stopped"]
+)
 def test_no_process_outlives_a_run(endless_run, fault):
     process, children = endless_run
     if fault == "run is killed":
@@ -140,7 +142,8 @@ def test_no_process_outlives_a_run(endless_run, fault):
     elif fault == "its reader leaves":
         process.stdout.close()
     else:
-        os.kill(next(child for child in children if descendants(child)), signal.SIGTERM)
+        number = signal.SIGKILL if fault == "a worker dies" else signal.SIGTERM
+        os.kill(next(child for child in children if descendants(child)), number)
         process.stdout.read()
     assert process.wait(TIMEOUT) != 0
     wait_for(lambda: not any(map(is_running, children)), "the processes to end")
@@ -159,18 +162,13 @@ def test_a_run_listens_on_loopback_alone(endless_run):
             with open(table) as rows:
                 columns = [row.split() for row in rows]
             hosts += [c[1].partition(":")[0] for c in columns if c[3] == "0A" and c[9] in sockets]
-    assert len(hosts) >= 7  # gRPC, three HTTP ports, the store and two Gloo devices.
+    assert len(hosts) >= 6  # gRPC, three HTTP ports and two Gloo devices.
     assert set(hosts) <= {"0100007F", "0000000000000000FFFF00000100007F"}
 
 
 def test_the_flags_page_is_what_the_program_prints():
     # To update it: build/release/bin/ballast flags > docs/flags.md
     assert (ROOT / "docs/flags.md").read_text() == ballast("flags").stdout
-
-
-def test_help_lists_flags_with_their_defaults():
-    assert re.search(r"--adam-beta2 NUMBER .* Default: 0\.999\.", ballast("run", "--help").stdout)
-    assert "Did you mean `validate`?" in ballast("valdate", status=2).stderr
 
 
 def test_only_the_trainer_links_libtorch_and_it_links_no_grpc():

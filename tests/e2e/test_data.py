@@ -82,6 +82,16 @@ def test_another_key_and_empty_documents(tmp_path):
     assert (tmp_path / "out/é d_body_document.idx").exists()
 
 
+def test_upstreams_tokenizer_flags_and_several_keys(tmp_path):
+    lines = b'{"q": "1 2", "a": "3", "score": NaN}\n{"a": "5 6", "q": "4", "x": "\\ud83d"}\n'
+    words = ["--tokenizer-type", "NullTokenizer", "--vocab-size", 10, "--append-eod", "--json"]
+    result = preprocess(tmp_path, {"a.jsonl": lines}, *words, "--json-keys", "q", "a")
+    answers, questions = [[[3, 9]], [[5, 6, 9]]], [[[1, 2, 9]], [[4, 9]]]
+    assert written(tmp_path) == megatron_pair(answers) + megatron_pair(questions)
+    reports = [json.loads(line) for line in result.stdout.splitlines()]
+    assert [list(report) for report in reports] == [["prefix", "documents", "tokens"]] * 2
+
+
 def test_ids_beyond_16_bits_are_kept_whole(tmp_path):
     model = {"type": "BPE", "vocab": {"a": 65_535, "b": 65_536, "c": 70_000}, "merges": []}
     (tmp_path / "tokenizer.json").write_text(json.dumps({"model": model}))

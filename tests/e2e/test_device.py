@@ -17,6 +17,10 @@ MODELS = {
     "documents": {"reset-attention-mask": True, "fix-sub-seq-length": 48},
     "latent": LATENT | {"qk-pos-emb-head-dim": 64},
     "capacity": {"moe-expert-capacity-factor": 1, "moe-shared-expert-intermediate-size": 32},
+    "first-come": {"moe-expert-capacity-factor": 1, "moe-token-drop-policy": "position"}
+    | {"micro-batch-size": 2},
+    "biased-softmax": {"moe-router-load-balancing-type": "softmax_topk"}
+    | {"moe-router-enable-expert-bias": True},
     "compact": {"quant-states": "fp8", "grad-reduce-in-bf16": True},
 }
 SHARDED = {"use-distributed-optimizer": True, "overlap-grad-reduce": True}

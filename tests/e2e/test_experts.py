@@ -113,7 +113,7 @@ def test_tensorboard_reads_the_jobs_curves(tmp_path):
         "lm loss": "lm_loss",
         "load_balancing_loss": "aux_loss",
         "grad-norm": "grad_norm",
-        "learning-rate": "learning_rate",
+        "learning-rate": "next_learning_rate",
     }.items():
         values = events.column(field)
         assert curves[tag] == [(step, pytest.approx(values[step - 1])) for step in (2, 4, 6)]

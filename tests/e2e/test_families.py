@@ -8,6 +8,7 @@ from reference_models import (
     TOKENS,
     assert_same_logits,
     assert_same_tensors,
+    download,
     logical_gradients,
     open_model,
     reference_logits,
@@ -118,17 +119,6 @@ def test_gradients_match_and_the_export_is_the_import(family, tmp_path, torch):
     torch.testing.assert_close(
         reference_logits(open_model(tmp_path / "alone")), reference_logits(model)
     )
-
-
-def download(name, folder):
-    import huggingface_hub
-
-    files = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
-    try:
-        for file in files:
-            (folder / file).symlink_to(huggingface_hub.hf_hub_download(name, file))
-    except (OSError, huggingface_hub.errors.HfHubHTTPError) as error:
-        pytest.skip(f"cannot download {name}: {error}")
 
 
 @pytest.mark.downloads

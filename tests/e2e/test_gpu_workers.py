@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from exposition import Scrape
+from fault_injection import lingering
 from harness import BIN, DENSE, TIMEOUT, ballast, clean_environment, flags, wait_for
 
 STAND_IN = BIN / "stand_in_trainer"
@@ -102,6 +103,21 @@ def test_a_coordinator_that_forgot_a_job_gets_its_gpus_back(cluster, worker, tmp
     worker.process.send_signal(signal.SIGCONT)
     wait_for(lambda: len(wait_for_ranks(cluster, job_id)) == 2, "both ranks")
     assert wait_for_ranks(cluster, job_id) == [("cuda", "0"), ("cuda", "1")]
+
+
+def test_a_rank_that_waits_for_its_gpu_holds_up_no_other_message(cluster, worker, tmp_path):
+    forgotten = cluster.submit(CUDA | {"world-size": 2})
+    wait_for(lambda: len(wait_for_ranks(cluster, forgotten)) == 2, "both ranks")
+    with lingering(worker.trainers()):
+        cluster.coordinator.stop()
+        shutil.rmtree(tmp_path / "state")
+        cluster.start_coordinator()
+        waiting = cluster.submit(CUDA | {"max-restarts": 0})
+        wait_for(lambda: cluster.status(waiting)["attempt"] == 1, "the attempt")
+        faulty = cluster.submit(DENSE | {"data-path": tmp_path / "absent.txt"})
+        assert "does not exist" in cluster.watch(faulty, status=1).reason
+        assert not assigned(cluster.command("logs", waiting).stdout)
+    assert len(wait_for_ranks(cluster, waiting)) == 1
 
 
 def test_a_resumed_job_keeps_its_device_unless_it_is_given_another(cluster, worker, hold, tmp_path):

@@ -25,15 +25,15 @@ def test_ended_jobs_are_pruned_and_their_checkpoints_are_not(bare_cluster, tmp_p
     wait_for(lambda: [job["job_id"] for job in bare_cluster.call("jobs")] == [running], "pruning")
     assert saved_steps(tmp_path / "save") == [6]
     store = sqlite3.connect(f"file:{tmp_path}/state/jobs.sqlite?mode=ro", uri=True)
-    for table in ("events", "plans", "attempts", "loads"):
+    for table in ("events", "plans", "attempts", "loads", "exits"):
         assert store.execute(f"SELECT count(*) FROM {table} WHERE job = 1").fetchone() == (0,)
     store.close()
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_stored_sample_opens_whole_and_its_queued_job_runs(bare_cluster, tmp_path, version):
     (tmp_path / "state").mkdir()
-    shutil.copyfile(SAMPLES / "jobs_2.sqlite", tmp_path / "state/jobs.sqlite")
+    shutil.copyfile(SAMPLES / f"jobs_{max(2, version)}.sqlite", tmp_path / "state/jobs.sqlite")
     if version == 1:
         with contextlib.closing(sqlite3.connect(tmp_path / "state/jobs.sqlite")) as store:
             store.executescript(BACK_TO_VERSION_1)

@@ -111,7 +111,7 @@ def test_a_jobs_charts_and_tables_match_its_events(cluster, page):
     cluster.start_worker("--slots", 2)
     job = SPREAD | {"train-iters": 11, "eval-interval": 4, "eval-iters": 1, "split": "9,1"}
     job |= {"enable-expert-placement": True, "expert-placement-freq": 3, "use-flash-attn": True}
-    job_id = cluster.submit(job)
+    job_id = cluster.submit(job | {"position-embedding-type": "rope"})
     events = cluster.watch(job_id)
     steps = events.of("step")
     moves = [plan for plan in events.of("placement") if plan["experts_moved"] > 0]
@@ -156,6 +156,7 @@ def test_a_jobs_charts_and_tables_match_its_events(cluster, page):
     peak = page.texts('[aria-label="Memory"] .total td')
     assert peak[2] == f"{events.memory('peak_rss_bytes') / 2**20:.1f} MiB"
     assert "expert_placement" in page.texts('[aria-label="Patch plan"] code')
+    assert "rotation channels 8" in page.texts('[aria-label="Patch plan"]')[0]
     assert "--use-flash-attn" in page.texts(".diagnostics code")
 
     visit(page, cluster, job_id, width=360, scheme="dark")

@@ -28,6 +28,8 @@ from harness import (
 )
 
 JOB = SPREAD | {"train-iters": 30, "enable-expert-placement": True, "expert-placement-freq": 4}
+NO_RETRY = {"storage-retry-seconds": 0}
+SHORT_RETRY = {"storage-retry-seconds": 0.5}
 
 
 @functools.cache
@@ -84,7 +86,7 @@ def test_a_restart_restores_everything_whatever_the_first_load_left_out(cluster,
 
 
 def test_a_job_whose_checkpoints_vanish_does_not_start_again(cluster, tmp_path):
-    job_id, held = held_at(cluster, tmp_path / "save", 20)
+    job_id, held = held_at(cluster, tmp_path / "save", 20, SHORT_RETRY)
     second = worker_of_rank_one(cluster)
     held.wait_until_wanted()
     (tmp_path / "save").rename(tmp_path / "elsewhere")
@@ -306,7 +308,7 @@ def test_one_ranks_failed_write_is_named_and_publishes_nothing(
 ):
     save = tmp_path / "save"
     job = JOB | {"save": save, "save-interval": 10, "async-save": background}
-    job_id = cluster.submit(job | {"continue-on-save-failure": goes_on})
+    job_id = cluster.submit(job | {"continue-on-save-failure": goes_on} | NO_RETRY)
     staged_file(save, job_id, 20, rank=1).mkdir()
     cluster.start_worker("--slots", 2)
     events = cluster.watch(job_id, status=0 if goes_on else 1)
@@ -319,7 +321,9 @@ def test_one_ranks_failed_write_is_named_and_publishes_nothing(
 def test_a_full_disk_fails_the_job_and_loses_only_the_steps_since_its_checkpoint(cluster, tmp_path):
     cluster.start_worker("--slots", 2)
     with small_disk(tmp_path / "disk", "2m") as resize:
-        job_id = cluster.submit(JOB | {"save": tmp_path / "disk", "save-interval": 10})
+        job_id = cluster.submit(
+            JOB | {"save": tmp_path / "disk", "save-interval": 10} | SHORT_RETRY
+        )
         assert "No space left on device" in cluster.watch(job_id, status=1).reason
         assert inspect(tmp_path / "disk")["iteration"] == "10"
         resize("20m")

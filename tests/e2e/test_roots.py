@@ -105,7 +105,7 @@ def test_a_worker_checks_a_job_that_another_has_passed(cluster, places):
 def test_a_link_that_is_swapped_in_later_leads_nowhere(cluster, places):
     root, outside = places
     job = DENSE | {"data-path": root / "corpus.txt", "save": root / "save", "save-interval": 2}
-    job_id = cluster.submit(job)
+    job_id = cluster.submit(job | {"storage-retry-seconds": 0.5})
     held = HeldFile(staged_file(root / "save", job_id, 2, rank=0))
     cluster.start_worker("--root", root)
     held.wait_until_wanted()

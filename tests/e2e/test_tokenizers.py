@@ -1,11 +1,12 @@
 """Token ids are those of the `tokenizers` and `sentencepiece` libraries."""
 
+import itertools
 import json
 import random
 
 import pytest
 import sentencepiece
-from harness import CORPUS, DENSE, ballast, flags, validate
+from harness import CORPUS, DENSE, ballast, flags, run, validate
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, trainers
 from tokenizers import pre_tokenizers as pre
 
@@ -127,6 +128,28 @@ def test_ids_are_those_of_tokenizers(family, tmp_path):
         assert long_text_ids(long_text(), tmp_path, tmp_path) == reference.encode(long_text()).ids
 
 
+PATTERNS = [r"\p{N}{1,3}+", r"\p{N}{2}?", r"\p{N}{,2}x|\p{N}", r"\p{Han}+", r"\P{Han}+|\p{^L}"]
+PATTERNS += [r"\w+", r"\W+", r"[\w']+", r"[^\w\s]+", r"\d+", r"^.|.$", r"\p{Hiragana}+|\p{Latin}+"]
+REFUSED = [r"\b.", r"\h+", r"(?m:.{3})", r"[\p{L}&&[^\p{Han}]]+", r"[[:alpha:]]+", r"[a-f[0-9]]+"]
+
+
+@pytest.mark.parametrize("pattern", PATTERNS + REFUSED)
+def test_a_pattern_splits_as_in_tokenizers_or_is_refused(pattern, tmp_path):
+    text = "123456 你好。世界 हिन्दी ½_x²\nface ー、ヽ" + LETTERS
+    splitter = split_bytes(pattern)
+    # Each piece is one token, so the ids show the pieces.
+    pieces = [piece for piece, _ in splitter.pre_tokenize_str(text)]
+    words = dict.fromkeys([*sorted(pre.ByteLevel.alphabet()), *pieces])
+    reference = Tokenizer(models.BPE(dict(zip(words, itertools.count())), [], ignore_merges=True))
+    reference.pre_tokenizer = splitter
+    reference.save(str(tmp_path / "tokenizer.json"))
+    if pattern in REFUSED:
+        refusal = ballast("tokenize", "--tokenizer", tmp_path, CORPUS, status=2).stderr
+        assert "is not supported: it uses" in refusal
+    else:
+        assert ids_of(text, tmp_path, tmp_path) == reference.encode(text).ids
+
+
 def test_gpt2s_vocabulary_and_merges(tmp_path):
     reference = Tokenizer(train("gpt2").model)
     reference.pre_tokenizer = WORDS
@@ -157,6 +180,34 @@ def test_ids_are_those_of_sentencepiece(kind, tmp_path):
     job = DENSE | {"tokenizer-type": "Llama2Tokenizer", "tokenizer-model": model}
     args = validate(job)["plan"]["args"]
     assert (args["vocab_size"], args["eod_id"]) == (reference.vocab_size(), reference.eos_id())
+
+
+@pytest.mark.parametrize("kind", ["bpe", "unigram"])
+def test_transformers_encodes_and_decodes_an_exported_sentencepiece(kind, tmp_path, transformers):
+    model = tmp_path / "tokenizer.model"
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(CORPUS.read_text().splitlines()),
+        model_prefix=model.with_suffix(""),
+        model_type=kind,
+        vocab_size=500,
+        byte_fallback=True,
+        normalization_rule_name="identity",
+        remove_extra_whitespaces=False,
+        minloglevel=2,
+    )
+    job = DENSE | {"tokenizer-type": "Llama2Tokenizer", "tokenizer-model": model, "train-iters": 1}
+    run(job | {"save": tmp_path / "save"})
+    reference = sentencepiece.SentencePieceProcessor(model_file=str(model))
+    model.unlink()
+    ballast("export", tmp_path / "save", "--out", tmp_path / "out")
+    exported = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
+    assert exported.eos_token_id == reference.eos_id()
+    for text in ("a\nb é", "  two  spaces ", CORPUS.read_text()[:2000]):
+        ids = exported.encode(text, add_special_tokens=False)
+        assert ids == reference.encode(text)
+        assert exported.decode(ids) == text
+    generate = transformers.pipeline("text-generation", tmp_path / "out")
+    assert generate("a\nb é", max_new_tokens=2)[0]["generated_text"].startswith("a\nb é")
 
 
 @pytest.mark.downloads

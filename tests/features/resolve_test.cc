@@ -118,8 +118,9 @@ TEST(ResolveTest, ACheckpointDiffersOnlyInWhatHasAnEffect) {
   EXPECT_EQ(errors("lr-warmup-iters=10", "lr-warmup-fraction=0.1"), "");
   EXPECT_EQ(errors("num-experts=4 moe-layer-freq=2", "num-experts=4 moe-layer-freq=[1,0]*2"), "");
   EXPECT_EQ(errors("num-experts=4", ""), "num-experts+load");
-  EXPECT_EQ(errors("", "openai-gelu"), "openai-gelu+load");
-  EXPECT_EQ(errors("", "openai-gelu finetune lr=1"), "");
+  EXPECT_EQ(errors("no-bias-gelu-fusion", ""), "");
+  EXPECT_EQ(errors("no-bias-gelu-fusion", "openai-gelu"), "openai-gelu+load");
+  EXPECT_EQ(errors("no-bias-gelu-fusion", "openai-gelu finetune lr=1"), "");
   EXPECT_EQ(errors("", "qk-layernorm finetune"), "qk-layernorm+load");
 }
 
@@ -137,8 +138,10 @@ TEST(ResolveTest, AFlagsRoleSaysHowAResumeComparesIt) {
             "tokenizer-type+load vocab-size+load");
   EXPECT_EQ(named("lr=1", kError), "lr+load");
   EXPECT_EQ(named("seed=1", kWarning), "seed+load");
+  EXPECT_EQ(named("weight-decay=0 attention-dropout=0 eod-id=1", kWarning),
+            "eod-id+load attention-dropout+load weight-decay+load");
   for (const auto severity : {kError, kWarning, kNote}) {
-    EXPECT_EQ(named("weight-decay=0 attention-dropout=0 eod-id=1 log-interval=1", severity), "");
+    EXPECT_EQ(named("global-batch-size=2 log-interval=1", severity), "");
   }
 }
 

@@ -24,12 +24,17 @@ void CheckConfig(const std::filesystem::path& folder) {
   *spec.mutable_args() = hf::JobFlagsOf(description->model);
   CheckJob(spec);
   Accepted(hf::FindFamily(description->model).status());
+  hf::Architecture changed = description->model;
+  changed.flags.set_rotary_base(3);
+  hf::Amend(*description, changed);
 }
 
 // A folder that passes the check can be read to the end of each tensor.
 void CheckWeights(const std::filesystem::path& folder) {
   const auto weights = hf::FolderWeights::Check(folder);
   if (!Accepted(weights.status())) return;
+  ABSL_CHECK_OK((*weights)->UntieIfHeadDiffers());
+  for (const std::string& warning : (*weights)->Warnings()) CheckMessage(warning);
   const hf::Names& names = (*weights)->description().family->names;
   for (const hf::StoredTensor& tensor :
        hf::LayerTensors(names, (*weights)->description().model, 0, hf::Experts::kSeparate)) {

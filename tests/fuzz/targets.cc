@@ -16,6 +16,7 @@
 #include "common/service/address.h"
 #include "common/service/credentials.h"
 #include "common/text.h"
+#include "data/document_order.h"
 #include "data/tokens.h"
 #include "features/model/layer_pattern.h"
 #include "features/resolve.h"
@@ -49,8 +50,7 @@ void CommandLine(std::string_view input) {
   const auto invocation = cli::ReadCommandLine(cli::ValidateCommand(), words);
   if (!Accepted(invocation.status())) return;
   v1::JobSpec spec;
-  cli::ApplyJobFlags(*invocation, spec);
-  CheckJob(spec);
+  if (Accepted(cli::ApplyJobFlags(*invocation, spec))) CheckJob(spec);
 }
 
 void LayerPattern(std::string_view input) {
@@ -82,6 +82,21 @@ void ReadAll(const absl::StatusOr<std::unique_ptr<data::Tokens>>& tokens) {
   }
 }
 
+// An index that has not been checked whole may be refused where it is read, but never misread.
+void ReadShuffled(const absl::StatusOr<std::unique_ptr<data::Tokens>>& tokens) {
+  if (!Accepted(tokens.status())) return;
+  const layout::Range split = (*tokens)->Split(*layout::ParseSplit("8,1,1")).front();
+  const auto runs = data::ShuffledRuns(**tokens, split, {}, split);
+  if (!runs) return;
+  int64_t count = 0;
+  for (const layout::Range run : *runs) {
+    std::vector<int64_t> ids(run.size());
+    (*tokens)->Read(run.begin, ids);
+    count += run.size();
+  }
+  ABSL_CHECK(count == split.size());
+}
+
 void TextData(std::string_view input) {
   v1::TokenizerPatch tokenizer;
   tokenizer.set_vocab_size(257);
@@ -99,6 +114,8 @@ void IndexedData(std::string_view input) {
   Scratch().Write("data.idx", index);
   Scratch().Write("data.bin", data);
   ReadAll(data::OpenIndexedTokens((Scratch().path() / "data").string()));
+  ReadShuffled(
+      data::OpenIndexedTokens((Scratch().path() / "data").string(), /*checks_whole_index=*/false));
 }
 
 uint32_t Checksum(std::string_view bytes) {
@@ -119,6 +136,9 @@ void Checkpoint(std::string_view input) {
   const std::string seal = absl::StrFormat(R"(32c": "%08x")", Checksum(blank));
   Scratch().Write(checkpoint::kManifestName,
                   absl::StrReplaceAll(blank, {{R"(32c": "00000000")", seal}}));
+
+  if (v1::CheckpointIndex index; index.ParseFromString(json))
+    checkpoint::TensorIndex(index).RanksWith("w", 5);
 
   absl::StatusOr<checkpoint::Reader> reader = checkpoint::Reader::Open(Scratch().path());
   if (!Accepted(reader.status())) return;

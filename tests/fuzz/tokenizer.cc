@@ -2,6 +2,9 @@
 #include <vector>
 
 #include "absl/log/absl_check.h"
+#include "formats/tokenizer/description.h"
+#include "formats/tokenizer/pattern.h"
+#include "formats/tokenizer/save.h"
 #include "formats/tokenizer/tokenizer.h"
 #include "tests/fuzz/targets.h"
 
@@ -15,6 +18,9 @@ void Use(const std::string& path, std::string_view text) {
   if (!Accepted(tokenizer.status())) return;
   const int32_t size = (*tokenizer)->vocabulary_size();
   ABSL_CHECK((*tokenizer)->end_of_document() < size);
+  if (const auto saved = formats::SaveTokenizer(*patch); Accepted(saved.status())) {
+    ABSL_CHECK(saved->files.contains("tokenizer.json"));
+  }
   std::vector<int32_t> ids;
   if (!Accepted((*tokenizer)->Encode(text, ids))) return;
   for (const int32_t id : ids) ABSL_CHECK(id >= 0 && id < size);
@@ -28,6 +34,11 @@ void Use(const std::string& path, std::string_view text) {
 void TokenizerFiles(std::string_view input) {
   const auto [first, rest] = TwoFiles(input);
   const auto [second, config] = TwoFiles(rest);
+  if (const auto pattern = formats::Pattern::Compile(second); Accepted(pattern.status())) {
+    Accepted(
+        pattern->Divide("a1 \u00e9\n", [](std::string_view, bool) { return absl::OkStatus(); }));
+  }
+  Accepted(formats::SentencePieceJson(std::string(first), {}, {}).status());
   Scratch().Write("tokenizer_config.json", config.empty() ? "{}" : config);
   Scratch().Write("merges.txt", second);
   Use(Scratch().Write("tokenizer.json", first), second);

@@ -65,9 +65,28 @@ TEST(LayerPlannerTest, FollowsADriftWithFewMoves) {
     for (int step = 0; step < 100; ++step) {
       loads = Jittered(loads, 0.01, random);
       ASSERT_LT(planner.Plan(loads), 0.1 * kExperts);
-      ASSERT_LT(planner.ImbalanceUnder(loads), 1.03 * LowerBound(loads, 8));
+      // With replicas, a move must also gain 1%.
+      ASSERT_LT(planner.ImbalanceUnder(loads), (1.03 + 0.01 * spare_slots) * LowerBound(loads, 8));
     }
   }
+}
+
+TEST(LayerPlannerTest, WithReplicasMovesPayTheirWayAfterTheFirstPlan) {
+  std::mt19937 random(5);
+  LayerPlanner by_default(kExperts, {8, 1, {.match_greedy = true}});
+  LayerPlanner priced(kExperts, {8, 1, {.move_price = 0.01}});
+  std::vector<double> loads = Skewed(1e5, random);
+  by_default.Plan(loads);
+  priced.Plan(loads);
+  int default_moves = 0;
+  int priced_moves = 0;
+  for (int step = 0; step < 50; ++step) {
+    loads = Jittered(loads, 0.3, random);
+    default_moves += by_default.Plan(loads);
+    priced_moves += priced.Plan(loads);
+  }
+  EXPECT_GT(priced_moves, 0);
+  EXPECT_LT(default_moves, 1.25 * priced_moves);
 }
 
 TEST(LayerPlannerTest, FillsTheSpareSlotsEvenWithoutLoad) {

@@ -11,11 +11,12 @@ NAME = r"[a-z][a-z0-9_-]*"
 TABLE = ROOT / "features/flags/other_flags.inc"
 
 # These are options of the commands and daemons, which a job's diagnostics also name.
-COMMAND_OPTIONS = {"help", "memory-per-rank", "root"}
+COMMAND_OPTIONS = {"dtype", "help", "memory-per-rank", "root"}
 # These literals look like names of flags, but are values, names of features or parts of messages.
 OTHER_WORDS = {
     *("causal", "false", "general", "local", "true"),
     *("documents", "model"),
+    *("dxg", "gdrdrv", "infiniband", "nvidia"),
     *("expert", "layer", "memory", "modellink", "moe-", "rank", "that", "them"),
 }
 

@@ -5,6 +5,7 @@ export, and each must resume the other's checkpoint to the same end.
 """
 
 import argparse
+import functools
 import json
 import subprocess
 import sys
@@ -77,6 +78,7 @@ JOBS = {
     "exp-avg-sq-dtype=bf16 grad-reduce-in-bf16 world-size=4",
 }  # fmt: skip
 EVERY_JOB = parsed("save-interval=3 eval-interval=3 eval-iters=1 split=80,10,10 log-interval=2")
+SEMANTICS = "semantics-version"  # A build without this flag has the meanings of its value 1.
 # These depend on the clock or on the process.
 MEASURED = ("seconds", "slowest_rank", "pipeline_bubble", "ranks", "tflops_per_rank")
 
@@ -88,7 +90,13 @@ def call(build, *words):
     )
 
 
+@functools.cache
+def knows(build, flag):
+    return f'"{flag}"' in call(build, "flags", "--json").stdout
+
+
 def results_of(build, command, job):
+    job = {k: v for k, v in job.items() if k != SEMANTICS or knows(build, SEMANTICS)}
     result = call(build, command, *flags(job), "--json")
     if result.returncode != 0:
         sys.exit(f"{build}/ballast {command} failed: {result.stderr}{result.stdout[:2000]}")
@@ -107,8 +115,19 @@ def files(folder, pattern):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob(pattern)}
 
 
+def agree(one, other):
+    """One build may have flags and fields that the other lacks, but not files."""
+    if isinstance(one, dict) and all(isinstance(key, str) for key in one | other):
+        return all(agree(one[key], other[key]) for key in one.keys() & other.keys())
+    if isinstance(one, list):
+        return len(one) == len(other) and all(map(agree, one, other))
+    return one == other
+
+
 def differences(name, builds, scratch):
     job = DENSE | EVERY_JOB | parsed(JOBS[name])
+    if not all(knows(build, SEMANTICS) for build in builds):
+        job[SEMANTICS] = 1
     saves = [scratch / f"save-{index}" for index in range(2)]
     seen = []
     for build, save in zip(builds, saves, strict=True):
@@ -126,17 +145,14 @@ def differences(name, builds, scratch):
                 "args": plan["args"],
                 "checkpoint tensors": tensors,
                 "export": export,
+                "exported tensors": files(exported, "*.safetensors"),
             }
             | run
         )
-    # One build may have flags that the other lacks.
-    common = seen[0]["args"].keys() & seen[1]["args"].keys()
-    for own in seen:
-        own["args"] = {flag: own["args"][flag] for flag in common}
-    found = [part for part in seen[0] if seen[0][part] != seen[1][part]]
+    found = [part for part in seen[0] if not agree(seen[0][part], seen[1][part])]
     for build, save in zip(builds, reversed(saves), strict=True):
         resumed = train(build, job | {"load": save / "iter_0000003"})
-        if resumed["summary"] != seen[0]["summary"] or len(resumed["step"]) != 3:
+        if not agree(resumed["summary"], seen[0]["summary"]) or len(resumed["step"]) != 3:
             found.append(f"the resume by {build}")
     return found, seen[0]
 

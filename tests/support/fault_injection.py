@@ -46,11 +46,28 @@ def small_disk(folder, size):
         subprocess.run(["umount", "--lazy", folder], check=True)
 
 
+def trace(pid, request=PTRACE_SEIZE):
+    ptrace = ctypes.CDLL(None, use_errno=True).ptrace
+    assert ptrace(request, pid, None, None) == 0, os.strerror(ctypes.get_errno())
+
+
+@contextlib.contextmanager
+def lingering(pids):
+    """A traced process that is killed does not end for its parent until its tracer has waited."""
+    for pid in pids:
+        trace(pid)
+    try:
+        yield
+    finally:
+        for pid in pids:
+            os.kill(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)
+
+
 def block_main_thread_until_killed(pid):
     """The process's other threads run on."""
-    ptrace = ctypes.CDLL(None, use_errno=True).ptrace
-    for request in (PTRACE_SEIZE, PTRACE_INTERRUPT):
-        assert ptrace(request, pid, None, None) == 0, os.strerror(ctypes.get_errno())
+    trace(pid)
+    trace(pid, PTRACE_INTERRUPT)
     os.kill(pid, signal.SIGCONT)  # In case it was stopped as a whole.
     while os.WIFSTOPPED(os.waitpid(pid, 0)[1]):
         pass

@@ -72,7 +72,7 @@ def ballast(*words, status=0, prefix=(), **options):
         timeout=TIMEOUT,
         **{"env": clean_environment()} | options,
     )
-    assert result.returncode == status, result.stderr + result.stdout[-3000:]
+    assert status in (None, result.returncode), result.stderr + result.stdout[-3000:]
     return result
 
 
@@ -177,6 +177,13 @@ def descendants(pid):
     return found
 
 
+def name_of(pid):
+    try:
+        return Path(f"/proc/{pid}/comm").read_text().strip()
+    except OSError:
+        return ""
+
+
 def is_running(pid):
     state, _, start_time = process_stat(pid)
     return state not in (None, "Z") and start_time == getattr(pid, "start_time", start_time)
@@ -208,7 +215,14 @@ class Daemon:
         self.http = self.listening["http"]
 
     def trainers(self):
-        return descendants(self.process.pid)
+        return [pid for pid in descendants(self.process.pid) if "train" in name_of(pid)]
+
+    def checks(self):
+        return [pid for pid in descendants(self.process.pid) if name_of(pid) == "ballast-check"]
+
+    def kill_trainers(self, number):
+        for trainer in self.trainers():
+            os.kill(trainer, number)
 
     def stop(self, number=signal.SIGTERM):
         self.process.send_signal(number)

@@ -8,6 +8,7 @@ import functools
 import json
 import re
 
+import pytest
 from harness import ballast
 
 VOCABULARY = 67
@@ -63,6 +64,18 @@ def tiny_model(model_type, **settings):
             is_gain = tensor.ndim == 1 and name.endswith("weight")
             tensor.normal_(1 if is_gain else 0, 0.2)
     return model
+
+
+def download(name, folder):
+    import huggingface_hub
+
+    files = ["config.json", "generation_config.json", "model.safetensors"]
+    files += ["tokenizer.json", "tokenizer_config.json"]
+    try:
+        for file in files:
+            (folder / file).symlink_to(huggingface_hub.hf_hub_download(name, file))
+    except (OSError, huggingface_hub.errors.HfHubHTTPError) as error:
+        pytest.skip(f"cannot download {name}: {error}")
 
 
 def open_model(folder):

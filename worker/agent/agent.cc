@@ -6,7 +6,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/service/logging.h"
-#include "preflight/facts.h"
 #include "protocol/device.h"
 #include "worker/agent/rank_exit.h"
 
@@ -34,12 +33,14 @@ Agent::Agent(std::vector<std::string> trainer_command, const preflight::Roots& r
              std::string host, v1::Facts machine, int gpus, CoordinatorLink& link,
              WorkerMetrics& metrics)
     : trainer_command_(std::move(trainer_command)),
-      roots_(roots),
       host_(std::move(host)),
-      machine_(std::move(machine)),
       link_(link),
       metrics_(metrics),
-      gpus_(gpus) {}
+      gpus_(gpus),
+      checks_(roots, [&link, machine = std::move(machine)](v1::FactsReply reply) {
+        reply.mutable_facts()->MergeFrom(machine);
+        link.Reply(std::move(reply));
+      }) {}
 
 void Agent::Handle(const v1::CoordinatorMessage& message) {
   const absl::MutexLock lock(mutex_);
@@ -49,29 +50,21 @@ void Agent::Handle(const v1::CoordinatorMessage& message) {
   } else if (message.has_rendezvous()) {
     TrainerProcess* trainer = Find(message.rendezvous().id());
     if (trainer != nullptr) trainer->SendRendezvous(message.rendezvous().rendezvous());
+    const auto waiting = waiting_.find(KeyOf(message.rendezvous().id()));
+    if (waiting != waiting_.end()) waiting->second.rendezvous = message.rendezvous().rendezvous();
   } else if (message.has_stop()) {
     TrainerProcess* trainer = Find(message.stop());
     if (trainer != nullptr) trainer->Kill(v1::RankExit::CAUSE_STOPPED, "It was stopped.");
+    StopWaiting(message.stop(), v1::RankExit::CAUSE_STOPPED);
   } else if (message.has_drain()) {
     TrainerProcess* trainer = Find(message.drain());
     if (trainer != nullptr) trainer->Drain();
+    StopWaiting(message.drain(), v1::RankExit::CAUSE_DRAINED);
   } else if (message.has_facts()) {
-    file_reader_.Push([this, request = message.facts()] {
-      v1::FactsReply reply;
-      reply.set_job_id(request.job_id());
-      *reply.mutable_facts() = FactsOf(request.plan().args());
-      link_.Reply(std::move(reply));
-    });
+    checks_.Start(message.facts());
+  } else if (message.has_cancel_check()) {
+    checks_.Cancel(message.cancel_check());
   }
-}
-
-v1::Facts Agent::FactsOf(const v1::Args& args) const {
-  v1::Facts facts = machine_;
-  for (v1::Diagnostic& error : roots_.Check(args)) *facts.add_diagnostics() = std::move(error);
-  if (facts.diagnostics().empty())
-    facts.MergeFrom(preflight::ReadFacts(args, preflight::MissingFiles::kError, roots_));
-  if (const auto warning = roots_.WarnOfProfileFolder(args)) *facts.add_diagnostics() = *warning;
-  return facts;
 }
 
 void Agent::Drain(absl::Duration timeout, const absl::Notification& give_up) {
@@ -81,6 +74,8 @@ void Agent::Drain(absl::Duration timeout, const absl::Notification& give_up) {
     const absl::MutexLock lock(mutex_);
     draining_ = true;
     for (const auto& [key, trainer] : trainers_) trainer->Drain();
+    for (const auto& [key, rank] : std::exchange(waiting_, {}))
+      RefuseRank(rank.assignment.id(), v1::RankExit::CAUSE_DRAINED, "");
   }
   const absl::Time deadline = absl::Now() + timeout;
   for (;; absl::SleepFor(kPollInterval)) {
@@ -100,17 +95,38 @@ void Agent::StartRank(v1::Assignment assignment) {
     RefuseRank(id, v1::RankExit::CAUSE_DRAINED, "");
     return;
   }
-  std::optional<int> gpu;
-  if (assignment.device() == kCudaDevice) {
-    gpu = gpus_.Take(kGpuTimeout);
-    if (!gpu) {
-      RefuseRank(id, v1::RankExit::CAUSE_CRASHED,
-                 "Its worker has no free GPU, since a trainer that was killed has not ended. Check "
-                 "the driver there with nvidia-smi.");
-      return;
-    }
-    assignment.set_gpu(*gpu);
+  const bool needs_gpu = assignment.device() == kCudaDevice;
+  const std::optional<int> gpu = needs_gpu && waiting_.empty() ? gpus_.Take() : std::nullopt;
+  if (gpu || !needs_gpu) {
+    Launch(std::move(assignment), gpu);
+  } else if (waiting_.try_emplace(KeyOf(id), std::move(assignment)).second) {
+    gpu_waits_.Push([this, id, deadline = absl::Now() + kGpuTimeout] { AwaitGpu(id, deadline); });
   }
+}
+
+void Agent::AwaitGpu(const v1::RankId& id, absl::Time deadline) {
+  const std::optional<int> gpu = gpus_.Take(deadline);
+  const absl::MutexLock lock(mutex_);
+  const auto entry = waiting_.extract(KeyOf(id));
+  if (!entry) {
+    if (gpu) gpus_.Release(*gpu);
+  } else if (!gpu) {
+    RefuseRank(id, v1::RankExit::CAUSE_CRASHED,
+               "Its worker has no free GPU, since a trainer that was killed has not ended. Check "
+               "the driver there with nvidia-smi.");
+  } else {
+    Launch(entry.mapped().assignment, gpu);
+    if (const auto& rendezvous = entry.mapped().rendezvous) Find(id)->SendRendezvous(*rendezvous);
+  }
+}
+
+void Agent::StopWaiting(const v1::RankId& id, v1::RankExit::Cause cause) {
+  if (waiting_.erase(KeyOf(id)) > 0) RefuseRank(id, cause, "It had not started.");
+}
+
+void Agent::Launch(v1::Assignment assignment, std::optional<int> gpu) {
+  const v1::RankId id = assignment.id();
+  if (gpu) assignment.set_gpu(*gpu);
   assignment.set_host(host_);
   Log(LogLevel::kInfo, ContextOf(id),
       gpu ? absl::StrCat("Starting a trainer on GPU ", *gpu, ".") : "Starting a trainer.");

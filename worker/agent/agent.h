@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include <optional>
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
 #include "common/system/task_queue.h"
@@ -13,6 +14,7 @@
 #include "worker/agent/coordinator_link.h"
 #include "worker/agent/gpu_pool.h"
 #include "worker/agent/metrics.h"
+#include "worker/agent/preflight_checks.h"
 #include "worker/agent/rank_key.h"
 #include "worker/agent/trainer_process.h"
 
@@ -27,6 +29,8 @@ class Agent {
   Agent(std::vector<std::string> trainer_command, const preflight::Roots& roots, std::string host,
         v1::Facts machine, int gpus, CoordinatorLink& link, WorkerMetrics& metrics);
 
+  ~Agent() { gpus_.Close(); }
+
   void Handle(const v1::CoordinatorMessage& message);
 
   // Tells every job on this worker to save and stop, and accepts no more ranks. It returns once the
@@ -34,23 +38,31 @@ class Agent {
   void Drain(absl::Duration timeout, const absl::Notification& give_up);
 
  private:
-  v1::Facts FactsOf(const v1::Args& args) const;
+  // A rank that waits for its GPU.
+  struct WaitingRank {
+    v1::Assignment assignment;
+    std::optional<v1::Rendezvous> rendezvous;
+  };
+
   void StartRank(v1::Assignment assignment);
+  void AwaitGpu(const v1::RankId& id, absl::Time deadline);
+  void Launch(v1::Assignment assignment, std::optional<int> gpu);
+  void StopWaiting(const v1::RankId& id, v1::RankExit::Cause cause);
   void RefuseRank(const v1::RankId& id, v1::RankExit::Cause cause, std::string_view message) const;
   void Forward(const v1::RankId& id, v1::TrainerReport report) const;
   TrainerProcess* Find(const v1::RankId& id) const;
 
   const std::vector<std::string> trainer_command_;
-  const preflight::Roots& roots_;
   const std::string host_;
-  const v1::Facts machine_;
   CoordinatorLink& link_;
   WorkerMetrics& metrics_;
   GpuPool gpus_;
-  TaskQueue file_reader_;  // Files are read here, so that a slow one does not block the link.
-  absl::Mutex mutex_;      // It guards the members below.
+  PreflightChecks checks_;
+  absl::Mutex mutex_;  // It guards the members below.
   bool draining_ = false;
   std::map<RankKey, std::unique_ptr<TrainerProcess>> trainers_;
+  std::map<RankKey, WaitingRank> waiting_;
+  TaskQueue gpu_waits_;  // Ranks wait here, so that other jobs' messages go on.
 };
 
 }  // namespace ballast::agent

@@ -15,15 +15,18 @@ class GpuPool {
     for (int gpu = 0; gpu < count; ++gpu) free_.insert(gpu);
   }
 
-  // Takes the lowest free index, or returns nothing if none is released within `timeout`. After one
-  // timeout, calls fail at once until a GPU is free, so the ranks of a job do not each wait in
-  // turn.
-  std::optional<int> Take(absl::Duration timeout) {
+  // Takes the lowest free index, or returns nothing if none is free by the deadline.
+  std::optional<int> Take(absl::Time deadline = absl::InfinitePast()) {
     const absl::MutexLock lock(mutex_);
-    timed_out_ = !mutex_.AwaitWithTimeout(absl::Condition(this, &GpuPool::HasFree),
-                                          timed_out_ ? absl::ZeroDuration() : timeout);
-    if (timed_out_) return std::nullopt;
+    mutex_.AwaitWithDeadline(absl::Condition(this, &GpuPool::NeedNotWait), deadline);
+    if (free_.empty()) return std::nullopt;
     return free_.extract(free_.begin()).value();
+  }
+
+  // From now on `Take` does not wait.
+  void Close() {
+    const absl::MutexLock lock(mutex_);
+    closed_ = true;
   }
 
   void Release(int gpu) {
@@ -32,11 +35,11 @@ class GpuPool {
   }
 
  private:
-  bool HasFree() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return !free_.empty(); }
+  bool NeedNotWait() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return closed_ || !free_.empty(); }
 
   absl::Mutex mutex_;
   std::set<int> free_ ABSL_GUARDED_BY(mutex_);
-  bool timed_out_ ABSL_GUARDED_BY(mutex_) = false;
+  bool closed_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace ballast::agent

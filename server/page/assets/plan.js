@@ -12,16 +12,24 @@ function ranges(numbers) {
   return runs.map(({ first, last }) => (first === last ? first : `${first}–${last}`)).join(", ");
 }
 
+// Like `ballast validate`, the page leaves out settings that are zero.
+function isSet([, value]) {
+  if (Array.isArray(value)) return value.length > 0;
+  return value && value !== "0" && !String(value).endsWith("_UNSPECIFIED");
+}
+
 function valueText(name, value) {
   if (Array.isArray(value)) return ranges(value);
+  if (typeof value === "object") {
+    const fields = Object.entries(value).filter(isSet);
+    return fields.map(([key, inner]) => `${key.replaceAll("_", " ")} ${valueText(key, inner)}`).join(", ");
+  }
   const enumPrefix = `${name.toUpperCase()}_`;
   const text = String(value);
   return text.startsWith(enumPrefix) ? text.slice(enumPrefix.length).toLowerCase() : text;
 }
 
-// Like `ballast validate`, it leaves out settings that are zero.
 function settings(patch) {
-  const isSet = ([, value]) => (Array.isArray(value) ? value.length > 0 : value && value !== "0");
   const items = Object.entries(patch[patch.target] ?? {})
     .filter(isSet)
     .map(([name, value]) => {

@@ -19,7 +19,7 @@ using ::testing::UnorderedElementsAre;
 using Words = std::vector<std::string>;
 
 v1::JobSpec JobOf(const Words& words) {
-  return ReadJob(ReadCommandLine(ValidateCommand(), words).value()).value();
+  return ReadJob(ReadCommandLine(ValidateCommand(), words).value()).value().spec;
 }
 
 TEST(CommandLineTest, FlagsWinOverTheFileInEverySpelling) {

@@ -158,13 +158,29 @@ TEST(AliasesTest, AliasesGiveTheSamePlan) {
                        "moe-shared-expert-gate"},
       {"global-batch-size=4 train-samples=400 lr-decay-samples=2e2 lr-warmup-samples=43",
        "global-batch-size=4 lr-decay-iters=50 lr-warmup-iters=10"},
-      {"pretrained-checkpoint=/first", "load=/first finetune"},
-      {"pretrained-checkpoint=/first load=/own exit-on-missing-checkpoint",
-       "load=/own exit-on-missing-checkpoint"},
       {"reset-attention-mask attention-mask-type=general", "reset-attention-mask"},
   });
   EXPECT_THAT(Named(ResolveSaving("lr-warmup-samples=3"), kWarning),
               ElementsAre("lr-warmup-samples"));
+}
+
+TEST(AliasesTest, APretrainedCheckpointStandsInForAnEmptyLoad) {
+  const auto start = [](const std::string& flags, bool load_is_empty) {
+    v1::Facts facts;
+    facts.set_load_is_empty(load_is_empty);
+    const v1::Args args =
+        Resolve(SmallJob("pretrained-checkpoint=/first " + flags), facts).plan.args();
+    return args.load() + (args.finetune() ? " finetune" : "");
+  };
+  EXPECT_EQ(start("", false), "/first finetune");
+  EXPECT_EQ(start("load=/own", true), "/first finetune");
+  EXPECT_EQ(start("load=/own", false), "/own");
+}
+
+TEST(OtherFlagsTest, ALaunchersFlagAndUnsharedStorageSayWhatToDo) {
+  EXPECT_THAT(ResolveSaving("nproc-per-node=8").Errors(), HasSubstr("--world-size"));
+  EXPECT_THAT(ResolveSaving("no-shared-storage").diagnostics.at(0).message(),
+              AllOf(HasSubstr("--save"), HasSubstr("share")));
 }
 
 TEST(AliasesTest, AnAliasStandsInForARequiredFlag) {
@@ -188,8 +204,6 @@ TEST(AliasesTest, AConflictOrAFaultIsNamed) {
       {kEightExperts + "moe-intermediate-size=wide", "moe-intermediate-size"},
       {"context-parallel-size=-2", "context-parallel-size"},
       {"seq-aux=maybe", "seq-aux"},
-      {"pretrained-checkpoint=/a load=/b", "pretrained-checkpoint+load"},
-      {"pretrained-checkpoint=relative", "pretrained-checkpoint"},
   });
 }
 
@@ -242,7 +256,8 @@ TEST(LayoutsTest, ContextParallelRanksBecomeDataThenTensorParallelThenUnused) {
       {"world-size=8 context-parallel-size=4" + chunks, "world-size=8" + chunks + tensor(2)},
       {"context-parallel-size=4", ""},
   });
-  const Resolution resolution = ResolveSaving(context + "context-parallel-algo=megatron_cp_algo");
+  const Resolution resolution =
+      ResolveSaving(context + "context-parallel-algo=megatron_cp_algo padded-vocab-size=512");
   EXPECT_THAT(Named(resolution, kWarning),
               ElementsAre("context-parallel-size+context-parallel-algo"));
   EXPECT_THAT(resolution.diagnostics.front().message(),

@@ -11,6 +11,7 @@
 #include "formats/checkpoint/manifest.h"
 #include "formats/checkpoint/publisher.h"
 #include "formats/checkpoint/reader.h"
+#include "formats/checkpoint/start.h"
 #include "layout/digest.h"
 #include "plan/config/optimizer.h"
 #include "tests/support/scratch_folder.h"
@@ -159,6 +160,56 @@ TEST_F(CheckpointTest, AnEarlierAttemptCanNeitherPublishNorPruneNorComeBack) {
   EXPECT_THAT(ChooseStart({.save = save(), .job_id = "j1", .attempt = 1}).status().message(),
               HasSubstr("A later attempt"));
   EXPECT_EQ(ChooseStart({.save = save(), .job_id = "j1", .attempt = 3})->candidates.size(), 3);
+}
+
+TEST_F(CheckpointTest, AClaimIsRenewedInAFolderThatIsMadeAgain) {
+  Publisher publisher = Publisher::Claim(save(), "j1", 1).value();
+  ASSERT_TRUE(Save(publisher, 1, 1).ok() && publisher.Prune(1, false).ok());
+  fs::remove_all(save());
+  EXPECT_TRUE(publisher.Renew().ok());
+  EXPECT_FALSE(fs::exists(save()));  // It may be a mount that comes back.
+  fs::create_directory(save());
+  ASSERT_TRUE(publisher.Renew().ok());
+  EXPECT_TRUE(Save(publisher, 1, 2).ok() && publisher.Prune(1, false).ok());
+  EXPECT_THAT(*ListCheckpoints(save()), ElementsAre(save() / "iter_0000002"));
+}
+
+TEST_F(CheckpointTest, AReplacedAttemptCannotRenewItsClaim) {
+  Publisher first = Publisher::Claim(save(), "j1", 1).value();
+  Publisher second = Publisher::Claim(save(), "j1", 2).value();
+  EXPECT_TRUE(absl::IsAborted(first.Renew()));
+  ASSERT_TRUE(Save(second, 2, 1).ok());
+  second.Release();
+  EXPECT_TRUE(absl::IsAborted(first.Renew()));
+  EXPECT_FALSE(Save(first, 1, 2).ok());
+}
+
+TEST_F(CheckpointTest, PruningCountsOnlyTheCheckpointsThatAreThere) {
+  Publisher publisher = Publisher::Claim(save(), "j1", 1).value();
+  for (const int step : {1, 2, 3})
+    ASSERT_TRUE(Save(publisher, 1, step).ok() && publisher.Prune(3, false).ok());
+  fs::remove_all(save() / "iter_0000003");
+  ASSERT_TRUE(Save(publisher, 1, 4).ok() && publisher.Prune(3, false).ok());
+  EXPECT_EQ(ListCheckpoints(save())->size(), 3);
+}
+
+// A 4 x 6 matrix, whose columns two ranks share. Rank 1's shard starts within a row.
+TEST(TensorIndexTest, NamesTheRanksThatHoldAnElement) {
+  const std::vector<SliceSource> left = {
+      {{.kind = "master", .name = "w", .count = 12, .width = 3, .stride = 6}}};
+  const std::vector<SliceSource> right = {
+      {{.kind = "master", .name = "w", .first = 4, .count = 2}},
+      {{.kind = "master", .name = "w", .first = 9, .count = 6, .width = 3, .stride = 6}}};
+  v1::CheckpointIndex whole;
+  ASSERT_TRUE(whole.ParseFromString(IndexOfRank(0, left).SerializeAsString() +
+                                    IndexOfRank(1, right).SerializeAsString()));
+  const TensorIndex index(whole);
+  std::string holders;
+  for (int element = 0; element < 24; ++element) {
+    const std::vector<int> ranks = index.RanksWith("w", element);
+    holders += ranks.size() == 1 ? static_cast<char>('0' + ranks.front()) : '.';
+  }
+  EXPECT_EQ(holders, "000.11000111000111000...");
 }
 
 }  // namespace

@@ -72,7 +72,7 @@ void WriteGpt2(const ScratchFolder& folder, int64_t inner, const Shapes& changes
 }
 
 std::string ErrorOf(const ScratchFolder& folder) {
-  return std::string(ReadModelFlags(folder.path()).status().message());
+  return std::string(ReadModel(folder.path()).status().message());
 }
 
 absl::StatusOr<Description> DescriptionOf(const std::string& members) {
@@ -87,11 +87,11 @@ TEST(ModelFolderTest, ReadsPartsOfFusedAndTransposedTensors) {
   constexpr int64_t kInner = 600'000;  // The transposed rows do not all fit in the cache.
   const ScratchFolder folder;
   WriteGpt2(folder, kInner);
-  const auto flags = ReadModelFlags(folder.path());
-  ASSERT_TRUE(flags.ok()) << flags.status();
-  EXPECT_EQ(flags->tokenizer_type(), "NullTokenizer");
-  EXPECT_EQ(flags->vocab_size(), 5);
-  EXPECT_EQ(flags->eod_id(), 3);
+  const auto model = ReadModel(folder.path());
+  ASSERT_TRUE(model.ok()) << model.status();
+  EXPECT_EQ(model->flags.tokenizer_type(), "NullTokenizer");
+  EXPECT_EQ(model->flags.vocab_size(), 5);
+  EXPECT_EQ(model->flags.eod_id(), 3);
 
   const auto weights = *Weights::Open(folder.path());
   std::vector<float> values(3);

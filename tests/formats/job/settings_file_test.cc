@@ -42,6 +42,8 @@ TEST(SettingsFileTest, NamesTheLineOfEachFault) {
   EXPECT_THAT(SettingsOf("model:\n  a: 1"), HasSubstr("job.yaml:1: 'model' must be a value"));
   EXPECT_THAT(SettingsOf("a: 1\n---\nb: 2"), HasSubstr("job.yaml:3: A second document"));
   EXPECT_THAT(SettingsOf("# a\n, b: 1"), HasSubstr("job.yaml:2: This is not valid YAML"));
+  EXPECT_THAT(SettingsOf("args:\n  a: 1\n\tb: 2"),
+              HasSubstr("job.yaml:3: This line is indented with a tab"));
   EXPECT_THAT(SettingsOf("just words"), HasSubstr("job.yaml:1: Expected lines"));
 }
 

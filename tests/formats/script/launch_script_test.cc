@@ -30,6 +30,16 @@ std::string JobOf(const std::string& text, const ScriptInput& input = {.folder =
   return out;
 }
 
+TEST(LaunchScriptTest, AScriptMayQueueItselfAgain) {
+  const ScratchFolder folder;
+  const std::string text =
+      "sbatch --dependency=singleton \"$0\"\nsrun -n 2 python pretrain_gpt.py --lr 1";
+  const auto job = ReadLaunchScript(folder.Write("t.sh", text), text, {.folder = folder.path()});
+  ASSERT_TRUE(job.ok()) << job.status();
+  EXPECT_EQ(job->settings.size(), 2);
+  EXPECT_THAT(job->diagnostics, testing::IsEmpty());
+}
+
 TEST(LaunchScriptTest, EachLauncherGivesItsWorldSize) {
   const std::pair<std::string, int> cases[] = {
       {"torchrun --nproc_per_node 8 --nnodes 2 --master_port $RANDOM", 16},

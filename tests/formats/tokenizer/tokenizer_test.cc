@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include "absl/strings/str_cat.h"
+#include "formats/tokenizer/save.h"
 #include "tests/support/scratch_folder.h"
 
 namespace ballast::formats {
@@ -31,7 +32,7 @@ class TokenizerTest : public ::testing::Test {
 
   std::unique_ptr<Tokenizer> SavedAndOpened() const {
     const ScratchFolder out;
-    EXPECT_TRUE(SaveTokenizer(patch, out.path()).ok());
+    EXPECT_TRUE(WriteNamedFiles(SaveTokenizer(patch).value().files, out.path()).ok());
     return OpenTokenizer(FindTokenizer(out.path()).value()).value();
   }
 

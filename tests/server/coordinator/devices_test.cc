@@ -93,6 +93,7 @@ class DevicesTest : public ::testing::Test {
         v1::WorkerMessage message;
         message.mutable_facts()->set_job_id(id);
         coordinator_->Receive(worker.id, worker, message);
+        coordinator_->AwaitBackgroundWork();
       }
     }
   }

@@ -63,6 +63,29 @@ TEST(JobStoreTest, KeepsJobsAndStoresAReportOnce) {
   EXPECT_EQ(store.JobsBefore(99, 99)->front().record.job().job_id(), "second");
 }
 
+TEST(JobStoreTest, ARanksExitIsKeptUntilTheAttemptsRecordHasIt) {
+  const ScratchFolder folder;
+  v1::AttemptRecord attempt;
+  for (int rank = 0; rank < 3; ++rank) attempt.add_ranks();
+  v1::RankExit exit;
+  exit.set_message("gone");
+  {
+    JobStore store = JobStore::Open(folder.path()).value();
+    StoredJob job = AddJob(store, "j");
+    job.record.mutable_job()->set_attempt(1);
+    ASSERT_TRUE(store.SaveState(job, &attempt).ok());
+    ASSERT_TRUE(store.SaveExit(job, 1, exit).ok());
+  }
+  JobStore store = JobStore::Open(folder.path()).value();
+  StoredJob job = store.Find("j").value();
+  EXPECT_FALSE(store.Attempt(job)->ranks(0).has_exit());
+  EXPECT_EQ(store.Attempt(job)->ranks(1).exit().message(), "gone");
+
+  job.record.mutable_job()->set_attempt(2);
+  ASSERT_TRUE(store.SaveState(job, &attempt).ok());
+  EXPECT_FALSE(store.Attempt(job)->ranks(1).has_exit());
+}
+
 TEST(JobStoreTest, ALogLineThatIsSentTwiceCountsOnce) {
   const ScratchFolder folder;
   JobStore store = JobStore::Open(folder.path()).value();

@@ -72,14 +72,15 @@ TEST(GpusTest, TheDriverShowsAsEitherOfTwoDevices) {
 
 TEST(GpusTest, AGpuIsGivenOutAgainOnlyOnceItIsReleased) {
   GpuPool pool(2);
-  EXPECT_EQ(pool.Take(absl::ZeroDuration()), 0);
-  EXPECT_EQ(pool.Take(absl::ZeroDuration()), 1);
+  EXPECT_EQ(pool.Take(), 0);
+  EXPECT_EQ(pool.Take(), 1);
   const std::jthread trainer([&pool] { pool.Release(1); });
-  EXPECT_EQ(pool.Take(absl::Minutes(1)), 1);
-  EXPECT_EQ(pool.Take(absl::Milliseconds(1)), std::nullopt);
-  EXPECT_EQ(pool.Take(absl::InfiniteDuration()), std::nullopt);
+  EXPECT_EQ(pool.Take(absl::Now() + absl::Minutes(1)), 1);
+  EXPECT_EQ(pool.Take(absl::Now() + absl::Milliseconds(1)), std::nullopt);
+  pool.Close();
+  EXPECT_EQ(pool.Take(absl::InfiniteFuture()), std::nullopt);
   pool.Release(0);
-  EXPECT_EQ(pool.Take(absl::ZeroDuration()), 0);
+  EXPECT_EQ(pool.Take(), 0);
 }
 
 }  // namespace

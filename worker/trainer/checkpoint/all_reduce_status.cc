@@ -8,17 +8,22 @@
 
 namespace ballast::checkpoint {
 
-absl::Status AllReduceStatus(const distributed::ProcessGroup& group, const absl::Status& local,
+absl::Status AllReduceStatus(const distributed::TreeGroup& group, const absl::Status& local,
                              bool name_rank) {
   using Code = absl::StatusCode;
-  const std::vector<Code> codes = group.AllGatherValues<Code>({local.code()});
-  const auto worst = std::ranges::max_element(codes, {}, [](Code code) {
-    return code == Code::kOk ? 0 : code == Code::kDataLoss ? 1 : 2;
-  });
-  if (*worst == Code::kOk) return absl::OkStatus();
-  const auto rank = static_cast<int>(worst - codes.begin());
-  const std::string message = group.Broadcast(rank, std::string(local.message()));
-  return {*worst, name_rank ? absl::StrCat("rank ", rank, ": ", message) : message};
+  // A status travels as its code in one byte, and then its message.
+  const auto code_of = [](const std::string& text) { return static_cast<Code>(text.front()); };
+  const auto gravity = [&](const std::string& text) {
+    return code_of(text) == Code::kOk ? 0 : code_of(text) == Code::kDataLoss ? 1 : 2;
+  };
+  const std::string own =
+      absl::StrCat(std::string(1, static_cast<char>(local.code())),
+                   name_rank ? absl::StrCat("rank ", group.index(), ": ") : "", local.message());
+  const std::string worst =
+      group.Broadcast(group.Reduce(own, [&](std::string& lower, const std::string& higher) {
+        if (gravity(higher) > gravity(lower)) lower = higher;
+      }));
+  return {code_of(worst), worst.substr(1)};
 }
 
 }  // namespace ballast::checkpoint

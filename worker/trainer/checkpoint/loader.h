@@ -4,10 +4,15 @@
 #include <optional>
 #include <string_view>
 
+#include <filesystem>
+#include <string>
+#include <vector>
 #include "absl/status/statusor.h"
 #include "ballast/v1/trainer.pb.h"
 #include "formats/checkpoint/publisher.h"
+#include "formats/checkpoint/start.h"
 #include "plan/config/job.h"
+#include "worker/trainer/checkpoint/provenance.h"
 #include "worker/trainer/engine/engine.h"
 
 namespace ballast::checkpoint {
@@ -19,16 +24,49 @@ struct ResumePoint {
   v1::CheckpointManifest manifest;
   bool is_own = false;      // An earlier attempt at this job saved the checkpoint.
   bool is_in_save = false;  // It lies in the `save` folder, so its step need not be saved again.
-  // The right to write in the `save` folder, which rank 0 of a job that saves holds.
+  v1::TokenizerPatch tokenizer;  // The plan's, or the checkpoint's copy if those files are gone.
+  // Rank 0 of a job that saves has the rest: the right to write in the `save` folder, and what each
+  // checkpoint carries.
   std::optional<Publisher> publisher;
+  Provenance provenance;
 };
 
-// Claims the `save` folder, so that no earlier attempt can still write there. Then fills the engine
-// from the newest undamaged checkpoint that the job should start from, if there is one. All ranks
-// call it, and all get the same status.
-absl::StatusOr<ResumePoint> LoadCheckpoint(const v1::Assignment& assignment, const JobConfig& job,
-                                           const distributed::ProcessGroup& world,
-                                           trainer::Engine& engine,
-                                           const std::function<void(std::string_view)>& log);
+// Starts one attempt from the right checkpoint. All ranks make both calls, and get the same
+// results.
+class Loader {
+ public:
+  Loader(const v1::Assignment& assignment, const JobConfig& job,
+         const distributed::TreeGroup& world, std::function<void(std::string_view)> log);
+
+  // Claims the `save` folder, so that no earlier attempt can still write there. Returns whether
+  // there is anything to load, in which case the engine need not draw its initial weights.
+  absl::StatusOr<bool> Claim();
+
+  // Fills the engine from the newest undamaged checkpoint that the job should start from, if any.
+  absl::StatusOr<ResumePoint> Load(trainer::Engine& engine) &&;
+
+ private:
+  bool is_rank_zero() const { return world_.index() == 0; }
+  absl::Status ClaimOnRankZero();
+  absl::Status CheckSaveIsShared() const;
+  // Returns the path of what it has loaded.
+  absl::StatusOr<std::filesystem::path> LoadFirstUndamaged(trainer::Engine& engine);
+  absl::Status LoadFrom(const std::filesystem::path& path, trainer::Engine& engine);
+  void PlaceExperts(trainer::Engine& engine) const;
+  absl::Status TidySaveFolder();
+  absl::Status CollectProvenance(const std::filesystem::path& loaded);
+  std::string Announcement(const std::filesystem::path& loaded) const;
+
+  const JobConfig& job_;
+  const StartRequest request_;
+  const distributed::TreeGroup& world_;
+  const std::function<void(std::string_view)> log_;
+  Start start_;  // Only rank 0 has it.
+  bool loads_ = false;
+  std::vector<std::string> causes_;  // Why each damaged checkpoint was passed over.
+  bool with_optimizer_ = false;
+  v1::CheckpointManifest loaded_manifest_;  // It is empty for a Hugging Face folder.
+  ResumePoint resume_;
+};
 
 }  // namespace ballast::checkpoint

@@ -83,7 +83,7 @@ absl::Status Restore(const Source& source, bool optimizer, trainer::Engine& engi
   const int64_t step = layout::ElementsConvertedAtOnce(!store.device().is_cpu());
   for (const layout::PlacedTensor& placed : store.layout().tensors) {
     const layout::Segment& segment = store.layout().segments[placed.segment];
-    const layout::Range owned = layout::Intersect(placed.range, segment.owned);
+    const layout::Range owned = layout::Intersect(placed.range, segment.shard);
     for (int64_t begin = owned.begin; begin < owned.end; begin += step) {
       const layout::Range flat{begin, std::min(begin + step, owned.end)};
       ABSL_RETURN_IF_ERROR(RestoreRange(

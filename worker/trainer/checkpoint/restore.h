@@ -6,10 +6,10 @@
 
 namespace ballast::checkpoint {
 
-// Fills the weights and the optimizer state that this rank owns, for the experts that the engine's
-// placement gives it. Without `optimizer`, the state starts afresh from the loaded weights. An
-// array that the job holds in fewer bits than it was saved in is rounded to nearest. It does not
-// communicate.
+// Fills this rank's shards of the weights and the optimizer state, for the experts that the
+// engine's placement gives it. Without `optimizer`, the state starts afresh from the loaded
+// weights. An array that the job holds in fewer bits than it was saved in is rounded to nearest. It
+// does not communicate.
 absl::Status Restore(const Source& source, bool optimizer, trainer::Engine& engine);
 
 // Fills a store that holds a whole model in fp32, for inference.

@@ -5,11 +5,14 @@
 #include <optional>
 #include <vector>
 
+#include <filesystem>
+#include <string>
 #include "ballast/v1/trainer.pb.h"
 #include "common/system/stopwatch.h"
 #include "common/system/task_queue.h"
 #include "formats/checkpoint/publisher.h"
 #include "plan/config/job.h"
+#include "worker/trainer/checkpoint/provenance.h"
 #include "worker/trainer/checkpoint/snapshot.h"
 
 namespace ballast::checkpoint {
@@ -20,11 +23,11 @@ namespace ballast::checkpoint {
 class Saver {
  public:
   // `job.save` must be set. `group` has all ranks, and only the saver's thread uses it. Only rank 0
-  // has a `publisher`, the right to change the `save` folder. That rank's `on_event` gets the
-  // checkpoint events and log lines, on the saver's thread.
-  Saver(const v1::Assignment& assignment, const JobConfig& job,
-        const distributed::ProcessGroup& group, trainer::Engine& engine,
-        std::optional<Publisher> publisher, std::function<void(const v1::Event&)> on_event);
+  // has a `publisher`, the right to change the `save` folder, and a `provenance`. That rank's
+  // `on_event` gets the checkpoint events and log lines, on the saver's thread.
+  Saver(const v1::Assignment& assignment, const JobConfig& job, const distributed::TreeGroup& group,
+        trainer::Engine& engine, std::optional<Publisher> publisher, Provenance provenance,
+        std::function<void(const v1::Event&)> on_event);
 
   // `manifest`, the checkpoint's metadata, has the training progress and the expert placement. An
   // asynchronous save returns once the state is copied. With `must_succeed`, a failure ends the job
@@ -61,18 +64,27 @@ class Saver {
 
   void Wait();
   void Run(Task& task);
-  absl::StatusOr<RankFiles> WriteRankFiles(Task& task);
-  absl::Status Publish(Task& task, const std::vector<RankFiles>& by_rank);
+  // A collective, whose result is the same on all ranks.
+  absl::Status TryToSave(const Task& task);
+  std::filesystem::path StagingFolderOf(const Task& task) const;
+  absl::StatusOr<RankFiles> WriteRankFiles(const Task& task);
+  absl::Status WriteAssets(const Task& task, std::string index,
+                           v1::CheckpointManifest& manifest) const;
+  absl::Status Publish(const Task& task, const std::vector<RankFiles>& by_rank, std::string index);
+  void ReportFailure(const Task& task, const absl::Status& status) const;
 
   const v1::Assignment& assignment_;
   const JobConfig& job_;
   const SaveConfig& config_;
-  const distributed::ProcessGroup& group_;
+  const distributed::TreeGroup& group_;
   trainer::Engine& engine_;
   std::optional<Publisher> publisher_;
+  const Provenance provenance_;
   std::function<void(const v1::Event&)> on_event_;
   Snapshot snapshot_;
-  bool published_ = false;  // The last save succeeded.
+  bool published_ = false;                // The last save succeeded.
+  bool failed_ = false;                   // The last save failed.
+  std::filesystem::path last_published_;  // Only rank 0 has it.
   std::future<void> under_way_;
   TaskQueue writer_;
 };

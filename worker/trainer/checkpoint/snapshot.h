@@ -31,6 +31,10 @@ class Snapshot {
   // This rank's part of the checksum (layout/digest.h) of one kind of slice in `Slices::weights`,
   // or 0 if there is none. It is complete once all their bytes have been read.
   uint64_t digest(std::string_view kind) const;
+  // Call it before the same slices are read again.
+  void ResetDigests() {
+    for (auto& [kind, digest] : digests_) digest = 0;
+  }
 
  private:
   struct Shard {

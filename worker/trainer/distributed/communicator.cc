@@ -12,7 +12,8 @@
 
 namespace ballast::distributed {
 
-Communicator::Communicator(const layout::RankGrid& grid, const Rendezvous& rendezvous, bool saves)
+Communicator::Communicator(const layout::RankGrid& grid, const Rendezvous& rendezvous,
+                           GroupNeeds needs)
     : grid_(grid), device_(rendezvous.device), comm_stream_(device_, "gathers and reductions") {
   base::UseDevice(device_);
   const TransportFactory create_transports =
@@ -25,20 +26,31 @@ Communicator::Communicator(const layout::RankGrid& grid, const Rendezvous& rende
     return {index, size,
             create_transports(kind + "/" + std::to_string(members.front()), index, size, payload)};
   };
-  world_ = new_group("world", grid.WorldGroup(), Payload::kHostValues);
-  experts_ = new_group("experts", grid.ExpertGroup());
-  if (saves) checkpoints_ = new_group("checkpoints", grid.WorldGroup(), Payload::kHostValues);
-  if (grid.stages > 1) stage_ = new_group("stage", grid.StageGroup(), Payload::kHostValues);
+  const auto new_tree = [&](const std::string& kind, int first, int size) {
+    return TreeGroup(grid.rank - first, size, [&](int parent, int child) {
+      return new_group(kind + "-" + std::to_string(first + child), {first + parent, first + child},
+                       Payload::kHostValues);
+    });
+  };
+  world_ = new_tree("world", 0, grid.world);
+  if (needs.checkpoints) checkpoints_ = new_tree("checkpoints", 0, grid.world);
+  if (grid.stages > 1)
+    stage_ = new_tree("stage", grid.rank - grid.index_in_stage(), grid.stage_ranks());
+  experts_ = new_group("experts", grid.ExpertGroup(), Payload::kBoth);
   tensor_ = new_group("tensor", grid.TensorGroup());
   for (const layout::ReplicaGroup replica_group : layout::kReplicaGroups) {
-    const bool unused = replica_group == layout::ReplicaGroup::kStage && grid.tensor_parallel == 1;
+    using enum layout::ReplicaGroup;
+    const bool unused = (replica_group == kStage && grid.tensor_parallel == 1) ||
+                        (replica_group == kExpert && !needs.experts) ||
+                        (replica_group == kEmbedding && !needs.tied_embedding);
     replica_groups_[replica_group] =
         unused ? ProcessGroup()
                : new_group("replicas-" + std::to_string(static_cast<int>(replica_group)),
                            layout::RanksOf(replica_group, grid));
   }
-  hosts_ = world_.AllGatherValues<uint64_t>({layout::RandomKey{}.With(rendezvous.host).value});
   if (grid.stages > 1) pipeline_ = ConnectStages(grid, device_, new_group);
+  // This comes last, as a barrier: rank 0's store must last until all groups have formed.
+  hosts_ = world_.AllGatherValues<uint64_t>({layout::RandomKey{}.With(rendezvous.host).value});
 }
 
 std::vector<int> Communicator::ExpertHosts(int stage) const {

@@ -13,8 +13,16 @@
 #include "worker/trainer/distributed/pipeline_links.h"
 #include "worker/trainer/distributed/process_group.h"
 #include "worker/trainer/distributed/transport/rendezvous.h"
+#include "worker/trainer/distributed/tree_group.h"
 
 namespace ballast::distributed {
+
+// What a job has, of the things that need groups of their own.
+struct GroupNeeds {
+  bool checkpoints = false;
+  bool experts = true;
+  bool tied_embedding = true;
+};
 
 // One rank's process groups, which Megatron keeps in `parallel_state`. No two threads use the same
 // group: tasks on `comm_stream()` use `replica_group()`, the checkpoint writer uses
@@ -22,20 +30,20 @@ namespace ballast::distributed {
 class Communicator {
  public:
   // Blocks until all of this rank's groups have formed, and makes the rendezvous's device the
-  // calling thread's current one. `saves` says whether the job writes checkpoints.
-  Communicator(const layout::RankGrid& grid, const Rendezvous& rendezvous, bool saves = false);
+  // calling thread's current one.
+  Communicator(const layout::RankGrid& grid, const Rendezvous& rendezvous, GroupNeeds needs = {});
 
   const layout::RankGrid& grid() const { return grid_; }
   at::Device device() const { return device_; }
-  const ProcessGroup& world() const { return world_; }
+  const TreeGroup& world() const { return world_; }
   // All ranks of this pipeline stage.
-  const ProcessGroup& stage() const { return grid_.stages > 1 ? stage_ : world_; }
+  const TreeGroup& stage() const { return grid_.stages > 1 ? stage_ : world_; }
   // The tensor-parallel group.
   const ProcessGroup& tensor_parallel() const { return tensor_; }
   // The expert-parallel group.
   const ProcessGroup& expert_parallel() const { return experts_; }
   // A second group of all ranks, for the checkpoint writer. It is formed only if the job saves.
-  const ProcessGroup& checkpoints() const { return checkpoints_; }
+  const TreeGroup& checkpoints() const { return checkpoints_; }
   // The ranks that hold the same tensors of that kind as this one, and reduce their gradients.
   const ProcessGroup& replica_group(layout::ReplicaGroup kind) const {
     return replica_groups_.at(kind);
@@ -50,10 +58,10 @@ class Communicator {
  private:
   layout::RankGrid grid_;
   at::Device device_;
-  ProcessGroup world_;
+  TreeGroup world_;
   ProcessGroup experts_;
-  ProcessGroup checkpoints_;
-  ProcessGroup stage_;
+  TreeGroup checkpoints_;
+  TreeGroup stage_;
   ProcessGroup tensor_;
   std::map<layout::ReplicaGroup, ProcessGroup> replica_groups_;
   std::unique_ptr<PipelineLinks> pipeline_;

@@ -133,29 +133,6 @@ std::vector<int64_t> ProcessGroup::AllToAllValues(std::vector<int64_t> values) c
   return received;
 }
 
-std::string ProcessGroup::Broadcast(int root, std::string text) const {
-  std::vector<int64_t> length = {index_ == root ? std::ssize(text) : 0};
-  AllReduce(length);
-  text.resize(length.front());
-  const at::Tensor bytes = at::from_blob(text.data(), {length.front()}, at::kByte);
-  std::vector<Transfer> sends;
-  for (int peer = 0; index_ == root && peer < size_; ++peer) {
-    if (peer != root) sends.push_back({peer, bytes});
-  }
-  BatchSendRecv(sends,
-                index_ == root ? std::vector<Transfer>() : std::vector<Transfer>{{root, bytes}});
-  return text;
-}
-
-void ProcessGroup::AllReduce(std::vector<int64_t>& values) const {
-  if (size_ == 1) return;
-  const tracing::Span span("sum over ranks");
-  const base::Moment waiting = base::Moment::Now();
-  transports_.host->AllReduceIntegers(
-      at::from_blob(values.data(), {std::ssize(values)}, at::kLong));
-  waited_.Add(waiting);
-}
-
 void ProcessGroup::AllGatherBytes(void* data, int64_t bytes) const {
   AllGather({at::from_blob(data, {bytes}, at::kByte)});
 }

@@ -16,7 +16,7 @@ namespace ballast::distributed {
 // A group of ranks and its collectives, like torch.distributed's ProcessGroup. All members make the
 // same calls in the same order, from one thread at a time. A default-constructed group has one rank
 // and opens no socket. Over Gloo a call blocks, and over NCCL it returns once it is queued on the
-// current stream. Peers and roots are ranks within the group.
+// current stream. Peers are ranks within the group.
 class ProcessGroup {
  public:
   ProcessGroup() = default;
@@ -62,12 +62,6 @@ class ProcessGroup {
     AllGatherBytes(all.data(), static_cast<int64_t>(all.size() * sizeof(Number)));
     return all;
   }
-
-  // Returns the root's `text` on every member.
-  std::string Broadcast(int root, std::string text) const;
-
-  // Sums the members' integers in place, like `all_reduce`.
-  void AllReduce(std::vector<int64_t>& values) const;
 
  private:
   // Each of `chunks` is [members, count].

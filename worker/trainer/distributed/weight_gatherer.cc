@@ -81,7 +81,7 @@ void WeightGatherer::GatherAll() {
 
 // Every rank adopts the order that the first rank of its stage recorded.
 void WeightGatherer::AdoptUseOrder() {
-  const ProcessGroup& stage = communicator_.stage();
+  const TreeGroup& stage = communicator_.stage();
   std::vector<int64_t> position(states_.size());  // It counts from 1, and 0 marks an unused bucket.
   for (size_t i = 0; stage.index() == 0 && i < used_.size(); ++i) {
     position[used_[i]] = static_cast<int64_t>(i) + 1;

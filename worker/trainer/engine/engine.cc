@@ -107,6 +107,8 @@ StepResult Engine::Update(double learning_rate) {
   StepResult result = ReduceOverRanks({.squared_gradients = optimizer_.SumSquaredGradients(),
                                        .losses = ReadLosses(),
                                        .metrics = TakeMetrics(),
+                                       .tokens = losses_->tokens(),
+                                       .masked_tokens = losses_->masked_tokens(),
                                        .moe_stats = moe_stats_->Read(),
                                        .memory = Memory(),
                                        .times = TimesOfPasses()},
@@ -159,9 +161,15 @@ std::optional<double> Engine::Evaluate(const Batches& batches,
     }
     stage_.WaitForSends();
   }
-  const std::vector<double> all = communicator_.world().AllGatherValues(losses.Read());
-  return std::accumulate(all.begin(), all.end(), 0.0) /
-         static_cast<double>(batches.count * communicator_.grid().data_parallel());
+  const distributed::TreeGroup& world = communicator_.world();
+  const std::vector<double> by_rank = world.GatherValues(losses.Read());
+  std::vector<double> mean = {
+      std::accumulate(by_rank.begin(), by_rank.end(), 0.0) /
+      static_cast<double>(batches.count * communicator_.grid().data_parallel())};
+  world.BroadcastValues(mean);
+  std::vector<int64_t> counts = {losses.tokens(), losses.masked_tokens()};
+  world.AllReduce(counts);
+  return MeanOverUnmasked(mean.front(), counts[0], counts[1]);
 }
 
 at::Tensor Engine::Logits(const at::Tensor& tokens) {
@@ -192,6 +200,23 @@ void Engine::SetPlacement(int layer, const placement::Placement& placement) {
   stage_.gpt().dispatcher(layer).set_placement(placement);
 }
 
+void Engine::AllGatherUnshardedState() {
+  const layout::StateLayout& layout = store_.layout();
+  for (int index = 0; index < std::ssize(layout.buckets); ++index) {
+    const layout::Bucket& bucket = layout.buckets[index];
+    const distributed::ProcessGroup& group = communicator_.replica_group(bucket.replica_group);
+    if (layout.IsSharded(index) || group.size() == 1) continue;
+    std::vector<at::Tensor> tensors;
+    for (const int segment : bucket.segments) {
+      optim::StateView state =
+          optimizer_.View(layout.segments[segment], layout.segments[segment].range);
+      for (const at::Tensor* tensor : state.PersistentTensors()) tensors.push_back(*tensor);
+    }
+    communicator_.comm_stream().Push([&group, &tensors] { group.AllGather(tensors); }).Wait();
+    progress::Note();
+  }
+}
+
 void Engine::StateWasRestored(int64_t optimizer_steps) {
   optimizer_.set_steps(optimizer_steps);
   gatherer_.Invalidate();
@@ -200,8 +225,9 @@ void Engine::StateWasRestored(int64_t optimizer_steps) {
 uint64_t Engine::WeightsDigest(std::string_view array) const {
   uint64_t local = optim::DigestOfShards(store_, optimizer_, array);
   if (communicator_.grid().index_in_stage() == 0) local += optim::DigestOfBiases(store_);
-  const std::vector<uint64_t> terms = communicator_.world().AllGatherValues<uint64_t>({local});
-  return std::accumulate(terms.begin(), terms.end(), uint64_t{0});
+  std::vector<int64_t> sum = {static_cast<int64_t>(local)};
+  communicator_.world().AllReduce(sum);
+  return static_cast<uint64_t>(sum.front());
 }
 
 Engine::Clocks Engine::ReadClocks() const {

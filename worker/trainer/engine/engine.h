@@ -55,10 +55,12 @@ class Engine {
   // Migrates the layer's experts, with their optimizer state. Call it between steps.
   void MoveExperts(int layer, const placement::Placement& to);
 
-  // To load a checkpoint, first set each layer's placement, which moves no tensor. Then fill the
-  // weights and the optimizer state, and call `StateWasRestored`.
+  // To load a checkpoint, first set each layer's placement, which moves no tensor. Then fill this
+  // rank's shards of the weights and the optimizer state, and call `StateWasRestored`. Once all
+  // ranks have, `AllGatherUnshardedState` fills what they hold in common.
   void SetPlacement(int layer, const placement::Placement& placement);
   void StateWasRestored(int64_t optimizer_steps);
+  void AllGatherUnshardedState();
 
   // The digest, a checksum that no sharding changes, of the whole model's master weights or of the
   // fp32 optimizer array that is named, such as the EMA. It is a collective.

@@ -49,6 +49,7 @@ void Stage::Forward(const layout::PipelineOp& operation, const MicroBatch& batch
   if (chunk.is_last) {
     loss = gpt_.head().ComputeLoss(output, tokens.slice(1, 1), context);
     context.losses->Add(kLmLoss, loss.mean);
+    context.losses->CountTokens(context.tokens(), context.masked_tokens);
   } else {
     communicator_.pipeline()->Send(Direction::kForward, output.detach());
   }

@@ -13,6 +13,7 @@ namespace ballast::trainer {
 namespace {
 
 // Integers sum exactly in any order, so the gradient norm and the counts share one all-reduce.
+// `result` must have its losses.
 void ReduceCounts(const LocalStep& local, const distributed::Communicator& communicator,
                   StepResult& result) {
   constexpr double kTicksPerSecond = 1e9;
@@ -30,7 +31,10 @@ void ReduceCounts(const LocalStep& local, const distributed::Communicator& commu
     put_by_expert_rank(stats.received);
     put_by_expert_rank(std::llround(stats.seconds * kTicksPerSecond / grid.expert_data_parallel()));
   }
+  integers.insert(integers.end(), {local.tokens, local.masked_tokens});
   communicator.world().AllReduce(integers);
+  double& lm_loss = result.losses.front().value;
+  lm_loss = MeanOverUnmasked(lm_loss, integers[integers.size() - 2], integers.back());
 
   kernels::ExactSum squares;
   squares.AddWords(integers);
@@ -73,9 +77,8 @@ Struct TakeStruct(const double*& next) {
   return std::bit_cast<Struct>(doubles);
 }
 
-// Floats are all-gathered and reduced in rank order, so that every rank and run gets the same bits.
-void ReduceFloats(const LocalStep& local, const distributed::ProcessGroup& world,
-                  StepResult& result) {
+// Rank 0 reduces the floats in rank order, so that every rank and run gets the same bits.
+void ReduceFloats(const LocalStep& local, const distributed::TreeGroup& world, StepResult& result) {
   result.losses = local.losses;
   result.metrics = local.metrics;
   std::vector<StepMetric*> entries;
@@ -87,10 +90,11 @@ void ReduceFloats(const LocalStep& local, const distributed::ProcessGroup& world
   std::ranges::transform(entries, message.begin(), &StepMetric::value);
   AppendStruct(local.memory, message);
   AppendStruct(local.times, message);
-  const std::vector<double> all = world.AllGatherValues(message);
+  std::vector<double> all = world.GatherValues(message);
+  if (world.index() > 0) all = message;
 
   const double* next = all.data();
-  for (int rank = 0; rank < world.size(); ++rank) {
+  for (int rank = 0; next != all.data() + all.size(); ++rank) {
     for (StepMetric* entry : entries) {
       const double value = *next++;
       if (rank == 0) {
@@ -104,6 +108,10 @@ void ReduceFloats(const LocalStep& local, const distributed::ProcessGroup& world
     result.memory.push_back(TakeStruct<MemoryUse>(next));
     result.times.push_back(TakeStruct<PassTimes>(next));
   }
+  std::vector<double> totals(entries.size());
+  std::ranges::transform(entries, totals.begin(), &StepMetric::value);
+  world.BroadcastValues(totals);
+  for (size_t i = 0; i < entries.size(); ++i) entries[i]->value = totals[i];
 }
 
 }  // namespace
@@ -119,10 +127,16 @@ double StepResult::metric(std::string_view name) const {
   return found->value;
 }
 
+double MeanOverUnmasked(double mean, int64_t tokens, int64_t masked_tokens) {
+  if (masked_tokens == 0) return mean;
+  return mean * static_cast<double>(tokens) /
+         static_cast<double>(std::max<int64_t>(1, tokens - masked_tokens));
+}
+
 StepResult ReduceOverRanks(const LocalStep& local, const distributed::Communicator& communicator) {
   StepResult result;
-  ReduceCounts(local, communicator, result);
   ReduceFloats(local, communicator.world(), result);
+  ReduceCounts(local, communicator, result);
   return result;
 }
 

@@ -55,21 +55,26 @@ struct LocalStep {
   kernels::ExactSum squared_gradients;
   std::vector<StepMetric> losses;
   std::vector<StepMetric> metrics;
+  // The tokens that this rank's language-model loss covers, and how many of them are masked.
+  int64_t tokens = 0;
+  int64_t masked_tokens = 0;
   // It has every MoE layer of the model, with zeros for those of other pipeline stages.
   std::map<int, model::MoeLayerStats> moe_stats;
   MemoryUse memory;
   PassTimes times;
 };
 
-// One step of the whole job. It is equal on all ranks, except where `LayerLoad` says otherwise.
+// One step of the whole job. It is equal on all ranks, except where it or `LayerLoad` says
+// otherwise.
 struct StepResult {
   std::vector<StepMetric> losses;  // One for each of `ModelConfig::loss_terms`.
   std::vector<StepMetric> metrics;
   double gradient_norm = 0;  // It is taken before clipping.
   bool skipped = false;      // The loss or the gradient was not finite, so no state has changed.
   std::vector<LayerLoad> layers;
-  std::vector<MemoryUse> memory;  // It has an entry for each rank.
-  std::vector<PassTimes> times;   // It has an entry for each rank.
+  // On rank 0 these have an entry for each rank. On any other they have that rank's own.
+  std::vector<MemoryUse> memory;
+  std::vector<PassTimes> times;
 
   // A term's value without its coefficient, or 0 if the job does not have that term.
   double loss(const LossTerm& term) const;
@@ -78,7 +83,11 @@ struct StepResult {
   double metric(std::string_view name) const;
 };
 
-// A collective over all ranks: one all-reduce of the counts, and one all-gather of the rest.
+// Turns a mean loss in which masked tokens count as 0 into the mean over the others.
+double MeanOverUnmasked(double mean, int64_t tokens, int64_t masked_tokens);
+
+// A collective over all ranks: one all-reduce of the counts, and a gather and a broadcast of the
+// rest.
 StepResult ReduceOverRanks(const LocalStep& local, const distributed::Communicator& communicator);
 
 }  // namespace ballast::trainer

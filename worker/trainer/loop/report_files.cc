@@ -13,7 +13,7 @@ namespace {
 formats::TensorBoardWriter::Scalars ScalarsOf(const v1::StepEvent& step, const StepResult& result,
                                               int64_t global_batch_size) {
   formats::TensorBoardWriter::Scalars scalars = {
-      {"learning-rate", step.learning_rate()},
+      {"learning-rate", step.next_learning_rate()},
       {"batch-size", static_cast<double>(global_batch_size)},
       {"iteration-time", step.seconds()},
       {"throughput", step.tflops_per_rank()},

@@ -24,19 +24,18 @@ constexpr int kMaxSkippedInARow = 10;
 
 }  // namespace
 
-Trainer::Trainer(const JobConfig& job, data::Dataset dataset,
-                 distributed::Communicator& communicator, ReportSink& sink)
+Trainer::Trainer(const JobConfig& job, distributed::Communicator& communicator, ReportSink& sink)
     : job_(job),
       communicator_(communicator),
       sink_(sink),
-      dataset_(std::move(dataset)),
       engine_(job.engine, communicator),
       balancer_(job, communicator, engine_),
       reporter_(engine_, balancer_, communicator.grid(), sink),
       profiler_(job.reports.profile, communicator.grid().rank, engine_.phases(), sink),
       interval_(job.loop.train_iters, job.global_batch_size, job.loop.log_throughput) {}
 
-void Trainer::ContinueFrom(const v1::CheckpointManifest& manifest) {
+void Trainer::ContinueFrom(const v1::CheckpointManifest& manifest, data::Dataset dataset) {
+  dataset_ = std::move(dataset);
   progress_ = manifest.progress();
   balancer_.ReadFrom(manifest);
   if (is_rank_zero()) files_.emplace(job_, progress_.iteration() + 1, sink_);
@@ -71,8 +70,8 @@ Batches Trainer::BatchesOf(layout::Split split, int64_t first_sample, int64_t st
             MicroBatch batch{at::empty({samples, width}, at::kLong), first + index * stride};
             const std::span ids(batch.tokens.data_ptr<int64_t>(), samples * width);
             for (int64_t i = 0; i < samples; ++i) {
-              ThrowIfError(dataset_.ReadSample(split, batch.first_sample + i,
-                                               ids.subspan(i * width, width)));
+              ThrowIfError(dataset_->ReadSample(split, batch.first_sample + i,
+                                                ids.subspan(i * width, width)));
             }
             return batch;
           }};
@@ -96,6 +95,7 @@ void Trainer::Step() {
   step.set_iteration(iteration);
   SetLossesAndMetrics(result, step);
   step.set_learning_rate(learning_rate);
+  step.set_next_learning_rate(optim::LearningRate(job_.lr_schedule, progress_.scheduled_samples()));
   step.set_tokens(batch * job_.engine.model.seq_length);
   step.set_skipped(result.skipped);
   stragglers_.Observe(result.times, step);
@@ -151,7 +151,7 @@ void Trainer::Balance() {
 
 // Every evaluation takes the split's first samples, so that it compares with the others.
 bool Trainer::Evaluate(layout::Split split, const std::function<bool()>& interrupted) {
-  if (!dataset_.HasSamples(split)) return true;
+  if (!dataset_->HasSamples(split)) return true;
   const std::optional<double> loss =
       engine_.Evaluate(BatchesOf(split, 0, job_.loop.eval_iters), interrupted);
   if (!loss) return false;
@@ -176,7 +176,7 @@ void Trainer::Summarize() {
     summary.set_ema_digest(checkpoint::DigestText(engine_.WeightsDigest(kEma)));
   }
   for (const MemoryUse& memory :
-       communicator_.world().AllGatherValues<MemoryUse>({engine_.Memory()})) {
+       communicator_.world().GatherValues<MemoryUse>({engine_.Memory()})) {
     *summary.add_ranks() = ToProto(memory);
   }
   Publish(event);

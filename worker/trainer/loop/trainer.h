@@ -23,13 +23,12 @@ namespace ballast::trainer {
 // All ranks make the same calls. Failures are exceptions.
 class Trainer {
  public:
-  Trainer(const JobConfig& job, data::Dataset dataset, distributed::Communicator& communicator,
-          ReportSink& sink);
+  Trainer(const JobConfig& job, distributed::Communicator& communicator, ReportSink& sink);
 
   Engine& engine() { return engine_; }
 
   // Call it once, before any step. `manifest` is a checkpoint's metadata, or empty for step 0.
-  void ContinueFrom(const v1::CheckpointManifest& manifest);
+  void ContinueFrom(const v1::CheckpointManifest& manifest, data::Dataset dataset);
   const v1::TrainingProgress& progress() const { return progress_; }
   // What a checkpoint must hold beside the engine's tensors.
   v1::CheckpointManifest State() const;
@@ -57,7 +56,7 @@ class Trainer {
   const JobConfig& job_;
   distributed::Communicator& communicator_;
   ReportSink& sink_;
-  data::Dataset dataset_;
+  std::optional<data::Dataset> dataset_;
   Engine engine_;
   Balancer balancer_;
   LoadReporter reporter_;

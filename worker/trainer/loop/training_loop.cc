@@ -8,7 +8,9 @@
 #include "absl/base/no_destructor.h"
 #include "absl/strings/str_format.h"
 #include "common/system/stopwatch.h"
+#include "formats/files/retry.h"
 #include "plan/read.h"
+#include "worker/trainer/base/progress.h"
 #include "worker/trainer/checkpoint/loader.h"
 #include "worker/trainer/checkpoint/saver.h"
 #include "worker/trainer/loop/throw_if_error.h"
@@ -21,12 +23,27 @@ bool IsMultiple(int64_t iteration, int64_t interval) {
   return interval > 0 && iteration % interval == 0;
 }
 
-data::Dataset OpenDataset(const v1::Plan& plan) {
-  const absl::StatusOr<DataConfig> config = plan::DataConfigOf(plan);
+// The check of the job's files has found the data, so one that is missing now may come back.
+data::Dataset OpenDataset(const v1::Plan& plan, const v1::TokenizerPatch& tokenizer,
+                          double retry_seconds) {
+  const absl::StatusOr<DataConfig> config = plan::DataConfigOf(plan.args(), tokenizer);
   ThrowIfError(config.status());
-  absl::StatusOr<data::Dataset> dataset = data::Dataset::Open(*config);
+  absl::StatusOr<data::Dataset> dataset;
+  formats::RetryFor(retry_seconds, [&] {
+    progress::Note();
+    dataset = data::Dataset::Open(*config);
+    return !absl::IsUnavailable(dataset.status()) && !absl::IsNotFound(dataset.status());
+  });
   ThrowIfError(dataset.status());
   return *std::move(dataset);
+}
+
+// Claims the job's folder. A job that will load weights does not draw any first.
+JobConfig AfterClaim(JobConfig job, checkpoint::Loader& loader) {
+  const absl::StatusOr<bool> loads = loader.Claim();
+  ThrowIfError(loads.status());
+  job.engine.model.draws_weights = !*loads;
+  return job;
 }
 
 // After each step come its evaluation, its checkpoint and then its placement. A job that resumes
@@ -36,13 +53,15 @@ class TrainingLoop {
   TrainingLoop(const v1::Assignment& assignment, const JobConfig& job,
                distributed::Communicator& communicator, StopRequest& stop, ReportSink& sink)
       : assignment_(assignment),
-        job_(job),
+        loader_(assignment, job, communicator.world(),
+                [this](std::string_view line) { trainer_.Log(line); }),
+        job_(AfterClaim(job, loader_)),
         loop_(job.loop),
         save_(job.save.value_or(SaveConfig())),
         communicator_(communicator),
         stop_(stop),
         sink_(sink),
-        trainer_(job, OpenDataset(assignment.plan()), communicator, sink) {}
+        trainer_(job_, communicator, sink) {}
 
   v1::RankExit Run() {
     // An earlier attempt may have died after its save at an exit interval. This one then exits too.
@@ -90,16 +109,26 @@ class TrainingLoop {
 
   // Returns whether the job goes on from a checkpoint of its own.
   bool Resume() {
-    absl::StatusOr<checkpoint::ResumePoint> resume =
-        checkpoint::LoadCheckpoint(assignment_, job_, communicator_.world(), trainer_.engine(),
-                                   [this](std::string_view line) { trainer_.Log(line); });
+    absl::StatusOr<checkpoint::ResumePoint> resume = std::move(loader_).Load(trainer_.engine());
     ThrowIfError(resume.status());
-    trainer_.ContinueFrom(resume->manifest);
+    trainer_.engine().phases().Enter(Phase::kStartUp);
+    data::Dataset dataset =
+        OpenDataset(assignment_.plan(), resume->tokenizer, job_.storage_retry_seconds);
+    if (resume->publisher) {
+      for (v1::DataFingerprint& source : dataset.Fingerprints())
+        *resume->provenance.data.Add() = std::move(source);
+    }
+    // Validation has compared the data with any other job's checkpoint.
+    if (resume->is_own) {
+      for (const std::string& change : plan::DataChanges(resume->provenance.data, resume->manifest))
+        trainer_.Log(change);
+    }
+    trainer_.ContinueFrom(resume->manifest, std::move(dataset));
     evaluation_due_ = evaluates() && resume->manifest.progress().evaluation_due();
     if (resume->is_in_save) loaded_from_save_ = iteration();
     if (job_.save) {
       saver_.emplace(assignment_, job_, communicator_.checkpoints(), trainer_.engine(),
-                     std::move(resume->publisher),
+                     std::move(resume->publisher), std::move(resume->provenance),
                      [this](const v1::Event& event) { sink_.SendEvent(event); });
       stop_.Defer();
     }
@@ -166,7 +195,8 @@ class TrainingLoop {
 
   const Stopwatch since_start_;
   const v1::Assignment& assignment_;
-  const JobConfig& job_;
+  checkpoint::Loader loader_;
+  const JobConfig job_;
   const LoopConfig& loop_;
   const SaveConfig save_;
   distributed::Communicator& communicator_;

@@ -79,7 +79,7 @@ LmLoss OutputHead::ComputeLoss(const at::Tensor& local_hidden, const at::Tensor&
     if (!shares_gradient_with_embedding_) weight_.GradientDone();
     loss.hidden_gradient = group_.ReduceScatterOrAllReduce(loss.hidden_gradient);
   }
-  loss.mean = total.div(unmasked_tokens);
+  loss.mean = total.div(static_cast<double>(tokens));
   return loss;
 }
 

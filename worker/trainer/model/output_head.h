@@ -12,10 +12,11 @@
 namespace ballast::model {
 
 struct LmLoss {
-  // An fp64 scalar. Its sum over the tensor-parallel ranks is the mean cross-entropy of the tokens
-  // that the loss mask keeps.
+  // An fp64 scalar. Its sum over the tensor-parallel ranks is the mean cross-entropy of all tokens,
+  // in which those that the loss mask leaves out count as 0.
   at::Tensor mean;
-  // In training, the gradient of `context.loss_weight` times that loss: [local_tokens, hidden].
+  // In training, the gradient of `context.loss_weight` times the mean over the tokens that the mask
+  // keeps, as in Megatron: [local_tokens, hidden].
   at::Tensor hidden_gradient;
 };
 

@@ -57,7 +57,7 @@ ParameterStore::ParameterStore(const ModelConfig& config, const layout::RankGrid
   expert_in_slot_.assign(config.shape.layers, experts);
   for (const layout::PlacedTensor& placed : layout_.tensors) {
     index_by_name_.emplace(placed.tensor.name, index_by_name_.size());
-    if (!config.inference_only) Initialize(placed, config);
+    if (!config.inference_only && config.draws_weights) Initialize(placed, config);
     progress::Note();
   }
   if (!config.shape.expert_bias) return;

@@ -87,7 +87,7 @@ void Generate(const Predictor& model, const JobConfig& job, std::vector<int64_t>
     const at::Tensor logits =
         model.Logits(model.Hidden(window).slice(0, -1)).slice(1, 0, job.vocab_size);
     tokens.push_back(SampleToken(logits, query, key.With(drawn)));
-    if (tokens.back() == job.eod_id) return;
+    if (std::ranges::count(query.stop_tokens(), tokens.back()) > 0) return;
     v1::TrainerReport report;
     report.mutable_drawn()->add_ids(static_cast<int32_t>(tokens.back()));
     sink.Send(report);

@@ -15,14 +15,15 @@
 #include "absl/strings/str_cat.h"
 #include "common/system/signals.h"
 #include "plan/read.h"
+#include "preflight/confinement.h"
 #include "protocol/device.h"
 #include "worker/trainer/base/allocator.h"
 #include "worker/trainer/base/device.h"
 #include "worker/trainer/base/progress.h"
 #include "worker/trainer/kernels/backend.h"
 #include "worker/trainer/kernels/cuda/launch/kernels.h"
+#include "worker/trainer/loop/throw_if_error.h"
 #include "worker/trainer/loop/training_loop.h"
-#include "worker/trainer/process/confinement.h"
 #include "worker/trainer/process/gpu_setup.h"
 #include "worker/trainer/process/inference.h"
 #include "worker/trainer/process/worker_link.h"
@@ -85,6 +86,8 @@ void ShareStatus() {
     link.Exit(v1::RankExit::CAUSE_FINISHED, "");
   } catch (const distributed::PeerError& error) {
     link.Exit(v1::RankExit::CAUSE_PEER_LOST, error.what());
+  } catch (const StorageError& error) {
+    link.Exit(v1::RankExit::CAUSE_CRASHED, error.what());
   } catch (const c10::AcceleratorError& error) {
     link.Exit(v1::RankExit::CAUSE_CRASHED, error.what_without_backtrace());
   } catch (const kernels::cuda::GpuError& error) {
@@ -125,8 +128,10 @@ void DropProfileOutside(const preflight::Roots& roots, ReportConfig& reports, Wo
   // It outlives the work, so that a failure is reported before the peers see their sockets close.
   std::optional<distributed::Communicator> communicator;
   ExitAfter(assignment.threads(), link, [&] {
-    communicator.emplace(job.grid.At(assignment.id().rank()), RendezvousOf(assignment, link),
-                         /*saves=*/job.save.has_value());
+    const layout::ModelShape& shape = job.engine.model.shape;
+    communicator.emplace(
+        job.grid.At(assignment.id().rank()), RendezvousOf(assignment, link),
+        distributed::GroupNeeds{job.save.has_value(), shape.has_experts(), shape.tied_output});
     const v1::RankExit exit = Train(assignment, job, *communicator, stop, link);
     link.Exit(exit.cause(), exit.message());
   });
@@ -167,7 +172,7 @@ int main(int argc, char** argv) {
     link.Exit(ballast::v1::RankExit::CAUSE_CRASHED, ready.message());
   }
   const auto roots = ballast::preflight::Roots::Open({argv + 1, argv + argc});
-  if (roots.ok() && !ballast::trainer::Confine(*roots, uses_gpu)) {
+  if (roots.ok() && !ballast::preflight::Confine(*roots, uses_gpu)) {
     std::fputs("This kernel has no Landlock, so only the job's paths are checked against --root.\n",
                stderr);
   }

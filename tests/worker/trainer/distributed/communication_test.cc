@@ -42,8 +42,8 @@ void DrainCommStream(Communicator& communicator) {
 
 TEST(ProcessGroupTest, CollectivesHaveTheirClosedForms) {
   for (const int world : {1, 2, 4, 7}) {
-    RunRanks(world, 1, [world](Communicator& communicator) {
-      const ProcessGroup& group = communicator.world();
+    RunRanks(world, world, [world](Communicator& communicator) {
+      const ProcessGroup& group = communicator.expert_parallel();
       const int rank = group.index();
       const int triangle = world * (world + 1) / 2;
       const at::Tensor ramp = at::arange(world * 100, at::kFloat);
@@ -56,21 +56,38 @@ TEST(ProcessGroupTest, CollectivesHaveTheirClosedForms) {
       std::vector<int64_t> told(world);
       std::iota(told.begin(), told.end(), 10 * rank);
       EXPECT_EQ(group.AllToAllValues(told).back(), 10 * (world - 1) + rank);
-      std::vector<int64_t> counts = {rank + 1, int64_t{1} << 55};
-      group.AllReduce(counts);
-      EXPECT_THAT(counts, testing::ElementsAre(triangle, int64_t{world} << 55));
       EXPECT_EQ(group.AllGatherValues<int>({rank * rank}).back(), (world - 1) * (world - 1));
     });
   }
 }
 
+TEST(TreeGroupTest, CollectivesHaveTheirClosedForms) {
+  for (const int world : {1, 2, 3, 4, 7, 12}) {
+    RunRanks(world, 1, [world](Communicator& communicator) {
+      const TreeGroup& group = communicator.world();
+      const int rank = group.index();
+      std::vector<int64_t> counts = {rank + 1, int64_t{1} << 55};
+      group.AllReduce(counts);
+      EXPECT_THAT(counts, testing::ElementsAre(world * (world + 1) / 2, int64_t{world} << 55));
+      std::vector<int> all(2 * static_cast<size_t>(world));
+      std::iota(all.begin(), all.end(), 0);
+      EXPECT_EQ(group.AllGatherValues<int>({2 * rank, 2 * rank + 1}), all);
+      const std::string joined =
+          group.Reduce(std::string(rank % 3, static_cast<char>('a' + rank)),
+                       [](std::string& lower, const std::string& higher) { lower += higher; });
+      EXPECT_THAT("bcceffhiikll", testing::StartsWith(group.Broadcast(joined)));
+      EXPECT_EQ(std::ssize(group.Broadcast(joined)), world / 3 * 3 + world % 3 / 2);
+    });
+  }
+}
+
 TEST(ProcessGroupTest, ReduceScatterSumsInRankOrder) {
-  RunRanks(4, 1, [](Communicator& communicator) {
+  RunRanks(4, 4, [](Communicator& communicator) {
     // In fp32, ((2^24 + 1) + 1) - 2^24 is 0; most other orders give 1 or 2.
     const std::array terms = {0x1p24F, 1.0F, 1.0F, -0x1p24F};
     const int rank = communicator.grid().rank;
     const at::Tensor values = at::full({4}, terms[rank]);
-    communicator.world().ReduceScatter({values}, at::empty({3}, at::kFloat));
+    communicator.expert_parallel().ReduceScatter({values}, at::empty({3}, at::kFloat));
     EXPECT_EQ(values[rank].item<float>(), 0);
   });
 }

@@ -48,6 +48,14 @@ EngineConfig WithLatentAttention(EngineConfig config) {
   return config;
 }
 
+EngineConfig WithABiasOnSoftmaxAndDropsByPosition(EngineConfig config) {
+  config.model.shape.expert_bias = true;
+  config.model.router = {.bias_update_rate = 0.01};
+  config.model.router.capacity_factor = 0.8;
+  config.model.router.drop_by_position = config.model.router.position_major = true;
+  return config;
+}
+
 EngineConfig WithRecompute(EngineConfig config) {
   config.model.recomputed_groups = {{0, 1}};
   config.model.layers_recomputing_activation = {1};
@@ -83,6 +91,7 @@ TEST_F(DeviceTest, TrainsEachKindOfModelAsTheCpuDoes) {
        const EngineConfig& config :
        {WithHiddenDropoutOnly(SmallMoe()), WithRecompute(WithoutDropout(SmallMoe())),
         WithHiddenDropoutOnly(WithEveryRouterOption(SmallMoe())),
+        WithABiasOnSoftmaxAndDropsByPosition(WithoutDropout(SmallMoe())),
         WithDocumentsAndScales(WithoutDropout(SmallMoe())),
         WithLatentAttention(WithoutDropout(SmallMoe()))}) {
     SCOPED_TRACE(number++);

@@ -19,6 +19,7 @@
 
 #include "common/system/file_descriptor.h"
 #include "worker/trainer/distributed/transport/peer_errors.h"
+#include "worker/trainer/distributed/transport/weak_store.h"
 
 namespace ballast::distributed {
 namespace {
@@ -49,11 +50,6 @@ class GlooTransport final : public Transport {
         for (const auto& work : pending) work->wait();
       });
     };
-  }
-
-  void AllReduceIntegers(const at::Tensor& values) override {
-    std::vector<at::Tensor> tensors{values};
-    WithPeerErrors([&] { backend_->allreduce(tensors)->wait(); });
   }
 
  private:
@@ -118,7 +114,7 @@ std::shared_ptr<gloo::transport::Device> CreateDevice(const std::string& host) {
 }  // namespace
 
 TransportFactory RendezvousOverGloo(const Rendezvous& rendezvous, int rank) {
-  const c10::intrusive_ptr<c10d::Store> store = OpenStore(rendezvous, rank);
+  const auto store = std::make_shared<c10::intrusive_ptr<c10d::Store>>(OpenStore(rendezvous, rank));
   const auto device = CreateDevice(rendezvous.host);
   return
       [store, device, rendezvous](const std::string& name, int index, int size, Payload payload) {
@@ -126,13 +122,17 @@ TransportFactory RendezvousOverGloo(const Rendezvous& rendezvous, int rank) {
         options->devices = {device};
         options->threads = 1;
         Transports transports;
-        transports.host = WithPeerErrors([&] {
-          return std::make_unique<GlooTransport>(c10::make_intrusive<c10d::ProcessGroupGloo>(
-              c10::make_intrusive<c10d::PrefixStore>(name, store), index, size, options));
-        });
-        if (payload == Payload::kTensors && !rendezvous.device.is_cpu()) {
+        const bool is_on_cpu = rendezvous.device.is_cpu();
+        if (is_on_cpu || payload != Payload::kTensors) {
+          transports.host = WithPeerErrors([&] {
+            return std::make_unique<GlooTransport>(c10::make_intrusive<c10d::ProcessGroupGloo>(
+                c10::make_intrusive<c10d::PrefixStore>(name, c10::make_intrusive<WeakStore>(store)),
+                index, size, options));
+          });
+        }
+        if (payload != Payload::kHostValues && !is_on_cpu) {
           transports.device = rendezvous.create_device_transport(
-              c10::make_intrusive<c10d::PrefixStore>("nccl/" + name, store), index, size,
+              c10::make_intrusive<c10d::PrefixStore>("nccl/" + name, *store), index, size,
               rendezvous.device, rendezvous.timeout);
         }
         return transports;

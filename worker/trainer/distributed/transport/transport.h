@@ -34,9 +34,6 @@ class Transport {
   // empty or have this rank as its peer.
   virtual Completion StartBatchSendRecv(std::span<const Transfer> sends,
                                         std::span<const Transfer> receives) = 0;
-
-  // Sums in place. The back end chooses the order, so only a sum of integers is reproducible.
-  virtual void AllReduceIntegers(const at::Tensor& values) = 0;
 };
 
 // What a process group needs from a c10d back end (NCCL) for tensors on a GPU. The calls do not
@@ -56,8 +53,9 @@ class DeviceTransport {
 };
 
 struct Transports {
+  // Each is null if the group sends no tensors that are there.
   std::unique_ptr<Transport> host;
-  std::unique_ptr<DeviceTransport> device;  // It is null if the group sends only host tensors.
+  std::unique_ptr<DeviceTransport> device;
 };
 
 }  // namespace ballast::distributed

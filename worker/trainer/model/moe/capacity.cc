@@ -11,7 +11,7 @@
 namespace ballast::model {
 
 at::Tensor DropOverCapacity(const at::Tensor& choices, const at::Tensor& weights, int64_t experts,
-                            const RouterConfig& config) {
+                            const RouterConfig& config, int64_t samples) {
   const auto pairs = static_cast<double>(choices.numel());
   const auto capacity = static_cast<int64_t>(
       std::min(pairs, std::ceil(pairs / static_cast<double>(experts) * config.capacity_factor)));
@@ -22,6 +22,12 @@ at::Tensor DropOverCapacity(const at::Tensor& choices, const at::Tensor& weights
     return queue.masked_fill(sorted.row_of.flatten() - first_rows.take(queue) >= capacity, experts);
   };
   const at::Tensor flat = choices.flatten();
+  if (config.position_major) {
+    // [sequence, samples, top_k], which is the order of Megatron's rows.
+    const at::Tensor rows =
+        choices.view({samples, -1, choices.size(1)}).transpose(0, 1).contiguous();
+    return admit(rows.flatten()).view_as(rows).transpose(0, 1).contiguous().view_as(choices);
+  }
   if (config.drop_by_position) return admit(flat).view_as(choices);
   const at::Tensor order = weights.flatten().argsort(/*stable=*/true, 0, /*descending=*/true);
   return flat.scatter(0, order, admit(flat.take(order))).view_as(choices);

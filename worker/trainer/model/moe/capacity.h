@@ -13,9 +13,10 @@ namespace ballast::model {
 //   capacity = ceil(tokens * top_k / experts * capacity_factor)
 //
 // tokens: the earliest with `drop_by_position`, and otherwise those with the largest weights, where
-// the earlier token wins a tie. `choices` and `weights` are [tokens, top_k]. Returns `choices` with
+// the earlier token wins a tie. `choices` and `weights` are [tokens, top_k], for `samples` samples.
+// Returns `choices` with
 // the id `experts`, which is one past the last, in place of each dropped choice.
 at::Tensor DropOverCapacity(const at::Tensor& choices, const at::Tensor& weights, int64_t experts,
-                            const RouterConfig& config);
+                            const RouterConfig& config, int64_t samples = 1);
 
 }  // namespace ballast::model

@@ -119,7 +119,7 @@ Routing Router::Forward(const at::Tensor& hidden, const ForwardContext& context)
   if (config_.capacity_factor > 0) {
     routing.experts = DropOverCapacity(group_.AllGatherSequence(routing.experts),
                                        group_.AllGatherSequence(routing.weights.detach()),
-                                       logits.size(1), config_)
+                                       logits.size(1), config_, context.samples)
                           .narrow(0, context.first_row, logits.size(0));
   }
   return routing;
@@ -133,7 +133,11 @@ at::Tensor Router::ChooseExperts(const at::Tensor& scores, const ForwardContext&
         .view({-1, top_k_});
   }
   if (context.is_recompute) return context.expert_choices->at(layer_);
-  at::Tensor biased_scores = expert_bias_.defined() ? scores + expert_bias_ : scores;
+  at::Tensor biased_scores = scores;
+  // A bias is added to probabilities, and never to logits.
+  if (expert_bias_.defined())
+    biased_scores =
+        (config_.scores == Scores::kSoftmax ? scores.softmax(1) : scores) + expert_bias_;
   if (config_.num_groups > 0) biased_scores = MaskToTopGroups(biased_scores);
   at::Tensor choices = kernels::TopK(biased_scores, top_k_);
   if (context.expert_choices != nullptr) (*context.expert_choices)[layer_] = choices;

@@ -59,6 +59,8 @@ TEST(RouterTest, GivesMegatronsWeights) {
       {{.scores = Scores::kSigmoid}, {}, {0, 1}, {0.5464, 0.4536}},
       {{.scores = Scores::kSigmoid}, {}, {0}, {0.8808}},
       {{.scores = Scores::kSigmoid}, {0, 0, 0.3, 0}, {0, 2}, {0.6379, 0.3621}},
+      // The bias joins 0.0871, which then passes 0.2369. Joined to the logit, it would not pass 1.
+      {{}, {0, 0, 0.3, 0}, {0, 2}, {0.8808, 0.1192}},
       {{.scaling_factor = 2}, {}, {0, 1}, {1.4621, 0.5379}},
   };
   for (const auto& c : cases) {
@@ -89,6 +91,14 @@ TEST(CapacityTest, AFullExpertKeepsTheLargestWeightsOrTheFirstTokens) {
   };
   EXPECT_THAT(first_choices(false), ElementsAre(4, 0, 4, 0, 0, 4, 0, 0, 0, 0));
   EXPECT_THAT(first_choices(true), ElementsAre(0, 0, 0, 0, 0, 0, 0, 4, 4, 4));
+}
+
+TEST(CapacityTest, MegatronsFirstTokensAreTheFirstPositionsOfEverySample) {
+  // Two samples of four tokens all choose the first of two experts, which has room for four.
+  const at::Tensor kept = model::DropOverCapacity(
+      at::zeros({8, 1}, at::kLong), at::ones({8, 1}, at::kFloat), 2,
+      {.capacity_factor = 1, .drop_by_position = true, .position_major = true}, /*samples=*/2);
+  EXPECT_THAT(TensorToVector<int64_t>(kept), ElementsAre(0, 0, 2, 2, 0, 0, 2, 2));
 }
 
 TEST_F(EngineTest, TheZLossHasMegatronsValue) {

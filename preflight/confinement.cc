@@ -1,4 +1,4 @@
-#include "worker/trainer/process/confinement.h"
+#include "preflight/confinement.h"
 
 #include <fcntl.h>
 #include <link.h>
@@ -15,7 +15,7 @@
 #include "absl/strings/str_split.h"
 #include "common/system/file_descriptor.h"
 
-namespace ballast::trainer {
+namespace ballast::preflight {
 namespace {
 
 namespace fs = std::filesystem;
@@ -78,7 +78,7 @@ void AllowGpus(const Allow& allow, uint64_t everything) {
 
 }  // namespace
 
-bool Confine(const preflight::Roots& roots, bool uses_gpu) {
+bool Confine(const Roots& roots, bool uses_gpu) {
   // Version 1 would forbid the renames between folders by which checkpoints are published.
   const long version = syscall(kCreateRuleset, nullptr, 0, kAskForVersion);
   if (roots.folders().empty() || version < 2) return roots.folders().empty();
@@ -93,6 +93,7 @@ bool Confine(const preflight::Roots& roots, bool uses_gpu) {
   for (const fs::path& root : roots.folders()) allow(root, handled & ~kExecute);
   std::set<fs::path> readable = LibraryFolders();
   readable.insert({"/proc", "/sys", "/usr/share/zoneinfo"});
+  readable.insert({"/usr/lib", "/usr/lib64"});  // iconv loads its converters from there.
   for (const fs::path& folder : readable) allow(folder, kReadFile | kReadFolder);
   for (const char* file :
        {"/dev/urandom", "/etc/gai.conf", "/etc/host.conf", "/etc/hosts", "/etc/ld.so.cache",
@@ -104,4 +105,4 @@ bool Confine(const preflight::Roots& roots, bool uses_gpu) {
   return syscall(kRestrictSelf, rules.get(), 0) == 0;
 }
 
-}  // namespace ballast::trainer
+}  // namespace ballast::preflight

@@ -2,7 +2,7 @@
 
 #include "preflight/roots.h"
 
-namespace ballast::trainer {
+namespace ballast::preflight {
 
 // Sandboxes this process with Landlock, so that it can write only under the worker's `--root`
 // folders, even through a symbolic link that is swapped in after the job's paths were checked.
@@ -11,6 +11,6 @@ namespace ballast::trainer {
 //
 // It binds this thread and those that it starts later, so call it before any thread that opens a
 // job's files. Returns false if there are roots and Linux is older than 5.19 (Landlock 2).
-bool Confine(const preflight::Roots& roots, bool uses_gpu);
+bool Confine(const Roots& roots, bool uses_gpu);
 
-}  // namespace ballast::trainer
+}  // namespace ballast::preflight

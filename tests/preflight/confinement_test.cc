@@ -6,16 +6,16 @@
 #include <thread>
 
 #include "common/system/file_descriptor.h"
-#include "worker/trainer/process/confinement.h"
+#include "preflight/confinement.h"
 
-namespace ballast::trainer {
+namespace ballast::preflight {
 namespace {
 
 // Landlock binds only the calling thread, and those that it starts.
 bool DriverCanNameItsThread(bool uses_gpu, bool& is_confined) {
   bool opened = false;
   std::jthread([&] {
-    is_confined = Confine(*preflight::Roots::Open({testing::TempDir()}), uses_gpu);
+    is_confined = Confine(*Roots::Open({testing::TempDir()}), uses_gpu);
     const std::string name = "/proc/self/task/" + std::to_string(gettid()) + "/comm";
     opened =
         FileDescriptor(open(name.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)).valid();
@@ -32,4 +32,4 @@ TEST(ConfinementTest, OnlyAGpuRankMayOpenAThreadsNameAsTheDriverDoes) {
 
 }  // namespace
 
-}  // namespace ballast::trainer
+}  // namespace ballast::preflight

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "features/job/job.h"
+
+namespace ballast::features {
+
+// Points `load` at what the job really starts from: its pretrained checkpoint, or under a rerun its
+// own `save` folder.
+void ChooseLoad(Job& job);
+
+// Gives each flag that is declared to be inherited, and that the job lacks, the value that it has
+// in what the job loads.
+void InheritFlags(Job& job);
+
+}  // namespace ballast::features
