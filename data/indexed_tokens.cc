@@ -2,13 +2,13 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <map>
 #include <string_view>
 #include <utility>
 
-#include <algorithm>
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
 #include "common/system/file_descriptor.h"

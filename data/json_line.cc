@@ -1,12 +1,12 @@
 #include "data/json_line.h"
 
-#include "nlohmann/json.hpp"
-
 #include <algorithm>
 #include <cmath>
+
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "common/text.h"
+#include "nlohmann/json.hpp"
 
 namespace ballast::data {
 namespace {

@@ -3,10 +3,10 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
-#include <span>
 #include "absl/status/status.h"
 #include "data/indexed_writer.h"
 #include "formats/tokenizer/tokenizer.h"

@@ -1,8 +1,8 @@
 #include "plan/data.h"
 
+#include <algorithm>
 #include <cmath>
 
-#include <algorithm>
 #include "absl/status/status_macros.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"

@@ -23,7 +23,7 @@
 namespace ballast::preflight {
 namespace {
 
-// One job's oversized data must not end the daemon that checks it.
+// Oversized data gets an error that names it, and does not end the check.
 absl::StatusOr<data::Dataset> TryToOpen(const DataConfig& config) {
   try {
     return data::Dataset::Open(config);
@@ -104,9 +104,8 @@ void AddDataFacts(const v1::Args& args, const v1::TokenizerPatch& tokenizer, Mis
     if (config->shuffles_documents && dataset->MostDocuments() > data::kShuffledDocuments) {
       AddDiagnostic(v1::Diagnostic::NOTE, {config->sources.front().flag},
                     absl::StrFormat("Documents are shuffled among their nearest %s, and in "
-                                    "Megatron among all. Samples are "
-                                    "shuffled among all in both. If a sample should mix distant "
-                                    "documents, shuffle the corpus.",
+                                    "Megatron among all. Samples are shuffled among all in both. "
+                                    "If a sample should mix distant documents, shuffle the corpus.",
                                     FormatCount(data::kShuffledDocuments)),
                     facts);
     }

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
-
 #include <vector>
+
 #include "absl/status/statusor.h"
 #include "ballast/v1/coordinator.pb.h"
 #include "cli/client/client.h"

@@ -1,11 +1,10 @@
-#include "ballast/v1/balance.pb.h"
-
 #include <algorithm>
 #include <vector>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "ballast/v1/balance.pb.h"
 #include "cli/commands/commands.h"
 #include "cli/display/balance_report.h"
 #include "cli/display/output.h"

@@ -1,13 +1,14 @@
 #include "common/service/http_server.h"
 
 #include <httplib.h>
-#include <openssl/err.h>
-#include <openssl/ssl.h>
 
+#include <system_error>
 #include <thread>
 #include <utility>
 
-#include <system_error>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/synchronization/mutex.h"

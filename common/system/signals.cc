@@ -1,8 +1,8 @@
 #include "common/system/signals.h"
 
 #include <pthread.h>
-
 #include <unistd.h>
+
 #include <csignal>
 #include <utility>
 

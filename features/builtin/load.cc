@@ -66,13 +66,12 @@ bool CheckRerun(Job& job) {
                              job.facts().checkpoint().progress().iteration(), folder));
     return true;
   }
-  job.Error({"save", "load"},
-            absl::StrFormat("--save %s holds another run's checkpoints, up to step %d. To go on "
-                            "with that run under these "
-                            "flags, give that folder to --load, without --finetune or "
-                            "--pretrained-checkpoint. Otherwise "
-                            "give --save a new one.",
-                            folder, job.facts().checkpoint().progress().iteration()));
+  job.Error(
+      {"save", "load"},
+      absl::StrFormat("--save %s holds another run's checkpoints, up to step %d. To go on with "
+                      "that run under these flags, give that folder to --load, without --finetune "
+                      "or --pretrained-checkpoint. Otherwise give --save a new one.",
+                      folder, job.facts().checkpoint().progress().iteration()));
   return false;
 }
 

@@ -34,8 +34,7 @@ class Job {
   bool Given(const std::string& flag) const { return given_.contains(flag); }
   void MarkGiven(const std::string& flag) { given_.insert(flag); }
 
-  // Whether the job's own text has that name, at any value, as opposed to a loaded model or an
-  // alias.
+  // Whether the job's own text has that name, at any value. A loaded model or an alias does not.
   bool Named(const std::string& flag) const { return named_.contains(flag); }
   void set_named(std::set<std::string> flags) { named_ = std::move(flags); }
 

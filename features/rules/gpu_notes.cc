@@ -8,11 +8,11 @@ std::vector<v1::Diagnostic> GpuNotes(const v1::Args& args) {
   std::vector<v1::Diagnostic> notes;
   if (args.kernels() == "reference") return notes;
   if (args.attention_dropout() > 0) {
-    notes.push_back(MakeDiagnostic(v1::Diagnostic::NOTE, {"attention-dropout"},
-                                   "On a GPU, --attention-dropout uses libtorch's masks. A "
-                                   "recompute or a resume repeats them, "
-                                   "but the CPU, another layout or another kind of GPU draws "
-                                   "others. Set it to 0 for a job that is the same everywhere."));
+    notes.push_back(
+        MakeDiagnostic(v1::Diagnostic::NOTE, {"attention-dropout"},
+                       "On a GPU, --attention-dropout uses libtorch's masks. A recompute or a "
+                       "resume repeats them, but the CPU, another layout or another kind of GPU "
+                       "draws others. Set it to 0 for a job that is the same everywhere."));
   }
   if (!args.bf16()) {
     notes.push_back(MakeDiagnostic(v1::Diagnostic::NOTE, {"bf16"},

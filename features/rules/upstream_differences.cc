@@ -19,8 +19,7 @@ void WarnOfLayerDifferences(Job& job) {
       args.rope_scaling_factor() != 8) {
     job.Warning({"rope-scaling-factor", "use-rope-scaling"},
                 absl::StrFormat("Ballast honours --rope-scaling-factor %g. Megatron parses it, and "
-                                "trains with 8. Make it 8 "
-                                "to train as Megatron does.",
+                                "trains with 8. Make it 8 to train as Megatron does.",
                                 args.rope_scaling_factor()));
   }
   const bool has_megatrons_yarn =
@@ -31,9 +30,8 @@ void WarnOfLayerDifferences(Job& job) {
   if (has_megatrons_yarn && !is_explicit) {
     job.Warning({"rotary-scaling-factor", "mscale-all-dim"},
                 absl::StrFormat("This YaRN has --mscale-all-dim %g and an original length of %d, "
-                                "as in Megatron Core 0.19. Up "
-                                "to 0.13 the first defaults to 1, and the second is "
-                                "--max-position-embeddings. For that, give "
+                                "as in Megatron Core 0.19. Up to 0.13 the first defaults to 1, and "
+                                "the second is --max-position-embeddings. For that, give "
                                 "--mscale-all-dim and --original-max-position-embeddings.",
                                 args.rope_scaling_mscale_all_dim(),
                                 args.original_max_position_embeddings()));
@@ -47,9 +45,8 @@ void WarnOfTokenizerDifferences(Job& job) {
   if (args.tokenizer_type() == "NullTokenizer" && args.has_vocab_size()) {
     job.Warning({"tokenizer-type", "vocab-size"},
                 absl::StrFormat("NullTokenizer has %d ids, and %d ends a document, as in Megatron "
-                                "Core 0.19. Up to 0.17 it has "
-                                "one more, which is the end. For that, raise --vocab-size by 1. "
-                                "--eod-id settles the matter.",
+                                "Core 0.19. Up to 0.17 it has one more, which is the end. For "
+                                "that, raise --vocab-size by 1. --eod-id settles the matter.",
                                 args.vocab_size(), args.vocab_size() - 1));
   } else if (args.tokenizer_type() == "SentencePieceTokenizer") {
     job.Warning(
@@ -80,11 +77,11 @@ void WarnOfLayoutDifferences(Job& job) {
   const int64_t multiple = int64_t{args.make_vocab_size_divisible_by()} * tensor_ranks;
   if (const int64_t rows = layout::RoundUp(args.vocab_size(), multiple);
       rows != args.padded_vocab_size()) {
-    job.Warning({"padded-vocab-size", "tensor-model-parallel-size"},
-                absl::StrFormat("The embedding has %d rows in every layout. At this "
-                                "tensor-parallel size Megatron pads it to "
-                                "%d. Give --padded-vocab-size to choose.",
-                                args.padded_vocab_size(), rows));
+    job.Warning(
+        {"padded-vocab-size", "tensor-model-parallel-size"},
+        absl::StrFormat("The embedding has %d rows in every layout. At this tensor-parallel size "
+                        "Megatron pads it to %d. Give --padded-vocab-size to choose.",
+                        args.padded_vocab_size(), rows));
   }
 }
 

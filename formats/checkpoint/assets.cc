@@ -1,6 +1,7 @@
 #include "formats/checkpoint/assets.h"
 
 #include <sys/stat.h>
+
 #include <algorithm>
 #include <cerrno>
 

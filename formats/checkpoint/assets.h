@@ -14,8 +14,8 @@ namespace ballast::checkpoint {
 
 // A checkpoint's assets are the small files that travel with its weights, in these two folders.
 inline constexpr const char* kTokenizerFolder = "tokenizer";
-inline constexpr const char* kOriginFolder =
-    "origin";  // The configs of the model's Hugging Face folder.
+// It has the configs of the model's Hugging Face folder.
+inline constexpr const char* kOriginFolder = "origin";
 
 v1::CheckpointManifest::Asset DescribeAsset(const std::string& name, std::string_view bytes);
 

@@ -58,8 +58,7 @@ absl::Status NoCheckpoint(const fs::path& path) {
   }
   return absl::NotFoundError(absl::StrFormat(
       "%s does not exist on this machine. Give a folder that --save wrote, or download a model "
-      "into "
-      "one with `hf download ORG/MODEL --local-dir FOLDER`.%s",
+      "into one with `hf download ORG/MODEL --local-dir FOLDER`.%s",
       Quoted(path.string()),
       ParseSwitch(path.filename().native()) ? " To load nothing, write --unset load." : ""));
 }
@@ -123,10 +122,10 @@ absl::StatusOr<Paths> CheckpointsAt(const fs::path& path) {
   std::erase_if(found,
                 [tracked](const fs::path& one) { return tracked && IterationOf(one) > tracked; });
   if (found.empty()) {
-    return absl::FailedPreconditionError(absl::StrFormat(
-        "%s names step %d, and there is no checkpoint that early. Correct it, or name "
-        "an iter_ folder.",
-        Quoted((path / kTrackerName).string()), *tracked));
+    return absl::FailedPreconditionError(
+        absl::StrFormat("%s names step %d, and there is no checkpoint that early. Correct it, or "
+                        "name an iter_ folder.",
+                        Quoted((path / kTrackerName).string()), *tracked));
   }
   return found;
 }

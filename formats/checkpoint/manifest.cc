@@ -2,9 +2,9 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 
-#include <algorithm>
 #include "absl/crc/crc32c.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/match.h"

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
-#include <string>
-
 #include <deque>
+#include <filesystem>
 #include <optional>
+#include <string>
 #include <string_view>
+
 #include "absl/status/statusor.h"
 #include "ballast/v1/checkpoint.pb.h"
 #include "common/system/file_descriptor.h"

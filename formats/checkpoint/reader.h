@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
@@ -9,7 +10,6 @@
 #include <utility>
 #include <vector>
 
-#include <optional>
 #include "absl/status/statusor.h"
 #include "formats/checkpoint/index.h"
 #include "formats/checkpoint/slice_file.h"

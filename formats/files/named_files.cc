@@ -1,6 +1,7 @@
 #include "formats/files/named_files.h"
 
 #include <sys/stat.h>
+
 #include <cerrno>
 #include <set>
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+
 #include "absl/functional/function_ref.h"
 #include "absl/time/clock.h"
 

@@ -3,10 +3,10 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 
-#include <algorithm>
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
 #include "common/system/file_descriptor.h"

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <vector>
-
 #include <optional>
 #include <string>
+#include <vector>
+
 #include "absl/status/statusor.h"
 #include "formats/hugging_face/architecture.h"
 #include "formats/hugging_face/config.h"

@@ -1,10 +1,10 @@
 #include "formats/hugging_face/export.h"
 
 #include <algorithm>
+#include <array>
 #include <iterator>
 #include <set>
 
-#include <array>
 #include "absl/status/status_macros.h"
 #include "formats/files/output_file.h"
 #include "formats/hugging_face/description.h"

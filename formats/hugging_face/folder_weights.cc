@@ -1,9 +1,9 @@
 #include "formats/hugging_face/folder_weights.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
-#include <set>
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
@@ -83,8 +83,7 @@ std::vector<std::string> FolderWeights::Warnings() const {
   if (was_untied_) {
     warnings.emplace_back(
         "Its config.json ties the output layer to the embedding, but its lm_head differs, so the "
-        "two "
-        "are untied, as in transformers 5. Set tie_word_embeddings to false to say so.");
+        "two are untied, as in transformers 5. Set tie_word_embeddings to false to say so.");
   }
   std::set<const SafetensorsFiles::Entry*> used;
   for (const auto& [name, place] : places_) used.insert(place.entry);

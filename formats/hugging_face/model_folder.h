@@ -5,8 +5,8 @@
 #include <memory>
 #include <span>
 #include <string>
-
 #include <vector>
+
 #include "absl/status/statusor.h"
 #include "ballast/v1/job.pb.h"
 #include "formats/files/named_files.h"

@@ -4,8 +4,8 @@
 #include <charconv>
 #include <map>
 #include <optional>
-
 #include <utility>
+
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"

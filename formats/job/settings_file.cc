@@ -1,11 +1,11 @@
 #include "formats/job/settings_file.h"
 
 #include <map>
+#include <optional>
 #include <sstream>
 #include <string>
 #include <utility>
 
-#include <optional>
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"

@@ -1,10 +1,10 @@
 #pragma once
 
+#include <array>
 #include <filesystem>
+#include <string>
 #include <vector>
 
-#include <array>
-#include <string>
 #include "absl/status/statusor.h"
 #include "ballast/v1/plan.pb.h"
 

@@ -1,12 +1,11 @@
 #include "formats/tokenizer/save.h"
 
-#include "nlohmann/json.hpp"
-
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "formats/tokenizer/copy.h"
 #include "formats/tokenizer/description.h"
 #include "formats/tokenizer/json_reading.h"
+#include "nlohmann/json.hpp"
 
 namespace ballast::formats {
 namespace {

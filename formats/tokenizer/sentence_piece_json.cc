@@ -1,12 +1,12 @@
 #include <algorithm>
 #include <tuple>
-#include "nlohmann/json.hpp"
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/escaping.h"
 #include "ballast/v1/sentencepiece.pb.h"
 #include "formats/tokenizer/characters.h"
 #include "formats/tokenizer/description.h"
+#include "nlohmann/json.hpp"
 
 namespace ballast::formats {
 namespace {

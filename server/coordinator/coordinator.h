@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <chrono>
+#include <functional>
 #include <limits>
 #include <map>
 #include <memory>
@@ -10,8 +12,6 @@
 #include <utility>
 #include <vector>
 
-#include <array>
-#include <functional>
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "common/system/task_queue.h"

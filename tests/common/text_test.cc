@@ -1,8 +1,8 @@
-#include "common/text.h"
+#include <random>
 
 #include <gtest/gtest.h>
 
-#include <random>
+#include "common/text.h"
 
 namespace ballast {
 namespace {

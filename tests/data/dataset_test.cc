@@ -1,13 +1,12 @@
-#include "data/dataset.h"
+#include <map>
+#include <set>
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include <map>
-#include <set>
-
 #include "absl/status/status_macros.h"
 #include "data/blend.h"
+#include "data/dataset.h"
 #include "data/sample_order.h"
 #include "plan/data.h"
 #include "preflight/roots.h"

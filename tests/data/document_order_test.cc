@@ -1,7 +1,8 @@
-#include <gmock/gmock.h>
-#include <gtest/gtest.h>
 #include <numeric>
 #include <set>
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
 
 #include "data/document_order.h"
 

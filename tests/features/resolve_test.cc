@@ -1,15 +1,14 @@
-#include "features/resolve.h"
+#include <random>
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
-
-#include <random>
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "common/flags.h"
 #include "features/builtin/builtin.h"
+#include "features/resolve.h"
 #include "plan/read.h"
 #include "tests/features/diagnostics.h"
 #include "tests/support/job_text.h"

@@ -1,10 +1,9 @@
-#include "placement/layer_planner.h"
-
-#include <gtest/gtest.h>
-
 #include <cmath>
 #include <random>
 
+#include <gtest/gtest.h>
+
+#include "placement/layer_planner.h"
 #include "placement/load_change.h"
 
 namespace ballast::placement {

@@ -1,9 +1,10 @@
 #include <fcntl.h>
-#include <gtest/gtest.h>
 #include <unistd.h>
 
 #include <string>
 #include <thread>
+
+#include <gtest/gtest.h>
 
 #include "common/system/file_descriptor.h"
 #include "preflight/confinement.h"

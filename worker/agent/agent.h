@@ -2,11 +2,11 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include <optional>
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
 #include "common/system/task_queue.h"

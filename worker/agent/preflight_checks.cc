@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sys/prctl.h>
+
 #include <map>
 #include <thread>
 

@@ -1,11 +1,10 @@
-#include "cli/commands/commands.h"
+#include <filesystem>
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include <filesystem>
-
 #include "cli/client/job_input.h"
+#include "cli/commands/commands.h"
 #include "cli/parsing/command_line.h"
 #include "tests/support/scratch_folder.h"
 

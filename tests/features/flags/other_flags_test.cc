@@ -1,16 +1,15 @@
-#include "features/flags/other_flags.h"
+#include <array>
+#include <random>
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
-
-#include <array>
-#include <random>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "common/flags.h"
+#include "features/flags/other_flags.h"
 #include "features/resolve.h"
 #include "tests/features/diagnostics.h"
 #include "tests/support/job_text.h"

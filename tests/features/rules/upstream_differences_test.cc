@@ -1,6 +1,7 @@
+#include <string>
+
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
-#include <string>
 
 #include "features/resolve.h"
 #include "tests/features/diagnostics.h"

@@ -1,5 +1,3 @@
-#include "formats/hugging_face/model_folder.h"
-
 #include <array>
 #include <bit>
 #include <limits>
@@ -12,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "formats/hugging_face/description.h"
+#include "formats/hugging_face/model_folder.h"
 #include "formats/hugging_face/safetensors_files.h"
 #include "formats/hugging_face/weights_writer.h"
 #include "gmock/gmock.h"

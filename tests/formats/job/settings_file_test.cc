@@ -1,9 +1,8 @@
-#include "formats/job/settings_file.h"
-
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include "absl/strings/str_join.h"
+#include "formats/job/settings_file.h"
 #include "tests/support/scratch_folder.h"
 
 namespace ballast::formats {

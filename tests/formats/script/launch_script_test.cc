@@ -1,10 +1,9 @@
-#include "formats/script/launch_script.h"
-
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "formats/script/launch_script.h"
 #include "tests/support/scratch_folder.h"
 
 // tests/e2e/test_scripts.py compares the shell's own constructs with what bash makes of them.

@@ -1,10 +1,9 @@
-#include "formats/tokenizer/tokenizer.h"
-
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include "absl/strings/str_cat.h"
 #include "formats/tokenizer/save.h"
+#include "formats/tokenizer/tokenizer.h"
 #include "tests/support/scratch_folder.h"
 
 namespace ballast::formats {

@@ -1,8 +1,8 @@
 // Tests which device the coordinator gives a job, across the job's attempts and its own restarts.
+#include <deque>
+
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
-
-#include <deque>
 
 #include "server/coordinator/coordinator.h"
 #include "tests/support/job_text.h"

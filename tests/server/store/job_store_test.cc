@@ -1,8 +1,7 @@
-#include "server/store/job_store.h"
-
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "server/store/job_store.h"
 #include "tests/support/scratch_folder.h"
 
 namespace ballast::server {

@@ -1,13 +1,12 @@
-#include "worker/agent/gpus.h"
+#include <thread>
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include <thread>
-
 #include "tests/support/gpu_lists.h"
 #include "tests/support/scratch_folder.h"
 #include "worker/agent/gpu_pool.h"
+#include "worker/agent/gpus.h"
 #include "worker/agent/machine.h"
 
 namespace ballast::agent {

@@ -1,12 +1,12 @@
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <optional>
-#include <string_view>
-
-#include <filesystem>
 #include <string>
+#include <string_view>
 #include <vector>
+
 #include "absl/status/statusor.h"
 #include "ballast/v1/trainer.pb.h"
 #include "formats/checkpoint/publisher.h"

@@ -1,12 +1,12 @@
 #include "worker/trainer/checkpoint/restore.h"
 
-#include <ATen/ops/empty.h>
-#include <ATen/ops/zeros.h>
-
 #include <algorithm>
 #include <set>
 #include <span>
 #include <vector>
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
 
 #include "absl/status/status_macros.h"
 #include "formats/checkpoint/slice_file.h"

@@ -1,12 +1,12 @@
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <future>
 #include <optional>
+#include <string>
 #include <vector>
 
-#include <filesystem>
-#include <string>
 #include "ballast/v1/trainer.pb.h"
 #include "common/system/stopwatch.h"
 #include "common/system/task_queue.h"

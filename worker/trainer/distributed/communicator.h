@@ -1,11 +1,11 @@
 #pragma once
 
-#include <c10/core/Device.h>
-
 #include <cstdint>
 #include <map>
 #include <memory>
 #include <vector>
+
+#include <c10/core/Device.h>
 
 #include "layout/rank_grid.h"
 #include "layout/tensors.h"

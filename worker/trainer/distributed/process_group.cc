@@ -1,9 +1,9 @@
 #include "worker/trainer/distributed/process_group.h"
 
-#include <ATen/ops/from_blob.h>
-
 #include <algorithm>
 #include <utility>
+
+#include <ATen/ops/from_blob.h>
 
 #include "worker/trainer/base/tracing.h"
 #include "worker/trainer/kernels/sums.h"

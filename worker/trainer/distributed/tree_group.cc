@@ -1,8 +1,9 @@
 #include "worker/trainer/distributed/tree_group.h"
 
-#include <ATen/ops/from_blob.h>
 #include <algorithm>
 #include <array>
+
+#include <ATen/ops/from_blob.h>
 
 #include "layout/range.h"
 #include "worker/trainer/base/tracing.h"

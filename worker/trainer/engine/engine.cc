@@ -1,14 +1,14 @@
 #include "worker/trainer/engine/engine.h"
 
-#include <ATen/TensorOperators.h>
-#include <ATen/ops/stack.h>
-#include <ATen/ops/tensor.h>
-#include <c10/core/GradMode.h>
-
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 #include <utility>
+
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/stack.h>
+#include <ATen/ops/tensor.h>
+#include <c10/core/GradMode.h>
 
 #include "worker/trainer/base/allocator.h"
 #include "worker/trainer/base/device.h"

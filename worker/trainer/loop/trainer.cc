@@ -1,11 +1,11 @@
 #include "worker/trainer/loop/trainer.h"
 
-#include <ATen/ops/empty.h>
-
 #include <algorithm>
 #include <stdexcept>
 #include <string>
 #include <utility>
+
+#include <ATen/ops/empty.h>
 
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"

@@ -1,10 +1,10 @@
 #include "worker/trainer/model/output_head.h"
 
-#include <ATen/ops/empty.h>
-#include <ATen/ops/zeros.h>
-
 #include <algorithm>
 #include <limits>
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
 
 #include "layout/range.h"
 #include "layout/scratch.h"

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <cstdint>
+
+#include <ATen/core/Tensor.h>
 
 #include "plan/config/model.h"
 #include "worker/trainer/distributed/tensor_parallel_group.h"

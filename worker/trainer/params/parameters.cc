@@ -1,11 +1,11 @@
 #include "worker/trainer/params/parameters.h"
 
-#include <ATen/ops/empty.h>
-#include <ATen/ops/zeros.h>
-
 #include <cmath>
 #include <numeric>
 #include <utility>
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
 
 #include "worker/trainer/base/progress.h"
 #include "worker/trainer/kernels/random.h"

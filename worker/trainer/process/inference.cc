@@ -1,12 +1,12 @@
 #include "worker/trainer/process/inference.h"
 
-#include <ATen/TensorOperators.h>
-#include <ATen/ops/tensor.h>
-#include <c10/core/GradMode.h>
-
 #include <algorithm>
 #include <stdexcept>
 #include <vector>
+
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/tensor.h>
+#include <c10/core/GradMode.h>
 
 #include "layout/scratch.h"
 #include "plan/read.h"

@@ -1,6 +1,5 @@
 // ballast-trainer runs one rank. A worker starts it, with its roots as the arguments, and sends it
 // its assignment.
-#include <ATen/Parallel.h>
 #include <omp.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -11,6 +10,8 @@
 #include <exception>
 #include <functional>
 #include <thread>
+
+#include <ATen/Parallel.h>
 
 #include "absl/strings/str_cat.h"
 #include "common/system/signals.h"

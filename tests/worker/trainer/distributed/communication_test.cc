@@ -1,3 +1,8 @@
+#include <array>
+#include <latch>
+#include <numeric>
+#include <vector>
+
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/empty.h>
@@ -5,11 +10,6 @@
 #include <ATen/ops/zeros.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
-
-#include <array>
-#include <latch>
-#include <numeric>
-#include <vector>
 
 #include "layout/state_layout.h"
 #include "tests/support/engine/ranks.h"

@@ -1,10 +1,10 @@
-#include "worker/trainer/loop/log_lines.h"
+#include <array>
+#include <cmath>
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include <array>
-#include <cmath>
+#include "worker/trainer/loop/log_lines.h"
 
 namespace ballast::trainer {
 namespace {

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <functional>
 #include <memory>
 #include <span>
 #include <stdexcept>
+
+#include <ATen/core/Tensor.h>
 
 namespace ballast::distributed {
 

@@ -1,10 +1,10 @@
 #include "worker/trainer/model/moe/capacity.h"
 
-#include <ATen/TensorOperators.h>
-#include <ATen/ops/constant_pad_nd.h>
-
 #include <algorithm>
 #include <cmath>
+
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/constant_pad_nd.h>
 
 #include "worker/trainer/kernels/permute.h"
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <cstdint>
+
+#include <ATen/core/Tensor.h>
 
 #include "plan/config/model.h"
 
@@ -14,8 +14,7 @@ namespace ballast::model {
 //
 // tokens: the earliest with `drop_by_position`, and otherwise those with the largest weights, where
 // the earlier token wins a tie. `choices` and `weights` are [tokens, top_k], for `samples` samples.
-// Returns `choices` with
-// the id `experts`, which is one past the last, in place of each dropped choice.
+// Returns `choices` with the id `experts`, one past the last, in place of each dropped choice.
 at::Tensor DropOverCapacity(const at::Tensor& choices, const at::Tensor& weights, int64_t experts,
                             const RouterConfig& config, int64_t samples = 1);
 

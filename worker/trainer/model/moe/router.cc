@@ -1,11 +1,11 @@
 #include "worker/trainer/model/moe/router.h"
 
+#include <algorithm>
+#include <limits>
+
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/constant_pad_nd.h>
-
-#include <algorithm>
-#include <limits>
 
 #include "layout/tensors.h"
 #include "worker/trainer/base/tracing.h"

@@ -56,8 +56,8 @@ class TokenDispatcher {
   int64_t slots_;  // On each rank, with the spare ones.
   at::Device device_;
   placement::Placement placement_;
-  at::Tensor
-      home_of_;  // int64 [experts + 1]: each expert's destination, and then a dropped pair's.
+  // int64 [experts + 1]: each expert's destination, and then a dropped pair's.
+  at::Tensor home_of_;
   std::unique_ptr<ExpertReplicas> replicas_;  // It is null without spare slots.
 };
 

@@ -1,18 +1,17 @@
 // Tests routing and expert replicas. reference_test.cc compares the gradients with transformers'.
-#include "worker/trainer/model/moe/moe_layer.h"
-
-#include <ATen/ops/tensor.h>
-#include <ATen/ops/zeros.h>
-#include <gmock/gmock.h>
-
 #include <algorithm>
 #include <cmath>
 #include <string>
 #include <vector>
 
+#include <ATen/ops/tensor.h>
+#include <ATen/ops/zeros.h>
+#include <gmock/gmock.h>
+
 #include "tests/support/engine/small_moe.h"
 #include "worker/trainer/base/tracing.h"
 #include "worker/trainer/model/moe/capacity.h"
+#include "worker/trainer/model/moe/moe_layer.h"
 #include "worker/trainer/model/moe/router.h"
 
 namespace ballast::trainer {
