@@ -6,6 +6,7 @@ option(BALLAST_UNITY "Compile each folder as one translation unit" ON)
 option(BALLAST_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 option(BALLAST_FUZZ "Also build with libFuzzer's coverage, and define the fuzzer" OFF)
 option(BALLAST_CUDA "Build against the PyTorch for CUDA in BALLAST_TORCH_WHEEL" OFF)
+set(BALLAST_ARROW "" CACHE PATH "The pyarrow wheel's folder, for reading Parquet")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -61,6 +62,9 @@ add_executable(ballast-trainer worker/trainer/process/main.cc)
 target_link_libraries(ballast-trainer PRIVATE worker_trainer_process)
 target_precompile_headers(ballast-trainer REUSE_FROM training_headers)
 
+if(BALLAST_ARROW)
+  include(cmake/Arrow.cmake)
+endif()
 include(cmake/Install.cmake)
 
 if(BALLAST_BUILD_TESTS)

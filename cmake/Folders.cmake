@@ -69,7 +69,9 @@ ballast_folder(protocol USES common HEADERS message)
 ballast_folder(protocol/channel USES protocol common/service PUBLIC ballast_services HEADERS service)
 ballast_folder(plan USES plan/config common HEADERS message)
 
-ballast_folder(formats/files USES common PRIVATE Iconv::Iconv ZLIB::ZLIB nlohmann_json::nlohmann_json
+ballast_folder(formats/files USES common/process
+  PRIVATE Iconv::Iconv ZLIB::ZLIB nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS} HEADERS message)
+ballast_folder(formats/jinja USES common PRIVATE nlohmann_json::nlohmann_json utf8proc::utf8proc
   HEADERS message)
 ballast_folder(formats/safetensors USES formats/files PRIVATE nlohmann_json::nlohmann_json
   HEADERS message)
@@ -77,6 +79,8 @@ ballast_folder(formats/tokenizer USES formats/files
   PRIVATE absl::flat_hash_map nlohmann_json::nlohmann_json PCRE2::8BIT sentencepiece
           utf8proc::utf8proc
   HEADERS message)
+ballast_folder(formats/chat USES formats/jinja formats/tokenizer plan
+  PRIVATE nlohmann_json::nlohmann_json HEADERS message)
 ballast_folder(formats/hugging_face USES formats/safetensors formats/tokenizer plan
   PRIVATE nlohmann_json::nlohmann_json HEADERS message)
 ballast_folder(formats/checkpoint USES formats/hugging_face
@@ -86,7 +90,9 @@ ballast_folder(formats/script USES formats/files plan HEADERS message)
 ballast_folder(formats/reports USES formats/files PRIVATE absl::crc32c HEADERS message)
 ballast_folder(data USES formats/tokenizer plan PRIVATE absl::crc32c nlohmann_json::nlohmann_json
   HEADERS message)
-ballast_folder(preflight USES data formats/checkpoint formats/reports protocol HEADERS message)
+ballast_folder(data/conversations USES data formats/chat HEADERS message)
+ballast_folder(preflight USES data/conversations formats/checkpoint formats/reports protocol
+  HEADERS message)
 
 ballast_folder(features/job USES plan protocol HEADERS message)
 ballast_folder(features/model USES features/job HEADERS message)
@@ -96,9 +102,10 @@ ballast_folder(features/builtin USES features/rules HEADERS message)
 ballast_folder(features/memory USES plan HEADERS message)
 ballast_folder(features USES features/builtin features/flags features/memory HEADERS message)
 
-ballast_folder(${trainer}/checkpoint USES ${trainer}/engine formats/checkpoint protocol
+ballast_folder(${trainer}/checkpoint USES ${trainer}/engine formats/chat formats/checkpoint protocol
   HEADERS training)
-ballast_folder(${trainer}/loop USES ${trainer}/checkpoint data formats/reports HEADERS training)
+ballast_folder(${trainer}/loop USES ${trainer}/checkpoint data/conversations formats/reports
+  HEADERS training)
 ballast_folder(${trainer}/selftest USES ${trainer}/loop HEADERS training)
 ballast_folder(${trainer}/process USES ${trainer}/selftest common/process preflight HEADERS training)
 

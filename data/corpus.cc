@@ -35,14 +35,19 @@ bool KeepsIds(std::string_view text, Cut cut, const formats::Tokenizer& tokenize
 
 }  // namespace
 
+std::string CorpusPlace::Text() const {
+  return absl::StrCat(Quoted(path.string()), path.extension() == ".parquet" ? ", row " : ", line ",
+                      line);
+}
+
 absl::Status CorpusPlace::Error(std::string_view message) const {
-  return absl::InvalidArgumentError(
-      absl::StrCat(Quoted(path.string()), ", line ", line, ": ", message));
+  return absl::InvalidArgumentError(absl::StrCat(Text(), ": ", message));
 }
 
 bool NamesJsonLines(const std::filesystem::path& path) {
   const std::string lower = absl::AsciiStrToLower(path.native());
-  const std::string_view name = absl::StripSuffix(lower, ".gz");
+  std::string_view name = lower;
+  for (const char* packing : {".gz", ".zst", ".bz2"}) name = absl::StripSuffix(name, packing);
   return name.ends_with(".jsonl") || name.ends_with(".ndjson") || name.ends_with(".json");
 }
 
@@ -53,6 +58,19 @@ bool LooksBinary(std::string_view text) {
          text.starts_with("\xFD\x37zXZ") || text.starts_with("BZh91AY&SY") ||
          text.starts_with("PK\x03\x04") || text.starts_with("PAR1\x15") ||
          100 * std::ranges::count(start, '\0') > std::ssize(start);
+}
+
+absl::Status TooLargeUnprepared(const std::filesystem::path& path) {
+  return absl::InvalidArgumentError(
+      absl::StrFormat("%s holds more than %s of text. Preprocess it, with `ballast preprocess`.",
+                      Quoted(path.string()), FormatBytes(kMaxUnpreparedBytes)));
+}
+
+absl::Status BinaryFile(const std::filesystem::path& path) {
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "%s is binary, or compressed with other than gzip, Zstandard or bzip2. Unpack it, or save it "
+      "as UTF-8 text.",
+      Quoted(path.string())));
 }
 
 absl::Status ForEachDocument(std::string_view lines, const std::string& key, CorpusPlace place,

@@ -16,20 +16,29 @@ namespace ballast::data {
 
 inline constexpr size_t kCorpusBlockBytes = 256 << 10;
 
+// Each rank holds all the tokens of a file that is not preprocessed, so its text has this limit.
+inline constexpr int64_t kMaxUnpreparedBytes = 256 << 20;
+absl::Status TooLargeUnprepared(const std::filesystem::path& path);
+
 // Where a part of a corpus starts, for messages.
 struct CorpusPlace {
   std::filesystem::path path;
-  int64_t line = 1;
+  int64_t line = 1;  // In a Parquet file it is the row.
 
+  // Such as "'a.jsonl', line 3".
+  std::string Text() const;
   absl::Status Error(std::string_view message) const;
 };
 
-// Whether the extension, ignoring a ".gz", is one of JSON Lines.
+// Whether the extension, ignoring one of compression, is that of JSON Lines.
 bool NamesJsonLines(const std::filesystem::path& path);
 
 // Whether a file starts as compressed or binary data does. Unless it is refused, such a file would
 // be trained on as meaningless bytes.
 bool LooksBinary(std::string_view text);
+
+// The error for such a file.
+absl::Status BinaryFile(const std::filesystem::path& path);
 
 // Visits the string at `key` of each line that is not blank. Every error gets its line's number.
 absl::Status ForEachDocument(std::string_view lines, const std::string& key, CorpusPlace place,

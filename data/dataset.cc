@@ -9,6 +9,7 @@
 #include "common/text.h"
 #include "data/document_order.h"
 #include "data/sample_order.h"
+#include "formats/files/arrow_module.h"
 
 namespace ballast::data {
 namespace {
@@ -60,6 +61,7 @@ absl::StatusOr<Dataset> Dataset::Open(const DataConfig& config) {
   Dataset dataset;
   dataset.key_ = layout::RandomKey{static_cast<uint64_t>(config.seed)}.With("data");
   dataset.seq_length_ = config.seq_length;
+  dataset.shuffles_samples_ = config.shuffles_samples;
   dataset.shuffles_documents_ = config.shuffles_documents;
   dataset.vocab_size_ = config.tokenizer.vocab_size();
   const std::vector<DataSource> named = config.mock ? std::vector<DataSource>(1) : config.sources;
@@ -83,7 +85,7 @@ absl::StatusOr<Dataset> Dataset::Open(const DataConfig& config) {
     dataset.resident_bytes_ += source.tokens->ResidentBytes();
     dataset.sources_.push_back(std::move(source));
   }
-  dataset.resident_bytes_ += lazy.ResidentBytes();
+  dataset.resident_bytes_ += lazy.ResidentBytes() + formats::ArrowResidentBytes();
   for (const layout::Split split : {layout::kTrain, layout::kValidation, layout::kTest}) {
     dataset.PlanBlend(split);
   }
@@ -116,7 +118,10 @@ absl::Status Dataset::ReadSample(layout::Split split, int64_t n, std::span<int64
   layout::RandomKey key = key_.With(layout::kSplitNames[split]);
   if (blended.sources.size() > 1) key = key.With("source").With(draw.source);
   const layout::Range range = source.splits[split];
-  const int64_t first = range.begin + SampleStart(key, range.size(), seq_length_, draw.sample);
+  const int64_t first =
+      range.begin + (shuffles_samples_
+                         ? SampleStart(key, range.size(), seq_length_, draw.sample)
+                         : draw.sample % ((range.size() - 1) / seq_length_) * seq_length_);
   std::optional<std::vector<layout::Range>> runs =
       std::vector{layout::Range{first, first + std::ssize(ids)}};
   if (shuffles_documents_ && split == layout::kTrain && source.tokens->documents() > 1) {
@@ -134,6 +139,14 @@ absl::Status Dataset::ReadSample(layout::Split split, int64_t n, std::span<int64
   }
   source.tokens->Release();
   return absl::OkStatus();
+}
+
+int64_t Dataset::EpochSamples() const {
+  int64_t samples = 0;
+  for (const size_t index : blends_[layout::kTrain].sources)
+    samples += std::max<int64_t>(0, sources_[index].splits[layout::kTrain].size() - 1) /
+               std::max<int64_t>(1, seq_length_);
+  return samples;
 }
 
 int64_t Dataset::MostDocuments() const {

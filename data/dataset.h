@@ -29,6 +29,8 @@ class Dataset {
   std::vector<int64_t> SplitTokensBySource() const;
   // An upper bound on the memory that opening and reading the data take.
   int64_t ResidentBytes() const { return resident_bytes_; }
+  // The samples of one pass over all the training data.
+  int64_t EpochSamples() const;
   // The most documents that a source of training data has.
   int64_t MostDocuments() const;
   // One for each source of training data.
@@ -62,6 +64,7 @@ class Dataset {
   layout::RandomKey key_;
   int64_t seq_length_ = 0;
   int64_t vocab_size_ = 0;
+  bool shuffles_samples_ = true;
   bool shuffles_documents_ = false;
   int64_t resident_bytes_ = 0;
 };

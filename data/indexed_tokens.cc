@@ -162,7 +162,8 @@ class IndexedTokens final : public Tokens {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Tokens>> OpenIndexedTokens(const std::string& prefix,
-                                                          bool checks_whole_index) {
+                                                          bool checks_whole_index,
+                                                          bool by_sequence) {
   const auto damaged = [&prefix](std::string_view what) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "%s %s. Copy or preprocess the data set again.", Quoted(prefix + ".idx"), what));
@@ -188,8 +189,8 @@ absl::StatusOr<std::unique_ptr<Tokens>> OpenIndexedTokens(const std::string& pre
   if (sequences > body_bytes / 12 || document_entries > (body_bytes - 12 * sequences) / 8) {
     return damaged("is cut short");
   }
-  auto tokens =
-      std::make_unique<IndexedTokens>(index, data, type->second, sequences, document_entries);
+  auto tokens = std::make_unique<IndexedTokens>(index, data, type->second, sequences,
+                                                by_sequence ? 0 : document_entries);
   if (const std::string what = tokens->Inconsistency(checks_whole_index); !what.empty())
     return damaged(what);
   if (const std::string what = tokens->DocumentInconsistency(checks_whole_index); !what.empty()) {

@@ -1,6 +1,7 @@
 #include "data/json_line.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "absl/strings/numbers.h"
@@ -27,9 +28,15 @@ bool IsBeyondJson(std::string_view word) {
          (is_number && std::isinf(value));
 }
 
-// Makes each number that JSON lacks a 0, and each lone surrogate `stand_in`.
-std::string AsStrictJson(std::string_view rest, char stand_in) {
+nlohmann::json ParseLine(std::string_view line) {
+  return nlohmann::json::parse(line, nullptr, /*allow_exceptions=*/false);
+}
+
+}  // namespace
+
+std::string AsStrictJson(std::string_view line, char stand_in) {
   std::string strict;
+  std::string_view rest = line;
   for (bool in_string = false; !rest.empty();) {
     size_t length = 1;
     std::string_view instead;
@@ -37,7 +44,7 @@ std::string AsStrictJson(std::string_view rest, char stand_in) {
       in_string = !in_string;
     } else if (!in_string) {
       length = std::max<size_t>(1, std::min(rest.find_first_of("\",:[]{} \t\r"), rest.size()));
-      if (IsBeyondJson(rest.substr(0, length))) instead = "0";
+      if (IsBeyondJson(rest.substr(0, length))) instead = "null";
     } else if (const int half = SurrogateAt(rest); half > 0) {
       length = half == 1 && SurrogateAt(rest.substr(6)) == 2 ? 12 : 6;
       if (length == 6) instead = {&stand_in, 1};
@@ -50,12 +57,6 @@ std::string AsStrictJson(std::string_view rest, char stand_in) {
   return strict;
 }
 
-nlohmann::json ParseLine(std::string_view line) {
-  return nlohmann::json::parse(line, nullptr, /*allow_exceptions=*/false);
-}
-
-}  // namespace
-
 absl::StatusOr<std::string> TextOfJsonLine(std::string_view line, const std::string& key) {
   nlohmann::json object = ParseLine(line);
   const bool is_strict = !object.is_discarded();
@@ -67,6 +68,14 @@ absl::StatusOr<std::string> TextOfJsonLine(std::string_view line, const std::str
   }
   const std::string shown = Printable(key);
   const auto text = object.find(key);
+  const auto has = [&object](const char* name) { return object.contains(name); };
+  if (text == object.end() &&
+      std::ranges::any_of(
+          std::array{"messages", "conversations", "instruction", "chosen", "completion"}, has)) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        R"(This is a conversation, and has no "%s". Give a job --stage sft or dpo, and a command --chat.)",
+        shown));
+  }
   if (text == object.end() || !text->is_string()) {
     return absl::InvalidArgumentError(absl::StrFormat(
         R"(There is no "%s" string%s. Write one {"%s": "..."} on each line.)", shown,

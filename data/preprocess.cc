@@ -59,12 +59,8 @@ class Pipeline {
     ABSL_ASSIGN_OR_RETURN(formats::TextStream stream, formats::TextStream::Open(path));
     std::string text;
     ABSL_RETURN_IF_ERROR(stream.Read(kCorpusBlockBytes, text));
-    if (LooksBinary(text)) {
-      return absl::InvalidArgumentError(absl::StrFormat(
-          "%s is binary, or compressed with other than gzip. Unpack it to text or JSON Lines.",
-          Quoted(path)));
-    }
-    const bool is_json = IsJsonLines(path, text, options_.json_keys.front());
+    if (LooksBinary(text)) return BinaryFile(path);
+    const bool is_json = stream.is_parquet() || IsJsonLines(path, text, options_.json_keys.front());
     if (!is_json && writers_.size() > 1) {
       return absl::InvalidArgumentError(absl::StrFormat(
           "%s is plain text, which has no keys. Give --json-keys one at most.", Quoted(path)));

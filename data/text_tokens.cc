@@ -11,15 +11,13 @@
 #include "common/text.h"
 #include "data/corpus.h"
 #include "data/tokens.h"
-#include "formats/files/text_file.h"
+#include "formats/files/text_stream.h"
 
 namespace ballast::data {
 namespace {
 
 namespace fs = std::filesystem;
 
-// Every rank holds all of a text's tokens. Larger corpora belong in the indexed format.
-constexpr int64_t kMaxTextBytes = 256 << 20;
 // This byte marks the end of a JSON document in memory. It cannot occur in UTF-8.
 constexpr char kEndOfDocumentByte = '\xFF';
 
@@ -115,23 +113,26 @@ class TextTokens final : public Tokens {
 
 absl::StatusOr<std::unique_ptr<Tokens>> OpenTextTokens(const fs::path& path,
                                                        LazyTokenizer& tokenizer) {
-  absl::StatusOr<std::string> text = formats::ReadTextFile(path, kMaxTextBytes);
-  if (absl::IsOutOfRange(text.status())) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(text.status().message(), " Preprocess it into a .bin/.idx pair."));
+  ABSL_ASSIGN_OR_RETURN(formats::TextStream stream, formats::TextStream::Open(path));
+  std::error_code no_size;
+  const auto stored = static_cast<int64_t>(fs::file_size(path, no_size));
+  std::string text;
+  if (stored <= kMaxUnpreparedBytes && !no_size) text.reserve(stored);
+  while (!stream.at_end()) {
+    if (stored <= kMaxUnpreparedBytes) {
+      ABSL_RETURN_IF_ERROR(stream.Read(kCorpusBlockBytes, text));
+    }
+    if (std::max(stored, std::ssize(text)) > kMaxUnpreparedBytes) return TooLargeUnprepared(path);
   }
-  ABSL_RETURN_IF_ERROR(text.status());
-  if (LooksBinary(*text)) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "%s is compressed or binary, not text. Unpack it, or save it as UTF-8 text; `ballast "
-        "preprocess` also reads gzip.",
-        Quoted(path.string())));
-  }
+  if (LooksBinary(text)) return BinaryFile(path);
   ABSL_ASSIGN_OR_RETURN(const formats::Tokenizer* opened, tokenizer.Get());
-  auto tokens = std::make_unique<TextTokens>(tokenizer.patch().type() == "ByteTokenizer",
-                                             opened->end_of_document(), std::ssize(*text));
-  ABSL_RETURN_IF_ERROR(NamesJsonLines(path) ? tokens->ReadDocuments(*text, *opened, path)
-                                            : tokens->ReadStream(*std::move(text), *opened, path));
+  // A text that was unpacked has been copied as it grew.
+  auto tokens = std::make_unique<TextTokens>(
+      tokenizer.patch().type() == "ByteTokenizer", opened->end_of_document(),
+      std::ssize(text) * (std::ssize(text) > stored ? 2 : 1));
+  ABSL_RETURN_IF_ERROR(stream.is_parquet() || NamesJsonLines(path)
+                           ? tokens->ReadDocuments(text, *opened, path)
+                           : tokens->ReadStream(std::move(text), *opened, path));
   return tokens;
 }
 

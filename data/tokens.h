@@ -59,8 +59,10 @@ absl::StatusOr<std::unique_ptr<Tokens>> OpenTokens(const std::filesystem::path& 
                                                    bool checks_whole_index);
 
 // Memory-maps a Megatron indexed dataset, after checking its index, or only that index's two ends.
+// With `by_sequence`, each sequence counts as a document.
 absl::StatusOr<std::unique_ptr<Tokens>> OpenIndexedTokens(const std::string& prefix,
-                                                          bool checks_whole_index = true);
+                                                          bool checks_whole_index = true,
+                                                          bool by_sequence = false);
 
 // Tokenizes a file into memory. In JSON Lines, each line's "text" is a document.
 absl::StatusOr<std::unique_ptr<Tokens>> OpenTextTokens(const std::filesystem::path& path,

@@ -9,3 +9,7 @@ dependencies:
   - safetensors
   - matplotlib-base
   - gxx # for torch.compile
+  - pip
+  - pip:
+      - peft==0.22.*
+      - trl==1.20.*

@@ -20,5 +20,7 @@ dependencies:
   - pip: # conda-forge's builds of these need another Abseil than PyTorch does.
       - grpcio-tools
       - megatron-core==0.19.2
+      - peft==0.22.*
       - sentencepiece
       - tensorboard
+      - trl==1.20.* # for its chat templates, and it brings pyarrow

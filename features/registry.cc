@@ -10,6 +10,8 @@ const std::vector<Feature>& Registry() {
       TensorParallelFeature(),
       PipelineFeature(),
       DocumentsFeature(),
+      StageFeature(),
+      LoraFeature(),
       SkipTrainFeature(),
       ReuseFp32ParamFeature(),
       ResetBucketOrderFeature(),

@@ -5,10 +5,12 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "common/text.h"
 #include "features/flags/read_flags.h"
 #include "features/loaded_model.h"
 #include "features/memory/estimate.h"
 #include "features/rules/rules.h"
+#include "layout/adapters.h"
 #include "layout/tensors.h"
 #include "plan/read.h"
 #include "protocol/device.h"
@@ -42,6 +44,18 @@ void AddPatches(const Feature& feature, Job& job, v1::Plan& plan) {
     }
     *plan.add_patches() = std::move(patch);
   }
+}
+
+void CountParameters(Job& job, v1::Plan& plan) {
+  const layout::ModelShape shape = plan::ShapeOf(plan);
+  plan.set_parameters(layout::CountParameters(shape));
+  plan.set_adapter_parameters(layout::CountAdapterParameters(shape));
+  const int64_t loaded = job.facts().adapter_parameters();
+  if (loaded == 0 || loaded == plan.adapter_parameters()) return;
+  job.Error({"lora-load", "load"},
+            absl::StrFormat("The loaded adapters have %s, and such adapters on every layer of this "
+                            "model have %s. Load the base that they were made for.",
+                            Plural(loaded, "parameter"), FormatCount(plan.adapter_parameters())));
 }
 
 // A job that names an earlier step of its own folder, and is no rerun after all, goes back to it.
@@ -101,7 +115,7 @@ Resolution Resolve(const v1::JobSpec& spec, const v1::Facts& facts,
   if (!job.valid()) {
     plan.clear_patches();
   } else if (has_model && job.args().has_padded_vocab_size()) {
-    plan.set_parameters(layout::CountParameters(plan::ShapeOf(plan)));
+    CountParameters(job, plan);
     v1::Facts effective = facts;
     if (job.spec().has_threads_per_rank()) effective.set_threads(job.spec().threads_per_rank());
     *plan.mutable_memory() = EstimateMemory(plan, effective, /*on_gpu=*/false);

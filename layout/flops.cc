@@ -28,8 +28,9 @@ double TrainingFlopsPerToken(const ModelShape& shape, int64_t sequence) {
     total += scores + real(AttentionWeights(shape) +
                            shape.hidden * ffn * (InputsPerOutput(shape.activation) + 1));
   }
-  // Each is two operations, and the backward pass has twice as many.
-  return 6 * total;
+  // Each is two operations, and the backward pass has twice as many. A frozen matrix has no
+  // gradient of its own, and its adapter is too small to count.
+  return shape.lora ? 4 * total + 2 * scores * shape.layers : 6 * total;
 }
 
 }  // namespace ballast::layout

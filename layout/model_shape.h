@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <set>
+#include <string>
 #include <vector>
 
 namespace ballast::layout {
@@ -22,6 +23,18 @@ struct LatentAttention {
   int64_t kv_lora_rank = 0;
   int64_t qk_nope_head_dim = 0;
   int64_t v_head_dim = 0;
+};
+
+// Low-rank adaptation. Every weight is frozen, and each targeted matrix W acts as W + scale * B A,
+// with A of shape [rank, in] and B of shape [out, rank].
+struct Lora {
+  int64_t rank = 0;
+  double scale = 1;
+  // Kinds of matrix: logical names without a layer's or an expert's number, such as
+  // "attention.query" or "experts.down". A fused one, "attention.qkv" or any "fc1", gives all its
+  // parts one A, as Megatron does.
+  std::set<std::string> targets;
+  int64_t expert_fc1_rank = 0;  // If it is above 0, it replaces `rank` for "experts.fc1".
 };
 
 // A GPT model's architecture, independent of how it is spread over ranks.
@@ -51,6 +64,7 @@ struct ModelShape {
   bool expert_bias = false;           // Routers have a bias for aux-loss-free load balancing.
   bool qk_norm_across_heads = false;  // The QK norm spans all heads, and not each by itself.
   std::optional<LatentAttention> latent;
+  std::optional<Lora> lora;
 
   int64_t value_head_dim() const { return latent ? latent->v_head_dim : head_dim; }
   bool has_experts() const { return experts > 0; }

@@ -6,6 +6,8 @@
 #include <ranges>
 #include <utility>
 
+#include "layout/adapters.h"
+
 namespace ballast::layout {
 namespace {
 
@@ -93,12 +95,14 @@ StateLayout LayOutState(const ModelShape& shape, const RankGrid& grid, const Lay
   layout.chunks = ChunksOfStage(shape.layers, options.chunk_layers, grid.stages, grid.stage());
   // Tensor-parallel shards may differ in size, but all ranks of a stage need the same buckets. The
   // sizes on tensor-parallel rank 0 therefore decide the boundaries.
-  std::vector<LocalTensor> tensors =
-      LocalTensors(shape, grid.At(grid.rank - grid.tensor_index()), layout.chunks);
+  const auto tensors_of = [&](const RankGrid& rank) {
+    return TrainedTensors(LocalTensors(shape, rank, layout.chunks), shape, grid.tensor_parallel);
+  };
+  std::vector<LocalTensor> tensors = tensors_of(grid.At(grid.rank - grid.tensor_index()));
   std::map<ReplicaGroup, std::vector<BucketItem>> items_by_group;
   for (const ReplicaGroup replica_group : kReplicaGroups)
     items_by_group[replica_group] = BucketItemsOf(tensors, replica_group);
-  if (grid.tensor_index() > 0) tensors = LocalTensors(shape, grid, layout.chunks);
+  if (grid.tensor_index() > 0) tensors = tensors_of(grid);
   for (LocalTensor& tensor : tensors) layout.tensors.push_back({.tensor = std::move(tensor)});
 
   for (const auto& [replica_group, items] : items_by_group) {

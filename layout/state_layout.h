@@ -64,6 +64,8 @@ struct StateLayout {
   bool IsSharded(int bucket) const;
 };
 
+// Lays out the tensors that train, which under LoRA are the adapters alone.
+//
 // As in Megatron, buckets fill from the last tensor backwards and close once they are full.
 // A bucket never splits a tensor or an expert. All ranks of a stage get the same buckets.
 //

@@ -97,8 +97,8 @@ class LocalTensorBuilder {
            shape_.hidden, Init::kNormal, shape_.qkv_bias, kColumnParallel);
     if (!shape_.qk_norm) return;
     const bool across = shape_.qk_norm_across_heads;
-    Norm(name + ".query_norm", across ? query : shape_.head_dim, kReplicatedPerHead);
-    Norm(name + ".key_norm", across ? key : shape_.head_dim, kReplicatedPerHead);
+    Norm(name + ".query_norm", across ? query : shape_.head_dim, kReplicatedPartial);
+    Norm(name + ".key_norm", across ? key : shape_.head_dim, kReplicatedPartial);
   }
 
   void MlaProjections(const std::string& name, const LatentAttention& latent) {
@@ -225,14 +225,16 @@ std::vector<ContiguousRun> ContiguousRuns(const LocalTensor& tensor, Range local
   return runs;
 }
 
-int64_t CountParameters(const ModelShape& shape) {
-  int64_t total = 0;
-  // With a rank for each expert, rank 0's expert stands for all of its layer's.
+std::vector<LocalTensor> ModelTensors(const ModelShape& shape) {
   const int ranks = std::max(1, shape.experts);
   const ModelChunk all{{0, shape.layers}};
-  for (const LocalTensor& tensor : LocalTensors(shape, {ranks, ranks}, {&all, 1})) {
+  return LocalTensors(shape, {ranks, ranks}, {&all, 1});
+}
+
+int64_t CountElements(const ModelShape& shape, std::span<const LocalTensor> tensors) {
+  int64_t total = 0;
+  for (const LocalTensor& tensor : tensors)
     total += tensor.size() * (tensor.is_expert() ? shape.experts : 1);
-  }
   return total;
 }
 

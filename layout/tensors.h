@@ -26,6 +26,7 @@ inline constexpr int kNoSlot = -1;
 enum class Init {
   kNormal,
   kScaledNormal,  // Its std is divided by sqrt(2 * layers), as in Megatron's output projections.
+  kUniform,       // Within 1 / sqrt(inputs) of 0, as for LoRA's A in PEFT.
   kZeros,
   kOnes,
 };
@@ -33,7 +34,7 @@ enum class Init {
 // How tensor parallelism splits a tensor. A weight is stored as [out, in].
 enum class TensorSplit {
   kReplicated,
-  kReplicatedPerHead,  // Each rank applies it to different heads, so their gradients add up.
+  kReplicatedPartial,  // Each rank uses it for its own shard, so their gradients add up.
   kColumnParallel,     // Dimension 0 is split, as in ColumnParallelLinear and the embedding.
   kRowParallel,        // Dimension 1 is split, as in RowParallelLinear.
 };
@@ -87,15 +88,22 @@ struct ContiguousRun {
   int64_t first_logical = 0;  // The first element's index in the logical tensor.
 };
 
-// One rank's tensors, in the order in which Megatron's model defines its parameters.
+// One rank's tensors, in the order in which Megatron's model defines its parameters. They do not
+// include LoRA's adapters.
 std::vector<LocalTensor> LocalTensors(const ModelShape& shape, const RankGrid& grid,
                                       std::span<const ModelChunk> chunks);
 
 // Maps the elements `local` of a local tensor to the logical tensors.
 std::vector<ContiguousRun> ContiguousRuns(const LocalTensor& tensor, Range local);
 
-// The number of elements in all the logical tensors.
-int64_t CountParameters(const ModelShape& shape);
+// The whole model's tensors, in which one expert stands for all of its layer's.
+std::vector<LocalTensor> ModelTensors(const ModelShape& shape);
+
+// The number of elements in the logical tensors that those of `ModelTensors` stand for.
+int64_t CountElements(const ModelShape& shape, std::span<const LocalTensor> tensors);
+inline int64_t CountParameters(const ModelShape& shape) {
+  return CountElements(shape, ModelTensors(shape));
+}
 
 // The prefixes of local tensors' names, such as "layers.0" and "layers.0.slots.1".
 std::string LayerName(int layer);

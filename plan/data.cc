@@ -7,6 +7,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "common/flags.h"
 #include "common/text.h"
 #include "plan/semantics.h"
 
@@ -122,12 +123,25 @@ void SetTokenizerFiles(const v1::TokenizerPatch& tokenizer, v1::Args& args) {
   }
 }
 
+ChatConfig ChatConfigOf(const v1::Args& args) {
+  return {.template_file = args.chat_template(),
+          .prompt_type = args.prompt_type(),
+          .enable_thinking = ParseSwitch(args.enable_thinking()),
+          .date = args.chat_template_date(),
+          .map_keys = args.map_keys()};
+}
+
 absl::StatusOr<DataConfig> DataConfigOf(const v1::Args& args, const v1::TokenizerPatch& tokenizer) {
   DataConfig config{.mock = args.mock_data(),
                     .seed = args.seed(),
                     .seq_length = args.seq_length(),
                     .tokenizer = tokenizer,
-                    .shuffles_documents = FollowsMegatron(args)};
+                    .shuffles_samples = !args.no_shuffle(),
+                    .shuffles_documents = FollowsMegatron(args) && !args.no_shuffle(),
+                    .pairs = args.stage() == "dpo",
+                    .packs = args.pack(),
+                    .ends_samples_at_eod = args.reset_attention_mask()};
+  if (args.has_stage()) config.chat = ChatConfigOf(args);
   ABSL_ASSIGN_OR_RETURN(config.split_shares, layout::ParseSplit(args.split()));
   ABSL_ASSIGN_OR_RETURN(config.sources, DataSourcesOf(args));
   return config;

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -30,6 +32,17 @@ struct DataSource {
   std::optional<layout::Split> split;  // The split that gets all of it. If unset, --split cuts it.
 };
 
+// How records become conversations, and those become text.
+struct ChatConfig {
+  std::string template_file;
+  std::string prompt_type;
+  // Without those two, a template that came with the loaded model goes before the tokenizer's.
+  std::string loaded_template;
+  std::optional<bool> enable_thinking;
+  std::string date;  // YYYY-MM-DD, or empty for today.
+  std::string map_keys;
+};
+
 // All that is needed to open a job's data.
 struct DataConfig {
   std::vector<DataSource> sources;
@@ -38,9 +51,20 @@ struct DataConfig {
   int64_t seed = 0;
   int64_t seq_length = 0;
   v1::TokenizerPatch tokenizer;
+  bool shuffles_samples = true;
   bool shuffles_documents = false;
   bool checks_whole_index = false;  // Otherwise an index is checked only where it is read.
+
+  std::optional<ChatConfig> chat;  // It is set for conversations, as are the three below.
+  bool pairs = false;
+  bool packs = false;
+  bool ends_samples_at_eod = false;  // It applies to rows that MindSpeed-LLM's --pack has filled.
 };
+
+// The samples that --num-epochs stands for.
+inline int64_t SamplesInEpochs(double epochs, int64_t epoch_samples) {
+  return std::llround(std::clamp(epochs * static_cast<double>(epoch_samples), 1.0, 0x1p61));
+}
 
 // Whether a data flag's values have the form "WEIGHT PATH WEIGHT PATH ...".
 bool HasWeights(std::span<const std::string> words);
@@ -60,6 +84,8 @@ std::vector<std::string> DataChanges(
 
 // Makes the flags name that tokenizer's type and files.
 void SetTokenizerFiles(const v1::TokenizerPatch& tokenizer, v1::Args& args);
+
+ChatConfig ChatConfigOf(const v1::Args& args);
 
 // `args` must have their defaults filled in.
 absl::StatusOr<DataConfig> DataConfigOf(const v1::Args& args, const v1::TokenizerPatch& tokenizer);

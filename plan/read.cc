@@ -90,6 +90,7 @@ LoopConfig LoopConfigOf(const v1::Plan& plan) {
   const v1::Args& args = plan.args();
   const v1::EarlyExitPatch& exit = PatchAt(plan, v1::Patch::kEarlyExit).early_exit();
   return {.train_iters = args.train_iters(),
+          .epochs = args.num_epochs(),
           .log_interval = args.log_interval(),
           .log_throughput = args.log_throughput(),
           .eval_interval = args.has_eval_interval() ? args.eval_interval() : 0,
@@ -106,7 +107,9 @@ LoadConfig LoadConfigOf(const v1::Plan& plan) {
           .fresh_optimizer = patch.fresh_optimizer(),
           .fresh_schedule = patch.fresh_schedule(),
           .must_exist = patch.must_exist(),
-          .step = plan.args().ckpt_step()};
+          .step = plan.args().ckpt_step(),
+          .adapter = plan.args().lora_load(),
+          .reference = plan.args().ref_model()};
 }
 
 PlacementConfig PlacementConfigOf(const v1::Plan& plan) {
@@ -160,7 +163,8 @@ std::optional<SaveConfig> SaveConfigOf(const v1::Plan& plan) {
                     .async = patch.in_background(),
                     .keep = patch.keep(),
                     .drop_optimizer = patch.drop_optimizer(),
-                    .continue_on_failure = patch.continue_on_failure()};
+                    .continue_on_failure = patch.continue_on_failure(),
+                    .keep_best = patch.keep_best()};
 }
 
 std::chrono::minutes DistributedTimeoutOf(const v1::Plan& plan) {

@@ -88,6 +88,27 @@ RouterConfig RouterConfigOf(const v1::RouterPatch& patch) {
           .round_robin = patch.in_turn()};
 }
 
+std::optional<layout::Lora> LoraOf(const v1::Plan& plan) {
+  if (!HasPatch(plan, v1::Patch::kLora)) return std::nullopt;
+  const v1::LoraPatch& patch = PatchAt(plan, v1::Patch::kLora).lora();
+  return layout::Lora{.rank = plan.args().lora_r(),
+                      .scale = plan.args().lora_alpha() / plan.args().lora_r(),
+                      .targets = {patch.targets().begin(), patch.targets().end()},
+                      .expert_fc1_rank = patch.expert_fc1_rank()};
+}
+
+std::optional<DpoConfig> DpoConfigOf(const v1::Plan& plan) {
+  if (!PatchAt(plan, v1::Patch::kConversations).conversations().pairs()) return std::nullopt;
+  using enum DpoConfig::Loss;
+  const v1::Args& args = plan.args();
+  const DpoConfig::Loss other = args.dpo_loss_type() == "hinge" ? kHinge : kSigmoid;
+  return DpoConfig{.loss = args.dpo_loss_type() == "ipo" ? kIpo : other,
+                   .beta = args.dpo_beta(),
+                   .smoothing = args.dpo_label_smoothing(),
+                   .sft_weight = args.pref_ftx(),
+                   .shares_base = HasPatch(plan, v1::Patch::kLora) && args.ref_model().empty()};
+}
+
 // A term whose coefficient is 0 is neither computed nor reported.
 std::vector<LossTerm> LossTermsOf(const v1::Plan& plan) {
   const v1::RouterPatch& router = PatchAt(plan, v1::Patch::kRouter).router();
@@ -100,6 +121,7 @@ std::vector<LossTerm> LossTermsOf(const v1::Plan& plan) {
   std::erase_if(terms, [has_moe_layers](const LossTerm& term) {
     return term.coefficient == 0 || (term.per_moe_layer && !has_moe_layers);
   });
+  if (DpoConfigOf(plan)) terms.insert(terms.end(), {kRewardMargin, kRewardAccuracy});
   return terms;
 }
 
@@ -171,6 +193,7 @@ layout::ModelShape ShapeOf(const v1::Plan& plan) {
       .expert_bias = PatchAt(plan, v1::Patch::kRouter).router().has_bias_update_rate(),
       .qk_norm_across_heads = spec.qk_norm_across_heads(),
       .latent = latent,
+      .lora = LoraOf(plan),
   };
 }
 
@@ -194,6 +217,8 @@ ModelConfig ModelConfigOf(const v1::Plan& plan) {
       .loss_terms = LossTermsOf(plan),
       .scales = ScalesOf(PatchAt(plan, v1::Patch::kEmbedding).embedding()),
       .documents = DocumentRulesOf(plan),
+      .conversations = HasPatch(plan, v1::Patch::kConversations),
+      .dpo = DpoConfigOf(plan),
       .spare_slots = PatchAt(plan, v1::Patch::kExpertReplicas).expert_replicas().spare_slots(),
       .layers_recomputing_activation =
           CountedFromZero(PatchAt(plan, v1::Patch::kMlpActivation).mlp_activation().layers()),

@@ -14,6 +14,7 @@
 
 #include "absl/strings/str_split.h"
 #include "common/system/file_descriptor.h"
+#include "formats/files/arrow_module.h"
 
 namespace ballast::preflight {
 namespace {
@@ -92,7 +93,7 @@ bool Confine(const Roots& roots, bool uses_gpu) {
   };
   for (const fs::path& root : roots.folders()) allow(root, handled & ~kExecute);
   std::set<fs::path> readable = LibraryFolders();
-  readable.insert({"/proc", "/sys", "/usr/share/zoneinfo"});
+  readable.insert({formats::ArrowFolder(), "/proc", "/sys", "/usr/share/zoneinfo"});
   readable.insert({"/usr/lib", "/usr/lib64"});  // iconv loads its converters from there.
   for (const fs::path& folder : readable) allow(folder, kReadFile | kReadFolder);
   for (const char* file :

@@ -1,37 +1,26 @@
 #include "preflight/facts.h"
 
 #include <algorithm>
-#include <new>
 #include <optional>
 #include <string>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "common/text.h"
-#include "data/dataset.h"
-#include "data/document_order.h"
+#include "formats/chat/template_files.h"
 #include "formats/checkpoint/assets.h"
 #include "formats/files/output_file.h"
-#include "formats/files/retry.h"
 #include "formats/reports/load_trace_writer.h"
 #include "formats/tokenizer/files.h"
 #include "formats/tokenizer/tokenizer.h"
 #include "plan/data.h"
 #include "preflight/confinement.h"
+#include "preflight/data_facts.h"
+#include "preflight/frozen_facts.h"
 #include "preflight/load_facts.h"
 
 namespace ballast::preflight {
 namespace {
-
-// Oversized data gets an error that names it, and does not end the check.
-absl::StatusOr<data::Dataset> TryToOpen(const DataConfig& config) {
-  try {
-    return data::Dataset::Open(config);
-  } catch (const std::bad_alloc&) {
-    return absl::ResourceExhaustedError(
-        "The data does not fit in memory. Preprocess it into a .bin/.idx pair.");
-  }
-}
 
 void CheckOutputs(const v1::Args& args, v1::Facts& facts) {
   const auto check = [&facts](const char* flag, const std::string& path, const auto& probe) {
@@ -85,45 +74,16 @@ std::optional<v1::TokenizerPatch> AddTokenizerFacts(const v1::Args& args, Missin
   return patch;
 }
 
-void AddDataFacts(const v1::Args& args, const v1::TokenizerPatch& tokenizer, MissingFiles missing,
-                  v1::Facts& facts) {
-  // The rules report data flags that cannot be parsed.
-  absl::StatusOr<DataConfig> config = plan::DataConfigOf(args, tokenizer);
-  if (args.mock_data() || !config.ok() || config->sources.empty()) return;
-  config->checks_whole_index = true;
-  absl::StatusOr<data::Dataset> dataset;
-  formats::RetryFor(RetrySeconds(args, missing), [&] {
-    dataset = TryToOpen(*config);
-    return !absl::IsUnavailable(dataset.status());
-  });
-  if (dataset.ok()) {
-    if (facts.has_checkpoint()) {
-      for (v1::DataFingerprint& source : dataset->Fingerprints())
-        *facts.add_data() = std::move(source);
-    }
-    if (config->shuffles_documents && dataset->MostDocuments() > data::kShuffledDocuments) {
-      AddDiagnostic(v1::Diagnostic::NOTE, {config->sources.front().flag},
-                    absl::StrFormat("Documents are shuffled among their nearest %s, and in "
-                                    "Megatron among all. Samples are shuffled among all in both. "
-                                    "If a sample should mix distant documents, shuffle the corpus.",
-                                    FormatCount(data::kShuffledDocuments)),
-                    facts);
-    }
-    facts.set_data_bytes(dataset->ResidentBytes());
-    for (const int64_t tokens : dataset->SplitTokensBySource()) facts.add_split_tokens(tokens);
-  } else if (absl::IsNotFound(dataset.status()) && missing == MissingFiles::kUnknown) {
-    facts.set_data_unknown(dataset.status().message());
-  } else {
-    facts.set_data_error(dataset.status().message());
-  }
-}
-
 }  // namespace
 
-v1::Facts ReadFacts(const v1::Args& args, MissingFiles missing, const Roots& roots) {
+v1::Facts ReadFacts(const v1::Args& given, MissingFiles missing, const Roots& roots) {
   v1::Facts facts;
+  const v1::Args args = WithAdapterBase(given, facts);
+  if (!facts.diagnostics().empty()) return facts;
   if (missing == MissingFiles::kError) CheckOutputs(args, facts);
   const std::filesystem::path loaded = AddLoadFacts(args, missing, facts);
+  const std::string loaded_template =
+      chat::TemplateIn(AddFrozenFacts(args, loaded, missing, facts));
   const v1::Args merged = WithModelFlags(args, facts);
   // The tokenizer will come from a model that this machine cannot read.
   if (!merged.has_tokenizer_type() && !merged.has_vocab_size() && !merged.load().empty() &&
@@ -135,7 +95,7 @@ v1::Facts ReadFacts(const v1::Args& args, MissingFiles missing, const Roots& roo
     if (!outside.empty()) return facts;
   }
   if (const auto tokenizer = AddTokenizerFacts(merged, missing, facts)) {
-    AddDataFacts(merged, *tokenizer, missing, facts);
+    AddDataFacts(merged, *tokenizer, loaded_template, missing, facts);
   }
   if (facts.has_checkpoint() && facts.has_tokenizer()) {
     if (const absl::Status same =

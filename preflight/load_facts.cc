@@ -5,6 +5,8 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "common/text.h"
+#include "formats/checkpoint/adapter_source.h"
 #include "formats/checkpoint/assets.h"
 #include "formats/checkpoint/folder.h"
 #include "formats/checkpoint/manifest.h"
@@ -133,6 +135,21 @@ std::filesystem::path AddLoadFacts(const v1::Args& args, MissingFiles missing, v
   return found.value_or("");
 }
 
+v1::Args WithAdapterBase(v1::Args args, v1::Facts& facts) {
+  if (!hugging_face::IsAdapterFolder(args.load()) || args.has_lora_load()) return args;
+  const auto adapter = checkpoint::AdapterSource::Open(args.load());
+  const auto base = adapter.ok() ? adapter->FindBase() : adapter.status();
+  if (!base.ok()) {
+    AddDiagnostic(v1::Diagnostic::ERROR, {"load"}, base.status().message(), facts);
+    return args;
+  }
+  facts.set_adapter_base(Printable(base->string()));
+  args.set_lora_load(args.load());
+  args.set_load(facts.adapter_base());
+  args.set_finetune(true);
+  return args;
+}
+
 v1::Args WithModelFlags(const v1::Args& args, const v1::Facts& facts) {
   v1::Args own = args;
   // These three were derived from the default tokenizer, which the model's tokenizer replaces.
@@ -143,8 +160,7 @@ v1::Args WithModelFlags(const v1::Args& args, const v1::Facts& facts) {
   }
   v1::Args merged = plan::SuppliedFlags(facts.model(), own.has_tokenizer_type());
   merged.MergeFrom(own);
-  if (!own.has_semantics_version() && facts.has_checkpoint() &&
-      (facts.is_rerun() || !own.finetune())) {
+  if (!own.has_semantics_version() && Resumes(own, facts)) {
     merged.set_semantics_version(plan::SemanticsOf(facts.checkpoint()));
   }
   return merged;

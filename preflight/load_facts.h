@@ -22,6 +22,14 @@ inline double RetrySeconds(const v1::Args& args, MissingFiles missing) {
 // `load` and `save` folders. Returns that checkpoint's or model's path, or an empty one.
 std::filesystem::path AddLoadFacts(const v1::Args& args, MissingFiles missing, v1::Facts& facts);
 
+// Whether the job goes on from the step of the checkpoint in `facts`.
+inline bool Resumes(const v1::Args& args, const v1::Facts& facts) {
+  return facts.has_checkpoint() && (facts.is_rerun() || !args.finetune());
+}
+
+// If `load` is a PEFT folder, makes it `lora-load`, and its base model `load`.
+v1::Args WithAdapterBase(v1::Args args, v1::Facts& facts);
+
 // Returns `args`, completed by the flags that the loaded model supplies.
 v1::Args WithModelFlags(const v1::Args& args, const v1::Facts& facts);
 

@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "common/flags.h"
 #include "common/text.h"
+#include "data/conversations/prepared.h"
 #include "formats/tokenizer/files.h"
 #include "plan/data.h"
 #include "protocol/diagnostic.h"
@@ -59,7 +60,8 @@ std::vector<std::string> PathsOf(const Flag& flag, const v1::Args& args) {
 }
 
 bool NamesModel(const Flag& flag) {
-  return flag.name() == "load" || flag.name() == "pretrained-checkpoint";
+  return flag.name() == "load" || flag.name() == "pretrained-checkpoint" ||
+         flag.name() == "lora-load" || flag.name() == "ref-model";
 }
 
 // The tokenizer files that a flag's path leads the job to read. A Hugging Face folder given as
@@ -105,7 +107,8 @@ bool Roots::AllowCheckpoints(const fs::path& folder) const {
   for (fs::recursive_directory_iterator entry(folder, options, error), end; !error && entry != end;
        entry.increment(error)) {
     const std::string name = entry->path().filename().string();
-    const bool is_ours = name.starts_with("iter_") || name.starts_with(".attempt-");
+    const bool is_ours = name.starts_with("iter_") || name.starts_with(".attempt-") ||
+                         name.starts_with("base-") || name.starts_with("reference-");
     const bool is_read = entry.depth() > 0 || is_ours || name.ends_with(".safetensors") ||
                          name.ends_with(".json") || name.starts_with("latest_");
     std::error_code ignored;
@@ -122,6 +125,13 @@ bool Roots::AllowFor(const Flag& flag, const std::string& path) const {
   if (!Allow(path) || !std::ranges::all_of(TokenizerFilesAt(flag, path), allow)) return false;
   if (flag.name() == "save" || NamesModel(flag)) return AllowCheckpoints(path);
   if (!flag.name().ends_with("data-path")) return true;
+  const std::optional<std::string> prepared = data::PreparedPrefix(path);
+  for (const bool pairs : {false, true}) {
+    for (const std::string& column :
+         prepared ? data::PreparedColumns(*prepared, pairs) : std::vector<std::string>()) {
+      if (!Allow(column + ".bin") || !Allow(column + ".idx")) return false;
+    }
+  }
   const bool names_one = path.ends_with(".bin") || path.ends_with(".idx");
   return std::ranges::all_of(std::array{path, names_one ? path.substr(0, path.size() - 4) : path},
                              [this](const std::string& prefix) {

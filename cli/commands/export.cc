@@ -1,4 +1,6 @@
+#include <filesystem>
 #include <memory>
+#include <optional>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
@@ -8,9 +10,12 @@
 #include "cli/display/output.h"
 #include "cli/local/model_input.h"
 #include "common/text.h"
+#include "formats/chat/encoder.h"
+#include "formats/checkpoint/kept_model.h"
 #include "formats/checkpoint/reader.h"
 #include "formats/hugging_face/export.h"
 #include "formats/hugging_face/folder_weights.h"
+#include "formats/hugging_face/peft_tensors.h"
 #include "plan/config/optimizer.h"
 #include "plan/model_flags.h"
 #include "plan/read.h"
@@ -41,7 +46,7 @@ absl::Status ReadFromFolder(const Model& model, bool ema, ExportRequest& request
 absl::Status ReadFromCheckpoint(const Model& model, bool ema, ExportRequest& request) {
   ABSL_ASSIGN_OR_RETURN(checkpoint::Reader opened, checkpoint::Reader::Open(model.path));
   if (ema && !opened.manifest().has_ema_digest()) return NoEmaError(model);
-  request.format.bf16 = model.saved_args.bf16();
+  request.format.bf16 = opened.manifest().args().bf16();
   request.source = [reader = std::make_shared<checkpoint::Reader>(std::move(opened)), ema](
                        const std::string& name, int64_t first, std::span<float> values) {
     // The optimizer does not update a router's expert bias, so it has no EMA.
@@ -51,11 +56,58 @@ absl::Status ReadFromCheckpoint(const Model& model, bool ema, ExportRequest& req
   return absl::OkStatus();
 }
 
+absl::Status AddChatTemplate(const Model& model, ExportRequest& request) {
+  const ChatConfig config{.loaded_template = model.chat_template};
+  ABSL_ASSIGN_OR_RETURN(const auto chosen, chat::ChosenTemplate(config));
+  if (!chosen) return absl::OkStatus();
+  request.chat_template = chosen->text;
+  ABSL_ASSIGN_OR_RETURN(const auto tokenizer, formats::OpenTokenizer(request.tokenizer));
+  if (const auto encoder = chat::Encoder::Open(config, request.tokenizer, *tokenizer); encoder.ok())
+    request.end_of_answer = encoder->EndOfAnswer();
+  return absl::OkStatus();
+}
+
+// The model that the run began with outlives its `save` folder, so it is named if it is unchanged.
+std::filesystem::path BaseToName(const Model& model) {
+  const std::optional<v1::CheckpointManifest>& manifest = model.adapters->manifest;
+  if (!manifest || manifest->started_from().empty()) return model.path;
+  const std::string& first = manifest->started_from(0);
+  return checkpoint::KeptName(checkpoint::kBaseRole, first).value_or("") == model.path.filename()
+             ? std::filesystem::path(first)
+             : model.path;
+}
+
+absl::StatusOr<hugging_face::Exported> WriteExport(const Model& model,
+                                                   const v1::ExportSettings& settings,
+                                                   ExportRequest& request) {
+  const bool base_ema = settings.ema() && !model.adapters;
+  ABSL_RETURN_IF_ERROR(model.is_hugging_face ? ReadFromFolder(model, base_ema, request)
+                                             : ReadFromCheckpoint(model, base_ema, request));
+  // PEFT keeps its adapters in fp32.
+  if (settings.has_dtype() || settings.adapter()) request.format.bf16 = settings.dtype() == "bf16";
+  if (settings.has_max_shard_size()) request.format.max_shard_bytes = settings.max_shard_size();
+  if (!model.adapters) return hugging_face::Export(request, settings.out());
+  const std::optional<v1::CheckpointManifest>& manifest = model.adapters->manifest;
+  if (settings.ema() && !(manifest && manifest->has_ema_digest())) return NoEmaError(model);
+  if (manifest && !settings.has_dtype() && !settings.adapter())
+    request.format.bf16 = manifest->args().bf16();
+  const layout::ModelShape shape = plan::ShapeOf(model.plan);
+  ABSL_ASSIGN_OR_RETURN(
+      const hugging_face::TensorReader factors,
+      model.adapters->ReaderFor(shape, settings.ema() ? kEma : checkpoint::kMasters));
+  request.source =
+      settings.adapter() ? factors : hugging_face::Merged(request.source, factors, shape);
+  return settings.adapter()
+             ? hugging_face::ExportAdapter(request, shape, BaseToName(model), settings.out())
+             : hugging_face::Export(request, settings.out());
+}
+
 void PrintExportResult(const Invocation& invocation, const hugging_face::Exported& exported,
                        int64_t parameters, const char* type) {
   const std::string path = Printable(invocation.Get<v1::ExportSettings>().out());
   if (!invocation.json()) {
-    PrintLine(absl::StrFormat("Wrote %s: %s with %s parameters in %s, %s in %s.", path,
+    PrintLine(absl::StrFormat("Wrote %s: %s%s with %s parameters in %s, %s in %s.", path,
+                              invocation.Get<v1::ExportSettings>().adapter() ? "adapters for " : "",
                               exported.family, FormatCount(parameters), type,
                               FormatBytes(exported.weights.bytes),
                               Plural(exported.weights.files, "file")));
@@ -76,26 +128,28 @@ absl::StatusOr<ExitStatus> RunExport(const Invocation& invocation) {
   if (settings.out().empty()) {
     return absl::InvalidArgumentError("`ballast export` needs a folder to write. Add --out DIR.");
   }
-  ABSL_ASSIGN_OR_RETURN(const Model model, OpenModel(invocation.operands.front()));
+  ABSL_ASSIGN_OR_RETURN(
+      const Model model,
+      OpenModel(invocation.operands.front(), invocation.Get<v1::AdapterSettings>().lora_load()));
+  if (settings.adapter() && !model.adapters) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(Quoted(model.path.string()), " has no LoRA adapters. Remove --adapter."));
+  }
   const v1::Args& args = model.plan.args();
   ExportRequest request{
       .model = hugging_face::ArchitectureOf(plan::ModelFlagsOf(args), plan::ShapeOf(model.plan)),
       .tokenizer = plan::TokenizerOf(model.plan),
       .dropout = model.saved_args,
       .origin = model.origin};
-  ABSL_RETURN_IF_ERROR(model.is_hugging_face ? ReadFromFolder(model, settings.ema(), request)
-                                             : ReadFromCheckpoint(model, settings.ema(), request));
-  if (settings.has_dtype()) request.format.bf16 = settings.dtype() == "bf16";
-  if (settings.has_max_shard_size()) request.format.max_shard_bytes = settings.max_shard_size();
-
-  const absl::StatusOr<hugging_face::Exported> exported =
-      hugging_face::Export(request, settings.out());
+  ABSL_RETURN_IF_ERROR(AddChatTemplate(model, request));
+  const absl::StatusOr<hugging_face::Exported> exported = WriteExport(model, settings, request);
   if (absl::IsDataLoss(exported.status())) {
     return absl::InvalidArgumentError(absl::StrCat(
         "The checkpoint is damaged: ", exported.status().message(), " Use an earlier one."));
   }
   ABSL_RETURN_IF_ERROR(exported.status());
-  PrintExportResult(invocation, *exported, model.plan.parameters(),
+  PrintExportResult(invocation, *exported,
+                    settings.adapter() ? model.plan.adapter_parameters() : model.plan.parameters(),
                     request.format.bf16 ? "bf16" : "fp32");
   return kDone;
 }
@@ -103,14 +157,17 @@ absl::StatusOr<ExitStatus> RunExport(const Invocation& invocation) {
 }  // namespace
 
 Command ExportCommand() {
-  return {.name = "export",
-          .summary = "Writes a checkpoint as a Hugging Face model folder.",
-          .example = "ckpt --out model",
-          .operand = Operand::kPath,
-          .path = {"CHECKPOINT",
-                   "an iter_ folder, a --save folder for its latest, or a Hugging Face folder"},
-          .options = {v1::ExportSettings::descriptor()},
-          .run = RunExport};
+  return {
+      .name = "export",
+      .summary =
+          "Writes a checkpoint as a Hugging Face model folder, or its adapters as a PEFT folder.",
+      .example = "ckpt --out model",
+      .operand = Operand::kPath,
+      .path = {"CHECKPOINT",
+               "an iter_ folder, a --save folder for its latest, a Hugging Face folder or a PEFT "
+               "folder"},
+      .options = {v1::ExportSettings::descriptor(), v1::AdapterSettings::descriptor()},
+      .run = RunExport};
 }
 
 }  // namespace ballast::cli

@@ -1,10 +1,12 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "cli/commands/commands.h"
 #include "cli/display/output.h"
 #include "common/text.h"
 #include "formats/checkpoint/folder.h"
+#include "formats/checkpoint/kept_model.h"
 #include "formats/checkpoint/reader.h"
 
 namespace ballast::cli {
@@ -31,6 +33,13 @@ absl::StatusOr<v1::CheckpointDescription> DescribeCheckpoint(const std::filesyst
   }
   description.set_job_id(manifest.job_id());
   *description.mutable_args() = manifest.args();
+  ABSL_ASSIGN_OR_RETURN(const auto base, checkpoint::FindKept(candidates.front(), manifest.base()));
+  ABSL_ASSIGN_OR_RETURN(const auto reference,
+                        checkpoint::FindKept(candidates.front(), manifest.reference()));
+  description.set_base(Printable(base.string()));
+  description.set_reference(Printable(reference.string()));
+  if (manifest.progress().has_validation_loss())
+    description.set_validation_loss(manifest.progress().validation_loss());
   return description;
 }
 
@@ -57,6 +66,14 @@ void PrintCheckpoint(const v1::CheckpointDescription& description) {
       {"Size", FormatBytes(description.bytes())},
       {"Weights digest", description.weights_digest()}};
   if (description.has_ema_digest()) rows.push_back({"EMA digest", description.ema_digest()});
+  if (!args.lora_target_modules().empty()) {
+    rows.push_back({"Adapters", absl::StrFormat("rank %d on %s", args.lora_r(),
+                                                absl::StrJoin(args.lora_target_modules(), " "))});
+  }
+  if (!description.base().empty()) rows.push_back({"Base", description.base()});
+  if (!description.reference().empty()) rows.push_back({"Reference", description.reference()});
+  if (description.has_validation_loss())
+    rows.push_back({"Validation loss", absl::StrFormat("%.4f", description.validation_loss())});
   PrintTable(rows);
 }
 

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <string>
 
+#include "absl/status/status.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -12,9 +13,13 @@
 #include "cli/commands/commands.h"
 #include "cli/display/output.h"
 #include "cli/display/progress.h"
+#include "cli/local/chat_input.h"
 #include "common/system/signals.h"
 #include "common/text.h"
+#include "data/conversations/preparer.h"
+#include "data/conversations/record.h"
 #include "data/corpus.h"
+#include "data/json_line.h"
 #include "data/preprocess.h"
 #include "features/rules/rules.h"
 #include "formats/files/text_file.h"
@@ -107,8 +112,7 @@ absl::StatusOr<v1::TokenizerPatch> TokenizerNamedByJobFlags(
   return plan::TokenizerOf(args);
 }
 
-absl::StatusOr<std::unique_ptr<formats::Tokenizer>> OpenNamedTokenizer(
-    const Invocation& invocation) {
+absl::StatusOr<v1::TokenizerPatch> NamedTokenizer(const Invocation& invocation) {
   const auto& settings = invocation.Get<v1::PreprocessSettings>();
   const auto& named = invocation.Get<v1::TokenizerSettings>();
   if (named.has_tokenizer() &&
@@ -122,7 +126,61 @@ absl::StatusOr<std::unique_ptr<formats::Tokenizer>> OpenNamedTokenizer(
                                                       : TokenizerNamedByJobFlags(settings));
   patch.set_add_special_tokens(
       !invocation.Get<v1::SpecialTokenSettings>().tokenizer_hf_no_include_special_tokens());
-  return formats::OpenTokenizer(patch);
+  return patch;
+}
+
+// The watcher ends the process itself, because the main thread may be blocked on a pipe.
+[[noreturn]] void ExitInterrupted() {
+  PrintErrorLine("\nerror: Interrupted. The unfinished files are removed.");
+  std::_Exit(kFailed);
+}
+
+// Without a flag that says so, a file is conversations if its first record is one, and has no text.
+bool StartsWithConversation(const v1::PreprocessSettings& settings) {
+  const std::string& path = settings.input(0);
+  if (std::error_code ignored; !settings.json_keys().empty() || path.ends_with(".txt") ||
+                               !std::filesystem::is_regular_file(path, ignored))
+    return false;
+  absl::StatusOr<data::RecordFile> file = data::RecordFile::Open(path);
+  const auto first = file.ok() ? file->Next().value_or(std::nullopt) : std::nullopt;
+  return first && !data::TextOfJsonLine(first->json, "text").ok() &&
+         data::ParseRecord(first->json, {}).ok();
+}
+
+absl::Status PrepareConversations(const Invocation& invocation, data::PreprocessOptions options,
+                                  int64_t total_bytes, const data::RecordEncoder& encoder) {
+  const std::string& prefix = invocation.Get<v1::PreprocessSettings>().output_prefix();
+  BlockStopSignals();
+  ABSL_ASSIGN_OR_RETURN(const auto preparer, data::Preparer::Create(prefix));
+  const StopSignalWatcher watcher([&preparer](int) {
+    preparer->Discard();
+    ExitInterrupted();
+  });
+  {
+    PreprocessBar bar(total_bytes);
+    options.on_progress = [&](int64_t bytes) { bar.Update(bytes, preparer->tokens()); };
+    ABSL_RETURN_IF_ERROR(preparer->Run(options, encoder));
+  }
+  for (const std::string& warning : preparer->tally().Warnings())
+    PrintErrorLine("warning: " + warning);
+  if (preparer->records() == 0)
+    return absl::InvalidArgumentError("No token of the input would be trained. Check --input.");
+  ABSL_RETURN_IF_ERROR(preparer->Commit());
+  v1::PreprocessResult result;
+  result.set_prefix(Printable(prefix));
+  result.set_documents(preparer->records());
+  result.set_tokens(preparer->tokens());
+  result.set_trained_tokens(preparer->labels());
+  result.set_skipped(preparer->tally().skipped());
+  result.set_truncated(preparer->tally().truncated());
+  invocation.json() ? PrintJson(result)
+                    : PrintLine(absl::StrFormat(
+                          "Wrote %s, with %s of which %s are trained. Train on them with --stage "
+                          "%s --data-path %s",
+                          Plural(result.documents(), preparer->pairs() ? "pair" : "conversation"),
+                          Plural(result.tokens(), "token"), FormatCount(result.trained_tokens()),
+                          preparer->pairs() ? "dpo" : "sft", Quoted(prefix)));
+  return absl::OkStatus();
 }
 
 absl::StatusOr<ExitStatus> RunPreprocess(const Invocation& invocation) {
@@ -132,10 +190,19 @@ absl::StatusOr<ExitStatus> RunPreprocess(const Invocation& invocation) {
         "`ballast preprocess` needs a corpus and a name for its tokens. Give --input FILE and "
         "--output-prefix PREFIX.");
   }
-  ABSL_ASSIGN_OR_RETURN(const auto tokenizer, OpenNamedTokenizer(invocation));
+  ABSL_ASSIGN_OR_RETURN(const v1::TokenizerPatch patch, NamedTokenizer(invocation));
+  ABSL_ASSIGN_OR_RETURN(const auto tokenizer, formats::OpenTokenizer(patch));
   ABSL_ASSIGN_OR_RETURN(data::PreprocessOptions options,
                         PreprocessOptionsFrom(settings, *tokenizer));
   ABSL_ASSIGN_OR_RETURN(const int64_t total_bytes, TotalBytes(options.inputs));
+  if (const auto chat = RecordConfigOf(invocation); chat || StartsWithConversation(settings)) {
+    ABSL_ASSIGN_OR_RETURN(const auto encoder, data::RecordEncoder::Open(
+                                                  chat.value_or(ChatConfig()),
+                                                  invocation.Get<v1::RecordSettings>().seq_length(),
+                                                  patch, *tokenizer));
+    ABSL_RETURN_IF_ERROR(PrepareConversations(invocation, options, total_bytes, encoder));
+    return kDone;
+  }
   const int32_t ids = std::max(tokenizer->vocabulary_size(), options.appended_id.value_or(0) + 1);
   ABSL_ASSIGN_OR_RETURN(const bool int32_ids, StoresInt32(settings, ids));
 
@@ -147,11 +214,9 @@ absl::StatusOr<ExitStatus> RunPreprocess(const Invocation& invocation) {
   for (size_t key = 0; key < writers.size(); ++key) {
     ABSL_ASSIGN_OR_RETURN(writers[key], data::IndexedWriter::Create(prefix_of(key), int32_ids));
   }
-  // The watcher ends the process itself, because this thread may be blocked on a pipe.
   const StopSignalWatcher watcher([&writers](int) {
     for (const auto& writer : writers) writer->Discard();
-    PrintErrorLine("\nerror: Interrupted. The unfinished files are removed.");
-    std::_Exit(kFailed);
+    ExitInterrupted();
   });
   {
     PreprocessBar bar(total_bytes);
@@ -172,10 +237,11 @@ absl::StatusOr<ExitStatus> RunPreprocess(const Invocation& invocation) {
 
 Command PreprocessCommand() {
   return {.name = "preprocess",
-          .summary = "Tokenizes a corpus into a .bin/.idx pair.",
+          .summary = "Tokenizes a corpus or conversations into .bin/.idx pairs.",
           .example = "--input web.jsonl --output-prefix web --append-eod",
           .options = {v1::PreprocessSettings::descriptor(), v1::TokenizerSettings::descriptor(),
-                      v1::SpecialTokenSettings::descriptor()},
+                      v1::SpecialTokenSettings::descriptor(), v1::ChatSettings::descriptor(),
+                      v1::RecordSettings::descriptor()},
           .run = RunPreprocess};
 }
 

@@ -46,7 +46,9 @@ absl::StatusOr<ExitStatus> RunScore(const Invocation& invocation) {
   if (settings.has_tokens() == settings.has_text()) {
     return absl::InvalidArgumentError("Give either --tokens 1,2,3 or --text FILE.");
   }
-  ABSL_ASSIGN_OR_RETURN(const Model model, OpenModel(invocation.operands.front()));
+  ABSL_ASSIGN_OR_RETURN(
+      const Model model,
+      OpenModel(invocation.operands.front(), invocation.Get<v1::AdapterSettings>().lora_load()));
   ABSL_ASSIGN_OR_RETURN(const std::vector<int32_t> ids, TokensToScore(invocation, model));
   v1::Query query;
   query.mutable_tokens()->Assign(ids.begin(), ids.end());
@@ -55,6 +57,9 @@ absl::StatusOr<ExitStatus> RunScore(const Invocation& invocation) {
   ABSL_RETURN_IF_ERROR(QueryModel(model, query, [&scores](const v1::TrainerReport& report) {
     scores.MergeFrom(report.scores());
   }));
+  const double loss = -std::accumulate(scores.logprobs().begin(), scores.logprobs().end(), 0.0) /
+                      scores.logprobs_size();
+  scores.set_perplexity(std::exp(loss));
   if (invocation.json()) {
     PrintJson(scores);
     return kDone;
@@ -65,9 +70,7 @@ absl::StatusOr<ExitStatus> RunScore(const Invocation& invocation) {
         {absl::StrFormat("%d", ids[i + 1]), absl::StrFormat("%.4f", scores.logprobs(i))});
   }
   PrintTable(rows);
-  const double loss = -std::accumulate(scores.logprobs().begin(), scores.logprobs().end(), 0.0) /
-                      scores.logprobs_size();
-  PrintLine(absl::StrFormat("\nMean loss %.4f, perplexity %.2f.", loss, std::exp(loss)));
+  PrintLine(absl::StrFormat("\nMean loss %.4f, perplexity %.2f.", loss, scores.perplexity()));
   return kDone;
 }
 
@@ -75,11 +78,12 @@ absl::StatusOr<ExitStatus> RunScore(const Invocation& invocation) {
 
 Command ScoreCommand() {
   return {.name = "score",
-          .summary = "Prints a model's log-probability of each token after the first.",
+          .summary = "Prints a model's log-probability of each token, and the perplexity.",
           .example = "ckpt --text notes.txt",
           .operand = Operand::kPath,
-          .path = {"MODEL", "a checkpoint, or a Hugging Face folder"},
-          .options = {v1::ScoreSettings::descriptor(), v1::SpecialTokenSettings::descriptor()},
+          .path = {"MODEL", "a checkpoint, a Hugging Face folder or a PEFT folder"},
+          .options = {v1::ScoreSettings::descriptor(), v1::AdapterSettings::descriptor(),
+                      v1::SpecialTokenSettings::descriptor()},
           .run = RunScore};
 }
 

@@ -68,10 +68,18 @@ std::string Verdict(const v1::ValidateJobResponse& validation) {
     return "The job is valid as far as its flags go. Its model's size is in files that are not on "
            "this machine.";
   }
-  return absl::StrFormat("The job is valid: %s on %s, for %s of %s.",
-                         Plural(plan.parameters(), "parameter"), Plural(plan.world_size(), "rank"),
-                         Plural(args.train_iters(), "step"),
-                         Plural(int64_t{args.global_batch_size()} * args.seq_length(), "token"));
+  std::string size = Plural(plan.parameters(), "parameter");
+  if (plan.adapter_parameters() > 0)
+    absl::StrAppend(&size, ", frozen, and ", FormatCount(plan.adapter_parameters()),
+                    " of adapters");
+  const char* const row = args.pack()             ? "packed row"
+                          : args.stage() == "dpo" ? "pair"
+                                                  : "conversation";
+  return absl::StrFormat(
+      "The job is valid: %s on %s, for %s of %s.", size, Plural(plan.world_size(), "rank"),
+      args.has_train_iters() ? Plural(args.train_iters(), "step") : "an unknown number of steps",
+      args.has_stage() ? Plural(args.global_batch_size(), row)
+                       : Plural(int64_t{args.global_batch_size()} * args.seq_length(), "token"));
 }
 
 void PrintPatches(const v1::Plan& plan) {

@@ -1,10 +1,14 @@
 #include "cli/display/output.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "common/text.h"
 #include "google/protobuf/json/json.h"
 
@@ -25,6 +29,24 @@ size_t Characters(std::string_view text) {
 
 void PrintLine(std::string_view line) { WriteLine(line, stdout); }
 void PrintErrorLine(std::string_view line) { WriteLine(line, stderr); }
+
+void PrintText(std::string_view text) {
+  std::fwrite(text.data(), 1, text.size(), stdout);
+  std::fflush(stdout);
+}
+
+bool OutputHasColours() {
+  const char* kind = std::getenv("TERM");
+  return isatty(STDOUT_FILENO) == 1 && std::getenv("NO_COLOR") == nullptr &&
+         (kind == nullptr || std::string_view(kind) != "dumb");
+}
+
+std::string PrintableLines(std::string_view text) {
+  std::string out;
+  for (const std::string_view line : absl::StrSplit(text, '\n')) out += Printable(line) + "\n";
+  out.pop_back();
+  return out;
+}
 
 void PrintJson(const google::protobuf::Message& message) {
   google::protobuf::json::PrintOptions options;

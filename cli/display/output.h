@@ -12,6 +12,15 @@ namespace ballast::cli {
 void PrintLine(std::string_view line);
 void PrintErrorLine(std::string_view line);
 
+// Prints a part of a line at once.
+void PrintText(std::string_view text);
+
+// Whether standard output is a terminal that takes colours, and NO_COLOR is not set.
+bool OutputHasColours();
+
+// Makes any text safe for a terminal, and keeps its line ends.
+std::string PrintableLines(std::string_view text);
+
 // Prints the message as one line of JSON, with the proto's field names and with its zero values.
 void PrintJson(const google::protobuf::Message& message);
 

@@ -30,7 +30,7 @@ void RunSummary::Add(const v1::Event& event) {
       return;
     }
     totals_.first_loss = totals_.first_loss.value_or(step.lm_loss());
-    totals_.last_loss = step.lm_loss();
+    totals_.last_step = step;
   }
   if (event.eval().split() == "validation") totals_.validation_loss = event.eval().lm_loss();
   totals_.experts_moved += event.placement().experts_moved();
@@ -44,9 +44,18 @@ void RunSummary::Add(const v1::Event& event) {
 void RunSummary::Print() const {
   std::vector<std::vector<std::string>> rows;
   rows.push_back({"Parameters", FormatCount(totals_.summary.parameters())});
+  if (plan_.adapter_parameters() > 0)
+    rows.push_back({"Adapters' parameters", FormatCount(plan_.adapter_parameters())});
   if (totals_.first_loss) {
-    rows.push_back({"Loss", absl::StrFormat("%.3f -> %.3f in %s", *totals_.first_loss,
-                                            totals_.last_loss, Plural(totals_.steps, "step"))});
+    rows.push_back(
+        {"Loss", absl::StrFormat("%.3f -> %.3f in %s", *totals_.first_loss,
+                                 totals_.last_step.lm_loss(), Plural(totals_.steps, "step"))});
+  }
+  if (plan_.args().stage() == "dpo" && totals_.first_loss) {
+    rows.push_back(
+        {"Last step's pairs", absl::StrFormat("%.0f%% preferred rightly, by a margin of %.3f",
+                                              100 * totals_.last_step.reward_accuracy(),
+                                              totals_.last_step.reward_margin())});
   }
   if (totals_.validation_loss) {
     rows.push_back({"Validation loss", absl::StrFormat("%.3f", *totals_.validation_loss)});

@@ -19,7 +19,7 @@ class RunSummary {
  private:
   struct Totals {
     std::optional<double> first_loss;
-    double last_loss = 0;
+    v1::StepEvent last_step;  // The last that was not skipped.
     std::optional<double> validation_loss;
     int64_t steps = 0;
     int64_t tokens = 0;

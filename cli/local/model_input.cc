@@ -5,6 +5,7 @@
 #include "cli/display/output.h"
 #include "common/text.h"
 #include "features/resolve.h"
+#include "formats/chat/template_files.h"
 #include "formats/checkpoint/assets.h"
 #include "formats/checkpoint/folder.h"
 #include "formats/checkpoint/manifest.h"
@@ -30,6 +31,7 @@ absl::StatusOr<v1::Args> ReadFlagsOf(Model& model) {
   ABSL_RETURN_IF_ERROR(checkpoint::ReadAssets(model.path, manifest).status());
   model.origin = checkpoint::OriginOf(model.path, manifest);
   model.saved_args = manifest.args();
+  model.chat_template = chat::TemplateIn(model.path);
   ABSL_ASSIGN_OR_RETURN(v1::Args flags, checkpoint::ModelFlagsOf(model.path, manifest));
   // A text gets the special tokens that the model was trained with.
   flags.set_tokenizer_hf_no_include_special_tokens(
@@ -38,13 +40,41 @@ absl::StatusOr<v1::Args> ReadFlagsOf(Model& model) {
   return flags;
 }
 
+absl::StatusOr<v1::Args> ReadFlagsWithAdapters(const std::string& adapters, Model& model) {
+  const bool is_peft = hugging_face::IsAdapterFolder(model.path);
+  v1::Args flags;
+  if (!is_peft) {
+    ABSL_ASSIGN_OR_RETURN(flags, ReadFlagsOf(model));
+  }
+  const bool holds_adapters = is_peft || !model.saved_args.lora_target_modules().empty();
+  if (!holds_adapters && adapters.empty()) return flags;
+  if (holds_adapters && !adapters.empty())
+    return absl::InvalidArgumentError(
+        "The model has adapters already. Name their base, or remove --lora-load.");
+  ABSL_ASSIGN_OR_RETURN(model.adapters,
+                        checkpoint::AdapterSource::Open(
+                            holds_adapters ? model.path : std::filesystem::path(adapters)));
+  if (holds_adapters) {
+    ABSL_ASSIGN_OR_RETURN(model.path, model.adapters->FindBase());
+    model.is_hugging_face = hugging_face::IsModelFolder(model.path);
+  }
+  if (is_peft) {
+    ABSL_ASSIGN_OR_RETURN(flags, ReadFlagsOf(model));
+  }
+  if (std::string own = chat::TemplateIn(model.adapters->folder); !own.empty())
+    model.chat_template = std::move(own);
+  flags.MergeFrom(model.adapters->flags);
+  flags.set_lora_load(model.adapters->folder.string());
+  return flags;
+}
+
 }  // namespace
 
-absl::StatusOr<Model> OpenModel(const std::filesystem::path& path) {
+absl::StatusOr<Model> OpenModel(const std::filesystem::path& path, const std::string& adapters) {
   std::error_code ignored;
   Model model{.path = std::filesystem::absolute(path, ignored),
               .is_hugging_face = hugging_face::IsModelFolder(path)};
-  const absl::StatusOr<v1::Args> flags = ReadFlagsOf(model);
+  const absl::StatusOr<v1::Args> flags = ReadFlagsWithAdapters(adapters, model);
   if (!flags.ok()) return absl::InvalidArgumentError(flags.status().message());
 
   v1::JobSpec spec;

@@ -9,6 +9,8 @@ Feature ModelFeature();
 Feature TensorParallelFeature();
 Feature PipelineFeature();
 Feature DocumentsFeature();
+Feature StageFeature();
+Feature LoraFeature();
 Feature SkipTrainFeature();
 Feature KernelsFeature();
 Feature ReuseFp32ParamFeature();

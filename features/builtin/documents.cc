@@ -19,6 +19,7 @@ bool IgnoresPositionIds(const v1::Args& args) {
 
 void CheckDocuments(Job& job) {
   const v1::Args& args = job.args();
+  if (args.has_stage()) return;
   if (args.reset_position_ids() && IgnoresPositionIds(args)) {
     job.Warning(
         {"reset-position-ids", "reset-attention-mask"},
@@ -36,7 +37,7 @@ void CheckDocuments(Job& job) {
 }
 
 Patches DocumentsPatches(const v1::Args& args) {
-  if (!ResetsAtDocuments(args) && !args.eod_mask_loss()) return {};
+  if (args.has_stage() || (!ResetsAtDocuments(args) && !args.eod_mask_loss())) return {};
   Patches patches(1);
   v1::DocumentsPatch& patch = *patches[0].mutable_documents();
   patch.set_reset_attention(args.reset_attention_mask());

@@ -22,26 +22,17 @@ constexpr const char* kOverrideSchedule = "override-opt-param-scheduler";
 constexpr const char* kUseSavedSchedule = "use-checkpoint-opt-param-scheduler";
 
 // Reports each flag of these roles in which the job differs from what it loads, and returns whether
-// there was any. A flag that has an effect on one side only is skipped, because the flag that
-// causes that is reported.
+// there was any.
 bool CompareWithCheckpoint(std::initializer_list<v1::FlagOptions::Role> roles,
                            v1::Diagnostic::Severity severity, std::string_view advice, Job& job) {
-  const CanonicalValues saved = CanonicalValuesOf(SavedFlags(job.facts()));
   bool differs = false;
-  for (const auto& [flag, value] : CanonicalValuesOf(job.args())) {
-    // A job may choose another of the same tokenizer's ids to end its documents.
-    const v1::FlagOptions::Role role =
-        flag == "eod-id" ? v1::FlagOptions::ROLE_DATA_ORDER
-                         : FindFlag(v1::Args::descriptor(), flag)->options().role();
-    const auto before = saved.find(flag);
-    if (std::ranges::count(roles, role) == 0 || before == saved.end() ||
-        before->second.key == value.key)
-      continue;
-    job.Report(severity, {flag, "load"},
-               absl::StrFormat("--%s is %s, and the checkpoint has %s. %s", flag,
-                               Printable(value.shown), Printable(before->second.shown), advice));
-    differs = true;
-  }
+  ForEachDifference(job.args(), SavedFlags(job.facts()), roles,
+                    [&](const std::string& flag, const std::string& own, const std::string& saved) {
+                      job.Report(severity, {flag, "load"},
+                                 absl::StrFormat("--%s is %s, and the checkpoint has %s. %s", flag,
+                                                 own, saved, advice));
+                      differs = true;
+                    });
   return differs;
 }
 
@@ -57,10 +48,11 @@ void AdoptSchedule(const v1::Args& saved, v1::Args& args) {
 bool CheckRerun(Job& job) {
   using Role = v1::FlagOptions;
   const std::string folder = Quoted(job.args().save());
-  if (!CompareWithCheckpoint({Role::ROLE_SHAPE, Role::ROLE_FUNCTION, Role::ROLE_TOKENIZER,
-                              Role::ROLE_TOKENIZER_SETTING, Role::ROLE_MODEL_RECIPE,
-                              Role::ROLE_RECIPE, Role::ROLE_LR_SCHEDULE, Role::ROLE_DATA_ORDER},
-                             v1::Diagnostic::ERROR, "That makes it another job.", job)) {
+  if (!CompareWithCheckpoint(
+          {Role::ROLE_SHAPE, Role::ROLE_FUNCTION, Role::ROLE_TOKENIZER,
+           Role::ROLE_TOKENIZER_SETTING, Role::ROLE_MODEL_RECIPE, Role::ROLE_RECIPE,
+           Role::ROLE_LR_SCHEDULE, Role::ROLE_DATA_ORDER, Role::ROLE_ADAPTER},
+          v1::Diagnostic::ERROR, "That makes it another job.", job)) {
     job.Note({"load", "save"},
              absl::StrFormat("This job has run before, so it goes on from step %d in %s.",
                              job.facts().checkpoint().progress().iteration(), folder));
@@ -79,7 +71,7 @@ bool CheckRerun(Job& job) {
 void CheckResume(Job& job) {
   const v1::Args& args = job.args();
   const v1::CheckpointManifest& saved = job.facts().checkpoint();
-  if (saved.progress().iteration() >= args.train_iters()) {
+  if (args.has_train_iters() && saved.progress().iteration() >= args.train_iters()) {
     job.Warning({"train-iters", "load"},
                 absl::StrFormat("The checkpoint is of step %d, and --train-iters is %d, so no step "
                                 "is left. Raise it, or add --finetune to count from 0.",

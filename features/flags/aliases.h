@@ -19,8 +19,8 @@ void ApplyRouterAliases(OtherArgs& other);
 // Replaces a parallel layout that Ballast lacks with the nearest one that it has.
 void ReplaceLayouts(OtherArgs& other);
 
-// Applies the aliases for lengths in samples and for the loss. It must
-// follow `ReplaceLayouts`, because the global batch size depends on the layout.
+// Applies the aliases for tuning, for lengths in samples and for the loss. It must follow
+// `ReplaceLayouts`, because the global batch size depends on the layout.
 void ApplyTrainingAliases(OtherArgs& other);
 
 // "mindspeed_llm.tasks.models.spec.qwen3_spec layer_spec" gives "qwen3_spec", as the table names

@@ -30,8 +30,13 @@ void UsePretrainedCheckpoint(Job& job) {
 
 void ChooseLoad(Job& job) {
   UsePretrainedCheckpoint(job);
-  if (!job.facts().is_rerun()) return;
   v1::Args& args = job.mutable_args();
+  if (!job.facts().adapter_base().empty()) {
+    args.set_lora_load(args.load());
+    args.set_load(job.facts().adapter_base());
+    args.set_finetune(true);
+  }
+  if (!job.facts().is_rerun()) return;
   args.set_load(args.save());
   // These governed the first run's load.
   args.clear_finetune();
@@ -53,7 +58,7 @@ void InheritFlags(Job& job) {
                           (when == v1::FlagOptions::INHERITANCE_ON_RESUME && job.resumes());
     if (!inherits || flag.IsPresent(args) || !job.Usable({flag.name()})) continue;
     flag.Copy(saved, args);
-    if (flag.is_switch() || flag.name() == "semantics-version" ||
+    if (!flag.IsPresent(args) || flag.is_switch() || flag.name() == "semantics-version" ||
         flag.Text(args) == flag.DefaultText())
       continue;
     names.push_back(flag.name());

@@ -8,6 +8,7 @@ FlagGroup{.answer = Answer::kRename, .flags = R"(
   moe-intermediate-size>moe-ffn-hidden-size
   multi-head-latent-attention>multi-latent-attention
   n-group>moe-router-num-groups
+  neat-pack>pack=true
   no-pad-vocab-size>make-vocab-size-divisible-by=1
   null-tokenizer-eod-id>eod-id
   o2-gradient>grad-reduce-in-bf16
@@ -20,6 +21,7 @@ FlagGroup{.answer = Answer::kRename, .flags = R"(
   rope-scaling-beta-fast>beta-fast
   rope-scaling-beta-slow>beta-slow
   routed-scaling-factor>moe-router-topk-scaling-factor
+  sft>stage=sft
   shared-expert-gate>moe-shared-expert-gate
   topk-group>moe-router-group-topk
   use-glm-rope>rotary-interleaved
@@ -27,6 +29,7 @@ FlagGroup{.answer = Answer::kRename, .flags = R"(
 )"},
 FlagGroup{.answer = Answer::kDerive, .flags = R"(
   attention-mask-type calculate-per-token-loss cp-attention-mask-type input-embeds-norm
+  is-instruction-dataset is-pairwise-dataset
   lr-decay-samples lr-warmup-samples=0 lr-wsd-decay-samples moe-layer-freq:-1
   moe-router-load-balancing-type:group_limited_greedy moe-router-load-balancing-type:noaux_tc
   moe-router-load-balancing-type:pai_megatron_aux_loss moe-router-load-balancing-type:softmax_topk
@@ -133,6 +136,19 @@ FlagGroup{.answer = Answer::kNote,
 FlagGroup{.answer = Answer::kNote,
           .subject = "--load reads a Hugging Face folder as it is",
           .flags = "enable-hf2mg-convert mg-save-dir model-type-hf"},
+FlagGroup{.answer = Answer::kNote,
+          .subject = "Ballast tells a record's kind by its keys",
+          .flags = R"(
+  handler-name:AlpacaStyleInstructionHandler handler-name:AlpacaStylePairwiseHandler
+  handler-name:OpenAIInstructionHandler handler-name:SharegptStyleInstructionHandler
+  handler-name:SharegptStylePairwiseHandler overwrite-cache
+)"},
+FlagGroup{.answer = Answer::kNote,
+          .subject = "conversations lie end to end, without padding",
+          .flags = "no-pad-to-seq-lengths pad-to-multiple-of padded-samples"},
+FlagGroup{.answer = Answer::kNote,
+          .subject = "Ballast has its own LoRA kernels, and always saves the adapters alone",
+          .flags = "lora-ckpt-filter lora-fusion"},
 FlagGroup{.answer = Answer::kNote,
           .subject = "the other flags describe that layer in full",
           .flags = R"(
@@ -287,6 +303,14 @@ FlagGroup{.answer = Answer::kWarn,
           .flags = "enable-msc object-storage-cache-path",
           .settings = "disable-msc"},
 
+FlagGroup{.answer = Answer::kWarn,
+          .subject = "a loader that reshuffles each rank's own share",
+          .advice = "Every epoch shuffles all the samples anew, whatever the layout.",
+          .flags = "dataloader-type:cyclic"},
+FlagGroup{.answer = Answer::kWarn,
+          .subject = "a loss on the prompts",
+          .advice = "The model's own template is used, as there, but only its answers are trained.",
+          .flags = "sft-tokenizer-prompt-format:default"},
 // Number formats.
 FlagGroup{.subject = "fp16 training", .advice = "Use --fp16 false --bf16 instead.",
           .flags = "fp16 fp16-lm-cross-entropy",
@@ -436,7 +460,7 @@ FlagGroup{.subject = "other initial weights",
           .flags = R"(
   data-parallel-random-init embedding-init-method-std init-method-xavier-uniform no-initialization
 )"},
-FlagGroup{.subject = "other orders of the samples", .flags = "dataloader-type=single no-shuffle"},
+FlagGroup{.subject = "other orders of the samples", .flags = "dataloader-type=single"},
 FlagGroup{.subject = "repair of a failed rank in place",
           .advice = "Remove it: a job restarts from its last checkpoint by itself.",
           .flags = "enable-hbmfault-repair enable-high-availability inprocess-restart",
@@ -508,15 +532,15 @@ FlagGroup{.subject = "a launcher's flags",
 )"},
 
 // Other kinds of job.
-FlagGroup{.subject = "instruction or preference tuning", .flags = R"(
-  dpo-loss-type enable-thinking handler-name is-instruction-dataset is-pairwise-dataset neat-pack
-  no-pad-to-seq-lengths pack pad-to-multiple-of padded-samples prompt-type sft stage
-)", .settings = R"(
-  chat-template sft-tokenizer-prompt-format
-)"},
+FlagGroup{.subject = "other kinds of record", .flags = "handler-name"},
+FlagGroup{.subject = "templates in upstream's own forms",
+          .advice = "Give --chat-template a Jinja file instead.",
+          .flags = "prompt-type-path sft-tokenizer-prompt-format"},
 FlagGroup{.subject = "samples that are padded on the left",
           .flags = "tokenizer-padding-side=right"},
-FlagGroup{.subject = "LoRA", .flags = "lora-alpha lora-fusion lora-r lora-target-modules"},
+FlagGroup{.subject = "a quantized base, or more to train than LoRA's adapters",
+          .flags = "lora-modules-to-save qlora",
+          .settings = "lora-register-forward-hook qlora-save-dequantize"},
 FlagGroup{.subject = "inference as a job", .advice = "Use `ballast generate` instead.",
           .flags = "inference-max-seq-length max-new-tokens", .settings = R"(
   cache-mla-latents decode-only-cuda-graphs enable-chunked-prefill flash-decode

@@ -69,13 +69,26 @@ void ApplySampleCountAliases(OtherArgs& other) {
                                schedule_batch, absl::StrJoin(rounded, ", --"), schedule_batch));
 }
 
+void ApplyTuningAliases(OtherArgs& other) {
+  v1::Args& args = other.args();
+  if (other.Switch("is-pairwise-dataset")) other.ApplyAlias("is-pairwise-dataset", "stage", "dpo");
+  if (other.Switch("is-instruction-dataset") && args.stage() != "dpo")
+    other.ApplyAlias("is-instruction-dataset", "stage", "sft");
+  // Conversations are few and dear, so none is held back for an evaluation that never comes.
+  const bool evaluates = (args.has_eval_interval() || args.skip_train()) && args.eval_iters() > 0;
+  if (args.has_stage() && !args.has_split() && !args.data_path().empty() && !evaluates)
+    args.set_split("1,0,0");
+}
+
 }  // namespace
 
 void ApplyTrainingAliases(OtherArgs& other) {
+  ApplyTuningAliases(other);
   ApplySampleCountAliases(other);
   // Without a loss mask all micro-batches have equally many tokens, so the per-token mean equals
   // the mean over micro-batches.
-  if (other.Switch("calculate-per-token-loss") && other.args().eod_mask_loss()) {
+  if (other.Switch("calculate-per-token-loss") && other.args().eod_mask_loss() &&
+      !other.args().has_stage()) {
     other.Refuse("calculate-per-token-loss", {"eod-mask-loss"},
                  "with --eod-mask-loss asks for a mean over the whole step's tokens, which Ballast "
                  "does not support. Remove it, to average over each micro-batch.");

@@ -4,6 +4,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "common/flags.h"
+#include "common/text.h"
 #include "plan/read.h"
 #include "protocol/diagnostic.h"
 
@@ -44,6 +46,21 @@ void Job::Excludes(const std::string& flag, const std::string& other, std::strin
   if (!Given(flag) || !Given(other)) return;
   Error({flag, other}, absl::StrFormat("--%s cannot be combined with --%s: %s. Remove one of them.",
                                        flag, other, why));
+}
+
+void Job::RequireSavedValue(const std::string& flag, std::string_view why) {
+  if (!resumes() || args().skip_train() || facts_.is_rerun()) return;
+  const Flag declared = *FindFlag(v1::Args::descriptor(), flag);
+  const auto shown = [&declared](const v1::Args& all) {
+    return declared.IsPresent(all) ? Printable(declared.Text(all)) : "no value";
+  };
+  if (shown(args()) == shown(facts_.checkpoint().args())) return;
+  Error(
+      {flag, "load"},
+      absl::StrFormat("--%s is %s, and the checkpoint has %s. A resumed run keeps %s. Use the "
+                      "checkpoint's value, or add --finetune to begin a new run from its weights.",
+                      flag, shown(args()), shown(facts_.checkpoint().args()), why));
+  MarkUnusable(flag);
 }
 
 void Job::WarnIfIdle(const FlagNames& flags, bool has_effect, const std::string& needed,

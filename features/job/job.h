@@ -45,6 +45,10 @@ class Job {
   // Whether the job goes on from a checkpoint's step, as far as the facts tell.
   bool resumes() const { return facts_.has_checkpoint() && !args().finetune(); }
 
+  // A run keeps these flags as it began: for one that a resumed job changes, this reports an error
+  // in place of any warning. `why` completes "A resumed run keeps ...".
+  void RequireSavedValue(const std::string& flag, std::string_view why);
+
   // A flag is unusable if it is missing or faulty, or derives from one that is. Later diagnostics
   // about it are dropped, so that one mistake gives one error.
   bool Usable(const FlagNames& flags) const;

@@ -39,8 +39,21 @@ constexpr double kOrdinaryImbalance = 1.5;
 // Absurd jobs are within the flags' ranges, and must not wrap around to a small size.
 int64_t Saturated(double bytes) { return static_cast<int64_t>(std::min(bytes, 0x1p61)); }
 
+// The weights that have no gradient or optimizer state: a LoRA base, and DPO's reference.
+int64_t FrozenElements(const EngineConfig& engine, const layout::RankGrid& grid) {
+  const ModelConfig& model = engine.model;
+  const auto elements = [&](const layout::ModelShape& shape) {
+    return layout::LayOutState(shape, grid, {.chunk_layers = engine.layout.chunk_layers},
+                               model.spare_slots)
+        .elements;
+  };
+  const int64_t base = model.shape.lora ? elements(model.Frozen().shape) : 0;
+  if (!model.dpo) return base;
+  return base + elements(model.dpo->shares_base ? model.shape : model.Frozen().shape);
+}
+
 void AddState(const EngineConfig& engine, const layout::StateLayout& layout,
-              v1::MemoryEstimate& memory) {
+              const layout::RankGrid& grid, v1::MemoryEstimate& memory) {
   const ModelConfig& model = engine.model;
   const layout::ModelShape& shape = model.shape;
   const int64_t owned = layout.owned_elements;
@@ -48,8 +61,9 @@ void AddState(const EngineConfig& engine, const layout::StateLayout& layout,
   const int64_t expert_layers = std::ranges::count_if(
       shape.MoeLayers(), [&layout](int layer) { return layout.HasLayer(layer); });
   const int64_t elements = layout.elements;
-  memory.set_weight_bytes(elements * (model.bf16 ? 2 : 4) +
-                          (shape.expert_bias ? expert_layers * shape.experts * 4 : 0));
+  const int64_t bias_copies = !shape.expert_bias ? 0 : model.dpo && !model.dpo->shares_base ? 2 : 1;
+  memory.set_weight_bytes((elements + FrozenElements(engine, grid)) * (model.bf16 ? 2 : 4) +
+                          bias_copies * expert_layers * shape.experts * 4);
   memory.set_gradient_bytes(elements * (model.bf16_gradients ? 2 : 4));
   memory.set_optimizer_bytes(StateArrayBytes(engine.optimizer, owned) +
                              (model.bf16 ? owned * master_bytes : 0));
@@ -106,8 +120,9 @@ int64_t CpuOverheadBytes(const JobConfig& job, const v1::Facts& facts,
   const bool caches_shapes = facts.bf16_instructions() && model.bf16 && model.shape.has_experts();
   return (facts.cuda_build() ? kCudaBuildProcessBytes : kProcessBytes) +
          kBytesPerThread * std::max(1, facts.threads()) +
-         kBytesPerTensor * std::ssize(layout.tensors) + kBytesPerPeer * job.grid.world +
-         (caches_shapes ? kShapeCacheBytes : 0) + ReceiveBytes(job, layout) + facts.data_bytes();
+         kBytesPerTensor * std::ssize(layout.tensors) * (model.shape.lora || model.dpo ? 3 : 1) +
+         kBytesPerPeer * job.grid.world + (caches_shapes ? kShapeCacheBytes : 0) +
+         ReceiveBytes(job, layout) + facts.data_bytes();
 }
 
 // `layout` is that of the stage's first rank.
@@ -115,7 +130,7 @@ v1::MemoryEstimate EstimateStage(const JobConfig& job, const v1::Facts& facts, b
                                  int stage, const layout::StateLayout& layout) {
   v1::MemoryEstimate memory;
   memory.set_rank(job.grid.PipelinePeer(stage));
-  AddState(job.engine, layout, memory);
+  AddState(job.engine, layout, job.grid.At(memory.rank()), memory);
   memory.set_checkpoint_bytes(CheckpointCopyBytes(job, layout, on_gpu));
   if (on_gpu) memory.set_host_bytes(HostBytesBesideGpu(facts, layout, memory.checkpoint_bytes()));
   const int64_t fixed_bytes =
@@ -175,7 +190,7 @@ v1::MemoryEstimate EstimateMemory(const v1::Plan& plan, const v1::Facts& facts, 
 
   // These features have no saving, because without them it would be another model or layout.
   std::set<std::string> seen = {"model", "tensor-model-parallel-size",
-                                "pipeline-model-parallel-size"};
+                                "pipeline-model-parallel-size", "stage", "lora-target-modules"};
   for (const v1::Patch& patch : plan.patches()) {
     if (!seen.insert(patch.feature()).second) continue;
     v1::Plan without = plan;

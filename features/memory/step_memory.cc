@@ -15,9 +15,21 @@ namespace {
 double Real(int64_t value) { return static_cast<double>(value); }
 
 // How many [tokens, experts] tensors a router saves: scores and probabilities, and for a z-loss
-// also the logits.
+// also the logits. The balancing loss of conversations saves each token's counts.
 double RouterTensors(const ModelConfig& model) {
-  return std::ranges::count(model.loss_terms, kZLoss.name, &LossTerm::name) > 0 ? 3 : 2;
+  return 2 + Real(std::ranges::count(model.loss_terms, kZLoss.name, &LossTerm::name)) +
+         (model.conversations
+              ? Real(std::ranges::count(model.loss_terms, kAuxLoss.name, &LossTerm::name))
+              : 0);
+}
+
+// A micro-batch of conversations is one sequence. At worst, each of its rows is the longest.
+int64_t SequenceOf(const JobConfig& job, const v1::Facts& facts) {
+  const ModelConfig& model = job.engine.model;
+  if (!model.conversations) return model.seq_length;
+  const int64_t row =
+      facts.longest_row() > 0 ? facts.longest_row() : model.seq_length * (model.dpo ? 2 : 1);
+  return layout::RoundUp(job.micro_batch_size * row, job.grid.tensor_parallel);
 }
 
 // The widths that tensor parallelism shards, as on its first rank, which has the largest shards.
@@ -43,8 +55,8 @@ class ActivationSizes {
         local_(shape_, job.grid.tensor_parallel),
         tensor_ranks_(job.grid.tensor_parallel),
         threads_(std::max(1, facts.threads())),
-        sequence_(Real(model_.seq_length)),
-        samples_(Real(job.micro_batch_size)),
+        sequence_(Real(SequenceOf(job, facts))),
+        samples_(model_.conversations ? 1 : Real(job.micro_batch_size)),
         tokens_(samples_ * sequence_),
         own_tokens_(model_.sequence_parallel ? tokens_ / tensor_ranks_ : tokens_),
         element_(model_.bf16 ? 2 : 4),
@@ -114,14 +126,17 @@ class ActivationSizes {
 
   double LossTransient() const {
     const double logits = LossRows() * (model_.scales.logit_cap > 0 ? 3 : 1);
-    return on_gpu_ ? Rows(logits, local_.vocabulary)
-                   : (logits + threads_) * Real(local_.vocabulary) * 4;
+    // The trained tokens' hidden states are copied, and so is their gradient.
+    const double copies = model_.conversations ? 2 * Rows(tokens_, shape_.hidden) : 0;
+    return copies + (on_gpu_ ? Rows(logits, local_.vocabulary)
+                             : (logits + threads_) * Real(local_.vocabulary) * 4);
   }
 
   // The fused operators sum the queries' gradient in fp32, and make the keys' for each query head.
   // In fp32, documents are a dense mask.
   double GpuAttentionTransient() const {
-    const bool dense_mask = !model_.bf16 && model_.documents.reset_attention;
+    const bool dense_mask =
+        !model_.bf16 && (model_.documents.reset_attention || model_.conversations);
     return (shape_.latent || !model_.bf16 ? 10 : 6) * query_ + 2 * key_ +
            (dense_mask ? tokens_ * sequence_ * 6 : 0);
   }
@@ -192,12 +207,18 @@ class ActivationSizes {
     const double exchanged = expert_ranks_ > 1 ? Rows(received_ + sent_, shape_.hidden) : hidden_;
     const double weight_gradients =
         on_gpu_ ? Rows(Slots() * inputs_per_output_ * Real(shape_.expert_ffn), shape_.hidden) : 0;
-    return activations + exchanged + weight_gradients + (local_.shared_ffn > 0 ? 2 * hidden_ : 0);
+    // An expert's adapter makes its term apart, and then adds it.
+    const double adapted =
+        shape_.lora ? Rows(received_, std::max(shape_.hidden, 2 * shape_.expert_ffn)) : 0;
+    return activations + exchanged + weight_gradients + adapted +
+           (local_.shared_ffn > 0 ? 2 * hidden_ : 0);
   }
 
   double MatmulScratch() const { return on_gpu_ ? 0 : threads_ * layout::kMatmulScratchBytes; }
 
-  double RopeTable() const { return shape_.rotary ? sequence_ * Real(shape_.head_dim) * 4 : 0; }
+  double RopeTable() const {
+    return shape_.rotary ? Real(model_.seq_length * shape_.head_dim) * 4 * (model_.dpo ? 2 : 1) : 0;
+  }
 
   const ModelConfig& model_;
   const layout::ModelShape& shape_;

@@ -1,13 +1,17 @@
 #include "features/model/canonical_values.h"
 
+#include <algorithm>
 #include <initializer_list>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "common/flags.h"
+#include "common/text.h"
 #include "features/model/layers.h"
+#include "features/model/lora_targets.h"
 #include "plan/data.h"
 #include "plan/model_flags.h"
 
@@ -28,6 +32,7 @@ class Canonicalizer {
     CanonicalizeExperts();
     CanonicalizeTokenizer();
     CanonicalizeLrSchedule();
+    CanonicalizeTuning();
   }
 
   CanonicalValues values() && { return std::move(values_); }
@@ -117,6 +122,14 @@ class Canonicalizer {
     OmitUnless(args_.lr_decay_style() == "WSD", {"lr-wsd-decay-style", "lr-wsd-decay-iters"});
   }
 
+  void CanonicalizeTuning() {
+    const bool has_adapters = !args_.lora_target_modules().empty();
+    if (has_adapters) Set("lora-target-modules", LoraTargetsOf(args_).Text());
+    OmitUnless(has_adapters, {"lora-r", "lora-alpha"});
+    OmitUnless(args_.stage() == "dpo",
+               {"dpo-beta", "dpo-loss-type", "dpo-label-smoothing", "pref-ftx", "ref-model"});
+  }
+
   const v1::Args& args_;
   CanonicalValues values_;
 };
@@ -124,5 +137,21 @@ class Canonicalizer {
 }  // namespace
 
 CanonicalValues CanonicalValuesOf(const v1::Args& args) { return Canonicalizer(args).values(); }
+
+void ForEachDifference(
+    const v1::Args& one, const v1::Args& other, std::initializer_list<v1::FlagOptions::Role> roles,
+    absl::FunctionRef<void(const std::string&, const std::string&, const std::string&)> visit) {
+  const CanonicalValues others = CanonicalValuesOf(other);
+  for (const auto& [flag, value] : CanonicalValuesOf(one)) {
+    // A job may choose another of the same tokenizer's ids to end its documents.
+    const v1::FlagOptions::Role role =
+        flag == "eod-id" ? v1::FlagOptions::ROLE_DATA_ORDER
+                         : FindFlag(v1::Args::descriptor(), flag)->options().role();
+    const auto found = others.find(flag);
+    if (std::ranges::count(roles, role) > 0 && found != others.end() &&
+        found->second.key != value.key)
+      visit(flag, Printable(value.shown), Printable(found->second.shown));
+  }
+}
 
 }  // namespace ballast::features

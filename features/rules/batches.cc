@@ -12,7 +12,8 @@ constexpr int64_t kMaxMicroBatchTokens = int64_t{1} << 26;
 
 void CheckBatchSizes(int64_t data_parallel, Job& job) {
   v1::Args& args = job.mutable_args();
-  const int64_t tokens = int64_t{args.micro_batch_size()} * args.seq_length();
+  const int64_t tokens =
+      int64_t{args.micro_batch_size()} * args.seq_length() * (args.stage() == "dpo" ? 2 : 1);
   if (tokens > kMaxMicroBatchTokens) {
     job.Error({"micro-batch-size", "seq-length"},
               absl::StrFormat("A micro-batch has %d tokens, and the limit is %d. Lower "

@@ -50,7 +50,8 @@ void ReportDataFacts(bool has_sources, Job& job) {
   if (!facts.data_unknown().empty()) {
     job.Note(flags, absl::StrCat("The data is not checked, and the workers must have it: ",
                                  facts.data_unknown()));
-  } else if (has_sources && facts.data_error().empty() && facts.split_tokens().empty()) {
+  } else if (has_sources && facts.data_error().empty() && facts.split_tokens().empty() &&
+             facts.split_rows().empty()) {
     job.Note(flags,
              "The data has not been read, so the memory estimate leaves it out. A worker checks it "
              "before the job starts.");
@@ -110,6 +111,22 @@ void CheckSplitLengths(const std::vector<DataSource>& sources, const layout::Spl
   }
 }
 
+void CheckSplitRows(const layout::SplitShares& shares, Job& job) {
+  const v1::Args& args = job.args();
+  if (job.facts().split_rows().empty() || !Evaluates(args)) return;
+  for (const layout::Split split : {layout::kValidation, layout::kTest}) {
+    const bool is_wanted =
+        DataFlag(job) == "data-path"
+            ? shares[split] > 0 && (split == layout::kValidation || job.Given("split"))
+            : job.Given(kSplitPathFlags[split]);
+    if (!is_wanted || job.facts().split_rows(split) > 0) continue;
+    job.Error({DataFlag(job), "split"},
+              absl::StrFormat("The %s split has no conversation. Use more data, or give it a "
+                              "larger share in --split.",
+                              layout::kSplitNames[split]));
+  }
+}
+
 }  // namespace
 
 void CheckData(Job& job) {
@@ -132,6 +149,7 @@ void CheckData(Job& job) {
   }
   CheckValidationData(*shares, job);
   if (sources.ok()) CheckSplitLengths(*sources, *shares, job);
+  CheckSplitRows(*shares, job);
 }
 
 }  // namespace ballast::features

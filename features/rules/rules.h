@@ -12,7 +12,8 @@ void CheckRanks(Job& job);
 // `ddp-bucket-size`.
 void CheckBatches(Job& job);
 
-// Checks the learning-rate schedule, and fills in `lr-decay-iters`.
+// Checks the learning-rate schedule, and fills in `lr-decay-iters`. Under `num-epochs` it also
+// fills in `train-iters`, once the facts have the data's size.
 void CheckSchedule(Job& job);
 
 // Checks the data flags, and that each split in use has enough tokens if the facts tell.

@@ -1,8 +1,12 @@
+#include <algorithm>
+#include <cstdint>
 #include <string>
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "common/text.h"
 #include "features/rules/rules.h"
+#include "plan/data.h"
 
 namespace ballast::features {
 namespace {
@@ -15,6 +19,43 @@ void CheckLearningRates(Job& job) {
     job.Error({flag, "lr"},
               absl::StrFormat("--%s %g is above --lr %g. Lower the first or raise the second.",
                               flag, rate, args.lr()));
+  }
+}
+
+void CountStepsOfEpochs(Job& job) {
+  v1::Args& args = job.mutable_args();
+  job.Excludes("num-epochs", "train-iters", "both say how long to train");
+  job.Excludes("num-epochs", "mock-data", "random tokens never end");
+  if (args.has_train_iters()) return;
+  if (job.facts().epoch_samples() == 0 || !args.has_global_batch_size())
+    return job.MarkUnusable("train-iters");
+  // A resumed job may have another batch size than its checkpoint.
+  const v1::TrainingProgress done =
+      job.resumes() ? job.facts().checkpoint().progress() : v1::TrainingProgress();
+  const int64_t left =
+      SamplesInEpochs(args.num_epochs(), job.facts().epoch_samples()) - done.consumed_samples();
+  args.set_train_iters(done.iteration() +
+                       layout::CeilDiv(std::max<int64_t>(0, left), args.global_batch_size()));
+  if (args.train_iters() > INT32_MAX)
+    job.Error({"num-epochs"}, "--num-epochs comes to more than 2^31 steps. Lower it.");
+}
+
+void CheckLength(Job& job) {
+  const v1::Args& args = job.args();
+  if (args.has_num_epochs() && !args.skip_train()) return CountStepsOfEpochs(job);
+  if (!args.has_train_iters()) {
+    job.Error(
+        {"train-iters", "num-epochs"},
+        "--train-iters is required. Add --train-iters INT: Optimizer steps. Or add --num-epochs.");
+    return job.MarkUnusable("train-iters");
+  }
+  const double samples = static_cast<double>(args.train_iters()) * args.global_batch_size();
+  const auto epoch = static_cast<double>(job.facts().epoch_samples());
+  if (epoch > 0 && samples > epoch && !args.skip_train()) {
+    job.Note({"train-iters"},
+             absl::StrFormat("The data repeats: %s go through its %s %.3g times.",
+                             Plural(args.train_iters(), "step"),
+                             Plural(job.facts().epoch_samples(), "sample"), samples / epoch));
   }
 }
 
@@ -41,6 +82,7 @@ void CheckScheduleLengths(Job& job) {
 
 void CheckSchedule(Job& job) {
   CheckLearningRates(job);
+  CheckLength(job);
   CheckScheduleLengths(job);
   const v1::Args& args = job.args();
   if (args.lr_warmup_iters() > 0) {

@@ -1,3 +1,5 @@
+#include <string>
+
 #include "absl/strings/str_format.h"
 #include "features/rules/rules.h"
 #include "layout/range.h"
@@ -85,9 +87,35 @@ void WarnOfLayoutDifferences(Job& job) {
   }
 }
 
+void WarnOfTuningDifferences(Job& job) {
+  const v1::Args& args = job.args();
+  const bool is_upstreams = job.Named("is-instruction-dataset") || job.Named("sft");
+  if (args.stage() == "sft" && is_upstreams && !job.Named("calculate-per-token-loss") &&
+      args.global_batch_size() > args.micro_batch_size()) {
+    job.Warning({"stage", "calculate-per-token-loss"},
+                "The loss is the mean over all of a step's trained tokens, as under "
+                "--calculate-per-token-loss. Without that flag, upstream weighs each micro-batch "
+                "alike. Add it to say so.");
+  }
+  if (job.Named("pack") && args.pack() && is_upstreams && !job.Named("neat-pack")) {
+    job.Warning({"pack", "neat-pack"},
+                "Samples that Ballast packs never see each other, as under --neat-pack. Under "
+                "--pack alone, MindSpeed-LLM's do. Add --neat-pack to say so.");
+  }
+  const std::string& type = args.prompt_type();
+  if (type == "bailing_mini" || type == "glm4_moe" || type == "magistral") {
+    job.Warning(
+        {"prompt-type"},
+        absl::StrFormat("For --prompt-type %s Ballast uses the tokenizer's own template, which may "
+                        "differ from MindSpeed-LLM's. Check it with `ballast tokenize --chat`.",
+                        type));
+  }
+}
+
 }  // namespace
 
 void WarnOfUpstreamDifferences(Job& job) {
+  WarnOfTuningDifferences(job);
   WarnOfLayerDifferences(job);
   WarnOfTokenizerDifferences(job);
   WarnOfLayoutDifferences(job);

@@ -49,6 +49,10 @@ bool IsValidManifest(const v1::CheckpointManifest& manifest) {
   };
   if (!std::ranges::all_of(manifest.assets(), stays_inside) || !stays_inside(manifest.index()))
     return false;
+  for (const std::string& name : {manifest.base(), manifest.reference()}) {
+    if (name.find_first_not_of("-0123456789abcdefghijklmnopqrstuvwxyz") != std::string::npos)
+      return false;
+  }
   const v1::TrainingProgress& progress = manifest.progress();
   return !manifest.files().empty() && progress.iteration() >= 0 &&
          progress.consumed_samples() >= 0 && manifest.args().global_batch_size() > 0;
@@ -72,6 +76,7 @@ std::string DigestText(uint64_t digest) { return absl::StrFormat("%016x", digest
 
 std::string ManifestText(v1::CheckpointManifest manifest) {
   manifest.set_format_version(manifest.args().tensor_model_parallel_size() > 1 ? 2 : 1);
+  if (HoldsAdapters(manifest)) manifest.set_format_version(3);
   manifest.set_manifest_crc32c(kBlankChecksum);
   google::protobuf::json::PrintOptions options;
   options.preserve_proto_field_names = true;

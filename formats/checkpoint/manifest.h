@@ -8,9 +8,14 @@
 
 namespace ballast::checkpoint {
 
-// Version 2 adds strided slices. A job without tensor parallelism still writes version 1.
-inline constexpr int kFormatVersion = 2;
+// Version 2 adds strided slices, and version 3 holds LoRA adapters in place of a model. A job
+// writes the lowest that it can.
+inline constexpr int kFormatVersion = 3;
 inline constexpr const char* kManifestName = "manifest.json";
+
+inline bool HoldsAdapters(const v1::CheckpointManifest& manifest) {
+  return !manifest.args().lora_target_modules().empty();
+}
 
 // The content of manifest.json, with its format version and checksum filled in.
 std::string ManifestText(v1::CheckpointManifest manifest);

@@ -7,6 +7,11 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cmath>
+#include <functional>
+#include <map>
+#include <ranges>
+#include <set>
 #include <vector>
 
 #include "absl/status/status_macros.h"
@@ -16,6 +21,7 @@
 #include "absl/strings/str_split.h"
 #include "common/text.h"
 #include "formats/checkpoint/folder.h"
+#include "formats/checkpoint/kept_model.h"
 #include "formats/checkpoint/manifest.h"
 #include "formats/files/output_file.h"
 
@@ -70,6 +76,22 @@ absl::Status CheckMayReplace(const AttemptFolder& other, const std::string& job_
 
 absl::Status Rename(const fs::path& from, const fs::path& to) {
   return rename(from.c_str(), to.c_str()) == 0 ? absl::OkStatus() : WriteError(to, errno);
+}
+
+// Of two with the same loss the earlier wins. One whose manifest cannot be read just now is spared.
+std::set<fs::path> LowestLosses(const std::deque<fs::path>& checkpoints, int64_t count) {
+  std::set<fs::path> best;
+  if (count == 0) return best;
+  std::multimap<double, fs::path> by_loss;
+  for (const fs::path& checkpoint : checkpoints) {
+    const absl::StatusOr<v1::CheckpointManifest> manifest = ReadManifest(checkpoint);
+    if (absl::IsUnavailable(manifest.status())) best.insert(checkpoint);
+    if (manifest.ok() && manifest->progress().has_validation_loss() &&
+        std::isfinite(manifest->progress().validation_loss()))
+      by_loss.emplace(manifest->progress().validation_loss(), checkpoint);
+  }
+  for (const auto& [loss, checkpoint] : by_loss | std::views::take(count)) best.insert(checkpoint);
+  return best;
 }
 
 void RemoveAll(const fs::path& path) {
@@ -189,8 +211,25 @@ absl::StatusOr<fs::path> Publisher::SetAside(const fs::path& checkpoint, std::st
   return aside;
 }
 
-absl::Status Publisher::Prune(int64_t keep, bool drops_optimizer) {
+absl::StatusOr<std::string> Publisher::Keep(std::string_view role, const fs::path& model,
+                                            const std::function<void()>& on_progress) {
+  ABSL_ASSIGN_OR_RETURN(std::string name, KeptName(role, model));
+  if (KeptName(role, save_ / name).value_or("") == name) return name;
+  RemoveAll(own_ / name);
+  if (mkdir((own_ / name).c_str(), 0777) != 0) return WriteError(own_ / name, errno);
+  ABSL_RETURN_IF_ERROR(LinkOrCopyModel(model, own_ / name, on_progress));
+  if (access((save_ / name).c_str(), F_OK) == 0) {
+    ABSL_RETURN_IF_ERROR(SetAside(save_ / name, "damaged").status());
+  }
+  ABSL_RETURN_IF_ERROR(Rename(own_ / name, save_ / name));
+  ABSL_RETURN_IF_ERROR(SyncFolder(save_));
+  return name;
+}
+
+absl::Status Publisher::Prune(int64_t keep, bool drops_optimizer, int64_t keep_best) {
   if (keep == 0 && !drops_optimizer) return absl::OkStatus();
+  // One that was spared for its loss has left the list, and must compete again.
+  if (keep > 0 && keep_best > 0) checkpoints_.reset();
   std::error_code ignored;
   const auto is_gone = [&ignored](const fs::path& one) { return !fs::exists(one, ignored); };
   // A checkpoint that a user has removed must not count as one that is kept.
@@ -202,8 +241,10 @@ absl::Status Publisher::Prune(int64_t keep, bool drops_optimizer) {
     checkpoints_.emplace(found.rbegin(), found.rend());
     without_optimizer_ = 0;
   }
+  const std::set<fs::path> best = LowestLosses(*checkpoints_, keep > 0 ? keep_best : 0);
   for (; keep > 0 && std::ssize(*checkpoints_) > keep; checkpoints_->pop_front()) {
-    ABSL_RETURN_IF_ERROR(Remove(checkpoints_->front()));
+    const fs::path& oldest = checkpoints_->front();
+    ABSL_RETURN_IF_ERROR(best.contains(oldest) ? DropOptimizer(oldest) : Remove(oldest));
     without_optimizer_ -= std::min<size_t>(without_optimizer_, 1);
   }
   for (; drops_optimizer && without_optimizer_ + 1 < checkpoints_->size(); ++without_optimizer_) {

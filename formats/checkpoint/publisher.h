@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <deque>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -43,9 +44,14 @@ class Publisher {
   // Takes the claim again if `save` has been emptied or made anew. It does nothing while the claim
   // stands or `save` is away, and is refused if another attempt has been there.
   absl::Status Renew();
-  // Removes all but the `keep` newest checkpoints; 0 keeps all. With `drops_optimizer`, each older
-  // one that stays loses its optimizer files, if it was saved with --no-save-optim.
-  absl::Status Prune(int64_t keep, bool drops_optimizer);
+  // Puts a frozen model in `save`, unless it is there, and returns its name; see kept_model.h.
+  absl::StatusOr<std::string> Keep(std::string_view role, const std::filesystem::path& model,
+                                   const std::function<void()>& on_progress);
+
+  // Removes all but the `keep` newest checkpoints and the `keep_best` with the lowest validation
+  // loss; a `keep` of 0 keeps all. With `drops_optimizer`, each older one that stays loses its
+  // optimizer files, if it was saved with --no-save-optim.
+  absl::Status Prune(int64_t keep, bool drops_optimizer, int64_t keep_best = 0);
 
   // Gives up the claim. Call it only after this attempt has published a checkpoint, whose manifest
   // then keeps earlier attempts out.

@@ -9,19 +9,22 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
 #include "common/text.h"
+#include "formats/files/arrow_module.h"
 #include "formats/files/text_encoding.h"
 #include "formats/files/text_file.h"
 
 namespace ballast::formats {
 
 absl::StatusOr<TextStream> TextStream::Open(const std::filesystem::path& path, LineEnds line_ends) {
+  TextStream stream;
+  stream.path_ = path;
+  stream.line_ends_ = line_ends;
+  ABSL_ASSIGN_OR_RETURN(stream.arrow_, OpenIfArrowReads(path, stream.arrow_format_));
+  if (stream.arrow_ != nullptr) return stream;
   gzFile file = gzopen(path.c_str(), "rbe");
   if (file == nullptr) return FileError(path, errno);
   gzbuffer(file, 1 << 16);
-  TextStream stream;
-  stream.path_ = path;
   stream.file_.reset(file, gzclose);
-  stream.line_ends_ = line_ends;
   return stream;
 }
 
@@ -48,10 +51,22 @@ absl::Status TextStream::Read(size_t bytes, std::string& text) {
   return absl::OkStatus();
 }
 
-int64_t TextStream::bytes_read() const { return std::max<int64_t>(0, gzoffset(file_.get())); }
+int64_t TextStream::bytes_read() const {
+  return arrow_ != nullptr ? arrow_->position() : std::max<int64_t>(0, gzoffset(file_.get()));
+}
 
 absl::StatusOr<std::string> TextStream::ReadRaw(size_t bytes) {
-  std::string raw(bytes, '\0');
+  std::string raw;
+  if (arrow_ != nullptr) {
+    if (const std::string fault = arrow_->Read(bytes, raw); !fault.empty()) {
+      return absl::InvalidArgumentError(
+          absl::StrFormat("%s is a %s file that cannot be read (%s). Copy it again.",
+                          Quoted(path_.string()), arrow_format_, Printable(Shortened(fault, 200))));
+    }
+    at_end_ = raw.size() < bytes;
+    return raw;
+  }
+  raw.resize(bytes);
   const int count = gzread(file_.get(), raw.data(), static_cast<unsigned>(bytes));
   const int system_error = errno;
   int error = Z_OK;

@@ -10,6 +10,7 @@
 #include "formats/hugging_face/description.h"
 #include "formats/hugging_face/model_folder.h"
 #include "formats/hugging_face/new_folder.h"
+#include "formats/hugging_face/peft_tensors.h"
 #include "formats/tokenizer/save.h"
 
 namespace ballast::hugging_face {
@@ -50,13 +51,22 @@ absl::StatusOr<Description> DescribeExport(const ExportRequest& request,
   return *std::move(amended);
 }
 
-absl::Status AddGenerationConfig(const std::filesystem::path& origin,
-                                 formats::SavedTokenizer& tokenizer) {
-  const std::filesystem::path file = origin / kGenerationConfigName;
-  if (std::error_code ignored; origin.empty() || !std::filesystem::exists(file, ignored))
+absl::StatusOr<formats::SavedTokenizer> TokenizerToWrite(const ExportRequest& request) {
+  ABSL_ASSIGN_OR_RETURN(formats::SavedTokenizer tokenizer,
+                        formats::SaveTokenizer(request.tokenizer));
+  // transformers prefers this file to a template in the tokenizer's config.
+  if (!request.chat_template.empty())
+    tokenizer.files["chat_template.jinja"] = request.chat_template;
+  return tokenizer;
+}
+
+absl::Status AddGenerationConfig(const ExportRequest& request, formats::SavedTokenizer& tokenizer) {
+  const std::filesystem::path file = request.origin / kGenerationConfigName;
+  if (std::error_code ignored; request.origin.empty() || !std::filesystem::exists(file, ignored))
     return absl::OkStatus();
   ABSL_ASSIGN_OR_RETURN(Config config, Config::ReadFile(file));
   if (tokenizer.end_is_changed) AddStopToken(tokenizer.end_of_document, config);
+  if (request.end_of_answer) AddStopToken(*request.end_of_answer, config);
   tokenizer.files[file.filename()] = config.FileText();
   return config.status();
 }
@@ -88,10 +98,10 @@ std::vector<StoredTensor> TensorsToWrite(const Description& family, const Archit
 }  // namespace
 
 absl::StatusOr<Exported> Export(const ExportRequest& request, const std::filesystem::path& folder) {
-  ABSL_ASSIGN_OR_RETURN(formats::SavedTokenizer tokenizer,
-                        formats::SaveTokenizer(request.tokenizer));
+  ABSL_ASSIGN_OR_RETURN(formats::SavedTokenizer tokenizer, TokenizerToWrite(request));
   ABSL_ASSIGN_OR_RETURN(Description description, DescribeExport(request, tokenizer));
-  ABSL_RETURN_IF_ERROR(AddGenerationConfig(request.origin, tokenizer));
+  ABSL_RETURN_IF_ERROR(AddGenerationConfig(request, tokenizer));
+  if (request.end_of_answer) AddStopToken(*request.end_of_answer, description.config);
   for (const char* key : {"dtype", "torch_dtype"}) {  // transformers 5 reads one, and 4 the other.
     description.config.Set(key, request.format.bf16 ? "bfloat16" : "float32");
   }
@@ -103,6 +113,28 @@ absl::StatusOr<Exported> Export(const ExportRequest& request, const std::filesys
                               WriteWeights(TensorsToWrite(description, request.model),
                                            request.source, request.format, hidden));
         return formats::WriteFileDurably(hidden / kConfigName, description.config.FileText());
+      }));
+  return exported;
+}
+
+absl::StatusOr<Exported> ExportAdapter(ExportRequest request, const layout::ModelShape& shape,
+                                       const std::filesystem::path& base,
+                                       const std::filesystem::path& folder) {
+  ABSL_ASSIGN_OR_RETURN(const formats::SavedTokenizer tokenizer, TokenizerToWrite(request));
+  ABSL_ASSIGN_OR_RETURN(const Description description, DescribeExport(request, tokenizer));
+  ABSL_ASSIGN_OR_RETURN(PeftTensors peft,
+                        PeftTensorsOf(TensorsToWrite(description, request.model),
+                                      description.family->names, shape, request.source));
+  peft.config.base = base;
+  request.format.max_shard_bytes = INT64_MAX;  // PEFT reads no shards.
+  request.format.file_name = kAdapterWeightsName;
+  Exported exported{description.family->name, description.family->model_type};
+  ABSL_RETURN_IF_ERROR(WriteNewFolder(
+      folder, kAdapterConfigName, [&](const std::filesystem::path& hidden) -> absl::Status {
+        ABSL_RETURN_IF_ERROR(formats::WriteNamedFiles(tokenizer.files, hidden));
+        ABSL_ASSIGN_OR_RETURN(exported.weights,
+                              WriteWeights(peft.tensors, peft.source, request.format, hidden));
+        return formats::WriteFileDurably(hidden / kAdapterConfigName, PeftConfigText(peft.config));
       }));
   return exported;
 }

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
+#include <optional>
+#include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
@@ -19,6 +22,10 @@ struct ExportRequest {
   // A folder with the configs that the model came with, if any. They are kept, apart from the keys
   // that no longer describe `model`.
   std::filesystem::path origin;
+  // The template that the model was trained with, if it is not the tokenizer's, and the token with
+  // which that ends an answer.
+  std::string chat_template;
+  std::optional<int32_t> end_of_answer;
 };
 
 struct Exported {
@@ -29,5 +36,11 @@ struct Exported {
 
 // Writes a model folder atomically. `folder` must be new or empty.
 absl::StatusOr<Exported> Export(const ExportRequest& request, const std::filesystem::path& folder);
+
+// The same for a PEFT folder. `request.source` reads the factors, and `base` is where PEFT finds
+// the model that they belong to.
+absl::StatusOr<Exported> ExportAdapter(ExportRequest request, const layout::ModelShape& shape,
+                                       const std::filesystem::path& base,
+                                       const std::filesystem::path& folder);
 
 }  // namespace ballast::hugging_face

@@ -101,7 +101,8 @@ std::vector<std::string> FolderWeights::Warnings() const {
         Plural(std::ssize(unused), "tensor"), Quoted(unused.front())));
   }
   if (std::error_code ignored; std::filesystem::exists(folder_ / "adapter_config.json", ignored)) {
-    warnings.emplace_back("Its PEFT adapter is not applied. Merge it into the weights first.");
+    warnings.emplace_back(
+        "Its PEFT adapter is not applied. To apply it, give the folder to --lora-load too.");
   }
   return warnings;
 }

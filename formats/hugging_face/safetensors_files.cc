@@ -75,6 +75,12 @@ absl::StatusOr<SafetensorsFiles> SafetensorsFiles::Open(const fs::path& folder) 
   return tensors;
 }
 
+absl::StatusOr<SafetensorsFiles> SafetensorsFiles::OpenOne(const fs::path& file) {
+  SafetensorsFiles tensors;
+  ABSL_ASSIGN_OR_RETURN(tensors.entries_, tensors.AddFile(file));
+  return tensors;
+}
+
 absl::StatusOr<SafetensorsFiles::Entries> SafetensorsFiles::AddFile(const fs::path& path) {
   const FileDescriptor file = OpenFile(path);
   struct stat info{};

@@ -28,6 +28,9 @@ class SafetensorsFiles {
   // Checks that each header describes its whole file.
   static absl::StatusOr<SafetensorsFiles> Open(const std::filesystem::path& folder);
 
+  static absl::StatusOr<SafetensorsFiles> OpenOne(const std::filesystem::path& file);
+
+  const std::vector<std::filesystem::path>& files() const { return files_; }
   // Returns null if no file has that tensor.
   const Entry* Find(const std::string& name) const;
   const std::map<std::string, Entry>& entries() const { return entries_; }

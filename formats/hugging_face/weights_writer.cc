@@ -139,7 +139,7 @@ absl::StatusOr<WrittenWeights> WriteWeights(std::span<const StoredTensor> tensor
   }
   written.files = std::ssize(shards);
   if (written.files == 1) {
-    ABSL_RETURN_IF_ERROR(WriteShard(shards.front(), source, format, folder / kWeightsName));
+    ABSL_RETURN_IF_ERROR(WriteShard(shards.front(), source, format, folder / format.file_name));
     return written;
   }
   std::vector<std::string> lines;

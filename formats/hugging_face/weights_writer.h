@@ -5,8 +5,10 @@
 #include <functional>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
+#include "formats/hugging_face/safetensors_files.h"
 #include "formats/hugging_face/tensor_table.h"
 
 namespace ballast::hugging_face {
@@ -17,7 +19,8 @@ using TensorReader =
 
 struct WeightsFormat {
   bool bf16 = false;  // Values round to nearest, with ties away from zero, as in training.
-  int64_t max_shard_bytes = 5'000'000'000;  // A larger tensor has a shard of its own.
+  int64_t max_shard_bytes = 5'000'000'000;    // A larger tensor has a shard of its own.
+  std::string_view file_name = kWeightsName;  // It is used if there is only one file.
 };
 
 struct WrittenWeights {

@@ -19,6 +19,11 @@ struct AddedToken {
   bool lstrip = false;  // The token absorbs the white space on its left, or on its right.
   bool rstrip = false;
   bool special = false;
+
+  // Some tokenizers do not mark their roles' headers as special.
+  bool is_control() const {
+    return special || content.starts_with("<|") || content.starts_with("<｜");
+  }
 };
 
 // A tokenizer's added tokens, which are matched literally in the text. The leftmost match wins, and

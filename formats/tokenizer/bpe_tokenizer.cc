@@ -31,6 +31,7 @@ class BpeTokenizer final : public SpelledTokenizer {
     for (auto& [content, token] : by_content) {
       ids[content] = token.id;
       spellings_[token.id] = {content, true};
+      if (token.is_control() && !content.empty()) control_tokens_[token.id] = content;
       if (token.normalized) {
         ABSL_RETURN_IF_ERROR(Normalize(token.content));
       }

@@ -23,7 +23,14 @@ class SentencePiece final : public SpelledTokenizer {
       if (InModel(token.id)) continue;
       added_.Add(token);
       added_spellings_[token.id] = token.content;
+      if (token.is_control() && !token.content.empty()) control_tokens_[token.id] = token.content;
       size_ = std::max(size_, token.id + 1);
+    }
+    added_and_control_ = added_;
+    for (int32_t id = 0; InModel(id); ++id) {
+      if (!processor_.IsControl(id)) continue;
+      control_tokens_[id] = SpellingOf(id);
+      added_and_control_.Add({.content = SpellingOf(id), .id = id});
     }
     end_ = config.EndOfDocument(size_, [this](const std::string& name) { return IdOf(name); });
     if (processor_.eos_id() >= 0 && !config.roles.contains("eos_token")) end_ = processor_.eos_id();
@@ -35,16 +42,11 @@ class SentencePiece final : public SpelledTokenizer {
   }
 
   absl::Status Encode(std::string_view text, std::vector<int32_t>& ids) const override {
-    ABSL_RETURN_IF_ERROR(CheckUtf8(text));
-    return added_.Divide({text, true}, ids, [&](TextSpan piece) {
-      std::vector<int> part;
-      const auto status = processor_.Encode(piece.text, &part);
-      ids.insert(ids.end(), part.begin(), part.end());
-      if (status.ok()) return absl::OkStatus();
-      return absl::InvalidArgumentError(
-          absl::StrFormat("SentencePiece cannot encode the text: %s. Check its model.",
-                          Printable(status.message())));
-    });
+    return EncodeAround(added_, text, ids);
+  }
+
+  absl::Status EncodeChat(std::string_view text, std::vector<int32_t>& ids) const override {
+    return EncodeAround(added_and_control_, text, ids);
   }
 
   std::string Decode(std::span<const int32_t> ids) const override {
@@ -68,6 +70,20 @@ class SentencePiece final : public SpelledTokenizer {
   }
 
  private:
+  absl::Status EncodeAround(const AddedTokens& tokens, std::string_view text,
+                            std::vector<int32_t>& ids) const {
+    ABSL_RETURN_IF_ERROR(CheckUtf8(text));
+    return tokens.Divide({text, true}, ids, [&](TextSpan piece) {
+      std::vector<int> part;
+      const auto status = processor_.Encode(piece.text, &part);
+      ids.insert(ids.end(), part.begin(), part.end());
+      if (status.ok()) return absl::OkStatus();
+      return absl::InvalidArgumentError(
+          absl::StrFormat("SentencePiece cannot encode the text: %s. Check its model.",
+                          Printable(status.message())));
+    });
+  }
+
   bool InModel(int32_t id) const { return id >= 0 && id < processor_.GetPieceSize(); }
 
   int32_t IdOf(const std::string& spelling) const {
@@ -80,6 +96,7 @@ class SentencePiece final : public SpelledTokenizer {
 
   sentencepiece::SentencePieceProcessor processor_;
   AddedTokens added_;
+  AddedTokens added_and_control_;
   std::map<int32_t, std::string> added_spellings_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -29,6 +30,10 @@ class Tokenizer {
 
   // Appends the text's ids, with no token added before or after.
   virtual absl::Status Encode(std::string_view text, std::vector<int32_t>& ids) const = 0;
+  // The same for a chat template's text, in which every control token's spelling is that token.
+  virtual absl::Status EncodeChat(std::string_view text, std::vector<int32_t>& ids) const {
+    return Encode(text, ids);
+  }
   // Unknown ids are skipped. The text may end inside a character.
   virtual std::string Decode(std::span<const int32_t> ids) const = 0;
 
@@ -42,6 +47,12 @@ class Tokenizer {
   void set_special_tokens(SpecialTokens tokens) { special_tokens_ = std::move(tokens); }
   // Appends the text's ids with those around them, as transformers' `tokenizer(text)` does.
   absl::Status EncodeDocument(std::string_view text, std::vector<int32_t>& ids) const;
+
+  // The spellings, by id, of the tokens that frame a text or a turn, such as <|im_end|>.
+  const std::map<int32_t, std::string>& control_tokens() const { return control_tokens_; }
+
+ protected:
+  std::map<int32_t, std::string> control_tokens_;
 
  private:
   SpecialTokens special_tokens_;

@@ -20,6 +20,9 @@ build:
       - ld-linux-x86-64.so.*
       - libc.so.*
       - libm.so.*
+      - libdl.so.*
+      - libpthread.so.*
+      - librt.so.*
 
 requirements:
   # Each brings its own range of compatible versions into the run requirements.

@@ -15,6 +15,7 @@ namespace ballast {
 // How long a job runs, and when it logs and evaluates.
 struct LoopConfig {
   int64_t train_iters = 0;
+  double epochs = 0;  // If it is above 0, no conversation past so many epochs is read.
   int64_t log_interval = 0;
   bool log_throughput = false;
   int64_t eval_interval = 0;
@@ -32,6 +33,7 @@ struct SaveConfig {
   int keep = 0;                 // How many of the newest checkpoints are kept. 0 keeps all.
   bool drop_optimizer = false;  // Only a checkpoint that a restart needs has optimizer state.
   bool continue_on_failure = false;
+  int keep_best = 0;  // How many with the lowest validation loss are kept beside the newest.
 };
 
 // The checkpoint that a job starts from. Once the job has saved its own, it restarts from that.
@@ -42,6 +44,9 @@ struct LoadConfig {
   bool fresh_schedule = false;   // The learning-rate schedule begins again.
   bool must_exist = false;       // The job fails if there is nothing to load.
   int64_t step = 0;              // The checkpoint's step, or 0 for the latest.
+  // --lora-load and --ref-model. Like `finetune`, they apply only to a run's first load.
+  std::string adapter;
+  std::string reference;
 };
 
 // When experts migrate between ranks to even out the loads. A rank's load is its experts' tokens.

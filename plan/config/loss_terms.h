@@ -16,6 +16,9 @@ struct LossTerm {
 };
 
 inline constexpr LossTerm kLmLoss{"lm_loss", "lm loss"};
+// These two are only reported.
+inline constexpr LossTerm kRewardMargin{"reward_margin", "rewards/margins"};
+inline constexpr LossTerm kRewardAccuracy{"reward_accuracy", "rewards/accuracies"};
 inline constexpr LossTerm kAuxLoss{"aux_loss", "load_balancing_loss", true};
 inline constexpr LossTerm kSeqAuxLoss{"aux_loss", "seq_load_balancing_loss", true};
 inline constexpr LossTerm kZLoss{"z_loss", "z_loss", true};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <set>
 #include <string_view>
 #include <vector>
@@ -70,11 +71,28 @@ struct Scales {
   double logit_cap = 0;  // Soft-capping makes the logits cap * tanh(logits / cap). 0 turns it off.
 };
 
+// Direct preference optimization. With l(x) the log-probability of an answer, less that under the
+// reference model, a pair's loss is a function of z = l(chosen) - l(rejected).
+struct DpoConfig {
+  enum class Loss {
+    kSigmoid,  // -(1 - smoothing) log sigmoid(beta z) - smoothing log sigmoid(-beta z)
+    kHinge,    // max(0, 1 - beta z)
+    kIpo,      // (z - 1 / (2 beta))^2, where each l is divided by its answer's length
+  };
+
+  Loss loss = Loss::kSigmoid;
+  double beta = 0.1;
+  double smoothing = 0;
+  double sft_weight = 0;  // The factor on the chosen answer's mean cross-entropy.
+  // The reference is the LoRA base with the first adapters, and needs no weights of its own.
+  bool shares_base = false;
+};
+
 struct ModelConfig {
   layout::ModelShape shape;
   bool bf16 = false;
   bool bf16_gradients = false;
-  bool inference_only = false;  // There are no gradients, and the weights are not initialized.
+  bool inference_only = false;  // There are no gradients.
   bool draws_weights = true;    // It is false if a load will overwrite all of them.
   bool sequence_parallel = false;
   uint64_t seed = 0;
@@ -89,6 +107,8 @@ struct ModelConfig {
   std::vector<LossTerm> loss_terms = {kLmLoss};  // The language-model loss comes first.
   Scales scales;
   DocumentRules documents;
+  bool conversations = false;  // A micro-batch is `layout::Samples`, and not rows of text.
+  std::optional<DpoConfig> dpo;
   // The most expert replicas that a rank holds in one layer. A replica is a one-step copy of
   // another rank's busy expert, and takes some of that expert's tokens.
   int spare_slots = 0;
@@ -97,6 +117,15 @@ struct ModelConfig {
   std::set<int> layers_recomputing_activation;
   // Full recompute: each range of layers keeps only its input. They are in ascending order.
   std::vector<layout::Range> recomputed_groups;
+
+  // The same model without adapters or gradients: a LoRA base, or DPO's reference.
+  ModelConfig Frozen() const {
+    ModelConfig frozen = *this;
+    frozen.shape.lora.reset();
+    frozen.inference_only = true;
+    frozen.draws_weights = false;
+    return frozen;
+  }
 
   // The key of the job's random numbers for one purpose, such as "dropout".
   layout::RandomKey Key(std::string_view purpose) const {

@@ -9,11 +9,14 @@ use_build_environment
 configure() {
   build=$1
   shift
-  local made_with="$build_env${*:+ $*}"
+  local arrow made_with
+  arrow=$(arrow_wheel) || exit
+  made_with="$build_env $arrow${*:+ $*}"
   [[ -e $build/build.ninja && $(cat "$build/.environment" 2>/dev/null) == "$made_with" ]] && return
   cmake --fresh -S "$root" -B "$build" -G Ninja --log-level=WARNING \
     -DCMAKE_BUILD_TYPE=Release \
     -DCMAKE_PREFIX_PATH="$build_env" \
+    -DBALLAST_ARROW="$arrow" \
     -DCMAKE_C_COMPILER="$build_env/bin/gcc" \
     -DCMAKE_CXX_COMPILER="$build_env/bin/g++" \
     -DCMAKE_CXX_COMPILER_LAUNCHER="$build_env/bin/ccache" \

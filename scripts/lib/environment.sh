@@ -99,3 +99,10 @@ use_cuda_environment() {
   # shellcheck disable=SC2034 # The scripts read it.
   torch_wheel=$("$cuda_env/bin/python" -I -c 'import site; print(site.getsitepackages()[0])')/torch
 }
+
+# Prints the folder of the pyarrow wheel, which holds Arrow's C++ libraries.
+arrow_wheel() {
+  local prefix
+  prefix=$(environment "$root/environments/arrow.yml") || exit
+  echo "$prefix/lib/python3.13/site-packages/pyarrow"
+}

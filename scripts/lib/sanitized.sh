@@ -18,7 +18,7 @@ build_sanitized() {
   local flags="--no-default-config --target=x86_64-conda-linux-gnu --gcc-toolchain=$build_env"
   flags+=" --sysroot=$build_env/x86_64-conda-linux-gnu/sysroot -idirafter$build_env/include"
   cmake -S "$root" -B "$sanitized" -G Ninja --log-level=WARNING -DBALLAST_SANITIZE=ON \
-    -DBALLAST_FUZZ=$fuzz -DCMAKE_PREFIX_PATH="$build_env" \
+    -DBALLAST_FUZZ=$fuzz -DCMAKE_PREFIX_PATH="$build_env" -DBALLAST_ARROW="$(arrow_wheel)" \
     -DCMAKE_C_COMPILER="$clang" -DCMAKE_C_FLAGS="$flags" \
     -DCMAKE_CXX_COMPILER="${clang/%clang-22/clang++-22}" -DCMAKE_CXX_FLAGS="$flags -O1 -DNDEBUG" \
     -DCMAKE_CXX_COMPILER_LAUNCHER="$build_env/bin/ccache" \

@@ -148,19 +148,24 @@ RENAMINGS = {
 
 
 def logical_gradients(model):
-    """Of the mean loss on TOKENS, under Ballast's names and in its layouts."""
+    """Of the mean loss on TOKENS."""
     torch = import_torch()
     tokens = torch.tensor(TOKENS)
     torch.nn.functional.cross_entropy(model(tokens[None, :-1]).logits[0], tokens[1:]).backward()
+    return gradients_by_logical_name({name: p.grad for name, p in model.named_parameters()})
+
+
+def gradients_by_logical_name(by_transformers_name):
+    """Under Ballast's names and in its layouts."""
     gradients = {}
-    for name, parameter in model.named_parameters():
-        value = parameter.grad.t() if ".c_" in name else parameter.grad
+    for name, gradient in by_transformers_name.items():
+        value = gradient.t() if ".c_" in name else gradient
         for pattern, replacement in RENAMINGS.items():
             name = re.sub(pattern, replacement, name)
         if "attn.c_attn" in name:
             for part, rows in zip(["query", "key", "value"], value.chunk(3), strict=True):
                 gradients[name.replace("attn.c_attn", f"attention.{part}")] = rows
-        elif ".experts." in name:
+        elif value.ndim == 3:
             block, _, fused = name.rpartition(".")
             parts = fused.split("_")
             for expert, matrices in enumerate(value):

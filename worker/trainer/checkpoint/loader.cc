@@ -12,7 +12,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "common/text.h"
+#include "formats/chat/encoder.h"
 #include "formats/checkpoint/assets.h"
+#include "formats/checkpoint/kept_model.h"
 #include "formats/files/retry.h"
 #include "plan/read.h"
 #include "worker/trainer/base/progress.h"
@@ -36,7 +38,8 @@ Loader::Loader(const v1::Assignment& assignment, const JobConfig& job,
                .has_saved = assignment.has_saved()},
       world_(world),
       log_(std::move(log)),
-      resume_{.tokenizer = plan::TokenizerOf(assignment.plan())} {}
+      resume_{.tokenizer = plan::TokenizerOf(assignment.plan()),
+              .chat = plan::ChatConfigOf(assignment.plan().args())} {}
 
 absl::StatusOr<bool> Loader::Claim() {
   if (request_.save.empty() && request_.load.empty()) return false;
@@ -60,13 +63,16 @@ absl::StatusOr<bool> Loader::Claim() {
 }
 
 absl::StatusOr<ResumePoint> Loader::Load(trainer::Engine& engine) && {
-  if (request_.save.empty() && !loads_) return std::move(resume_);
+  if (request_.save.empty() && !loads_ && !job_.engine.model.conversations)
+    return std::move(resume_);
   engine.phases().Enter(Phase::kLoad);
   fs::path loaded;
   if (loads_) {
     ABSL_ASSIGN_OR_RETURN(loaded, LoadFirstUndamaged(engine));
-    engine.AllGatherUnshardedState();
   }
+  ABSL_RETURN_IF_ERROR(LoadFrozen(loaded, engine));
+  if (loads_) engine.AllGatherUnshardedState();
+  ChooseChat(loaded);
   absl::Status status = start_.in_save ? TidySaveFolder() : absl::OkStatus();
   if (is_rank_zero() && status.ok()) status = CollectProvenance(loaded);
   ABSL_RETURN_IF_ERROR(AllReduceStatus(world_, status));
@@ -125,8 +131,11 @@ absl::StatusOr<fs::path> Loader::LoadFirstUndamaged(trainer::Engine& engine) {
 
 absl::Status Loader::LoadFrom(const fs::path& path, trainer::Engine& engine) {
   ABSL_ASSIGN_OR_RETURN(const Source source, Source::Open(path, world_.index()));
-  if (source.is_hugging_face) return Restore(source, /*optimizer=*/false, engine);
   const v1::CheckpointManifest& manifest = source.manifest;
+  // Under LoRA, a whole model is the base, which is loaded later.
+  const bool is_base = job_.engine.model.shape.lora && !HoldsAdapters(manifest);
+  if (source.is_hugging_face)
+    return is_base ? absl::OkStatus() : Restore(source, /*optimizer=*/false, engine);
   if (manifest.parameters() != job_.parameters) {
     return absl::FailedPreconditionError(
         absl::StrFormat("%s holds a model of %d parameters, and the job's has %d. Check --load.",
@@ -154,7 +163,7 @@ absl::Status Loader::LoadFrom(const fs::path& path, trainer::Engine& engine) {
     ABSL_RETURN_IF_ERROR(ReadAssets(path, manifest).status());
   }
   PlaceExperts(engine);
-  return Restore(source, with_optimizer_, engine);
+  return is_base ? absl::OkStatus() : Restore(source, with_optimizer_, engine);
 }
 
 // A job that migrates experts, at the saved expert-parallel size, goes on with the saved
@@ -176,6 +185,42 @@ void Loader::PlaceExperts(trainer::Engine& engine) const {
     }
     engine.SetPlacement(layer, where);
   }
+}
+
+absl::Status Loader::LoadFrozen(const fs::path& loaded, trainer::Engine& engine) {
+  const ModelConfig& model = job_.engine.model;
+  if (!model.shape.lora && !model.dpo) return absl::OkStatus();
+  absl::Status status;
+  formats::RetryFor(job_.storage_retry_seconds, [&] {
+    progress::Note();
+    const absl::StatusOr<FrozenSources> chosen =
+        is_rank_zero()
+            ? ChooseFrozen(job_, loaded, loaded_manifest_, resume_.manifest.has_progress())
+            : FrozenSources();
+    frozen_ = chosen.value_or(FrozenSources());
+    for (std::string* path : {&frozen_.base, &frozen_.reference, &frozen_.adapters})
+      *path = world_.Broadcast(*path);
+    status = AllReduceStatus(world_, chosen.status());
+    if (status.ok())
+      status = AllReduceStatus(world_, RestoreFrozen(frozen_, model, world_.index(), engine));
+    return !absl::IsUnavailable(status);
+  });
+  return status;
+}
+
+// Rank 0 decides for all, since the ranks' clocks may be on two sides of midnight.
+void Loader::ChooseChat(const fs::path& loaded) {
+  ChatConfig& own = resume_.chat;
+  if (is_rank_zero()) {
+    const fs::path checkpoint = loaded_manifest_.has_args() ? loaded : "";
+    own.loaded_template =
+        chat::TemplateIn(frozen_.adapters.empty() ? checkpoint : fs::path(frozen_.adapters));
+    if (own.date.empty()) own.date = resume_.manifest.chat_template_date();
+    if (own.date.empty()) own.date = chat::Today();
+  }
+  if (!job_.engine.model.conversations) return;
+  for (std::string* text : {&own.loaded_template, &own.date}) *text = world_.Broadcast(*text);
+  resume_.provenance.chat_template_date = own.date;
 }
 
 // The tracker file comes first, so that a start that is cut short goes back to the same step again.
@@ -202,6 +247,22 @@ absl::Status Loader::CollectProvenance(const fs::path& loaded) {
   }
   if (request_.save.empty()) return absl::OkStatus();
   ABSL_ASSIGN_OR_RETURN(resume_.provenance.assets, CollectAssets(resume_.tokenizer, origin));
+  // A job on text keeps the template that its model came with, and ignores its own flags.
+  ABSL_ASSIGN_OR_RETURN(
+      const auto chosen,
+      chat::ChosenTemplate(job_.engine.model.conversations
+                               ? resume_.chat
+                               : ChatConfig{.loaded_template = resume_.chat.loaded_template}));
+  if (chosen) resume_.provenance.assets[chat::kTemplateName] = chosen->text;
+  if (!frozen_.base.empty()) {
+    ABSL_ASSIGN_OR_RETURN(resume_.provenance.base,
+                          resume_.publisher->Keep(kBaseRole, frozen_.base, progress::Note));
+  }
+  if (!frozen_.reference.empty()) {
+    ABSL_ASSIGN_OR_RETURN(
+        resume_.provenance.reference,
+        resume_.publisher->Keep(kReferenceRole, frozen_.reference, progress::Note));
+  }
   resume_.provenance.started_from =
       WithStart(start_.in_save ? EarlierStarts(loaded_manifest_) : std::vector<std::string>(),
                 NamedStart(request_));

@@ -12,6 +12,8 @@
 #include "formats/checkpoint/publisher.h"
 #include "formats/checkpoint/start.h"
 #include "plan/config/job.h"
+#include "plan/data.h"
+#include "worker/trainer/checkpoint/frozen.h"
 #include "worker/trainer/checkpoint/provenance.h"
 #include "worker/trainer/engine/engine.h"
 
@@ -25,6 +27,8 @@ struct ResumePoint {
   bool is_own = false;      // An earlier attempt at this job saved the checkpoint.
   bool is_in_save = false;  // It lies in the `save` folder, so its step need not be saved again.
   v1::TokenizerPatch tokenizer;  // The plan's, or the checkpoint's copy if those files are gone.
+  ChatConfig chat;               // The plan's, with the loaded model's template and the run's date.
+
   // Rank 0 of a job that saves has the rest: the right to write in the `save` folder, and what each
   // checkpoint carries.
   std::optional<Publisher> publisher;
@@ -53,7 +57,9 @@ class Loader {
   absl::StatusOr<std::filesystem::path> LoadFirstUndamaged(trainer::Engine& engine);
   absl::Status LoadFrom(const std::filesystem::path& path, trainer::Engine& engine);
   void PlaceExperts(trainer::Engine& engine) const;
+  absl::Status LoadFrozen(const std::filesystem::path& loaded, trainer::Engine& engine);
   absl::Status TidySaveFolder();
+  void ChooseChat(const std::filesystem::path& loaded);
   absl::Status CollectProvenance(const std::filesystem::path& loaded);
   std::string Announcement(const std::filesystem::path& loaded) const;
 
@@ -65,6 +71,7 @@ class Loader {
   bool loads_ = false;
   std::vector<std::string> causes_;  // Why each damaged checkpoint was passed over.
   bool with_optimizer_ = false;
+  FrozenSources frozen_;
   v1::CheckpointManifest loaded_manifest_;  // It is empty for a Hugging Face folder.
   ResumePoint resume_;
 };

@@ -16,6 +16,10 @@ struct Provenance {
   formats::NamedFiles assets;
   std::vector<std::string> started_from;
   google::protobuf::RepeatedPtrField<v1::DataFingerprint> data;
+  // These are as in the manifest.
+  std::string base;
+  std::string reference;
+  std::string chat_template_date;
 };
 
 // The tokenizer that a job trains with after loading a checkpoint: the plan's, which must give the

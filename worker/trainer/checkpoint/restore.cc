@@ -97,11 +97,18 @@ absl::Status Restore(const Source& source, bool optimizer, trainer::Engine& engi
 }
 
 absl::Status RestoreWeights(const Source& source, const params::ParameterStore& store) {
-  const std::span weights(store.weights().data_ptr<float>(), store.weights().numel());
+  const int64_t step = layout::ElementsConvertedAtOnce(!store.device().is_cpu());
+  const bool is_bf16 = store.weights().scalar_type() == at::kBFloat16;
   for (const layout::PlacedTensor& placed : store.layout().tensors) {
-    for (const params::LogicalRun& run : store.LogicalRuns(placed, placed.range)) {
-      ABSL_RETURN_IF_ERROR(source.read(kMasters, run.name, run.first,
-                                       weights.subspan(run.flat.begin, run.flat.size())));
+    for (int64_t begin = placed.range.begin; begin < placed.range.end; begin += step) {
+      const layout::Range flat{begin, std::min(begin + step, placed.range.end)};
+      const at::Tensor weights = params::ViewOf(store.weights(), flat);
+      ABSL_ASSIGN_OR_RETURN(
+          const at::Tensor values,
+          ReadRange(source, kMasters,
+                    {flat, store.LogicalRuns(placed, flat), {.weights = {weights}}}));
+      weights.copy_(is_bf16 ? kernels::SplitMaster(values).first : values);
+      progress::Note();
     }
   }
   return RestoreExpertBiases(source, store);

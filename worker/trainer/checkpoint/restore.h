@@ -12,7 +12,7 @@ namespace ballast::checkpoint {
 // does not communicate.
 absl::Status Restore(const Source& source, bool optimizer, trainer::Engine& engine);
 
-// Fills a store that holds a whole model in fp32, for inference.
+// Fills all of a store that has no optimizer. It rounds to bf16 as the optimizer does.
 absl::Status RestoreWeights(const Source& source, const params::ParameterStore& store);
 
 }  // namespace ballast::checkpoint

@@ -186,6 +186,9 @@ absl::Status Saver::Publish(const Task& task, const std::vector<RankFiles>& by_r
   manifest.mutable_started_from()->Assign(provenance_.started_from.begin(),
                                           provenance_.started_from.end());
   *manifest.mutable_data() = provenance_.data;
+  manifest.set_base(provenance_.base);
+  manifest.set_reference(provenance_.reference);
+  manifest.set_chat_template_date(provenance_.chat_template_date);
   ABSL_RETURN_IF_ERROR(WriteAssets(task, std::move(index), manifest));
   v1::Event event;
   v1::CheckpointEvent& saved = *event.mutable_checkpoint();
@@ -209,7 +212,8 @@ absl::Status Saver::Publish(const Task& task, const std::vector<RankFiles>& by_r
     manifest.set_ema_digest(DigestText(ema_digest));
   }
   ABSL_ASSIGN_OR_RETURN(last_published_, publisher_->Publish(manifest));
-  if (const absl::Status pruned = publisher_->Prune(config_.keep, config_.drop_optimizer);
+  if (const absl::Status pruned =
+          publisher_->Prune(config_.keep, config_.drop_optimizer, config_.keep_best);
       !pruned.ok()) {
     on_event_(LogEvent(absl::StrCat("Older checkpoints were not pruned: ", pruned.message())));
   }

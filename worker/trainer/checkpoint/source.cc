@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "formats/checkpoint/adapter_source.h"
 #include "formats/checkpoint/reader.h"
 #include "formats/hugging_face/model_folder.h"
 
@@ -23,6 +24,14 @@ absl::StatusOr<Source> Source::Open(const std::filesystem::path& path, int rank)
   return Source{.manifest = reader->manifest(),
                 .read = std::bind_front(&Reader::Read, reader),
                 .holds = std::bind_front(&Reader::Holds, reader)};
+}
+
+absl::StatusOr<Source> Source::OpenAdapters(const std::filesystem::path& path,
+                                            const layout::ModelShape& shape) {
+  ABSL_ASSIGN_OR_RETURN(const AdapterSource adapters, AdapterSource::Open(path));
+  ABSL_ASSIGN_OR_RETURN(const hugging_face::TensorReader read, adapters.ReaderFor(shape, kMasters));
+  return Source{.read = [read](std::string_view /*kind*/, const std::string& name, int64_t first,
+                               std::span<float> values) { return read(name, first, values); }};
 }
 
 }  // namespace ballast::checkpoint

@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "ballast/v1/checkpoint.pb.h"
+#include "layout/model_shape.h"
 
 namespace ballast::checkpoint {
 
@@ -16,6 +17,10 @@ namespace ballast::checkpoint {
 struct Source {
   // The files that `rank` wrote are searched first, since they usually hold all that it needs.
   static absl::StatusOr<Source> Open(const std::filesystem::path& path, int rank = 0);
+
+  // A PEFT folder or a LoRA checkpoint, of which it reads only the adapters' weights.
+  static absl::StatusOr<Source> OpenAdapters(const std::filesystem::path& path,
+                                             const layout::ModelShape& shape);
 
   bool is_hugging_face = false;  // Such a folder has only weights, and its manifest is empty.
   v1::CheckpointManifest manifest;

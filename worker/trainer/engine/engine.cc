@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <memory>
 #include <numeric>
 #include <utility>
 
@@ -18,16 +19,40 @@
 
 namespace ballast::trainer {
 
+namespace {
+
+std::unique_ptr<params::ParameterStore> MakeReference(const EngineConfig& config,
+                                                      const layout::RankGrid& grid,
+                                                      const params::ParameterStore& policy) {
+  if (!config.model.dpo) return nullptr;
+  ModelConfig frozen = config.model.Frozen();
+  const bool shares_base = config.model.dpo->shares_base;
+  if (shares_base) frozen.shape.lora = config.model.shape.lora;
+  return std::make_unique<params::ParameterStore>(
+      frozen, grid, layout::LayoutOptions{.chunk_layers = config.layout.chunk_layers},
+      policy.device(), shares_base ? policy.base() : nullptr);
+}
+
+}  // namespace
+
 Engine::Engine(const EngineConfig& config, distributed::Communicator& communicator)
     : model_(config.model),
       communicator_(communicator),
       bytes_before_state_(base::LiveTensorBytes(communicator_.device())),
       store_(config.model, communicator.grid(), config.layout, communicator.device()),
+      reference_store_(MakeReference(config, communicator.grid(), store_)),
       optimizer_(store_, config.optimizer),
       state_bytes_(base::LiveTensorBytes(communicator_.device()) - bytes_before_state_),
       gatherer_(store_.layout(), store_.weights(), communicator, config.gather),
       reducer_(store_.layout(), store_.gradients(), communicator, config.overlap_reduce),
-      stage_(store_, config.model, communicator) {
+      stage_(store_, config.model, communicator, reference_log_probs_, /*is_reference=*/false) {
+  if (reference_store_) {
+    reference_stage_.emplace(*reference_store_, model_, communicator, reference_log_probs_,
+                             /*is_reference=*/true);
+  }
+  for (const params::ParameterStore* frozen : FrozenStores()) {
+    if (model_.draws_weights) frozen->Draw(model_);
+  }
   for (const int layer : model_.shape.MoeLayers()) {
     placements_[layer] =
         placement::Placement::InOrder(model_.shape.experts, communicator.expert_parallel().size());
@@ -59,6 +84,7 @@ void Engine::ComputeGradients(const Batches& batches) {
   };
   gatherer_.BeginForward();
   passes_begin_ = ReadClocks();
+  if (reference_stage_) reference_stage_->ForwardOnly(batches, {0, batches.count}, nullptr);
   const layout::PipelineSchedule schedule = stage_.Schedule(batches.count);
   for (int64_t index = 0; index < schedule.size(); ++index) {
     const layout::PipelineOp operation = schedule[index];
@@ -77,7 +103,8 @@ void Engine::ComputeGradients(const Batches& batches) {
   }
   stage_.WaitForSends();
   passes_end_ = ReadClocks();
-  losses_->Scale(weight, std::ssize(model_.shape.MoeLayers()));
+  // Conversations have added their terms with weights of their own.
+  losses_->Scale(model_.conversations ? 1 : weight, std::ssize(model_.shape.MoeLayers()));
   phases_.Enter(Phase::kReduce);
   reducer_.Finish();
   gatherer_.Finish();
@@ -140,11 +167,12 @@ void Engine::UpdateExpertBiases(std::span<const LayerLoad> layers) const {
   store_.stacked_expert_biases().add_(base::ToDevice(change.to(at::kFloat), store_.device()));
 }
 
-std::optional<double> Engine::Evaluate(const Batches& batches,
-                                       const std::function<bool()>& interrupted) {
+std::optional<StepResult> Engine::Evaluate(const Batches& batches,
+                                           const std::function<bool()>& interrupted) {
   phases_.Enter(Phase::kEvaluation);
-  const c10::NoGradGuard no_graph;
-  model::Losses losses({kLmLoss}, store_.device());
+  std::vector<LossTerm> terms = model_.loss_terms;
+  std::erase_if(terms, [](const LossTerm& term) { return term.per_moe_layer; });
+  model::Losses losses(terms, store_.device());
   // The pipeline drains before each call of `interrupted`, so a round must be long enough to fill
   // it.
   const int stages = communicator_.grid().stages;
@@ -152,24 +180,26 @@ std::optional<double> Engine::Evaluate(const Batches& batches,
   for (int64_t first = 0; first < batches.count; first += round) {
     if (interrupted && interrupted()) return std::nullopt;
     gatherer_.BeginForward();
-    const layout::PipelineSchedule schedule =
-        stage_.Schedule(std::min(round, batches.count - first));
-    for (int64_t index = 0; index < schedule.passes(); ++index) {
-      const layout::PipelineOp operation = schedule.Forward(index);
-      stage_.Forward(operation, batches.get(first + operation.micro_batch), {.losses = &losses});
-      stage_.WaitForSends(stages);
-    }
-    stage_.WaitForSends();
+    const layout::Range range{first, std::min(first + round, batches.count)};
+    if (reference_stage_) reference_stage_->ForwardOnly(batches, range, nullptr);
+    stage_.ForwardOnly(batches, range, &losses);
   }
   const distributed::TreeGroup& world = communicator_.world();
   const std::vector<double> by_rank = world.GatherValues(losses.Read());
-  std::vector<double> mean = {
-      std::accumulate(by_rank.begin(), by_rank.end(), 0.0) /
-      static_cast<double>(batches.count * communicator_.grid().data_parallel())};
-  world.BroadcastValues(mean);
+  std::vector<double> sums(terms.size());
+  for (size_t i = 0; i < by_rank.size(); ++i) sums[i % sums.size()] += by_rank[i];
+  world.BroadcastValues(sums);
   std::vector<int64_t> counts = {losses.tokens(), losses.masked_tokens()};
   world.AllReduce(counts);
-  return MeanOverUnmasked(mean.front(), counts[0], counts[1]);
+  // Text has added a mean for each micro-batch, and conversations a term for each label or pair.
+  const auto added = static_cast<double>(
+      model_.conversations ? counts[0] : batches.count * communicator_.grid().data_parallel());
+  StepResult result;
+  for (size_t i = 0; i < terms.size(); ++i) {
+    result.losses.push_back(
+        {.name = terms[i].name, .value = MeanOverUnmasked(sums[i] / added, counts[0], counts[1])});
+  }
+  return result;
 }
 
 at::Tensor Engine::Logits(const at::Tensor& tokens) {
@@ -180,10 +210,31 @@ at::Tensor Engine::Logits(const at::Tensor& tokens) {
                                        {.samples = tokens.size(0), .sequence = tokens.size(1)}));
 }
 
+std::vector<params::ParameterStore*> Engine::FrozenStores() const {
+  std::vector<params::ParameterStore*> stores = {store_.base().get(), reference_store_.get()};
+  std::erase(stores, nullptr);
+  return stores;
+}
+
+std::vector<at::Tensor> Engine::TensorsOfSlot(int layer, int slot) const {
+  std::vector<at::Tensor> tensors = optimizer_.StateOfSlot(layer, slot);
+  for (const params::ParameterStore* frozen : FrozenStores()) {
+    if (const layout::Segment* segment = frozen->SlotSegment(layer, slot))
+      tensors.push_back(params::ViewOf(frozen->weights(), segment->range));
+  }
+  return tensors;
+}
+
+int64_t Engine::BytesOfExpert(int layer) const {
+  int64_t bytes = 0;
+  for (const at::Tensor& tensor : TensorsOfSlot(layer, 0)) bytes += tensor.nbytes();
+  return bytes;
+}
+
 void Engine::MoveExperts(int layer, const placement::Placement& to) {
   if (store_.layout().HasLayer(layer)) {
-    optim::MoveExperts(layer, placement(layer), to, communicator_.expert_parallel(), store_,
-                       optimizer_);
+    optim::MoveExperts(placement(layer), to, communicator_.expert_parallel(),
+                       std::bind_front(&Engine::TensorsOfSlot, this, layer));
   }
   SetPlacement(layer, to);
   // Every stage must do so, since the first and the last all-gather a tied embedding together.
@@ -195,9 +246,12 @@ void Engine::SetPlacement(int layer, const placement::Placement& placement) {
   if (!store_.layout().HasLayer(layer)) return;
   for (int slot = 0;
        const int expert : placement.ExpertsOn(communicator_.expert_parallel().index())) {
+    for (params::ParameterStore* frozen : FrozenStores())
+      frozen->SetExpertInSlot(layer, slot, expert);
     store_.SetExpertInSlot(layer, slot++, expert);
   }
   stage_.gpt().dispatcher(layer).set_placement(placement);
+  if (reference_stage_) reference_stage_->gpt().dispatcher(layer).set_placement(placement);
 }
 
 void Engine::AllGatherUnshardedState() {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -23,12 +24,6 @@
 
 namespace ballast::trainer {
 
-// This rank's micro-batches of one step or evaluation. All ranks have equally many.
-struct Batches {
-  int64_t count = 0;
-  std::function<MicroBatch(int64_t index)> get;
-};
-
 // One rank's model, optimizer and communication: Megatron's `train_step`. It knows nothing of
 // protobuf, datasets or the daemons. All ranks make the same calls in the same order. Failures are
 // exceptions.
@@ -41,10 +36,10 @@ class Engine {
   void ComputeGradients(const Batches& batches);
   StepResult Update(double learning_rate);
 
-  // The mean loss over all ranks' batches, without dropout. It returns nothing if `interrupted`,
-  // which all ranks must answer alike, is true between two batches.
-  std::optional<double> Evaluate(const Batches& batches,
-                                 const std::function<bool()>& interrupted = {});
+  // The mean losses over all ranks' batches, without dropout or the routers' terms. It returns
+  // nothing if `interrupted`, which all ranks must answer alike, is true between two batches.
+  std::optional<StepResult> Evaluate(const Batches& batches,
+                                     const std::function<bool()>& interrupted = {});
 
   // Maps [samples, sequence] tokens to [samples * sequence, vocabulary] logits. The job must have
   // no tensor or pipeline parallelism.
@@ -54,6 +49,8 @@ class Engine {
   const placement::Placement& placement(int layer) const { return placements_.at(layer); }
   // Migrates the layer's experts, with their optimizer state. Call it between steps.
   void MoveExperts(int layer, const placement::Placement& to);
+  // The bytes that this rank sends when one of a layer's experts migrates.
+  int64_t BytesOfExpert(int layer) const;
 
   // To load a checkpoint, first set each layer's placement, which moves no tensor. Then fill this
   // rank's shards of the weights and the optimizer state, and call `StateWasRestored`. Once all
@@ -67,6 +64,8 @@ class Engine {
   uint64_t WeightsDigest(std::string_view array = {}) const;
 
   const params::ParameterStore& store() const { return store_; }
+  // DPO's reference model, or null.
+  const params::ParameterStore* reference() const { return reference_store_.get(); }
   const optim::Optimizer& optimizer() const { return optimizer_; }
   PhaseClock& phases() { return phases_; }
   MemoryUse Memory() const;
@@ -79,6 +78,10 @@ class Engine {
     std::array<base::DeviceTimer, 3> other_waits;
   };
 
+  // The stores that no optimizer updates: a LoRA base, and DPO's reference.
+  std::vector<params::ParameterStore*> FrozenStores() const;
+  // All that this rank holds of the expert in a slot, frozen or not.
+  std::vector<at::Tensor> TensorsOfSlot(int layer, int slot) const;
   Clocks ReadClocks() const;
   PassTimes TimesOfPasses() const;
   std::vector<StepMetric> ReadLosses() const;
@@ -90,11 +93,14 @@ class Engine {
   distributed::Communicator& communicator_;
   int64_t bytes_before_state_;
   params::ParameterStore store_;
+  std::unique_ptr<params::ParameterStore> reference_store_;
   optim::Optimizer optimizer_;
   int64_t state_bytes_;
   distributed::WeightGatherer gatherer_;
   distributed::GradientReducer reducer_;
+  Stage::ReferenceLogProbs reference_log_probs_;
   Stage stage_;
+  std::optional<Stage> reference_stage_;
   std::map<int, placement::Placement> placements_;
   int64_t activation_bytes_ = 0;
 

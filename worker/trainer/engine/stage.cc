@@ -1,8 +1,12 @@
 #include "worker/trainer/engine/stage.h"
 
+#include <optional>
+
 #include <ATen/ops/empty.h>
 
 #include "worker/trainer/base/device.h"
+#include "worker/trainer/base/progress.h"
+#include "worker/trainer/model/answer_losses.h"
 #include "worker/trainer/model/documents.h"
 #include "worker/trainer/model/layers/autograd.h"
 #include "worker/trainer/model/layers/losses.h"
@@ -12,10 +16,15 @@ namespace ballast::trainer {
 using distributed::Direction;
 
 Stage::Stage(const params::ParameterStore& store, const ModelConfig& config,
-             distributed::Communicator& communicator)
+             distributed::Communicator& communicator, ReferenceLogProbs& reference,
+             bool is_reference)
     : store_(store),
       hidden_(config.shape.hidden),
       documents_(config.documents),
+      token_multiple_(config.sequence_parallel ? communicator.tensor_parallel().size() : 1),
+      dpo_(config.dpo),
+      reference_(reference),
+      is_reference_(is_reference),
       communicator_(communicator),
       tensor_group_(communicator.tensor_parallel(), config.sequence_parallel),
       gpt_(store, config, communicator.expert_parallel(), tensor_group_) {}
@@ -26,37 +35,59 @@ layout::PipelineSchedule Stage::Schedule(int64_t micro_batches) const {
           micro_batches};
 }
 
-void Stage::Forward(const layout::PipelineOp& operation, const MicroBatch& batch,
-                    model::ForwardContext context) {
-  const layout::ModelChunk& chunk = store_.layout().chunks[operation.chunk];
+at::Tensor Stage::Prepare(const MicroBatch& batch, model::ForwardContext& context) const {
+  if (const std::optional<ConversationBatch>& own = batch.conversations) {
+    context.loss_weight = own->token_share;
+    return model::MarkConversations(own->samples,
+                                    {.first_token = own->first_token, .weight = own->weight},
+                                    token_multiple_, store_.device(), context);
+  }
   context.samples = batch.tokens.size(0);
   context.sequence = batch.tokens.size(1) - 1;
   context.first_sample = batch.first_sample;
+  model::MarkDocuments(documents_, batch.tokens.slice(1, 0, -1), store_.device(), context);
+  return base::ToDevice(batch.tokens, store_.device());
+}
+
+at::Tensor Stage::AddLoss(const at::Tensor& hidden, const at::Tensor& tokens, int64_t micro_batch,
+                          const model::ForwardContext& context) {
+  if (is_reference_) {
+    reference_[micro_batch] = model::AnswerLogProbs(gpt_.head(), hidden, context);
+    return {};
+  }
+  if (dpo_) return model::DpoLoss(*dpo_, gpt_.head(), hidden, reference_.at(micro_batch), context);
+  if (context.packed) return model::SftLoss(gpt_.head(), hidden, context);
+  const model::LmLoss loss = gpt_.head().ComputeLoss(hidden, tokens.slice(1, 1), context);
+  context.losses->Add(kLmLoss, loss.mean);
+  context.losses->CountTokens(context.tokens(), context.masked_tokens);
+  return loss.hidden_gradient;
+}
+
+void Stage::Forward(const layout::PipelineOp& operation, const MicroBatch& batch,
+                    model::ForwardContext context) {
+  const layout::ModelChunk& chunk = store_.layout().chunks[operation.chunk];
+  const at::Tensor tokens = Prepare(batch, context);
   const layout::Range rows = tensor_group_.SequenceShard(context.tokens());
   context.first_row = rows.begin;
-  model::MarkDocuments(documents_, batch.tokens.slice(1, 0, -1), store_.device(), context);
-  const at::Tensor tokens = base::ToDevice(batch.tokens, store_.device());
 
   at::Tensor input = BeginPass(operation, chunk.is_first ? 0 : rows.size());
-  input = chunk.is_first ? tokens.slice(1, 0, -1)
+  input = chunk.is_first ? tokens.slice(1, 0, context.sequence)
                          : model::AttachSource(input, [this](const at::Tensor& gradient) {
                              communicator_.pipeline()->Send(Direction::kBackward, gradient);
                            });
   const at::Tensor output = gpt_.Forward(chunk, input, context);
   input.reset();
   if (context.training) context.on_graph_built();
-  model::LmLoss loss;
+  at::Tensor hidden_gradient;
   if (chunk.is_last) {
-    loss = gpt_.head().ComputeLoss(output, tokens.slice(1, 1), context);
-    context.losses->Add(kLmLoss, loss.mean);
-    context.losses->CountTokens(context.tokens(), context.masked_tokens);
+    hidden_gradient = AddLoss(output, tokens, operation.micro_batch, context);
   } else {
     communicator_.pipeline()->Send(Direction::kForward, output.detach());
   }
   if (context.training) {
     waiting_[{operation.chunk, operation.micro_batch}] =
         [this, operation, rows, sink = model::AttachSink(output),
-         from_loss = std::move(loss.hidden_gradient)]() mutable {
+         from_loss = std::move(hidden_gradient)]() mutable {
           at::Tensor received = BeginPass({false, operation.chunk, operation.micro_batch},
                                           from_loss.defined() ? 0 : rows.size());
           sink(std::move(from_loss.defined() ? from_loss : received));
@@ -66,6 +97,18 @@ void Stage::Forward(const layout::PipelineOp& operation, const MicroBatch& batch
 
 void Stage::Backward(const layout::PipelineOp& operation) {
   waiting_.extract({operation.chunk, operation.micro_batch}).mapped()();
+}
+
+void Stage::ForwardOnly(const Batches& batches, layout::Range range, model::Losses* losses) {
+  const c10::NoGradGuard no_graph;
+  const layout::PipelineSchedule schedule = Schedule(range.size());
+  for (int64_t index = 0; index < schedule.passes(); ++index) {
+    const layout::PipelineOp operation = schedule.Forward(index);
+    Forward(operation, batches.get(range.begin + operation.micro_batch), {.losses = losses});
+    WaitForSends(communicator_.grid().stages);
+    progress::Note();
+  }
+  WaitForSends();
 }
 
 void Stage::WaitForSends(int keep) {

@@ -11,7 +11,7 @@ at::Tensor Normalize(const NormSpec& spec, const at::Tensor& input, const at::Te
                      const at::Tensor& bias);
 
 // Returns the input's gradient, and accumulates into `weight_gradient` and `bias_gradient`.
-// `bias_gradient` may be undefined.
+// Either may be undefined.
 at::Tensor NormalizeBackward(const NormSpec& spec, const at::Tensor& input,
                              const at::Tensor& weight, const at::Tensor& output_gradient,
                              const at::Tensor& weight_gradient, const at::Tensor& bias_gradient);

@@ -11,7 +11,7 @@ namespace ballast::kernels {
 at::Tensor ApplyRope(const RopeTable& table, const at::Tensor& input, RopeDirection direction,
                      const at::Tensor& positions) {
   const tracing::Span span("rotary");
-  TORCH_CHECK(input.size(1) <= table.cosines.size(0),
+  TORCH_CHECK(positions.defined() || input.size(1) <= table.cosines.size(0),
               "The RoPE table is shorter than the sequence");
   const bool forward = direction == RopeDirection::kForward;
   const int64_t dims = 2 * table.cosines.size(1);

@@ -107,7 +107,7 @@ std::optional<v1::PlacementEvent> Balancer::Rebalance(int64_t iteration) {
     const int64_t moves = std::ssize(placement::MovesBetween(current, planned));
     moved += moves;
     if (communicator_.grid().rank == places_[layer].rank) {
-      bytes.front() += moves * engine_.optimizer().StateBytesOfExpert(layer);
+      bytes.front() += moves * engine_.BytesOfExpert(layer);
     }
     if (planned != current) engine_.MoveExperts(layer, planned);
   }

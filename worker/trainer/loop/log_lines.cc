@@ -54,6 +54,12 @@ std::string IntervalLog::TakeLine(absl::Time now, int64_t consumed_samples) {
 double Perplexity(double loss) { return std::exp(std::min(loss, 20.0)); }
 
 std::string EvaluationLine(const v1::EvalEvent& evaluation) {
+  if (evaluation.has_reward_margin()) {
+    return absl::StrFormat(" %s loss at iteration %d | lm loss value: %.6E | %s: %.6E | %s: %.6E |",
+                           evaluation.split(), evaluation.iteration(), evaluation.lm_loss(),
+                           kRewardMargin.label, evaluation.reward_margin(), kRewardAccuracy.label,
+                           evaluation.reward_accuracy());
+  }
   return absl::StrFormat(" %s loss at iteration %d | lm loss value: %.6E | lm loss PPL: %.6E |",
                          evaluation.split(), evaluation.iteration(), evaluation.lm_loss(),
                          Perplexity(evaluation.lm_loss()));

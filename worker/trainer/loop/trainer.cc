@@ -1,11 +1,10 @@
 #include "worker/trainer/loop/trainer.h"
 
 #include <algorithm>
+#include <memory>
 #include <stdexcept>
 #include <string>
 #include <utility>
-
-#include <ATen/ops/empty.h>
 
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
@@ -13,7 +12,6 @@
 #include "formats/checkpoint/manifest.h"
 #include "layout/flops.h"
 #include "worker/trainer/loop/step_event.h"
-#include "worker/trainer/loop/throw_if_error.h"
 #include "worker/trainer/optim/lr_schedule.h"
 
 namespace ballast::trainer {
@@ -34,8 +32,9 @@ Trainer::Trainer(const JobConfig& job, distributed::Communicator& communicator, 
       profiler_(job.reports.profile, communicator.grid().rank, engine_.phases(), sink),
       interval_(job.loop.train_iters, job.global_batch_size, job.loop.log_throughput) {}
 
-void Trainer::ContinueFrom(const v1::CheckpointManifest& manifest, data::Dataset dataset) {
-  dataset_ = std::move(dataset);
+void Trainer::ContinueFrom(const v1::CheckpointManifest& manifest,
+                           std::unique_ptr<BatchSource> data) {
+  data_ = std::move(data);
   progress_ = manifest.progress();
   balancer_.ReadFrom(manifest);
   if (is_rank_zero()) files_.emplace(job_, progress_.iteration() + 1, sink_);
@@ -58,36 +57,20 @@ void Trainer::Log(std::string_view line) {
   if (is_rank_zero()) sink_.Log(line);
 }
 
-// This rank's micro-batches of `steps` global batches. As in Megatron, consecutive micro-batches go
-// to consecutive data-parallel ranks.
-Batches Trainer::BatchesOf(layout::Split split, int64_t first_sample, int64_t steps) const {
-  const layout::RankGrid& grid = communicator_.grid();
-  const int64_t samples = job_.micro_batch_size;
-  const int64_t stride = samples * grid.data_parallel();
-  const int64_t first = first_sample + samples * grid.data_index();
-  const int64_t width = job_.engine.model.seq_length + 1;
-  return {steps * job_.global_batch_size / stride, [=, this](int64_t index) {
-            MicroBatch batch{at::empty({samples, width}, at::kLong), first + index * stride};
-            const std::span ids(batch.tokens.data_ptr<int64_t>(), samples * width);
-            for (int64_t i = 0; i < samples; ++i) {
-              ThrowIfError(dataset_->ReadSample(split, batch.first_sample + i,
-                                                ids.subspan(i * width, width)));
-            }
-            return batch;
-          }};
-}
-
 void Trainer::Step() {
   const Stopwatch stopwatch;
   const int64_t iteration = progress_.iteration() + 1;
   const int64_t batch = job_.global_batch_size;
   const double learning_rate = optim::LearningRate(job_.lr_schedule, progress_.scheduled_samples());
   profiler_.BeforeStep(iteration);
-  engine_.ComputeGradients(BatchesOf(layout::kTrain, progress_.consumed_samples(), 1));
+  engine_.phases().Enter(Phase::kData);
+  const StepBatches data = data_->Step(progress_.consumed_samples());
+  engine_.ComputeGradients(data.batches);
   const StepResult result = engine_.Update(learning_rate);
   balancer_.Observe(result);
   progress_.set_iteration(iteration);
-  progress_.set_consumed_samples(progress_.consumed_samples() + batch);
+  progress_.set_consumed_samples(progress_.consumed_samples() + data.samples);
+  progress_.clear_validation_loss();
   if (!result.skipped) progress_.set_scheduled_samples(progress_.scheduled_samples() + batch);
 
   v1::Event event;
@@ -96,13 +79,12 @@ void Trainer::Step() {
   SetLossesAndMetrics(result, step);
   step.set_learning_rate(learning_rate);
   step.set_next_learning_rate(optim::LearningRate(job_.lr_schedule, progress_.scheduled_samples()));
-  step.set_tokens(batch * job_.engine.model.seq_length);
+  step.set_tokens(data.tokens);
   step.set_skipped(result.skipped);
   stragglers_.Observe(result.times, step);
   reporter_.Report(result, iteration == job_.loop.train_iters, step);
   step.set_seconds(stopwatch.Seconds());
-  const ModelConfig& model = job_.engine.model;
-  const double flops = layout::TrainingFlopsPerToken(model.shape, model.seq_length) *
+  const double flops = layout::TrainingFlopsPerToken(job_.engine.model.shape, data.mean_length) *
                        static_cast<double>(step.tokens());
   step.set_tflops_per_rank(flops / 1e12 / step.seconds() / job_.grid.world);
   if (files_) files_->AddStep(step, result);
@@ -149,17 +131,21 @@ void Trainer::Balance() {
   for (const std::string& line : balancer_.ReportLines(iteration)) Log(line);
 }
 
-// Every evaluation takes the split's first samples, so that it compares with the others.
 bool Trainer::Evaluate(layout::Split split, const std::function<bool()>& interrupted) {
-  if (!dataset_->HasSamples(split)) return true;
-  const std::optional<double> loss =
-      engine_.Evaluate(BatchesOf(split, 0, job_.loop.eval_iters), interrupted);
-  if (!loss) return false;
+  const Batches batches = data_->Evaluation(split);
+  if (batches.count == 0) return true;
+  const std::optional<StepResult> result = engine_.Evaluate(batches, interrupted);
+  if (!result) return false;
+  if (split == layout::kValidation) progress_.set_validation_loss(result->lm_loss());
   v1::Event event;
   v1::EvalEvent& evaluation = *event.mutable_eval();
   evaluation.set_iteration(progress_.iteration());
   evaluation.set_split(layout::kSplitNames[split]);
-  evaluation.set_lm_loss(*loss);
+  evaluation.set_lm_loss(result->lm_loss());
+  if (job_.engine.model.dpo) {
+    evaluation.set_reward_margin(result->loss(kRewardMargin));
+    evaluation.set_reward_accuracy(result->loss(kRewardAccuracy));
+  }
   Publish(event);
   Log(EvaluationLine(evaluation));
   return true;

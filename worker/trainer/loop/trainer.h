@@ -1,14 +1,15 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string_view>
 
 #include "ballast/v1/checkpoint.pb.h"
-#include "data/dataset.h"
 #include "plan/config/job.h"
 #include "worker/trainer/engine/engine.h"
 #include "worker/trainer/loop/balancer.h"
+#include "worker/trainer/loop/batch_source.h"
 #include "worker/trainer/loop/load_reporter.h"
 #include "worker/trainer/loop/log_lines.h"
 #include "worker/trainer/loop/profiler.h"
@@ -28,7 +29,7 @@ class Trainer {
   Engine& engine() { return engine_; }
 
   // Call it once, before any step. `manifest` is a checkpoint's metadata, or empty for step 0.
-  void ContinueFrom(const v1::CheckpointManifest& manifest, data::Dataset dataset);
+  void ContinueFrom(const v1::CheckpointManifest& manifest, std::unique_ptr<BatchSource> data);
   const v1::TrainingProgress& progress() const { return progress_; }
   // What a checkpoint must hold beside the engine's tensors.
   v1::CheckpointManifest State() const;
@@ -49,14 +50,13 @@ class Trainer {
  private:
   bool is_rank_zero() const { return communicator_.grid().rank == 0; }
   void Publish(const v1::Event& event);
-  Batches BatchesOf(layout::Split split, int64_t first_sample, int64_t steps) const;
   void LogInterval();
   void CountSkips(const v1::StepEvent& step);
 
   const JobConfig& job_;
   distributed::Communicator& communicator_;
   ReportSink& sink_;
-  std::optional<data::Dataset> dataset_;
+  std::unique_ptr<BatchSource> data_;
   Engine engine_;
   Balancer balancer_;
   LoadReporter reporter_;

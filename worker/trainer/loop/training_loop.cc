@@ -1,5 +1,6 @@
 #include "worker/trainer/loop/training_loop.h"
 
+#include <memory>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -24,18 +25,20 @@ bool IsMultiple(int64_t iteration, int64_t interval) {
 }
 
 // The check of the job's files has found the data, so one that is missing now may come back.
-data::Dataset OpenDataset(const v1::Plan& plan, const v1::TokenizerPatch& tokenizer,
-                          double retry_seconds) {
-  const absl::StatusOr<DataConfig> config = plan::DataConfigOf(plan.args(), tokenizer);
+std::unique_ptr<BatchSource> OpenData(const v1::Plan& plan, const checkpoint::ResumePoint& resume,
+                                      const JobConfig& job,
+                                      distributed::Communicator& communicator) {
+  absl::StatusOr<DataConfig> config = plan::DataConfigOf(plan.args(), resume.tokenizer);
   ThrowIfError(config.status());
-  absl::StatusOr<data::Dataset> dataset;
-  formats::RetryFor(retry_seconds, [&] {
+  if (config->chat) config->chat = resume.chat;
+  absl::StatusOr<std::unique_ptr<BatchSource>> data;
+  formats::RetryFor(job.storage_retry_seconds, [&] {
     progress::Note();
-    dataset = data::Dataset::Open(*config);
-    return !absl::IsUnavailable(dataset.status()) && !absl::IsNotFound(dataset.status());
+    data = BatchSource::Open(*config, job, communicator);
+    return !absl::IsUnavailable(data.status()) && !absl::IsNotFound(data.status());
   });
-  ThrowIfError(dataset.status());
-  return *std::move(dataset);
+  ThrowIfError(data.status());
+  return *std::move(data);
 }
 
 // Claims the job's folder. A job that will load weights does not draw any first.
@@ -112,10 +115,9 @@ class TrainingLoop {
     absl::StatusOr<checkpoint::ResumePoint> resume = std::move(loader_).Load(trainer_.engine());
     ThrowIfError(resume.status());
     trainer_.engine().phases().Enter(Phase::kStartUp);
-    data::Dataset dataset =
-        OpenDataset(assignment_.plan(), resume->tokenizer, job_.storage_retry_seconds);
+    std::unique_ptr<BatchSource> data = OpenData(assignment_.plan(), *resume, job_, communicator_);
     if (resume->publisher) {
-      for (v1::DataFingerprint& source : dataset.Fingerprints())
+      for (v1::DataFingerprint& source : data->Fingerprints())
         *resume->provenance.data.Add() = std::move(source);
     }
     // Validation has compared the data with any other job's checkpoint.
@@ -123,7 +125,7 @@ class TrainingLoop {
       for (const std::string& change : plan::DataChanges(resume->provenance.data, resume->manifest))
         trainer_.Log(change);
     }
-    trainer_.ContinueFrom(resume->manifest, std::move(dataset));
+    trainer_.ContinueFrom(resume->manifest, std::move(data));
     evaluation_due_ = evaluates() && resume->manifest.progress().evaluation_due();
     if (resume->is_in_save) loaded_from_save_ = iteration();
     if (job_.save) {

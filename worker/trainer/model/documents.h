@@ -1,7 +1,10 @@
 #pragma once
 
+#include <cstdint>
+
 #include <ATen/core/Tensor.h>
 
+#include "layout/samples.h"
 #include "plan/config/model.h"
 #include "worker/trainer/model/layers/forward_context.h"
 
@@ -12,5 +15,11 @@ namespace ballast::model {
 // document that it ends. `tokens` is [samples, sequence], on the host.
 void MarkDocuments(const DocumentRules& rules, const at::Tensor& tokens, at::Device device,
                    ForwardContext& context);
+
+// Makes the context that of one sample, in which each conversation is a document with positions of
+// its own. It pads to a multiple of `multiple` tokens, and to one token at least. Returns the ids,
+// [1, sequence], on `device`.
+at::Tensor MarkConversations(const layout::Samples& samples, PackedSamples packed, int64_t multiple,
+                             at::Device device, ForwardContext& context);
 
 }  // namespace ballast::model

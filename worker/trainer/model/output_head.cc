@@ -23,11 +23,13 @@ OutputHead::OutputHead(const params::ParameterStore& store, const ModelConfig& c
                                         !store.device().is_cpu())),
       shares_gradient_with_embedding_(config.shape.tied_output &&
                                       store.layout().chunks.front().is_first),
-      weight_(store.Get(config.shape.tied_output ? "embedding.weight" : "output.weight")) {}
+      weight_(store.Get(config.shape.tied_output ? "embedding.weight" : "output.weight")),
+      adapter_(store, config.shape.tied_output ? "embedding" : "output") {}
 
 at::Tensor OutputHead::Logits(const at::Tensor& hidden) const {
   at::Tensor logits = kernels::Matmul(hidden.detach(), weight_.WaitForWeight().t(),
                                       kernels::MatmulOutputType(hidden));
+  adapter_.AddOutput(hidden.detach(), logits);
   if (scales_.logits != 1) logits.mul_(scales_.logits);
   if (scales_.logit_cap > 0) logits.div_(scales_.logit_cap).tanh_().mul_(scales_.logit_cap);
   return logits;
@@ -40,47 +42,61 @@ at::Tensor OutputHead::OtherRanksLogSumExp(const at::Tensor& logits) const {
   return by_rank.logsumexp(0);
 }
 
-LmLoss OutputHead::ComputeLoss(const at::Tensor& local_hidden, const at::Tensor& labels,
-                               const ForwardContext& context) const {
-  const tracing::Span span("output and loss");
-  const at::Tensor hidden = group_.AllGatherSequence(local_hidden.detach());  // [tokens, hidden]
-  const at::Tensor local_labels = labels.flatten().sub(vocabulary_start_);    // [tokens]
-  const int64_t tokens = hidden.size(0);
-  const auto unmasked_tokens =
-      static_cast<double>(std::max<int64_t>(1, tokens - context.masked_tokens));
-  const double token_weight = context.loss_weight / unmasked_tokens * scales_.logits;
-  const at::Tensor total = at::zeros({}, hidden.options().dtype(at::kDouble));
-  LmLoss loss;
-  if (context.training) loss.hidden_gradient = at::empty(hidden.sizes(), hidden.options());
+// A rank with no rows must gather its weights like the others.
+at::Tensor OutputHead::Begin(const at::Tensor& local_hidden) const {
+  weight_.WaitForWeight();
+  adapter_.WaitForWeights();
+  return group_.AllGatherSequence(local_hidden.detach());
+}
 
-  for (int64_t begin = 0; begin < tokens; begin += chunk_rows_) {
+at::Tensor OutputHead::CrossEntropy(const at::Tensor& rows, const at::Tensor& labels,
+                                    const Gradient* gradient) const {
+  const tracing::Span span("output and loss");
+  const at::Tensor local_labels = labels.sub(vocabulary_start_);
+  at::Tensor losses = at::empty({rows.size(0)}, rows.options().dtype(at::kFloat));
+  for (int64_t begin = 0; begin < rows.size(0); begin += chunk_rows_) {
     const auto chunk = [&](const at::Tensor& all) {
       return all.slice(0, begin, begin + chunk_rows_);
     };
-    const at::Tensor rows = chunk(hidden);
-    const at::Tensor logits = Logits(rows);  // [chunk_rows, vocabulary / tp]
-    at::Tensor cap_derivative;               // 1 - tanh^2
-    if (scales_.logit_cap > 0 && context.training)
+    const at::Tensor logits = Logits(chunk(rows));  // [chunk_rows, vocabulary / tp]
+    at::Tensor cap_derivative;                      // 1 - tanh^2
+    if (scales_.logit_cap > 0 && gradient != nullptr)
       cap_derivative = logits.div(scales_.logit_cap).square_().neg_().add_(1);
     // From here on, `logits` holds the logits' gradient.
-    const at::Tensor losses = kernels::CrossEntropyInPlace(
-        logits, chunk(local_labels), token_weight, OtherRanksLogSumExp(logits));
-    if (context.loss_mask.defined()) {
-      losses.mul_(chunk(context.loss_mask));
-      logits.mul_(chunk(context.loss_mask).unsqueeze(1));
-    }
-    total.add_(losses.sum(at::kDouble));
-    if (!context.training) continue;
+    chunk(losses).copy_(kernels::CrossEntropyInPlace(
+        logits, chunk(local_labels), gradient != nullptr ? gradient->weight * scales_.logits : 0,
+        OtherRanksLogSumExp(logits)));
+    if (gradient == nullptr) continue;
+    if (gradient->row_weights.defined()) logits.mul_(chunk(gradient->row_weights).unsqueeze(1));
     if (cap_derivative.defined()) logits.mul_(cap_derivative);
-    kernels::Matmul(logits, weight_.weight(), chunk(loss.hidden_gradient), kernels::Into::kReplace);
-    kernels::Matmul(logits.t(), rows, weight_.gradient(), kernels::Into::kAdd);
+    kernels::Matmul(logits, weight_.weight(), chunk(gradient->hidden), kernels::Into::kReplace);
+    if (weight_.is_trained())
+      kernels::Matmul(logits.t(), chunk(rows), weight_.gradient(), kernels::Into::kAdd);
+    adapter_.Backward(chunk(rows), logits, chunk(gradient->hidden));
   }
-  if (context.training) {
-    if (!shares_gradient_with_embedding_) weight_.GradientDone();
-    loss.hidden_gradient = group_.ReduceScatterOrAllReduce(loss.hidden_gradient);
-  }
-  loss.mean = total.div(static_cast<double>(tokens));
-  return loss;
+  return losses;
+}
+
+at::Tensor OutputHead::Finish(const at::Tensor& hidden_gradient) const {
+  if (!shares_gradient_with_embedding_) weight_.GradientDone();
+  adapter_.GradientsDone();
+  return group_.ReduceScatterOrAllReduce(hidden_gradient);
+}
+
+LmLoss OutputHead::ComputeLoss(const at::Tensor& local_hidden, const at::Tensor& labels,
+                               const ForwardContext& context) const {
+  const at::Tensor hidden = Begin(local_hidden);
+  const int64_t tokens = hidden.size(0);
+  const auto unmasked = static_cast<double>(std::max<int64_t>(1, tokens - context.masked_tokens));
+  Gradient gradient{context.loss_weight / unmasked, context.loss_mask};
+  if (context.training) gradient.hidden = at::empty(hidden.sizes(), hidden.options());
+  const at::Tensor losses =
+      CrossEntropy(hidden, labels.flatten(), context.training ? &gradient : nullptr);
+  if (context.loss_mask.defined()) losses.mul_(context.loss_mask);
+  const at::Tensor total = at::zeros({}, hidden.options().dtype(at::kDouble));
+  for (const at::Tensor& chunk : losses.split(chunk_rows_)) total.add_(chunk.sum(at::kDouble));
+  return {total.div(static_cast<double>(tokens)),
+          context.training ? Finish(gradient.hidden) : at::Tensor()};
 }
 
 }  // namespace ballast::model

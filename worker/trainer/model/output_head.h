@@ -7,6 +7,7 @@
 #include "plan/config/model.h"
 #include "worker/trainer/distributed/tensor_parallel_group.h"
 #include "worker/trainer/model/layers/forward_context.h"
+#include "worker/trainer/model/layers/lora.h"
 #include "worker/trainer/params/parameters.h"
 
 namespace ballast::model {
@@ -41,6 +42,22 @@ class OutputHead {
   LmLoss ComputeLoss(const at::Tensor& local_hidden, const at::Tensor& labels,
                      const ForwardContext& context) const;
 
+  // The steps of a loss on chosen rows, in their order. The first returns all tokens' hidden
+  // states, [tokens, hidden]. The last takes their gradient, and returns this rank's part.
+  at::Tensor Begin(const at::Tensor& local_hidden) const;
+  struct Gradient {
+    double weight = 1;       // The factor on every row's loss.
+    at::Tensor row_weights;  // [rows]: further factors, or undefined.
+    at::Tensor hidden;       // [rows, hidden]: it is filled in.
+  };
+  // Returns each row's cross-entropy in fp32, or 0 where another tensor-parallel rank has the
+  // label. With a `gradient` it also adds to those of the weights.
+  at::Tensor CrossEntropy(const at::Tensor& rows, const at::Tensor& labels,
+                          const Gradient* gradient = nullptr) const;
+  at::Tensor Finish(const at::Tensor& hidden_gradient) const;
+
+  const distributed::TensorParallelGroup& group() const { return group_; }
+
  private:
   // [rows]: the log-sum-exp over the other ranks' logits. It is undefined if tp is 1.
   at::Tensor OtherRanksLogSumExp(const at::Tensor& logits) const;
@@ -52,6 +69,7 @@ class OutputHead {
   // A tied embedding on this rank adds to W's gradient later, and is the one to report it done.
   bool shares_gradient_with_embedding_;
   params::Parameter weight_;  // [vocabulary / tp, hidden]
+  LoraAdapter adapter_;
 };
 
 }  // namespace ballast::model

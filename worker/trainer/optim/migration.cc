@@ -1,9 +1,9 @@
 #include "worker/trainer/optim/migration.h"
 
-#include <ATen/ops/empty.h>
-
 #include <algorithm>
 #include <vector>
+
+#include <ATen/ops/empty.h>
 
 #include "layout/scratch.h"
 
@@ -34,21 +34,18 @@ void SendRecvInPlace(const distributed::ProcessGroup& group, const std::vector<T
 
 }  // namespace
 
-void MoveExperts(int layer, const placement::Placement& from, const placement::Placement& to,
-                 const distributed::ProcessGroup& expert_group, const params::ParameterStore& store,
-                 const Optimizer& optimizer) {
+void MoveExperts(const placement::Placement& from, const placement::Placement& to,
+                 const distributed::ProcessGroup& expert_group, const SlotTensors& tensors_of) {
   const int slots = from.slots_per_rank();
   // These have one list of transfers for each persistent tensor: the weights, exp_avg and so on.
   std::vector<std::vector<Transfer>> leaving;
   std::vector<std::vector<Transfer>> arriving;
   const auto add = [&](std::vector<std::vector<Transfer>>& transfers, int own_slot,
                        int other_slot) {
-    const layout::Segment& segment = store.SlotSegment(layer, own_slot % slots);
-    StateView state = optimizer.View(segment, segment.owned);
-    const std::vector<at::Tensor*> arrays = state.PersistentTensors();
+    const std::vector<at::Tensor> arrays = tensors_of(own_slot % slots);
     transfers.resize(arrays.size());
     for (size_t kind = 0; kind < arrays.size(); ++kind) {
-      transfers[kind].push_back({from.RankOfSlot(other_slot), *arrays[kind]});
+      transfers[kind].push_back({from.RankOfSlot(other_slot), arrays[kind]});
     }
   };
   for (const placement::Move& move : placement::MovesBetween(from, to)) {

@@ -1,9 +1,9 @@
 #include "worker/trainer/optim/optimizer.h"
 
-#include <ATen/ops/zeros.h>
-
 #include <algorithm>
 #include <utility>
+
+#include <ATen/ops/zeros.h>
 
 #include "worker/trainer/base/tracing.h"
 #include "worker/trainer/kernels/adamw.h"
@@ -110,12 +110,13 @@ StateView Optimizer::View(const layout::Segment& segment, layout::Range range) c
   return view;
 }
 
-int64_t Optimizer::StateBytesOfExpert(int layer) const {
-  const layout::Segment& segment = store_.SlotSegment(layer, 0);
-  StateView state = View(segment, segment.owned);
-  int64_t bytes = 0;
-  for (const at::Tensor* tensor : state.PersistentTensors()) bytes += tensor->nbytes();
-  return bytes;
+std::vector<at::Tensor> Optimizer::StateOfSlot(int layer, int slot) const {
+  const layout::Segment* const segment = store_.SlotSegment(layer, slot);
+  std::vector<at::Tensor> tensors;
+  if (segment == nullptr) return tensors;
+  StateView state = View(*segment, segment->owned);
+  for (const at::Tensor* tensor : state.PersistentTensors()) tensors.push_back(*tensor);
+  return tensors;
 }
 
 }  // namespace ballast::optim

@@ -34,8 +34,8 @@ class Optimizer {
   // of `layout::kBlockElements`, since a block's elements share a base (layout/state_format.h).
   StateView View(const layout::Segment& segment, layout::Range range) const;
 
-  // The bytes that this rank sends when one of a layer's experts migrates.
-  int64_t StateBytesOfExpert(int layer) const;
+  // What this rank owns of the weights and the optimizer state of the expert in a slot.
+  std::vector<at::Tensor> StateOfSlot(int layer, int slot) const;
 
  private:
   // The owned blocks that begin in one logical tensor.

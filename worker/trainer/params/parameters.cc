@@ -1,17 +1,30 @@
 #include "worker/trainer/params/parameters.h"
 
 #include <cmath>
+#include <memory>
 #include <numeric>
+#include <span>
 #include <utility>
 
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 
+#include "absl/strings/str_cat.h"
 #include "worker/trainer/base/progress.h"
 #include "worker/trainer/kernels/random.h"
 
 namespace ballast::params {
 namespace {
+
+at::Tensor UniformValues(layout::RandomKey key, const LogicalRun& run) {
+  const double bound = 1 / std::sqrt(static_cast<double>(run.row_length));
+  at::Tensor values = at::empty({run.flat.size()}, at::kFloat);
+  for (auto index = static_cast<uint32_t>(run.first);
+       float& value : std::span(values.data_ptr<float>(), values.numel())) {
+    value = static_cast<float>(((key.Bits(index++) + 0.5) * 0x1p-31 - 1) * bound);
+  }
+  return values;
+}
 
 at::Tensor ViewInShapeOf(const at::Tensor& values, const layout::LocalTensor& tensor) {
   return tensor.is_matrix ? values.view({-1, tensor.columns()}) : values;
@@ -29,18 +42,22 @@ Parameter::Parameter(at::Tensor weight, at::Tensor gradient, int bucket, const B
       has_redundant_gradient_(has_redundant_gradient) {}
 
 const at::Tensor& Parameter::WaitForWeight() const {
-  if (hooks_ != nullptr) hooks_->before_use(bucket_);
+  if (hooks_ != nullptr && hooks_->before_use) hooks_->before_use(bucket_);
   return weight_;
 }
 
 void Parameter::GradientDone() const {
+  if (!is_trained()) return;
   if (has_redundant_gradient_) gradient_.zero_();
   if (hooks_ != nullptr) hooks_->tensor_done(bucket_);
 }
 
 ParameterStore::ParameterStore(const ModelConfig& config, const layout::RankGrid& grid,
-                               const layout::LayoutOptions& options, at::Device device)
-    : layout_(layout::LayOutState(config.shape, grid, options, config.spare_slots)),
+                               const layout::LayoutOptions& options, at::Device device,
+                               std::shared_ptr<ParameterStore> base)
+    : lora_(config.shape.lora),
+      base_(std::move(base)),
+      layout_(layout::LayOutState(config.shape, grid, options, config.spare_slots)),
       local_experts_(config.shape.experts / grid.expert_parallel),
       spare_slots_(config.spare_slots),
       has_redundant_gradients_(grid.tensor_index() > 0 && !config.sequence_parallel),
@@ -57,16 +74,27 @@ ParameterStore::ParameterStore(const ModelConfig& config, const layout::RankGrid
   expert_in_slot_.assign(config.shape.layers, experts);
   for (const layout::PlacedTensor& placed : layout_.tensors) {
     index_by_name_.emplace(placed.tensor.name, index_by_name_.size());
-    if (!config.inference_only && config.draws_weights) Initialize(placed, config);
-    progress::Note();
+    segment_of_slot_[{placed.tensor.layer, placed.tensor.slot}] = placed.segment;
   }
-  if (!config.shape.expert_bias) return;
+  if (config.draws_weights || lora_) Draw(config);
+  if (lora_ && base_ == nullptr) {
+    base_ = std::make_shared<ParameterStore>(
+        config.Frozen(), grid, layout::LayoutOptions{.chunk_layers = options.chunk_layers}, device);
+  }
+  if (!config.shape.expert_bias || lora_) return;
   std::vector<int> layers = config.shape.MoeLayers();
   std::erase_if(layers, [this](int layer) { return !layout_.HasLayer(layer); });
   stacked_expert_biases_ =
       at::zeros({std::ssize(layers), config.shape.experts}, at::dtype(at::kFloat).device(device));
   for (int64_t row = 0; const int layer : layers)
     expert_biases_[layer] = stacked_expert_biases_[row++];
+}
+
+void ParameterStore::Draw(const ModelConfig& config) const {
+  for (const layout::PlacedTensor& placed : layout_.tensors) {
+    Initialize(placed, config);
+    progress::Note();
+  }
 }
 
 Parameter ParameterStore::Get(const std::string& name) const {
@@ -77,7 +105,7 @@ Parameter ParameterStore::Get(const std::string& name) const {
 
 Parameter ParameterStore::Find(const std::string& name) const {
   const auto found = index_by_name_.find(name);
-  if (found == index_by_name_.end()) return {};
+  if (found == index_by_name_.end()) return base_ != nullptr ? base_->Find(name) : Parameter();
   const layout::PlacedTensor& placed = layout_.tensors[found->second];
   const auto view = [&placed](const at::Tensor& flat) {
     return flat.defined() ? ViewInShapeOf(ViewOf(flat, placed.range), placed.tensor) : flat;
@@ -88,14 +116,22 @@ Parameter ParameterStore::Find(const std::string& name) const {
           split,          has_redundant_gradients_ && split == layout::TensorSplit::kReplicated};
 }
 
+AdapterShape ParameterStore::AdapterOf(const std::string& name) const {
+  if (!lora_) return {};
+  const int index = base_->index_by_name_.at(absl::StrCat(name, layout::kWeightSuffix));
+  const auto adapter = layout::AdapterOf(base_->layout_.tensors[index].tensor, *lora_);
+  return adapter ? AdapterShape{adapter->parts, lora_->scale} : AdapterShape();
+}
+
 at::Tensor ParameterStore::ExpertBias(int layer) const {
+  if (base_ != nullptr) return base_->ExpertBias(layer);
   const auto found = expert_biases_.find(layer);
   return found != expert_biases_.end() ? found->second : at::Tensor();
 }
 
-const layout::Segment& ParameterStore::SlotSegment(int layer, int slot) const {
-  const int index = index_by_name_.at(layout::SlotName(layer, slot) + ".fc1.weight");
-  return layout_.segments[layout_.tensors[index].segment];
+const layout::Segment* ParameterStore::SlotSegment(int layer, int slot) const {
+  const auto found = segment_of_slot_.find({layer, slot});
+  return found != segment_of_slot_.end() ? &layout_.segments[found->second] : nullptr;
 }
 
 std::vector<LogicalRun> ParameterStore::LogicalRuns(const layout::PlacedTensor& placed,
@@ -127,6 +163,7 @@ void ParameterStore::Initialize(const layout::PlacedTensor& placed,
       std_dev /= std::sqrt(2.0 * config.shape.layers);
       break;
     case layout::Init::kNormal:
+    case layout::Init::kUniform:
       break;
   }
   // The values are drawn on the host, so that a job starts from the same bits on every device.
@@ -134,8 +171,13 @@ void ParameterStore::Initialize(const layout::PlacedTensor& placed,
   const at::Tensor drawn =
       weights.is_cpu() ? weights : at::empty(weights.sizes(), weights.scalar_type());
   for (const LogicalRun& run : LogicalRuns(placed, placed.range)) {
-    kernels::FillNormal(config.Key("weights").With(run.name), run.first, std_dev,
-                        drawn.narrow(0, run.flat.begin - placed.range.begin, run.flat.size()));
+    const layout::RandomKey key = config.Key("weights").With(run.name);
+    const at::Tensor part = drawn.narrow(0, run.flat.begin - placed.range.begin, run.flat.size());
+    if (placed.tensor.init == layout::Init::kUniform) {
+      part.copy_(UniformValues(key, run));
+    } else {
+      kernels::FillNormal(key, run.first, std_dev, part);
+    }
   }
   weights.copy_(drawn);
 }

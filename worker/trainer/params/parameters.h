@@ -1,15 +1,18 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <utility>
 #include <vector>
 
+#include <ATen/core/Tensor.h>
+
+#include "layout/adapters.h"
 #include "layout/range.h"
 #include "layout/rank_grid.h"
 #include "layout/state_layout.h"
@@ -42,6 +45,8 @@ class Parameter {
   const at::Tensor& WaitForWeight() const;
   // Returns the weight without waiting. It is for the backward pass, which follows the wait.
   const at::Tensor& weight() const { return weight_; }
+  // A frozen parameter has no gradient.
+  bool is_trained() const { return gradient_.defined(); }
   const at::Tensor& gradient() const { return gradient_; }
   // A layer calls this once in each backward pass, after its last addition to the gradient.
   void GradientDone() const;
@@ -56,6 +61,12 @@ class Parameter {
   bool has_redundant_gradient_ = false;
 };
 
+// How a matrix's LoRA adapter acts: each part adds scale * B[b_rows] A[a_rows] x to its outputs.
+struct AdapterShape {
+  std::vector<layout::AdapterPart> parts;  // It is empty for a matrix without an adapter.
+  double scale = 1;
+};
+
 // Elements that are contiguous both in the flat buffers and in one logical tensor.
 struct LogicalRun {
   std::string name;        // The logical tensor's name.
@@ -66,11 +77,16 @@ struct LogicalRun {
 
 // A rank's weights and gradients, each in one flat buffer, as in Megatron's ParamAndGradBuffer.
 // A slot is the storage for one expert; see `ExpertSlots`.
+//
+// Under LoRA the buffers hold only the adapters, so only they are reduced, updated and saved. The
+// frozen weights are a second store, its `base()`, in which a name is looked up next.
 class ParameterStore {
  public:
-  // Initializes the weights. At first, experts are placed on the ranks in the order of their ids.
+  // Initializes the weights, and always the adapters. At first, experts are placed on the ranks in
+  // the order of their ids. Under LoRA it makes its own base, unless it is given one to share.
   ParameterStore(const ModelConfig& config, const layout::RankGrid& grid,
-                 const layout::LayoutOptions& options, at::Device device = at::kCPU);
+                 const layout::LayoutOptions& options, at::Device device = at::kCPU,
+                 std::shared_ptr<ParameterStore> base = nullptr);
   ParameterStore(const ParameterStore&) = delete;
   ParameterStore& operator=(const ParameterStore&) = delete;
 
@@ -78,12 +94,17 @@ class ParameterStore {
   at::Device device() const { return weights_.device(); }
   const at::Tensor& weights() const { return weights_; }
   const at::Tensor& gradients() const { return gradients_; }
+  const std::shared_ptr<ParameterStore>& base() const { return base_; }
+  // Gives the weights their initial values, which follow from the seed.
+  void Draw(const ModelConfig& config) const;
   void set_hooks(BucketHooks hooks) { hooks_ = std::move(hooks); }
 
   // Throws if this rank has no local tensor of that name.
   Parameter Get(const std::string& name) const;
   // Returns an absent parameter if this rank has no local tensor of that name.
   Parameter Find(const std::string& name) const;
+  // `name` is a linear layer's, such as "layers.0.mlp.fc1".
+  AdapterShape AdapterOf(const std::string& name) const;
 
   // The number of experts that this rank owns in each MoE layer.
   int local_experts() const { return local_experts_; }
@@ -96,8 +117,9 @@ class ParameterStore {
   // The same memory as one tensor, with a row for each of this stage's MoE layers in order.
   const at::Tensor& stacked_expert_biases() const { return stacked_expert_biases_; }
 
-  // The segment that holds the expert in a slot, which must not be a spare one.
-  const layout::Segment& SlotSegment(int layer, int slot) const;
+  // The segment that holds the expert in a slot, which must not be a spare one. It is null if the
+  // experts have no tensor here, as under LoRA that does not target them.
+  const layout::Segment* SlotSegment(int layer, int slot) const;
   // Records that another expert's values now fill a slot.
   void SetExpertInSlot(int layer, int slot, int expert) { expert_in_slot_[layer][slot] = expert; }
 
@@ -113,13 +135,16 @@ class ParameterStore {
  private:
   void Initialize(const layout::PlacedTensor& placed, const ModelConfig& config) const;
 
+  std::optional<layout::Lora> lora_;
+  std::shared_ptr<ParameterStore> base_;
   layout::StateLayout layout_;
   int local_experts_;
   int spare_slots_;
   bool has_redundant_gradients_;
   std::unordered_map<std::string, int> index_by_name_;
-  std::map<int, at::Tensor> expert_biases_;       // Keyed by layer.
-  std::vector<std::vector<int>> expert_in_slot_;  // [layers][local_experts]
+  std::map<std::pair<int, int>, int> segment_of_slot_;  // Keyed by layer and slot.
+  std::map<int, at::Tensor> expert_biases_;             // Keyed by layer.
+  std::vector<std::vector<int>> expert_in_slot_;        // [layers][local_experts]
   at::Tensor stacked_expert_biases_;
   at::Tensor weights_;
   at::Tensor gradients_;

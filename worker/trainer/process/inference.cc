@@ -21,17 +21,24 @@ class Predictor {
  public:
   explicit Predictor(const JobConfig& job)
       : store_(job.engine.model, {}, {}), gpt_(store_, job.engine.model, alone_) {
-    store_.set_hooks({[](int) {}, [](int) {}});
     const absl::StatusOr<checkpoint::Source> source = checkpoint::Source::Open(job.load.folder);
     ThrowIfError(source.status());
-    ThrowIfError(checkpoint::RestoreWeights(*source, store_));
+    ThrowIfError(checkpoint::RestoreWeights(*source, store_.base() ? *store_.base() : store_));
+    if (store_.base() == nullptr) return;
+    const auto adapters =
+        checkpoint::Source::OpenAdapters(job.load.adapter, job.engine.model.shape);
+    ThrowIfError(adapters.status());
+    ThrowIfError(checkpoint::RestoreWeights(*adapters, store_));
   }
 
-  at::Tensor Hidden(std::span<const int64_t> tokens) const {
+  // With a cache, the tokens follow those that it holds.
+  at::Tensor Hidden(std::span<const int64_t> tokens, model::KvCache* cache = nullptr) const {
+    model::ForwardContext context{.samples = 1, .sequence = std::ssize(tokens), .kv_cache = cache};
+    if (cache != nullptr && cache->length > 0)
+      context.positions = at::tensor({cache->length}, at::kLong);
     return gpt_.Forward(
         store_.layout().chunks.front(),
-        at::tensor(at::IntArrayRef(tokens.data(), tokens.size()), at::kLong).unsqueeze(0),
-        {.samples = 1, .sequence = std::ssize(tokens)});
+        at::tensor(at::IntArrayRef(tokens.data(), tokens.size()), at::kLong).unsqueeze(0), context);
   }
 
   at::Tensor Logits(const at::Tensor& hidden) const { return gpt_.head().Logits(hidden); }
@@ -75,17 +82,20 @@ int64_t SampleToken(const at::Tensor& logits, const v1::Query& query, layout::Ra
   return ids[std::min((below <= uniform).sum().item<int64_t>(), count - 1)].item<int64_t>();
 }
 
-// There is no KV cache: each new token runs the model on all before it, up to the sequence length.
+// Past the model's longest sequence the window slides, and each token runs all of it again.
 void Generate(const Predictor& model, const JobConfig& job, std::vector<int64_t> tokens,
               const v1::Query& query, ReportSink& sink) {
   const layout::RandomKey key =
       layout::RandomKey{static_cast<uint64_t>(query.seed())}.With("draws");
+  model::KvCache cache{.capacity = job.engine.model.seq_length};
   for (int drawn = 0; drawn < query.new_tokens(); ++drawn) {
+    if (cache.length == cache.capacity) cache.length = 0;
     const std::span window =
-        std::span(tokens).last(std::min<size_t>(tokens.size(), job.engine.model.seq_length));
+        std::span(tokens).last(cache.length > 0 ? 1 : std::min(std::ssize(tokens), cache.capacity));
     // The vocabulary's padding must never be sampled.
     const at::Tensor logits =
-        model.Logits(model.Hidden(window).slice(0, -1)).slice(1, 0, job.vocab_size);
+        model.Logits(model.Hidden(window, &cache).slice(0, -1)).slice(1, 0, job.vocab_size);
+    cache.length += std::ssize(window);
     tokens.push_back(SampleToken(logits, query, key.With(drawn)));
     if (std::ranges::count(query.stop_tokens(), tokens.back()) > 0) return;
     v1::TrainerReport report;
@@ -103,6 +113,7 @@ void RunInference(const v1::Query& query, ReportSink& sink) {
   ModelConfig& config = job.engine.model;
   config.seq_length = std::min(config.seq_length, std::ssize(tokens) + query.new_tokens());
   config.inference_only = true;
+  config.draws_weights = false;
   const Predictor model(job);
   if (query.new_tokens() > 0) {
     Generate(model, job, tokens, query, sink);

@@ -180,7 +180,7 @@ TEST_F(DeviceTest, EvaluatesAsTheCpuDoes) {
         {},
         [&](Communicator& communicator) {
           losses.push_back(
-              *Engine(SmallMoe(), communicator).Evaluate(GlobalBatch(0, communicator)));
+              Engine(SmallMoe(), communicator).Evaluate(GlobalBatch(0, communicator))->lm_loss());
         },
         on_device);
   }

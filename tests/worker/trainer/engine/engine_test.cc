@@ -1,14 +1,13 @@
-#include "worker/trainer/engine/engine.h"
+#include <cmath>
+#include <limits>
+#include <thread>
 
 #include <ATen/Parallel.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include <cmath>
-#include <limits>
-#include <thread>
-
 #include "tests/support/engine/small_moe.h"
+#include "worker/trainer/engine/engine.h"
 
 namespace ballast::trainer {
 namespace {
@@ -158,7 +157,7 @@ TEST_F(EngineTest, EvaluationRightAfterAStepSeesThatStepsWeights) {
   const auto evaluations = [](const EngineConfig& config) {
     std::vector<double> losses;
     Train(config, {2, 1}, 4, [&](int64_t, Engine& engine, Communicator& communicator) {
-      const double loss = *engine.Evaluate(GlobalBatch(0, communicator));
+      const double loss = engine.Evaluate(GlobalBatch(0, communicator))->lm_loss();
       if (communicator.grid().rank == 0) losses.push_back(loss);
     });
     return losses;

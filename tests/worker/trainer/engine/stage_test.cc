@@ -50,7 +50,7 @@ void ExpectEachLayoutAgrees(const EngineConfig& config, const std::vector<Layout
   const auto evaluating = [](double& loss) {
     return [&loss](int64_t step, Engine& engine, Communicator& communicator) {
       if (step != 1) return;
-      const double all = *engine.Evaluate(GlobalBatch(9, communicator));
+      const double all = engine.Evaluate(GlobalBatch(9, communicator))->lm_loss();
       if (communicator.grid().rank == 0) loss = all;
     };
   };

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <cmath>
 #include <cstdint>
 #include <vector>
+
+#include <ATen/core/Tensor.h>
 
 #include "layout/range.h"
 #include "worker/trainer/kernels/args/dropout.h"
@@ -29,6 +29,8 @@ struct Documents {
   // then the number of tokens. FlashAttention calls this `cu_seqlens`.
   at::Tensor starts;
   int64_t longest = 0;
+  // Dropout numbers each document's keys from 0, so that its place in the row changes no mask.
+  bool restarts_dropout = false;
 };
 
 // `first_key` is [batch, sequence], on the host.

@@ -1,9 +1,9 @@
-#include <ATen/Parallel.h>
-#include <ATen/ops/empty.h>
-
 #include <algorithm>
 #include <array>
 #include <vector>
+
+#include <ATen/Parallel.h>
+#include <ATen/ops/empty.h>
 
 #include "layout/range.h"
 #include "layout/scratch.h"
@@ -169,7 +169,8 @@ class HeadGroup {
       const int64_t offset = (position - block.queries.begin) * scores_.row_stride + masked;
       body(simd::ScoreRow{Floats(scores_.start) + offset, position + 1 - first,
                           block.keys.end - first, sizes_.scale,
-                          dropout.Row(sample_ * sizes_.sequence + position), first, masked},
+                          dropout.Row(sample_ * sizes_.sequence + position),
+                          options_.documents.restarts_dropout ? 0 : first, masked},
            offset);
     }
   }

@@ -1,7 +1,7 @@
+#include <algorithm>
+
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
-
-#include <algorithm>
 
 #include "layout/range.h"
 #include "worker/trainer/kernels/args/array_of.h"
@@ -62,7 +62,7 @@ at::Tensor NormalizeBackward(const NormSpec& spec, const at::Tensor& input,
                               biased ? bias_sums + group * width : nullptr);
     }
   });
-  weight_gradient.add_(partial[0].sum(0));
+  if (weight_gradient.defined()) weight_gradient.add_(partial[0].sum(0));
   if (biased) bias_gradient.add_(partial[1].sum(0));
   return input_gradient;
 }

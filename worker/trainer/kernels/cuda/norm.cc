@@ -35,7 +35,8 @@ at::Tensor NormalizeBackward(const NormSpec& spec, const at::Tensor& input,
   auto* const moments = reinterpret_cast<RowMoments*>(DevicePointer<float>(storage));
   Launch(input.device(), NormBackwardKernel{rows, DeviceArray(output_gradient),
                                             DeviceArray(input_gradient), moments});
-  AddWeightedColumnSums(output_gradient, input, moments, weight_gradient);
+  if (weight_gradient.defined())
+    AddWeightedColumnSums(output_gradient, input, moments, weight_gradient);
   if (bias_gradient.defined()) AddColumnSums(output_gradient, bias_gradient);
   return input_gradient;
 }

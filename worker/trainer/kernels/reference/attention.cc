@@ -1,11 +1,11 @@
+#include <algorithm>
+#include <limits>
+#include <vector>
+
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
-
-#include <algorithm>
-#include <limits>
-#include <vector>
 
 #include "layout/range.h"
 #include "worker/trainer/kernels/reference/ops.h"
@@ -45,6 +45,11 @@ class QueryBlock {
               .view({sizes_.batch, queries.size(), queries.end}));
     }
     kept_ = at::stack(masks, 1);
+    if (!options.documents.restarts_dropout) return;
+    const at::Tensor first = options.documents.first_key.view({sizes_.batch, 1, -1, 1})
+                                 .slice(2, queries.begin, queries.end);
+    kept_ = kept_.gather(
+        3, (at::arange(queries.end, first.options()) - first).clamp_min(0).expand_as(kept_));
   }
 
   void Forward(const at::Tensor& output) const {

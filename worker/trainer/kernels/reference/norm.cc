@@ -1,6 +1,6 @@
-#include <ATen/TensorOperators.h>
-
 #include <utility>
+
+#include <ATen/TensorOperators.h>
 
 #include "worker/trainer/kernels/reference/ops.h"
 
@@ -31,7 +31,7 @@ at::Tensor NormalizeBackward(const NormSpec& spec, const at::Tensor& input,
   const int64_t width = weight.numel();
   const auto [unit, factor] = NormalizedRows(spec, input, width);
   const at::Tensor gradient = output_gradient.view({-1, width}).to(at::kFloat);
-  weight_gradient.add_((gradient * unit).sum(0));
+  if (weight_gradient.defined()) weight_gradient.add_((gradient * unit).sum(0));
   if (bias_gradient.defined()) bias_gradient.add_(gradient.sum(0));
   const at::Tensor weighted = gradient * weight;
   at::Tensor result = weighted - unit * (weighted * unit).mean(1, true);

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "worker/trainer/kernels/attention.h"
+#include "worker/trainer/model/attention/kv_cache.h"
 #include "worker/trainer/model/layers/autograd.h"
 
 namespace ballast::model {
@@ -21,7 +22,8 @@ std::variant<QkvProjection, MlaProjection> MakeProjection(const params::Paramete
 Attention::Attention(const params::ParameterStore& store, const std::string& name,
                      const ModelConfig& config, std::optional<kernels::RopeTable> rope,
                      distributed::TensorParallelGroup group)
-    : projection_(MakeProjection(store, name, config, group)),
+    : name_(name),
+      projection_(MakeProjection(store, name, config, group)),
       output_(store, name + ".output", group),
       rope_(std::move(rope)),
       first_head_(group.Shard(config.shape.heads).begin),
@@ -35,6 +37,13 @@ at::Tensor Attention::Forward(const at::Tensor& hidden, const ForwardContext& co
   qkv[1] = WithRope(qkv[1], context);
 
   const kernels::QueryKeyValue inputs{qkv[0].detach(), qkv[1].detach(), qkv[2].detach()};
+  if (context.kv_cache != nullptr) {
+    AppendToCache(inputs, name_, *context.kv_cache);
+    if (context.kv_cache->length > 0) {
+      return output_.Forward(
+          AttendToCache(inputs, softmax_scale_factor_, name_, *context.kv_cache));
+    }
+  }
   kernels::AttentionOptions options{dropout_.MaskOf(context, 0), softmax_scale_factor_,
                                     context.documents};
   options.dropout.first_head = first_head_;

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <variant>
+
+#include <ATen/core/Tensor.h>
 
 #include "plan/config/model.h"
 #include "worker/trainer/distributed/tensor_parallel_group.h"
@@ -37,6 +37,7 @@ class Attention {
  private:
   at::Tensor WithRope(const at::Tensor& heads, const ForwardContext& context) const;
 
+  std::string name_;
   std::variant<QkvProjection, MlaProjection> projection_;
   Linear output_;
   std::optional<kernels::RopeTable> rope_;

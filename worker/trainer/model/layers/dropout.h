@@ -1,9 +1,9 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <cstdint>
 #include <string>
+
+#include <ATen/core/Tensor.h>
 
 #include "layout/random_key.h"
 #include "plan/config/model.h"
@@ -22,8 +22,7 @@ class DropoutLayer {
 
   // The mask for a tensor whose first row is token `first_row` of the micro-batch.
   kernels::Dropout MaskOf(const ForwardContext& context, int64_t first_row) const {
-    return {context.training ? rate_ : 0, key_,
-            context.first_sample * context.sequence + first_row};
+    return {context.training ? rate_ : 0, key_, context.first_token() + first_row};
   }
 
   // residual + dropout(branch), as in Megatron's `bias_dropout_add`. All three tensors are

@@ -50,6 +50,7 @@ at::Tensor Embedding::Forward(const at::Tensor& tokens, const ForwardContext& co
       kernels::DropoutAdd(mask, scaled(hidden, scales_.embedding), {}),
       [this, ids, mask_outside_shard, scaled, position_ids,
        mask](const at::Tensor& output_gradient) {
+        if (!word_embeddings_.is_trained()) return;
         const at::Tensor gradient =
             scaled(kernels::DropoutAdd(mask, output_gradient, {}), scales_.embedding);
         kernels::AddRowsAt(

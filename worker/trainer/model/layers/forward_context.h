@@ -1,12 +1,14 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
+#include <string>
 #include <vector>
+
+#include <ATen/core/Tensor.h>
 
 #include "worker/trainer/kernels/args/attention.h"
 #include "worker/trainer/model/layers/losses.h"
@@ -23,6 +25,30 @@ namespace ballast::model {
 // For each MoE layer, the experts that its router chose: [local_tokens, top_k].
 using ExpertChoices = std::map<int, at::Tensor>;
 
+// Conversations, laid end to end as the one sample of a micro-batch. Megatron calls this THD.
+struct PackedSamples {
+  std::vector<int64_t> lengths;
+  std::vector<int64_t> label_counts;  // How many of each one's tokens are trained.
+  int64_t tokens = 0;                 // Their sum. Any further rows are padding.
+  int64_t first_token = 0;            // The first token's number in the whole job, for dropout.
+  at::Tensor label_rows;              // int64 [labels]: the rows that predict a trained token.
+  at::Tensor labels;                  // int64 [labels]: those tokens.
+  // The factor by which one label's loss, or under DPO one pair's, enters the step's.
+  double weight = 1;
+};
+
+// For each attention layer, by name, the keys after RoPE and the values of the tokens so far.
+struct KvCache {
+  struct Layer {
+    at::Tensor keys;  // Both are [1, key_value_heads, capacity, head_dim].
+    at::Tensor values;
+  };
+
+  int64_t capacity = 0;
+  int64_t length = 0;  // The tokens before this pass, which has only one unless this is 0.
+  std::map<std::string, Layer> layers;
+};
+
 // What the layers need to know about the micro-batch that they are running.
 struct ForwardContext {
   int64_t samples = 0;
@@ -34,10 +60,12 @@ struct ForwardContext {
   at::Tensor positions;          // [tokens]: the position ids.
   at::Tensor loss_mask;          // [tokens]: it is true for the tokens that count in the loss.
   int64_t masked_tokens = 0;     // How many tokens the loss mask leaves out.
+  std::shared_ptr<const PackedSamples> packed;  // It is null for text.
+  KvCache* kv_cache = nullptr;                  // It is set only in generation.
   bool training = false;
   bool starts_step = true;  // This is the step's first micro-batch.
   bool ends_step = true;    // This is the step's last micro-batch.
-  double loss_weight = 0;   // The factor by which this micro-batch's loss enters the step's.
+  double loss_weight = 0;   // The factor by which this micro-batch's mean losses enter the step's.
   // Where the layers add their loss terms, and their statistics by layer. Either may be null, and
   // a recompute adds no loss and counts no token.
   Losses* losses = nullptr;
@@ -50,6 +78,11 @@ struct ForwardContext {
   std::function<void()> on_graph_built;
 
   int64_t tokens() const { return samples * sequence; }
+  int64_t first_token() const { return packed ? packed->first_token : first_sample * sequence; }
+  // How many of this rank's `rows` are padding. They are the last.
+  int64_t Padding(int64_t rows) const {
+    return packed ? std::clamp<int64_t>(first_row + rows - packed->tokens, 0, rows) : 0;
+  }
 };
 
 }  // namespace ballast::model

@@ -1,5 +1,7 @@
 #include "worker/trainer/model/layers/linear.h"
 
+#include <utility>
+
 #include "layout/tensors.h"
 #include "worker/trainer/kernels/matmul.h"
 #include "worker/trainer/kernels/sums.h"
@@ -9,7 +11,9 @@ namespace ballast::model {
 
 Linear::Linear(const params::ParameterStore& store, const std::string& name,
                distributed::TensorParallelGroup group)
-    : weight_(store.Get(name + ".weight")), bias_(store.Find(name + ".bias")) {
+    : weight_(store.Get(name + ".weight")),
+      bias_(store.Find(name + ".bias")),
+      adapter_(store, name) {
   if (weight_.split() == layout::TensorSplit::kColumnParallel) input_group_ = group;
   if (weight_.split() == layout::TensorSplit::kRowParallel) output_group_ = group;
 }
@@ -30,10 +34,12 @@ at::Tensor Linear::ForwardAs(const at::Tensor& input, at::ScalarType type) const
 
 at::Tensor Linear::ForwardNoGrad(const at::Tensor& input, at::ScalarType type) const {
   const at::Tensor& weight = weight_.WaitForWeight();
+  adapter_.WaitForWeights();
+  at::Tensor x = input_group_.AllGatherSequence(input);
   // oneDNN would round a matmul of two bf16 matrices to bf16, which cuBLAS does not.
-  at::Tensor output = output_group_.ReduceScatterOrAllReduce(
-      kernels::Matmul(input_group_.AllGatherSequence(input),
-                      (weight.is_cpu() ? weight.to(type) : weight).t(), type));
+  at::Tensor output = kernels::Matmul(x, (weight.is_cpu() ? weight.to(type) : weight).t(), type);
+  adapter_.AddOutput(std::exchange(x, {}), output);
+  output = output_group_.ReduceScatterOrAllReduce(output);
   if (bias_) output.add_(bias_.WaitForWeight());
   return output;
 }
@@ -42,15 +48,20 @@ at::Tensor Linear::Backward(const at::Tensor& input, const at::Tensor& output_gr
   // dW += dy^T x, db += sum(dy) and dx = dy W. Under sequence parallelism the forward pass saved
   // only this rank's shard of x, so x is all-gathered again.
   const at::Tensor gradient = output_group_.AllGatherSequence(output_gradient);
-  kernels::Matmul(gradient.t(), input_group_.AllGatherSequence(input), weight_.gradient(),
-                  kernels::Into::kAdd);
-  weight_.GradientDone();
-  if (bias_) {
+  at::Tensor x = input_group_.AllGatherSequence(input);
+  if (weight_.is_trained()) {
+    kernels::Matmul(gradient.t(), std::exchange(x, {}), weight_.gradient(), kernels::Into::kAdd);
+    weight_.GradientDone();
+  }
+  if (bias_.is_trained()) {
     kernels::AddColumnSums(output_gradient, bias_.gradient());
     bias_.GradientDone();
   }
-  return input_group_.ReduceScatterOrAllReduce(
-      kernels::Matmul(gradient, weight_.weight(), input.scalar_type()));
+  const at::Tensor input_gradient =
+      kernels::Matmul(gradient, weight_.weight(), input.scalar_type());
+  adapter_.Backward(x, gradient, input_gradient);
+  adapter_.GradientsDone();
+  return input_group_.ReduceScatterOrAllReduce(input_gradient);
 }
 
 }  // namespace ballast::model

@@ -1,16 +1,17 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <string>
 
+#include <ATen/core/Tensor.h>
+
 #include "worker/trainer/distributed/tensor_parallel_group.h"
+#include "worker/trainer/model/layers/lora.h"
 #include "worker/trainer/params/parameters.h"
 
 namespace ballast::model {
 
-// y = x W^T + b, with W of shape [out, in]. The weight's `layout::TensorSplit` decides which of
-// Megatron's layers this is. With `tp` ranks in the group:
+// y = x W^T + b, with W of shape [out, in] and any LoRA adapter. The weight's `layout::TensorSplit`
+// decides which of Megatron's layers this is. With `tp` ranks in the group:
 //
 //   ColumnParallelLinear  [local_tokens, in] -> [tokens, out / tp]
 //   RowParallelLinear     [tokens, in / tp]  -> [local_tokens, out]
@@ -34,6 +35,7 @@ class Linear {
 
   params::Parameter weight_;
   params::Parameter bias_;
+  LoraAdapter adapter_;
   // A column-parallel layer communicates at its input, and a row-parallel one at its output. The
   // other group has one rank, so its collectives do nothing.
   distributed::TensorParallelGroup input_group_;

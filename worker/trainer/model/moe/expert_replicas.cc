@@ -1,10 +1,10 @@
 #include "worker/trainer/model/moe/expert_replicas.h"
 
-#include <ATen/ops/empty.h>
-
 #include <algorithm>
 #include <array>
 #include <utility>
+
+#include <ATen/ops/empty.h>
 
 #include "layout/scratch.h"
 #include "worker/trainer/kernels/sums.h"
@@ -13,10 +13,9 @@ namespace ballast::model {
 
 void ExpertReplicas::Replicate(std::span<const int64_t> tokens,
                                const placement::Placement& placement) {
-  const at::Tensor& weights = slots_.flat().weight;
   const int local_experts = placement.slots_per_rank();
-  replica_map_ = placement::ChooseReplicas(tokens, placement,
-                                           static_cast<int>(weights.size(0)) - local_experts);
+  replica_map_ =
+      placement::ChooseReplicas(tokens, placement, static_cast<int>(slots_.size()) - local_experts);
   remote_replicas_.clear();
   local_replicas_.clear();
   const std::vector<int> slot_of = placement.SlotOfExpert();
@@ -35,20 +34,21 @@ void ExpertReplicas::Replicate(std::span<const int64_t> tokens,
   // Every local expert's weights are all-gathered, not only the replicated ones. Other
   // expert-parallel groups replicate other experts, and all ranks must gather in the same order.
   slots_.WaitForWeights();
-  std::vector<distributed::Transfer> sends;
-  std::vector<distributed::Transfer> receives;
-  sends.reserve(remote_replicas_.size());
-  for (const ReplicaLink link : remote_replicas_) {
-    sends.push_back({link.peer, weights[link.slot]});
+  for (const params::StackedParameter& flat : slots_.flats()) {
+    const auto transfers = [&flat](const std::vector<ReplicaLink>& links) {
+      std::vector<distributed::Transfer> all;
+      all.reserve(links.size());
+      for (const ReplicaLink link : links) all.push_back({link.peer, flat.weight[link.slot]});
+      return all;
+    };
+    group_.BatchSendRecv(transfers(remote_replicas_), transfers(local_replicas_));
   }
-  receives.reserve(local_replicas_.size());
-  for (const ReplicaLink link : local_replicas_)
-    receives.push_back({link.peer, weights[link.slot]});
-  group_.BatchSendRecv(sends, receives);
 }
 
 void ExpertReplicas::ReduceGradients() const {
-  const auto gradient = [this](int slot) { return slots_.flat().gradient[slot]; };
+  const at::Tensor& gradients = slots_.flats().back().gradient;
+  if (!gradients.defined()) return;
+  const auto gradient = [&gradients](int slot) { return gradients[slot]; };
   const at::Tensor any = gradient(0);
   // Senders and receivers must agree on the chunk size, so the busiest receiver decides it.
   const int64_t chunk =

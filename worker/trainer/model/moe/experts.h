@@ -1,12 +1,13 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <functional>
+
+#include <ATen/core/Tensor.h>
 
 #include "layout/model_shape.h"
 #include "plan/config/model.h"
 #include "worker/trainer/kernels/args/row_groups.h"
+#include "worker/trainer/model/moe/grouped_linear.h"
 #include "worker/trainer/params/expert_slots.h"
 
 namespace ballast::model {
@@ -15,8 +16,8 @@ namespace ballast::model {
 //
 //   y = activation(x fc1[s]^T) fc2[s]^T
 //
-// Each of the two is one grouped GEMM. Biases, which that lacks, are added in a loop over the
-// slots. On the CPU, an expert's results do not depend on which other experts share its rank.
+// Each of the two is one grouped GEMM. On the CPU, an expert's results do not depend on which other
+// experts share its rank.
 class Experts {
  public:
   // What the forward pass keeps for the backward pass. The input is cheap to permute again.
@@ -36,16 +37,6 @@ class Experts {
                       Saved saved, at::Tensor output_gradient) const;
 
  private:
-  struct GroupedLinear {
-    params::StackedParameter weights;  // [slots, out, in]
-    params::StackedParameter biases;   // [slots, out]
-
-    at::Tensor Forward(const at::Tensor& inputs, const kernels::RowGroups& groups) const;
-    void AddWeightGradients(const at::Tensor& inputs, const kernels::RowGroups& groups,
-                            const at::Tensor& gradient) const;
-    at::Tensor InputGradient(const kernels::RowGroups& groups, const at::Tensor& gradient) const;
-  };
-
   GroupedLinear fc1_;
   GroupedLinear fc2_;
   layout::Activation activation_;

@@ -5,94 +5,18 @@
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
-#include <ATen/ops/constant_pad_nd.h>
 
 #include "layout/tensors.h"
 #include "worker/trainer/base/tracing.h"
 #include "worker/trainer/kernels/top_k.h"
 #include "worker/trainer/model/layers/autograd.h"
 #include "worker/trainer/model/moe/capacity.h"
+#include "worker/trainer/model/moe/router_losses.h"
 
 namespace ballast::model {
 namespace {
 
 using Scores = RouterConfig::Scores;
-
-at::Tensor NormalizeRows(const at::Tensor& scores) {
-  return scores / (scores.sum(1, /*keepdim=*/true) + 1e-20);
-}
-
-// What a router loss may depend on.
-struct RouterLossInputs {
-  const RouterConfig& config;
-  const distributed::TensorParallelGroup& group;
-  const ForwardContext& context;
-  const at::Tensor& logits;       // [local_tokens, experts]
-  const at::Tensor& scores;       // [local_tokens, experts]
-  const at::Tensor& choices;      // [local_tokens, top_k], before any token is dropped.
-  const at::Tensor& expert_bias;  // [experts], or undefined.
-};
-
-// The Switch Transformer's load-balancing loss, averaged over `spans` equal runs of the tokens:
-//
-//   experts / (top_k * T^2) * sum over e of count[e] * (sum over tokens of probability[token, e])
-//
-// T is the number of tokens in a run. count[e] is how many of them would choose expert e without
-// the expert bias, group-limited routing or token dropping.
-at::Tensor LoadBalancingLoss(const RouterLossInputs& in, int64_t spans) {
-  const int64_t experts = in.scores.size(1);
-  const int64_t top_k = in.choices.size(1);
-  at::Tensor probabilities = in.scores;
-  if (in.config.scores == Scores::kSoftmax) probabilities = in.scores.softmax(1);
-  if (in.config.scores == Scores::kSigmoid) probabilities = NormalizeRows(in.scores);
-  const bool biased = in.expert_bias.defined() || in.config.num_groups > 0 || in.config.round_robin;
-  // [tokens, top_k]
-  const at::Tensor unbiased_choices =
-      in.group.AllGatherSequence(biased ? kernels::TopK(in.scores.detach(), top_k) : in.choices);
-  // Other ranks' tokens get a probability of 0 here, so the ranks' losses add up to the whole.
-  if (const int64_t others = unbiased_choices.size(0) - in.scores.size(0); others > 0) {
-    const int64_t before = in.context.first_row;
-    probabilities = at::constant_pad_nd(probabilities, {0, 0, before, others - before});
-  }
-
-  const at::Tensor chosen = unbiased_choices.view({spans, -1});
-  // [spans * experts]. `bincount` would synchronize with the device.
-  const at::Tensor counts = unbiased_choices.new_zeros({spans, experts})
-                                .scatter_add_(1, chosen, chosen.new_ones(chosen.sizes()))
-                                .flatten()
-                                .to(at::kFloat);
-  const double tokens = static_cast<double>(unbiased_choices.size(0)) / static_cast<double>(spans);
-  const double scale =
-      static_cast<double>(experts) / static_cast<double>(top_k * spans) / tokens / tokens;
-  return (probabilities.view({spans, -1, experts}).sum(1).flatten() * counts).sum() * scale;
-}
-
-// Megatron's `aux_loss` balances the micro-batch as a whole.
-at::Tensor AuxLoss(const RouterLossInputs& in) { return LoadBalancingLoss(in, 1); }
-
-// Megatron's `seq_aux_loss` balances each sequence.
-at::Tensor SeqAuxLoss(const RouterLossInputs& in) {
-  return LoadBalancingLoss(in, in.context.samples);
-}
-
-// ST-MoE's router z-loss: the mean over the tokens of logsumexp(logits)^2.
-at::Tensor ZLoss(const RouterLossInputs& in) {
-  return in.logits.logsumexp(1).square().sum() / in.context.tokens();
-}
-
-struct RouterLoss {
-  LossTerm term;
-  // Returns a differentiable scalar, without the coefficient. Under sequence parallelism it is this
-  // rank's tokens' part of the micro-batch's loss.
-  at::Tensor (*compute)(const RouterLossInputs&);
-};
-
-// The order of these rows decides the order in which the losses' gradients are summed.
-constexpr RouterLoss kRouterLosses[] = {
-    {kAuxLoss, AuxLoss},
-    {kSeqAuxLoss, SeqAuxLoss},
-    {kZLoss, ZLoss},
-};
 
 }  // namespace
 
@@ -116,11 +40,19 @@ Routing Router::Forward(const at::Tensor& hidden, const ForwardContext& context)
   Routing routing{.experts = ChooseExperts(scores.detach(), context)};
   routing.weights = RoutingWeights(scores, routing.experts);
   if (context.training) routing.weights = AttachLosses(routing, logits, scores, context);
-  if (config_.capacity_factor > 0) {
-    routing.experts = DropOverCapacity(group_.AllGatherSequence(routing.experts),
-                                       group_.AllGatherSequence(routing.weights.detach()),
-                                       logits.size(1), config_, context.samples)
-                          .narrow(0, context.first_row, logits.size(0));
+  const int64_t rows = logits.size(0);
+  if (const int64_t padding = context.Padding(rows); padding > 0) {
+    routing.experts = routing.experts.clone();
+    routing.experts.narrow(0, rows - padding, padding).fill_(logits.size(1));
+  }
+  const int64_t tokens = context.packed ? context.packed->tokens : context.tokens();
+  if (config_.capacity_factor > 0 && tokens > 0) {
+    const at::Tensor all = group_.AllGatherSequence(routing.experts).clone();
+    const at::Tensor real = all.narrow(0, 0, tokens);
+    real.copy_(DropOverCapacity(
+        real, group_.AllGatherSequence(routing.weights.detach()).narrow(0, 0, tokens),
+        logits.size(1), config_, context.samples));
+    routing.experts = all.narrow(0, context.first_row, rows);
   }
   return routing;
 }
@@ -176,12 +108,13 @@ at::Tensor Router::AttachLosses(const Routing& routing, const at::Tensor& logits
                                      scores,  routing.experts, expert_bias_};
   Tensors inputs = {routing.weights};
   std::vector<double> loss_gradients;
-  for (const RouterLoss& router_loss : kRouterLosses) {
+  for (const RouterLoss& router_loss : RouterLosses()) {
     // Terms that exclude each other may share a name, but never a label.
     const auto term = std::ranges::find(loss_terms_, router_loss.term.label, &LossTerm::label);
     if (term == loss_terms_.end()) continue;
     const at::Tensor loss = router_loss.compute(loss_inputs);
-    if (context.losses != nullptr && !context.is_recompute) context.losses->Add(*term, loss);
+    if (context.losses != nullptr && !context.is_recompute)
+      context.losses->Add(*term, context.packed ? loss * context.loss_weight : loss);
     inputs.push_back(loss);
     loss_gradients.push_back(term->coefficient * context.loss_weight);
   }

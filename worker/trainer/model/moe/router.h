@@ -1,9 +1,9 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <cstdint>
 #include <vector>
+
+#include <ATen/core/Tensor.h>
 
 #include "plan/config/loss_terms.h"
 #include "plan/config/model.h"
@@ -16,7 +16,8 @@ namespace ballast::model {
 
 // Each token's experts, best first. Both tensors are [local_tokens, top_k].
 struct Routing {
-  at::Tensor experts;  // Global expert ids. The id one past the last marks a dropped choice.
+  at::Tensor
+      experts;  // Global expert ids. The id one past the last marks padding or a dropped choice.
   at::Tensor weights;  // The fp32 factors on the experts' outputs, which Megatron calls `probs`.
 };
 

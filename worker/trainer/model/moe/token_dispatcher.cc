@@ -1,14 +1,14 @@
 #include "worker/trainer/model/moe/token_dispatcher.h"
 
-#include <ATen/ops/bucketize.h>
-#include <ATen/ops/cat.h>
-#include <ATen/ops/full.h>
-#include <ATen/ops/tensor.h>
-
 #include <algorithm>
 #include <numeric>
 #include <span>
 #include <utility>
+
+#include <ATen/ops/bucketize.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/full.h>
+#include <ATen/ops/tensor.h>
 
 #include "worker/trainer/base/device.h"
 #include "worker/trainer/kernels/permute.h"
@@ -30,8 +30,8 @@ TokenDispatcher::TokenDispatcher(const distributed::ProcessGroup& group,
                                  const params::ExpertSlots& slots, int experts, int layer)
     : group_(group),
       layer_(layer),
-      slots_(slots.flat().weight.size(0)),
-      device_(slots.flat().weight.device()) {
+      slots_(slots.size()),
+      device_(slots.flats().front().weight.device()) {
   set_placement(placement::Placement::InOrder(experts, group.size()));
   if (group.size() > 1 && slots_ > placement_.slots_per_rank())
     replicas_ = std::make_unique<ExpertReplicas>(slots, group);
@@ -50,6 +50,9 @@ void TokenDispatcher::set_placement(placement::Placement placement) {
 std::unique_ptr<Dispatch> TokenDispatcher::Start(const at::Tensor& hidden, const Routing& routing,
                                                  const ForwardContext& context) const {
   MoeStats* const stats = context.is_recompute ? nullptr : context.moe_stats;
+  // Padding takes the way of a dropped token, but is not one.
+  if (stats != nullptr)
+    stats->of(layer_).dropped -= context.Padding(hidden.size(0)) * routing.experts.size(1);
   if (group_.size() == 1) return StartLocal(hidden, routing, stats);
 
   const bool uses_replicas = replicas_ != nullptr && context.training;
