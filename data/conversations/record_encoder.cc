@@ -40,7 +40,7 @@ absl::StatusOr<EncodedRecord> RecordEncoder::Encode(const std::filesystem::path&
     if (length < whole) found[Tally::kTruncated];
     if (!encoded->control_token.empty()) found[Tally::kControlToken] = encoded->control_token;
     if (encoded->never_stops) found[Tally::kNeverStops];
-    if (encoded->ignores_tools) found[Tally::kIgnoredTools];
+    if (encoded->is_incomplete) found[Tally::kIncomplete];
     encoded->ids.resize(length);
     encoded->trained.resize(length);
     result.samples.Append({std::move(encoded->ids), std::move(encoded->trained), {length}});

@@ -36,8 +36,8 @@ std::vector<std::string> Tally::Warnings() const {
        {"found whose last answer ends with no control token, so it does not teach the model to "
         "stop",
         "Use a template whose end of turn is one of the tokenizer's special tokens."},
-       {"found with tools or calls, which the template leaves out",
-        "Use a template that writes them."}}};
+       {"found with tools, a call or an answer that the template leaves out",
+        "Check them with `ballast tokenize --chat`, and use a template that writes them."}}};
   std::vector<std::string> warnings;
   for (size_t kind = 0; kind < counts_.size(); ++kind) {
     const auto& [records, first] = counts_[kind];

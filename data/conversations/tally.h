@@ -20,7 +20,7 @@ class Tally {
     kTruncated,
     kControlToken,
     kNeverStops,
-    kIgnoredTools,
+    kIncomplete,
     kKinds
   };
 

@@ -101,11 +101,11 @@ void ApplyPositionAliases(OtherArgs& other) {
   }
 }
 
-// Under --reset-attention-mask a general mask is causal within each document. Without that flag it
-// masks nothing.
+// Under --reset-attention-mask or --stage a general mask is causal within each document. Otherwise
+// it masks nothing.
 void CheckMask(const std::string& flag, OtherArgs& other) {
   if (other.Choice(flag, {"causal", "general"}) != "general" ||
-      other.args().reset_attention_mask()) {
+      other.args().reset_attention_mask() || other.args().has_stage()) {
     return;
   }
   other.Refuse(flag, {"reset-attention-mask"},

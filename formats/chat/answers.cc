@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 #include <ranges>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -37,7 +38,41 @@ size_t HeaderBytes(std::string_view turn, std::string_view prompt, size_t conten
   return content_start;
 }
 
+// Texts that any template writes for an answer. It may leave out the thoughts at its start.
+std::vector<std::string> MarksOf(const jinja::Value& answer) {
+  constexpr size_t kTailBytes = 8;
+  std::vector<std::string> marks;
+  if (const jinja::Value calls = answer["tool_calls"]) {
+    for (const jinja::Value& call : calls.items()) {
+      if (const jinja::Value name = call["function"]["name"]; name.is_string())
+        marks.push_back(name.text());
+    }
+  } else if (const jinja::Value content = answer["content"]; content.is_string()) {
+    const std::string_view words = jinja::Strip(content.text());
+    const size_t start =
+        std::max(words.size() - std::min(words.size(), kTailBytes), words.find_last_of(">\n") + 1);
+    if (start < words.size()) marks.emplace_back(words.substr(start));
+  }
+  return marks;
+}
+
 }  // namespace
+
+bool HasEveryAnswer(const RenderedChat& chat) {
+  // Where a turn is traced, the search starts there, since the list of tools has their names too.
+  std::vector<size_t> starts(chat.conversation.messages.size());
+  for (const jinja::Span& span : chat.rendering.iterations) starts[span.item] = span.begin;
+  size_t from = 0;
+  for (size_t i = 0; i < starts.size(); ++i) {
+    if (!chat.conversation.trained[i]) continue;
+    from = std::max(from, starts[i]);
+    for (const std::string& mark : MarksOf(chat.conversation.messages[i])) {
+      from = jinja::FindText(chat.rendering.text, mark, from);
+      if (from == std::string_view::npos) return false;
+    }
+  }
+  return true;
+}
 
 std::optional<std::vector<layout::Range>> MarkedAnswers(const RenderedChat& chat) {
   const Conversation& conversation = chat.conversation;
@@ -59,7 +94,11 @@ std::optional<std::vector<layout::Range>> MarkedAnswers(const RenderedChat& chat
 
 std::optional<std::vector<layout::Range>> TracedAnswers(const RenderedChat& chat,
                                                         std::string_view generation_prompt) {
-  if (chat.rendering.iterations.empty()) return std::nullopt;
+  std::vector<bool> untraced = chat.conversation.trained;
+  for (const jinja::Span& span : chat.rendering.iterations) untraced[span.item] = false;
+  for (size_t i = 0; i < untraced.size(); ++i) {
+    if (untraced[i] && !MarksOf(chat.conversation.messages[i]).empty()) return std::nullopt;
+  }
   const std::string_view text = chat.rendering.text;
   const TokenOffsets offsets(chat.tokenizer, text, chat.ids);
   const auto is_control = [&chat](int64_t token) {
@@ -69,7 +108,7 @@ std::optional<std::vector<layout::Range>> TracedAnswers(const RenderedChat& chat
   std::vector<layout::Range> answers;
   for (const jinja::Span& span : chat.rendering.iterations) {
     if (!chat.conversation.trained[span.item]) continue;
-    const std::string_view turn = text.substr(span.begin, span.end - span.begin);
+    const std::string_view turn = span.In(text);
     const size_t header = HeaderBytes(turn, generation_prompt,
                                       ContentStart(turn, chat.conversation.messages[span.item]));
     const size_t end = std::max(header, jinja::Strip(turn, jinja::Ends::kRight).size());

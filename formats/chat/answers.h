@@ -28,8 +28,11 @@ std::optional<std::vector<layout::Range>> MarkedAnswers(const RenderedChat& chat
 // For a template without such blocks. An answer is what the template's loop over the messages
 // wrote for it, less its header and any white space at its end. The header is what it shares with
 // `generation_prompt`. This holds even where earlier turns change as a conversation grows, as
-// Qwen3's do. It returns nothing if the template has no such loop.
+// Qwen3's do. It returns nothing if an answer is written outside such a loop.
 std::optional<std::vector<layout::Range>> TracedAnswers(const RenderedChat& chat,
                                                         std::string_view generation_prompt);
+
+// Whether the text has the end of each answer, and the name of each function that one calls.
+bool HasEveryAnswer(const RenderedChat& chat);
 
 }  // namespace ballast::chat

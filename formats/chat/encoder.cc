@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/status_macros.h"
@@ -38,9 +39,8 @@ absl::StatusOr<Encoder::Parsed> Encoder::Parse(const TemplateSource& source) {
         absl::StrFormat("Cannot read %s, %s. Correct it, or give --chat-template another.",
                         source.name, parsed.status().message()));
   }
-  return Parsed{
-      *parsed, source.name, parsed->marks_generations(),
-      absl::StrContains(source.text, "tools") || absl::StrContains(source.text, "tool_calls")};
+  return Parsed{*parsed, source.name, parsed->marks_generations(),
+                absl::StrContains(source.text, "tools")};
 }
 
 absl::StatusOr<Encoder> Encoder::Open(const ChatConfig& config, const v1::TokenizerPatch& patch,
@@ -115,22 +115,49 @@ std::string Encoder::ControlTokenIn(const Value& content) const {
   return "";
 }
 
+// Usually it is what a template writes after its loop over the messages. Where the loop writes it,
+// it is what `add_generation_prompt` adds.
+std::string Encoder::GenerationPrompt(const Conversation& like) const {
+  const absl::StatusOr<jinja::Rendering> asked = Render(Probe(like), true);
+  if (!asked.ok()) return "";
+  const std::string& text = asked->text;
+  if (!asked->iterations.empty() && asked->iterations.back().end < text.size())
+    return text.substr(asked->iterations.back().end);
+  const absl::StatusOr<jinja::Rendering> plain = Render(Probe(like), false);
+  return plain.ok() ? std::string(std::ranges::mismatch(text, plain->text).in1, text.end()) : "";
+}
+
+// Some templates, such as Gemma 4's, write a tool's result within the turn that calls it. The
+// assistant's own part is what that turn also has when the conversation ends with it.
+void Encoder::LeaveOutToolResults(const Conversation& conversation,
+                                  jinja::Rendering& rendering) const {
+  std::vector<bool> has_turn(conversation.messages.size());
+  for (const jinja::Span& span : rendering.iterations) has_turn[span.item] = true;
+  for (jinja::Span& span : rendering.iterations) {
+    const size_t next = span.item + 1;
+    if (!conversation.trained[span.item] || next == has_turn.size() || has_turn[next] ||
+        conversation.messages[next]["role"] != Value::String("tool"))
+      continue;
+    Conversation start = Probe(conversation);
+    start.Add(conversation.messages[span.item]);
+    const absl::StatusOr<jinja::Rendering> alone = Render(start, false);
+    if (!alone.ok() || alone->iterations.empty()) continue;
+    const std::string_view turn = span.In(rendering.text);
+    const std::string_view own = alone->iterations.back().In(alone->text);
+    span.end = span.begin + (std::ranges::mismatch(turn, own).in1 - turn.begin());
+  }
+}
+
 absl::StatusOr<Encoded> Encoder::Encode(const Conversation& conversation) const {
   const Parsed& parsed = TemplateFor(conversation);
-  ABSL_ASSIGN_OR_RETURN(const jinja::Rendering rendering, Render(conversation, false));
+  ABSL_ASSIGN_OR_RETURN(jinja::Rendering rendering, Render(conversation, false));
+  if (!parsed.marks_answers) LeaveOutToolResults(conversation, rendering);
   Encoded encoded;
   ABSL_RETURN_IF_ERROR(tokenizer_->EncodeChat(rendering.text, encoded.ids));
   const RenderedChat chat{conversation, rendering, encoded.ids, *tokenizer_};
-  std::optional<std::vector<layout::Range>> answers;
-  if (parsed.marks_answers) {
-    answers = MarkedAnswers(chat);
-  } else {
-    // The generation prompt is what a template writes after a question's own turn.
-    const absl::StatusOr<jinja::Rendering> asked = Render(Probe(conversation), true);
-    const bool is_traced = asked.ok() && !asked->iterations.empty();
-    answers =
-        TracedAnswers(chat, is_traced ? asked->text.substr(asked->iterations.back().end) : "");
-  }
+  const std::optional<std::vector<layout::Range>> answers =
+      parsed.marks_answers ? MarkedAnswers(chat)
+                           : TracedAnswers(chat, GenerationPrompt(conversation));
   if (!answers) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "It is unclear where %s writes each answer. Give --chat-template a copy of it that writes "
@@ -148,12 +175,10 @@ absl::StatusOr<Encoded> Encoder::Encode(const Conversation& conversation) const 
     encoded.never_stops =
         std::ranges::none_of(std::span(encoded.ids).subspan(tail.begin, tail.size()), is_control);
   }
-  bool has_tools = static_cast<bool>(conversation.tools);
   for (const Value& message : conversation.messages) {
     if (encoded.control_token.empty()) encoded.control_token = ControlTokenIn(message);
-    has_tools = has_tools || message["tool_calls"];
   }
-  encoded.ignores_tools = has_tools && !parsed.knows_tools;
+  encoded.is_incomplete = (conversation.tools && !parsed.knows_tools) || !HasEveryAnswer(chat);
   return encoded;
 }
 

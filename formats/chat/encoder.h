@@ -18,10 +18,9 @@ struct Encoded {
   std::vector<int32_t> ids;
   std::vector<bool> trained;  // It has an entry for each id.
   // What a user should hear of.
-  std::string control_token;  // The first one that a message itself holds.
-  bool never_stops = false;   // An answer's trained tokens end with no control token.
-  bool ignores_tools =
-      false;  // The conversation has tools or calls, and the template no word of them.
+  std::string control_token;   // The first one that a message itself holds.
+  bool never_stops = false;    // An answer's trained tokens end with no control token.
+  bool is_incomplete = false;  // The template has left out the tools, a call or an answer.
 };
 
 // Today's local date, as YYYY-MM-DD.
@@ -55,6 +54,8 @@ class Encoder {
   const Parsed& TemplateFor(const Conversation& conversation) const;
   absl::StatusOr<jinja::Rendering> Render(const Conversation& conversation,
                                           bool add_generation_prompt) const;
+  std::string GenerationPrompt(const Conversation& like) const;
+  void LeaveOutToolResults(const Conversation& conversation, jinja::Rendering& rendering) const;
   std::string ControlTokenIn(const jinja::Value& content) const;
 
   const formats::Tokenizer* tokenizer_;

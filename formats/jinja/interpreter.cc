@@ -269,6 +269,11 @@ Arguments Interpreter::ArgumentsOf(const Expression& call) {
   for (size_t i = 1; i < call.operands.size(); ++i) {
     if (i < first_named) {
       arguments.positional.push_back(Evaluate(call.operands[i]));
+    } else if (call.labels[i - first_named] == "**") {
+      const Value pairs = PairsOf(Evaluate(call.operands[i]));
+      for (const Value& pair : pairs.items())
+        arguments.named.emplace_back(Paid(pair.items()[0]).text(), pair.items()[1]);
+      budget_.Spend(pairs.steps());
     } else {
       budget_.Spend(std::ssize(call.labels[i - first_named]) / kBytesPerStep);
       arguments.named.emplace_back(call.labels[i - first_named], Evaluate(call.operands[i]));

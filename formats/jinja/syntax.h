@@ -33,7 +33,7 @@ struct Expression {
   std::string name;
   Value value;
   std::vector<Expression> operands;
-  // For a call, a filter or a test, the names of the last so many operands.
+  // For a call, a filter or a test, the names of the last so many operands, or "**".
   std::vector<std::string> labels;
   int depth = 1;
 };

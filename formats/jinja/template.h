@@ -16,6 +16,8 @@ struct Span {
   size_t begin = 0;
   size_t end = 0;
   int item = -1;
+
+  std::string_view In(std::string_view text) const { return text.substr(begin, end - begin); }
 };
 
 struct Rendering {

@@ -245,7 +245,9 @@ Expression TokenReader::Test(Expression operand) {
 
 void TokenReader::AddArguments(Expression& call) {
   while (!Accept(")")) {
-    if (Sees("=", 1) || !call.labels.empty()) {
+    if (Accept("**")) {
+      call.labels.emplace_back("**");
+    } else if (Sees("=", 1) || !call.labels.empty()) {
       call.labels.push_back(Expect(Token::Kind::kName).text);
       Expect("=");
     }

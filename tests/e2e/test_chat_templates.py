@@ -13,6 +13,8 @@ from tuning import turns, write_records
 
 TEMPLATES = sorted(Path(importlib.util.find_spec("trl").origin).parent.rglob("*.jinja"))
 CONTROL_TOKEN = r"<[|｜][^<>'\"{} ]+>|<[a-z_]+\|>|<\w+_of_\w+>|\[/?[A-Z_]{4,}\]|</?s>"  # noqa: RUF001
+# These write copies of the messages and mark no answers, so they are refused.
+REBUILD_MESSAGES = ["mistral_large_4", "mistral_medium_3_5"]
 SYSTEM = [{"role": "system", "content": "Be brief."}]
 CITY = {"type": "string", "description": 'Such as <Zürich> & "Bern".', "enum": ["a", "b"]}
 PARAMETERS = {"city": CITY, "days": {"type": "integer", "description": "How many.", "default": 1.5}}
@@ -27,7 +29,7 @@ USE_OF_A_TOOL = [
     {"role": "tool", "name": "weather", "tool_call_id": "abcdefghi", "content": '{"degrees": 21}'},
     {"role": "assistant", "content": "Yes, 21 degrees."},
 ]
-CHAT = turns(" Hello, 世界!\n", "Hi 🙂 ", "And {{ now }}?", "<think>\nHm.\n</think>\n\nNow it's a")
+CHAT = turns(" Hello, 世界!\n", "🙂 Hi ", "And {{ now }}?", "<think>\nHm.\n</think>\n\nNow it's a")
 RECORDS = [
     {"messages": turns("Hello", "a")},
     {"messages": CHAT},
@@ -81,6 +83,9 @@ def test_ids_and_marked_answers_are_those_of_transformers(path, tmp_path, transf
             continue
         accepted.append(record)
         wanted.append(want)
+    if path.stem in REBUILD_MESSAGES:
+        assert "unclear where" in tokenize(accepted, tmp_path, status=2).stderr
+        return
     result = tokenize(accepted, tmp_path, "--json", "--chat-template-date", today)
     for got, want in zip(json_lines(result.stdout), wanted, strict=True):
         assert tokenizer.decode(got["ids"]) == tokenizer.decode(want["input_ids"])
@@ -89,27 +94,48 @@ def test_ids_and_marked_answers_are_those_of_transformers(path, tmp_path, transf
             assert got["trained"] == want["assistant_masks"]
 
 
+def trained_by(name, record, folder, transformers):
+    (path,) = [path for path in TEMPLATES if path.stem == name]
+    tokenizer = tokenizer_for(path.read_text(), folder, transformers)
+    result = tokenize([record], folder, "--json")
+    return trained_text(tokenizer, json_lines(result.stdout)[0]), result.stderr
+
+
 @pytest.mark.parametrize(
-    ("name", "before", "after"),
+    ("name", "end"),
     [
-        ("smollm2", "", "<|im_end|>"),
-        ("qwen2_5", "", "<|im_end|>"),
-        ("llama3_1", "", "<|eot_id|>"),
-        ("gemma3", "", "<end_of_turn>"),
-        ("phi4", "", "<|im_end|>"),
-        ("mistral", " ", "<|endoftext|>"),
-        ("deepseekv3", "", "<｜end▁of▁sentence｜>"),  # noqa: RUF001
+        ("smollm2", "<|im_end|>"),
+        ("qwen2_5", "<|im_end|>"),
+        ("llama3_1", "<|eot_id|>"),
+        ("gemma3", "<end_of_turn>"),
+        ("phi3", "<|end|>"),
+        ("mistral", "<|endoftext|>"),
+        ("deepseekv3", "<｜end▁of▁sentence｜>"),  # noqa: RUF001
     ],
 )
 def test_an_unmarked_answer_runs_from_its_header_to_its_end_token(
-    name, before, after, tmp_path, transformers
+    name, end, tmp_path, transformers
 ):
-    (path,) = [path for path in TEMPLATES if path.stem == name]
-    tokenizer = tokenizer_for(path.read_text(), tmp_path, transformers)
     record = {"messages": turns("a", "a", "assistant", "It is long enough to differ.")}
-    (got,) = json_lines(tokenize([record], tmp_path, "--json").stdout)
-    answers = ["a", "It is long enough to differ."]
-    assert trained_text(tokenizer, got) == [before + answer + after for answer in answers]
+    want = ["a" + end, "It is long enough to differ." + end]
+    assert trained_by(name, record, tmp_path, transformers) == (want, "")
+
+
+@pytest.mark.parametrize("name", ["llama3_1", "olmo3_instruct", "gemma4", "qwen2_5", "gptoss"])
+def test_a_call_is_trained_without_its_header_or_its_result(name, tmp_path, transformers):
+    runs, warnings = trained_by(name, RECORDS[4], tmp_path, transformers)
+    call, answer = runs
+    assert "Zürich" in call
+    assert not re.search("assistant|model|degrees", call)
+    assert "Yes, 21 degrees." in answer
+    assert warnings == ""
+
+
+@pytest.mark.parametrize(
+    ("name", "record"), [("llama3", 3), ("deepseek_r1_distill", 4), ("idefics3", 1)]
+)
+def test_what_a_template_leaves_out_is_reported(name, record, tmp_path, transformers):
+    assert "leaves out" in trained_by(name, RECORDS[record], tmp_path, transformers)[1]
 
 
 # MindSpeed-LLM's templates.json gives these texts. Trained ones are in brackets.
@@ -159,7 +185,7 @@ def test_a_published_tokenizer_gives_the_same_ids(tmp_path, transformers):
         ("{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}", "steps"),
         ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "nested too deeply"),
         ("{{ 'a' * 10 ** 12 }}", "64 MiB"),
-        ("{{ " + "(" * 5000, "nested too deeply"),
+        ("{{ " + "(" * 5000 + ")" * 5000 + " }}", "nested too deeply"),
         ("\n\n{{ messages | sparkle }}", "line 3"),
         ("{{ messages[0].content }}{{ messages[1].content }}", "generation"),
     ],

@@ -191,11 +191,20 @@ void CheckJob(const v1::JobSpec& spec) {
 }
 
 const std::map<std::string, Target>& Targets() {
-  static const std::map<std::string, Target> targets = {
-      {"checkpoint", Checkpoint},    {"command_line", CommandLine}, {"headers", Headers},
-      {"indexed_data", IndexedData}, {"job_file", JobFile},         {"layer_pattern", LayerPattern},
-      {"load_trace", LoadTrace},     {"text_data", TextData},       {"launch_script", LaunchScript},
-      {"model_folder", ModelFolder}, {"tokenizer", TokenizerFiles}};
+  static const std::map<std::string, Target> targets = {{"checkpoint", Checkpoint},
+                                                        {"command_line", CommandLine},
+                                                        {"headers", Headers},
+                                                        {"indexed_data", IndexedData},
+                                                        {"job_file", JobFile},
+                                                        {"layer_pattern", LayerPattern},
+                                                        {"load_trace", LoadTrace},
+                                                        {"text_data", TextData},
+                                                        {"launch_script", LaunchScript},
+                                                        {"model_folder", ModelFolder},
+                                                        {"chat_template", ChatTemplate},
+                                                        {"conversations", Conversations},
+                                                        {"peft_folder", PeftFolder},
+                                                        {"tokenizer", TokenizerFiles}};
   return targets;
 }
 

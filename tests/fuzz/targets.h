@@ -18,8 +18,11 @@ using Target = void (*)(std::string_view input);
 const std::map<std::string, Target>& Targets();
 
 // The targets that have files of their own.
+void ChatTemplate(std::string_view input);
+void Conversations(std::string_view input);
 void LaunchScript(std::string_view input);
 void ModelFolder(std::string_view input);
+void PeftFolder(std::string_view input);
 void TokenizerFiles(std::string_view input);
 
 // The folder in which the targets write their inputs.
