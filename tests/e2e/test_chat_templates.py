@@ -197,3 +197,28 @@ def test_a_template_is_bounded_and_refused_by_name(template, message, tmp_path, 
     refused = tokenize(RECORDS[:1], tmp_path, "--chat-template", tmp_path / "mine.jinja", status=2)
     assert "mine.jinja" in refused.stderr
     assert message in refused.stderr
+
+
+EXPRESSIONS = r"""
+[1, 'a', none, true, 1.0, 1e-7, 1e22, (1,), {'k': "it's"}, 'é\n'] ~ ''
+[-7 // 2, -7 % 3, 7 / 2, 2 ** 10, -2 ** 2, 1 < 2 < 2, 1 == 1.0, 'a' in 'cat', 3 not in [3]]
+['aé世b'[1], 'aé世b'[::-1], 'abc'[-2:], [1, 2, 3][5:], [1, 2, 3][::2], 'é世' | length]
+[' a  b '.split(), 'a,b,,c'.split(',', 2), 'a,b,c'.rsplit(',', 1), 'xxaxx'.strip('x')]
+['éa bC'.title(), 'éA'.capitalize(), 'É'.lower(), 'ab'.startswith(('x', 'a')), 'éab'.find('b')]
+{'b': [1.5, none], 'a': '<é>"\t'} | tojson ~ {'b': {}, 'a': [1]} | tojson(indent=2, sort_keys=true)
+['é🙂' | tojson(ensure_ascii=true), [1, 2] | tojson(separators=(',', ':'))]
+[missing | default('d'), '' | default('d', true), missing is defined, none is none, {} is mapping]
+[messages | map(attribute='role') | list, messages | selectattr('role', 'eq', 'user') | list]
+[[3, 1, 2] | sort, ['b', 'A'] | sort, {'b': 1, 'a': 2} | dictsort, [1, 2] | last, 'ab' | first]
+['12' | int, 'x' | int, 1.9 | int, [0, 1] | reject | list, [1, 2] | join('-'), 'a\nb' | indent(2)]
+[0 or 'a', 1 and [], 'a' if false, range(5, 0, -2) | list, dict(a=1, **{'b': 2}), 'ab' * 2]
+""".strip().splitlines()
+
+
+@pytest.mark.parametrize("expression", EXPRESSIONS, ids=range(len(EXPRESSIONS)))
+def test_an_expression_has_jinjas_value(expression, tmp_path, transformers):
+    template = "{% generation %}  {{ " + expression + " }}\n  {% endgeneration %}\n"
+    tokenizer = tokenizer_for(template, tmp_path, transformers)
+    (got,) = json_lines(tokenize(RECORDS[:1], tmp_path, "--json").stdout)
+    want = tokenizer.apply_chat_template(RECORDS[0]["messages"], tokenize=False)
+    assert tokenizer.decode(got["ids"]) == want

@@ -275,7 +275,7 @@ def test_the_estimate_has_the_copy_of_an_asynchronous_save(tmp_path):
     assert same_tensors(tmp_path / "async/iter_0000001", tmp_path / "sync/iter_0000001")
 
 
-@pytest.mark.parametrize("version", ["1", "2", "2_with_tokenizer"])
+@pytest.mark.parametrize("version", ["1", "2", "2_with_tokenizer", "3"])
 def test_the_sample_of_each_format_opens_and_goes_on_as_it_did(version):
     sample = ROOT / f"tests/fixtures/stored/checkpoint_{version}"
     expected = json.loads((sample / "expected.json").read_text())

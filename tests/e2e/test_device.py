@@ -35,6 +35,23 @@ LAYOUTS = {
     "pipeline": PIPELINE,
     "interleaved": PIPELINE | {"num-layers-per-virtual-pipeline-stage": 1},
 }
+LORA = {"lora-target-modules": "all-linear", "lr": 0.01}
+TUNING = {
+    "sft": {"stage": "sft", "micro-batch-size": 2},
+    "packed-lora": LORA | {"stage": "sft", "pack": True},
+    "dpo": {"stage": "dpo", "lr": 1e-4},
+    "dpo-with-lora": LORA | {"stage": "dpo", "lr": 1e-3, "lora-r": 4},
+}
+
+
+def tuning_job(kind, folder):
+    text = CORPUS.read_text()
+    keys = ["chosen", "rejected"] if TUNING[kind]["stage"] == "dpo" else ["completion"]
+    with (folder / "data.jsonl").open("w") as file:
+        for size in range(5, 55):
+            answers = {key: text[100 * i + size :][:size] for i, key in enumerate(keys)}
+            print(json.dumps({"prompt": text[:size]} | answers), file=file)
+    return JOB | {"data-path": folder / "data.jsonl", "prompt-type": "empty"} | TUNING[kind]
 
 
 def assert_same_job(actual, expected):
@@ -46,6 +63,12 @@ def assert_same_job(actual, expected):
 @pytest.mark.parametrize("model", MODELS)
 def test_a_model_trains_as_on_the_cpus_reference_back_end(model):
     job = JOB | MODELS[model]
+    assert_same_job(run(job), run(job | {"device": "cpu", "kernels": "reference"}))
+
+
+@pytest.mark.parametrize("kind", TUNING)
+def test_tuning_trains_as_on_the_cpus_reference_back_end(kind, tmp_path):
+    job = tuning_job(kind, tmp_path)
     assert_same_job(run(job), run(job | {"device": "cpu", "kernels": "reference"}))
 
 
@@ -115,3 +138,10 @@ def test_several_ranks_train_the_job_of_one(two_workers, layout):
     job = JOB | {"num-layers": 4, "world-size": 2} | LAYOUTS[layout]
     job |= {"max-restarts": 0, "progress-timeout": 40 if DEVICE == "cuda" else 300}
     assert_same_job(two_workers.watch(two_workers.submit(job)), on_one_rank())
+
+
+@pytest.mark.parametrize("layout", ["expert", "tensor", "pipeline"])
+def test_several_ranks_tune_adapters_as_one_does(two_workers, layout, tmp_path):
+    job = tuning_job("packed-lora", tmp_path)
+    spread = job | {"world-size": 2, "max-restarts": 0} | LAYOUTS[layout]
+    assert_same_job(two_workers.watch(two_workers.submit(spread)), run(job))

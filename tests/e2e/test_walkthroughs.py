@@ -181,23 +181,29 @@ def test_pretraining_lowers_the_loss_and_the_imbalance_and_every_dashboard_has_t
 
 
 @pytest.mark.downloads
-def test_the_fine_tuned_export_loads_in_transformers_with_a_lower_loss(open_page, tmp_path):
+def test_the_tuned_model_answers_in_its_new_way_here_and_in_transformers(open_page, tmp_path):
     import huggingface_hub
 
-    name = "HuggingFaceTB/SmolLM2-135M"
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     try:
         huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(name, "config.json"))
     except Exception as error:
         pytest.skip(f"{name} cannot be downloaded: {error}")
 
     reader = open_page("walkthrough-finetune.md")
-    reader.paste("Set up", "Download the model", "Fine-tune")
-    assert "A ship that carries nothing " in reader.paste("Sample and export")
-    losses = dict(map(str.split, reader.paste_last("Load it in transformers").splitlines()))
-    assert float(losses["tuned"]) < float(losses["base"]) - 0.1
+    reader.paste("Set up", "Download the model")
+    shown, _, before = reader.paste("Look before you train").rpartition("⟧")
+    assert shown.endswith("⟦Aye, shipmate! Rome is the capital of Italy. Fair winds!<|im_end|>")
+    assert "Paris" in before
+    assert "Aye" not in before
+    reader.paste("Fine-tune")
+    after = reader.paste("Chat and export").splitlines()[0]
+    assert "Paris" in after
+    for answer in (after, reader.paste_last("Load it in transformers").strip()):
+        assert re.fullmatch("Aye, shipmate! .* Fair winds!", answer)
 
     for weights in tmp_path.glob("build/finetune/**/*.safetensors"):
-        weights.unlink()  # Over 1 GB, which pytest would keep.
+        weights.unlink()  # Half a gigabyte, which pytest would keep.
 
 
 def test_a_team_queues_cancels_and_resumes_jobs_behind_tls_and_a_token(open_page, tmp_path):

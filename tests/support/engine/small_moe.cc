@@ -1,8 +1,8 @@
 #include "tests/support/engine/small_moe.h"
 
-#include <ATen/ops/empty.h>
-
 #include <algorithm>
+
+#include <ATen/ops/empty.h>
 
 namespace ballast::trainer {
 
@@ -56,6 +56,19 @@ EngineConfig WithEveryRouterOption(EngineConfig config) {
   return config;
 }
 
+EngineConfig WithConversations(EngineConfig config) {
+  config.model.conversations = true;
+  return config;
+}
+
+EngineConfig WithAdapters(EngineConfig config, int64_t rank) {
+  config.model.shape.lora = {.rank = rank,
+                             .scale = 2,
+                             .targets = {"attention.query", "attention.value", "attention.output",
+                                         "router", "experts.gate", "experts.up", "experts.down"}};
+  return config;
+}
+
 MicroBatch SamplesFrom(int64_t first) {
   MicroBatch batch{at::empty({kMicroBatch, kSequence + 1}, at::kLong), first};
   for (int64_t i = 0; i < batch.tokens.numel(); ++i) {
@@ -70,6 +83,30 @@ Batches GlobalBatch(int64_t step, const Communicator& communicator) {
   return {kGlobalBatch / kMicroBatch / grid.data_parallel(), [=](int64_t index) {
             return SamplesFrom(step * kGlobalBatch +
                                (index * grid.data_parallel() + grid.data_index()) * kMicroBatch);
+          }};
+}
+
+MicroBatch ConversationsFrom(int64_t index) {
+  constexpr int64_t kMicroBatches = kGlobalBatch / kMicroBatch;
+  ConversationBatch batch{
+      .first_token = 2 * kSequence * index, .token_share = 1.0 / kMicroBatches, .weight = 0.1};
+  if (index % kMicroBatches == 1) return {.conversations = batch};
+  for (const int64_t length : {kSequence - index % 3, 3 + index % 2}) {
+    batch.samples.lengths.push_back(length);
+    for (int64_t i = 0; i < length; ++i) {
+      const uint64_t random = layout::Mix64(batch.first_token + batch.samples.tokens());
+      batch.samples.ids.push_back(static_cast<int32_t>(random % kVocabulary));
+      batch.samples.trained.push_back(i >= length / 2);
+    }
+  }
+  return {.conversations = batch};
+}
+
+Batches GlobalConversations(int64_t step, const Communicator& communicator) {
+  const layout::RankGrid grid = communicator.grid();
+  return {kGlobalBatch / kMicroBatch / grid.data_parallel(), [=](int64_t index) {
+            return ConversationsFrom(step * kGlobalBatch / kMicroBatch +
+                                     index * grid.data_parallel() + grid.data_index());
           }};
 }
 
@@ -97,7 +134,9 @@ std::unique_ptr<Record> Train(const EngineConfig& config, Ranks ranks, int64_t s
         const bool first_rank = communicator.grid().rank == 0;
         for (int64_t step = 0; step < steps; ++step) {
           if (before_step) before_step(step, engine, communicator);
-          engine.ComputeGradients(GlobalBatch(step, communicator));
+          engine.ComputeGradients(config.model.conversations
+                                      ? GlobalConversations(step, communicator)
+                                      : GlobalBatch(step, communicator));
           if (step == 0) record->first_gradients.AddGradients(engine);
           const StepResult result = engine.Update(kLearningRate);
           if (first_rank) record->steps.push_back(result);

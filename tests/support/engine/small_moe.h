@@ -1,11 +1,11 @@
 #pragma once
 
-#include <ATen/Parallel.h>
-#include <gtest/gtest.h>
-
 #include <functional>
 #include <memory>
 #include <vector>
+
+#include <ATen/Parallel.h>
+#include <gtest/gtest.h>
 
 #include "tests/support/engine/ranks.h"
 
@@ -30,12 +30,17 @@ struct Ranks {
 EngineConfig SmallMoe();
 EngineConfig WithOverlap(EngineConfig config);
 EngineConfig WithEveryRouterOption(EngineConfig config);
+EngineConfig WithConversations(EngineConfig config);
+EngineConfig WithAdapters(EngineConfig config, int64_t rank);
 
 MicroBatch SamplesFrom(int64_t first);
+// The job's micro-batch of that index: a pair of unequal samples, or once in each step nothing.
+MicroBatch ConversationsFrom(int64_t index);
 
 // Every layout cuts the global batch into the same micro-batches, and only gives them to other
 // ranks. That holds the balancing loss, which is per micro-batch, equal among layouts.
 Batches GlobalBatch(int64_t step, const distributed::Communicator& communicator);
+Batches GlobalConversations(int64_t step, const distributed::Communicator& communicator);
 
 struct Record {
   std::vector<StepResult> steps;  // As rank 0 saw them.

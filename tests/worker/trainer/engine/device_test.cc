@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "absl/strings/str_cat.h"
 #include "tests/support/engine/simulated_device.h"
 #include "tests/support/engine/small_moe.h"
 
@@ -59,6 +60,12 @@ EngineConfig WithABiasOnSoftmaxAndDropsByPosition(EngineConfig config) {
 EngineConfig WithRecompute(EngineConfig config) {
   config.model.recomputed_groups = {{0, 1}};
   config.model.layers_recomputing_activation = {1};
+  return config;
+}
+
+EngineConfig WithDpo(EngineConfig config) {
+  config.model.dpo = {.sft_weight = 0.5};
+  config.model.loss_terms.insert(config.model.loss_terms.end(), {kRewardMargin, kRewardAccuracy});
   return config;
 }
 
@@ -127,6 +134,41 @@ TEST_F(DeviceTest, EachLayoutTrainsAsOneCpuRankDoes) {
   config = WithRecompute(plain);
   config.model.spare_slots = 1;
   ExpectTheSameJob(*Train(config, {4, 4, 1, 1, true}, 2), *expected);
+}
+
+TEST_F(DeviceTest, TunesAsTheCpuDoesInEachLayout) {
+  const EngineConfig sft =
+      WithConversations(WithHiddenDropoutOnly(WithEveryRouterOption(SmallMoe())));
+  const EngineConfig dpo = WithDpo(WithoutDropout(sft));
+  for (int number = 0; EngineConfig config : {sft, WithRecompute(WithAdapters(sft, 3)), dpo}) {
+    SCOPED_TRACE(number++);
+    const auto expected = Train(config, {}, 3);
+    ExpectTheSameJob(*Train(config, kOneDevice, 3), *expected);
+    ExpectTheSameJob(*Train(WithOverlap(config), {4, 2, 1, 2, true}, 3), *expected);
+    config.model.sequence_parallel = true;
+    ExpectTheSameJob(*Train(config, {2, 2, 2, 1, true}, 3), *expected);
+    config.model.sequence_parallel = false;
+    config.model.spare_slots = 1;
+    ExpectTheSameJob(*Train(config, {2, 2, 1, 1, true}, 3), *expected);
+  }
+}
+
+// Grouped GEMM takes the adapters of rank 8, and not those of rank 3.
+TEST_F(DeviceTest, AdaptersOnGroupedExpertsGetTheCpusGradients) {
+  const auto prepare = [](int64_t, Engine& engine, Communicator&) {
+    for (const char* layer : {"layers.0.", "layers.1."}) {
+      engine.store().base()->Get(absl::StrCat(layer, "router.weight")).weight().zero_();
+    }
+  };
+  for (const int rank : {3, 8}) {
+    EngineConfig config =
+        WithAdapters(WithConversations(WithGroupedExperts(WithoutDropout(SmallMoe()))), rank);
+    config.model.shape.lora->targets.erase("router");
+    const auto expected = Train(config, {}, 2, prepare);
+    const auto actual = Train(config, kOneDevice, 2, prepare);
+    ExpectClose(actual->first_gradients.values(), expected->first_gradients.values(), 0.05);
+    EXPECT_NEAR(actual->steps[1].gradient_norm / expected->steps[1].gradient_norm, 1, 0.05);
+  }
 }
 
 // The stand-in for NCCL would deadlock on any transfer that two stages order differently.
@@ -237,7 +279,8 @@ StepCounts CountAStep(const EngineConfig& config, int expert_parallel) {
         Engine engine(config, communicator);
         for (int step = 0; step < 2; ++step) {
           const simulated::Counts before = simulated::CountsSoFar();
-          engine.ComputeGradients({1, SamplesFrom});
+          engine.ComputeGradients(
+              {1, config.model.conversations ? ConversationsFrom : SamplesFrom});
           const simulated::Counts between = simulated::CountsSoFar();
           engine.Update(kLearningRate);
           const simulated::Counts after = simulated::CountsSoFar();
@@ -276,6 +319,10 @@ TEST_F(DeviceTest, NoOtherOptionMakesAPassWait) {
       WithRecompute(WithDocumentsAndScales(WithEveryRouterOption(WithGroupedExperts(SmallMoe()))));
   EXPECT_EQ(CountAStep(config, 1).pass_waits, 0);
   EXPECT_EQ(CountAStep(WithLatentAttention(config), 1).pass_waits, 0);
+  const EngineConfig tuning =
+      WithAdapters(WithConversations(WithEveryRouterOption(WithGroupedExperts(SmallMoe()))), 8);
+  EXPECT_EQ(CountAStep(tuning, 1).pass_waits, 0);
+  EXPECT_EQ(CountAStep(WithDpo(tuning), 1).pass_waits, 0);
 }
 
 TEST_F(DeviceTest, PhasesAndTracesTakeTheDevicesTime) {
