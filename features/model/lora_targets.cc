@@ -23,10 +23,10 @@ using Kinds = std::set<std::string>;
 
 // Each row is some names, and the kinds that they stand for. A `*` is each kind of MLP.
 constexpr std::pair<std::string_view, std::string_view> kMeanings[] = {
-    {"linear_qkv c_attn", "attention.qkv"},
-    {"linear_proj o_proj", "attention.output"},
-    {"linear_fc1", "*.fc1"},
-    {"linear_fc2 down_proj", "*.down"},
+    {"linear_qkv query_key_value c_attn", "attention.qkv"},
+    {"linear_proj dense o_proj", "attention.output"},
+    {"linear_fc1 dense_h_to_4h", "*.fc1"},
+    {"linear_fc2 dense_4h_to_h down_proj", "*.down"},
     {"q_proj q_b_proj linear_q_proj linear_q_up_proj linear_qb", "attention.query"},
     {"k_proj", "attention.key"},
     {"v_proj", "attention.value"},

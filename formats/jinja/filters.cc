@@ -6,9 +6,11 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "common/text.h"
 #include "formats/jinja/builtins.h"
@@ -122,6 +124,27 @@ Value JsonFilter(const Value& input, const Arguments& in) {
   return Value::String(ToJson(input, style));
 }
 
+Value Indent(const Value& input, const Arguments& in) {
+  const Value width = in.Get(0, "width", Value::Int(4));
+  const Value margin = width.is_string() ? width : ApplyBinary("*", Value::String(" "), width);
+  // These are the line ends of Python's `splitlines`.
+  std::vector<std::pair<std::string_view, std::string_view>> line_ends;
+  for (const char* end :
+       {"\r\n", "\r", "\v", "\f", "\x1c", "\x1d", "\x1e", "\u0085", "\u2028", "\u2029"})
+    line_ends.emplace_back(end, "\n");
+  std::string lines = absl::StrReplaceAll(input.text() + "\n", line_ends);
+  lines.pop_back();
+  const bool indents_blanks = static_cast<bool>(in.Get(2, "blank"));
+  std::string text = in.Get(1, "first") ? margin.text() : "";
+  for (bool is_first = true; const std::string_view line : absl::StrSplit(lines, '\n')) {
+    if (!std::exchange(is_first, false))
+      absl::StrAppend(&text, "\n",
+                      line.empty() && !indents_blanks ? std::string_view() : margin.text());
+    CheckSize(std::ssize(text += line));
+  }
+  return Value::String(text);
+}
+
 template <bool kWhole>
 Value ToNumber(const Value& input, const Arguments& in) {
   if (input.is(Value::Kind::kUndefined)) return Value::Float(input.number());
@@ -200,6 +223,7 @@ Value ApplyFilter(std::string_view name, const Value& input, const Arguments& ar
       {"dictsort", DictSort},
       {"first", Pick<0>},
       {"float", ToNumber<false>},
+      {"indent", Indent},
       {"int", ToNumber<true>},
       {"items", [](const Value& dict, const Arguments&) { return PairsOf(dict); }},
       {"join", JoinFilter},

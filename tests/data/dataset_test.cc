@@ -167,8 +167,8 @@ TEST_F(DatasetTest, RefusesWhatIsNotTextByName) {
               HasSubstr("a.jsonl', line 3: This is not JSON"));
   EXPECT_THAT(ErrorOf(folder.Write("b.jsonl", R"({"body": "a"})")),
               HasSubstr(R"(no "text" string)"));
-  EXPECT_THAT(ErrorOf(folder.Write("c.gz", "\x1F\x8Bxyz")), HasSubstr("c.gz' is compressed"));
-  EXPECT_THAT(ErrorOf(folder.Write("ids", std::string("a\0b\0", 4))), HasSubstr("or binary"));
+  EXPECT_THAT(ErrorOf(folder.Write("c.gz", "\x1F\x8Bxyz")), HasSubstr("c.gz' is binary"));
+  EXPECT_THAT(ErrorOf(folder.Write("ids", std::string("a\0b\0", 4))), HasSubstr("is binary"));
   EXPECT_EQ(ErrorOf(folder.Write("stray", std::string(200, 'a') + '\0')), "");
   EXPECT_THAT(ErrorOf(folder.path()), HasSubstr("is not a file"));
   EXPECT_TRUE(absl::IsNotFound(Open(folder.path() / "nothing").status()));

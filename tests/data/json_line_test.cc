@@ -18,7 +18,8 @@ TEST(TextOfJsonLineTest, OtherFieldsMayHoldWhatPythonReads) {
 TEST(TextOfJsonLineTest, ABadTextIsNamedWithItsCause) {
   const std::pair<const char*, const char*> cases[] = {
       {R"({"text": "a\ud83d"})", "half of a surrogate pair"},
-      {R"({"text": NaN})", "of the type number"},
+      {R"({"text": 7})", "of the type number"},
+      {R"({"text": NaN})", "of the type null"},  // It is how pandas writes a missing value.
       {R"({"text": null})", "of the type null"},
       {R"({"text": "a", "b": nan})", "not JSON"},
       {"{\"text\": \"caf\xE9\"}", "not UTF-8"},

@@ -210,7 +210,8 @@ EXPRESSIONS = r"""
 [missing | default('d'), '' | default('d', true), missing is defined, none is none, {} is mapping]
 [messages | map(attribute='role') | list, messages | selectattr('role', 'eq', 'user') | list]
 [[3, 1, 2] | sort, ['b', 'A'] | sort, {'b': 1, 'a': 2} | dictsort, [1, 2] | last, 'ab' | first]
-['12' | int, 'x' | int, 1.9 | int, [0, 1] | reject | list, [1, 2] | join('-'), 'a\nb' | indent(2)]
+['12' | int, 'x' | int, 1.9 | int, [0, 1] | reject | list, [1, 2] | join('-')]
+['a\r\n\nb\n' | indent(2), 'a\n\nb\r' | indent('>', true, true)]
 [0 or 'a', 1 and [], 'a' if false, range(5, 0, -2) | list, dict(a=1, **{'b': 2}), 'ab' * 2]
 """.strip().splitlines()
 

@@ -119,7 +119,7 @@ GOOD_LINES = json_lines(["x" * 100] * 5000).encode()
         ),
         ("a.jsonl", GOOD_LINES + b'{"text": 5}', 'line 5001: There is no "text" string'),
         ("a.jsonl.gz", gzip.compress(GOOD_LINES)[:-20], "a.jsonl.gz' is a gzip file that is cut"),
-        ("a.zst", b"\x28\xb5\x2f\xfdabc", "other than gzip"),
+        ("a.zst", b"\x28\xb5\x2f\xfdabc", "zstd file that cannot be read"),
         ("a.txt", b"", "holds no text"),
     ],
     ids=["broken", "no text", "cut short", "zstd", "empty"],

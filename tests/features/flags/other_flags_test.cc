@@ -94,13 +94,13 @@ TEST(OtherFlagsTest, ACapabilityIsRefusedOnceByName) {
                           "mtp-num-layers+mtp-loss-scaling-factor"));
   EXPECT_THAT(resolution.Errors(),
               AllOf(HasSubstr("FP8"), HasSubstr("ALiBi"), HasSubstr("multi-token prediction")));
-  EXPECT_THAT(ResolveSaving("dataloader-type=cyclic").Errors(), HasSubstr("or make it single."));
+  EXPECT_THAT(ResolveSaving("dataloader-type=external").Errors(), HasSubstr("or make it single."));
   EXPECT_THAT(ResolveSaving("mtp-num-layer=1").Errors(),
               HasSubstr("Did you mean --mtp-num-layers?"));
   ExpectErrors(
       {{"attention-mask-type=general", "attention-mask-type+reset-attention-mask"},
        {"attention-mask-type=full", "attention-mask-type"},
-       {"handler-name=AlpacaStyleInstructionHandler", "handler-name"},
+       {"handler-name=BelleMultiTurnInstructionHandler", "handler-name"},
        {"calculate-per-token-loss eod-mask-loss", "calculate-per-token-loss+eod-mask-loss"},
        {"spec:local", "spec:local"}});
 }

@@ -135,7 +135,7 @@ TEST_F(CheckpointTest, EveryFlippedBitAndEveryCutIsDamage) {
 TEST_F(CheckpointTest, ANewerFormatIsNotMistakenForDamage) {
   Publisher publisher = Publisher::Claim(save(), "j1", 1).value();
   const fs::path path = Save(publisher, 1, 7).value();
-  std::string text = R"({"format_version": 3, "files": 5, "manifest_crc32c": "00000000"})";
+  std::string text = R"({"format_version": 99, "files": 5, "manifest_crc32c": "00000000"})";
   const auto checksum = static_cast<uint32_t>(absl::ComputeCrc32c(text));
   std::ofstream(path / kManifestName)
       << absl::StrReplaceAll(text, {{"00000000", absl::StrFormat("%08x", checksum)}});

@@ -1,6 +1,7 @@
 #include "worker/trainer/process/inference.h"
 
 #include <algorithm>
+#include <optional>
 #include <stdexcept>
 #include <vector>
 
@@ -11,6 +12,7 @@
 #include "layout/scratch.h"
 #include "plan/read.h"
 #include "worker/trainer/checkpoint/restore.h"
+#include "worker/trainer/kernels/backend.h"
 #include "worker/trainer/loop/throw_if_error.h"
 
 namespace ballast::trainer {
@@ -92,6 +94,9 @@ void Generate(const Predictor& model, const JobConfig& job, std::vector<int64_t>
     if (cache.length == cache.capacity) cache.length = 0;
     const std::span window =
         std::span(tokens).last(cache.length > 0 ? 1 : std::min(std::ssize(tokens), cache.capacity));
+    // Ballast's matmul packs the weights, which one row does not repay.
+    std::optional<kernels::ScopedReferenceBackend> for_one_row;
+    if (window.size() == 1) for_one_row.emplace();
     // The vocabulary's padding must never be sampled.
     const at::Tensor logits =
         model.Logits(model.Hidden(window, &cache).slice(0, -1)).slice(1, 0, job.vocab_size);
