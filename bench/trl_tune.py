@@ -52,7 +52,8 @@ def main() -> None:
     dtype = torch.bfloat16 if options.lora_r and options.config["bf16"] else torch.float32
     lora = peft.LoraConfig(r=options.lora_r or 1, lora_alpha=32, target_modules="all-linear")
     with tempfile.TemporaryDirectory() as folder:
-        fixed = {"use_cpu": True, "gradient_checkpointing": False, "assistant_only_loss": True}
+        fixed: dict[str, object] = {"use_cpu": True, "gradient_checkpointing": False}
+        fixed |= {"assistant_only_loss": True}
         fixed |= {"save_strategy": "no", "report_to": "none", "optim": "adamw_torch_fused"}
         trainer = TimedTrainer(
             model=transformers.AutoModelForCausalLM.from_pretrained(options.model, dtype=dtype),

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "common/text.h"
@@ -68,6 +69,15 @@ Value AsFunctions(const Value& list) {
         {{Value::String("type"), Value::String("function")}, {Value::String("function"), item}});
   }
   return Value::List(std::move(functions));
+}
+
+// An "Assistant" would otherwise be no answer. A role that is not known is the template's affair.
+std::string UsualRole(const std::string& tag) {
+  static const std::map<std::string, std::string> roles = {
+      {"assistant", "assistant"}, {"gpt", "assistant"}, {"user", "user"},       {"human", "user"},
+      {"system", "system"},       {"tool", "tool"},     {"observation", "tool"}};
+  const auto known = roles.find(absl::AsciiStrToLower(absl::StripAsciiWhitespace(tag)));
+  return known != roles.end() ? known->second : tag;
 }
 
 class RecordParser {
@@ -168,18 +178,13 @@ class RecordParser {
   }
 
   absl::StatusOr<Value> MessageOf(const Value& turn) {
-    static const std::map<std::string, std::string> sharegpt_roles = {
-        {"human", "user"}, {"gpt", "assistant"}, {"observation", "tool"}};
     const Value tag = keys_.In(turn, "role_tag", {"role", "from"});
     const Value content = keys_.In(turn, "content_tag", {"content", "value"});
     if (!tag.is_string()) return WrongType("message's role", tag, "a string");
     if (!content.is_string() && !content.is(Value::Kind::kList) && !turn["tool_calls"] &&
         !(content.is(Value::Kind::kDict) && tag.text() == "tool"))
       return WrongType("message's content", content, "a string");
-    const auto known = sharegpt_roles.find(tag.text());
-    const std::string role =
-        keys_.RoleOf(tag.text())
-            .value_or(known != sharegpt_roles.end() ? known->second : tag.text());
+    const std::string role = keys_.RoleOf(tag.text()).value_or(UsualRole(tag.text()));
     is_sharegpt_ = is_sharegpt_ || turn["from"];
     Value::Entries entries;
     for (size_t i = 0; i < turn.keys().size(); ++i)

@@ -55,7 +55,8 @@ absl::StatusOr<std::unique_ptr<Records>> ReadRecords(const std::filesystem::path
   for (int64_t bytes = 0;;) {
     ABSL_ASSIGN_OR_RETURN(const std::optional<RecordText> text, file.Next());
     if (!text) return records;
-    if ((bytes += std::ssize(text->json)) > kMaxUnpreparedBytes) return TooLargeUnprepared(path);
+    bytes += std::ssize(text->json);
+    if (bytes > kMaxUnpreparedBytes) return TooLargeUnprepared(path);
     ABSL_ASSIGN_OR_RETURN(const EncodedRecord record, encoder.Encode(path, *text, tally));
     if (record.is_skipped) continue;
     if (record.is_pair != pairs) return WrongKindOfRecord({path, text->line}, record.is_pair);

@@ -57,11 +57,11 @@ absl::StatusOr<PeftConfig> ReadPeftConfig(const std::filesystem::path& folder) t
   if (const char* key = UnsupportedKey(json)) return refuse(key);
   const double rank = json.value("r", 8.0);
   const double alpha = json.value("lora_alpha", 8.0);
-  if (!(rank >= 1 && rank <= kMaxRank) || rank != std::floor(rank)) return refuse("r");
-  if (!(alpha > 0)) return refuse("lora_alpha");
+  if (rank < 1 || rank > kMaxRank || rank != std::floor(rank)) return refuse("r");
+  if (alpha <= 0) return refuse("lora_alpha");
   const double power = json.value("use_rslora", false) ? 0.5 : 1;
   const double gate_up_rank = GateUpValue(json, "rank_pattern", rank);
-  if (!(gate_up_rank >= 1 && gate_up_rank <= 2 * kMaxRank)) return refuse("rank_pattern");
+  if (gate_up_rank < 1 || gate_up_rank > 2 * kMaxRank) return refuse("rank_pattern");
   const double scale = alpha / std::pow(rank, power);
   if (std::abs(GateUpValue(json, "alpha_pattern", alpha) / std::pow(gate_up_rank, power) / scale -
                1) > 1e-9)

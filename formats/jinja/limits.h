@@ -29,7 +29,8 @@ inline void CheckSize(int64_t bytes) {
 class Budget {
  public:
   void Spend(int64_t steps) {
-    if ((left_ -= steps) < 0) throw Error("it takes more than 4,000,000 steps");
+    left_ -= steps;
+    if (left_ < 0) throw Error("it takes more than 4,000,000 steps");
   }
 
  private:

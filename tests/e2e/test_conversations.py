@@ -17,6 +17,10 @@ TEXTS = ["q", "a", "Q\né", "A"]
 SHAREGPT = [{"from": who, "value": t} for who, t in zip(["human", "gpt"] * 2, TEXTS, strict=True)]
 FORMS = {
     "messages": ({"messages": SYSTEM + turns(*TEXTS), "id": 7}, {}),
+    "typed": (
+        {"messages": [m | {"role": m["role"].title() + " "} for m in SYSTEM + turns(*TEXTS)]},
+        {},
+    ),
     "sharegpt": ({"conversations": SHAREGPT, "system": "S"}, {}),
     "alpaca": (
         {"system": "S", "history": [["q", "a"]], "instruction": "Q", "input": "é", "output": "A"},
@@ -222,6 +226,13 @@ def test_epochs_read_each_record_once_and_no_shuffle_keeps_their_order(job, tmp_
     assert shuffled[:7] != shuffled[7:]
     steps = run(job | {"global-batch-size": 4}).column("tokens")
     assert (len(steps), sum(map(int, steps))) == (4, 2 * sum(lengths))
+
+
+def test_an_epoch_of_text_is_its_samples(tmp_path):
+    (tmp_path / "a.txt").write_text("x" * (20 * 16 + 1))
+    job = DENSE | {"data-path": tmp_path / "a.txt", "split": "1,0,0", "num-epochs": 3}
+    del job["train-iters"]
+    assert len(run(job).of("step")) == 8  # 60 samples, in steps of 8.
 
 
 def test_expert_load_counts_real_tokens_only(job, tmp_path):

@@ -4,7 +4,8 @@ import functools
 import re
 
 import pytest
-from harness import DENSE, ENDLESS, MOE, SPREAD, ballast, flags, run, validate, wait_for
+from harness import CORPUS, DENSE, ENDLESS, MOE, SPREAD, ballast, flags, run, validate, wait_for
+from tuning import write_records
 
 LOSSY = {"bf16": True, "quant-states": "fp8", "grad-reduce-in-bf16": True}
 EMA = {"optimizer-selection": "fused_ema_adamw"}
@@ -99,6 +100,27 @@ def test_the_estimate_bounds_what_is_measured(name):
     if "world-size" not in ESTIMATED[name]:
         held = events.memory("activation_bytes")
         assert int(estimate["activation_bytes"]) == pytest.approx(held, rel=0.05)
+
+
+LORA = {"lora-target-modules": "all-linear"}
+TUNED = {
+    "sft": DENSE | WIDE | {"stage": "sft", "vocab-size": 30_000, "seq-length": 64},
+    "dpo": DENSE | {"stage": "dpo", "hidden-size": 1024, "train-iters": 2},
+    "dpo with lora": DENSE | WIDE | LORA | {"stage": "dpo", "seq-length": 128},
+    "lora on experts": MOE | WIDE | LORA | {"stage": "sft", "pack": True},
+}
+
+
+@pytest.mark.parametrize("name", TUNED)
+def test_the_estimate_bounds_a_tuning_job(name, tmp_path):
+    text, job = CORPUS.read_text(), TUNED[name]
+    keys = ["chosen", "rejected"] if job["stage"] == "dpo" else ["completion"]
+    records = [{"prompt": "Q"} | dict.fromkeys(keys, text[i:][: 200 + i]) for i in range(64)]
+    job = job | {"prompt-type": "empty", "data-path": write_records(tmp_path / "a.jsonl", records)}
+    events, estimate = run(job), validate(job)["plan"]["memory"]
+    measured = events.memory("peak_rss_bytes")
+    assert int(estimate["state_bytes"]) == pytest.approx(events.memory("state_bytes"), rel=0.01)
+    assert measured <= int(estimate["peak_bytes"]) <= 1.2 * measured + 150e6
 
 
 def test_validate_advises_without_a_cluster_and_run_refuses():

@@ -36,7 +36,7 @@ class LabelRows {
   }
 
   at::Tensor LogProbs() const {
-    const at::Tensor losses = head_.group().AllGather(Losses()).sum(0, false, at::kDouble);
+    at::Tensor losses = head_.group().AllGather(Losses()).sum(0, false, at::kDouble);
     if (packed_.lengths.empty()) return losses;
     std::vector<at::Tensor> sums;
     for (const at::Tensor& own : losses.split_with_sizes(packed_.label_counts))
