@@ -59,11 +59,11 @@ def slow_clients(addresses: list[str]) -> Iterator[None]:
         yield
 
 
-def seconds_to_probe(address: str) -> float:
+def seconds_to_get(address: str, path: str) -> float:
     host, port = address.split(":")
     start = time.monotonic()
     with socket.create_connection((host, int(port))) as probe:
-        probe.sendall(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        probe.sendall(f"GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
         assert probe.recv(100).startswith(b"HTTP/1.1 200")
     return time.monotonic() - start
 
@@ -74,14 +74,15 @@ class Delays:
 
     running: float
     first_step: float
-    statuses: list[float]
+    statuses: list[float]  # The whole command, of which most is its own start.
+    answers: list[float]  # The coordinator's answer to the same question, over HTTP.
     probe: float
 
 
 def time_a_new_job(coordinator: list[str], probed: list[str]) -> Delays:
     start = time.monotonic()
     job_id = ballast("submit", *SMALL.split(), "--mock-data", *coordinator)[0]["job_id"]
-    statuses = []
+    statuses, answers = [], []
     done = threading.Event()
 
     def ask_for_status() -> None:
@@ -89,6 +90,7 @@ def time_a_new_job(coordinator: list[str], probed: list[str]) -> Delays:
             asked = time.monotonic()
             ballast("status", job_id, *coordinator)
             statuses.append(time.monotonic() - asked)
+            answers.append(seconds_to_get(probed[0], f"/api/job?id={job_id}"))
 
     asker = threading.Thread(target=ask_for_status)
     asker.start()
@@ -100,8 +102,8 @@ def time_a_new_job(coordinator: list[str], probed: list[str]) -> Delays:
             first_seen.setdefault(kind, time.monotonic() - start)
     done.set()
     asker.join()
-    probe = max(map(seconds_to_probe, probed))
-    return Delays(first_seen["JOB_STATE_RUNNING"], first_seen["step"], statuses, probe)
+    probe = max(seconds_to_get(address, "/healthz") for address in probed)
+    return Delays(first_seen["JOB_STATE_RUNNING"], first_seen["step"], statuses, answers, probe)
 
 
 def measure(troubled: bool) -> Delays:
@@ -143,6 +145,7 @@ def main() -> None:
             f" first step after {max(run.first_step for run in runs):.2f} s;"
             f" status {1e3 * max(statuses):.0f} ms (goal: 100 ms),"
             f" median {1e3 * statistics.median(statuses):.0f} ms;"
+            f" the coordinator's answer {1e3 * max(max(run.answers) for run in runs):.0f} ms;"
             f" /healthz {1e3 * max(run.probe for run in runs):.0f} ms"
         )
     print(f"troubled over quiet, until running: {starts[1] / starts[0]:.1f}")

@@ -1,4 +1,7 @@
 // The methods of `Coordinator` that have a job's files checked, and work out its plan.
+#include <sys/resource.h>
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "absl/strings/str_format.h"
@@ -16,6 +19,8 @@ constexpr int kMaxQuickChecksPerWorker = 4;
 constexpr int kMaxChecksPerWorker = 32;
 
 constexpr size_t kAdviceThread = 0;
+// On a small machine, the search for advice must not slow down calls and starting jobs.
+constexpr int kAdviceNiceness = 10;
 
 // The others were shown when the job was submitted.
 bool IsAboutFiles(const v1::Diagnostic& diagnostic) {
@@ -166,6 +171,7 @@ std::string Coordinator::MemoryShortfall(LiveJob& live) {
     InBackground(kAdviceThread, live,
                  [this, spec = SpecOf(live.stored), facts = live.stored.record.facts(),
                   limit]() -> Continuation {
+                   setpriority(PRIO_PROCESS, gettid(), kAdviceNiceness);
                    return [this, limit,
                            advice = features::ExplainShortfall(spec, facts, limit).message()](
                               LiveJob& waiting) {
