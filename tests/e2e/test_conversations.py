@@ -4,10 +4,14 @@ import bz2
 import csv
 import gzip
 import json
+import os
+import pty
+import re
 import struct
+import subprocess
 
 import pytest
-from harness import CORPUS, DENSE, ballast, json_lines, run, validate
+from harness import BIN, CORPUS, DENSE, ballast, json_lines, run, validate
 from tiny_tokenizers import byte_tokenizer
 from tuning import TEMPLATE, conversations, pairs, turns, write_records
 
@@ -76,6 +80,18 @@ def test_every_form_of_record_is_the_same_conversation(form, show):
     shown = show([record], *(["--map-keys", json.dumps(keys)] if keys else []))
     assert shown.stdout == f"# Line 1: 28 tokens, 4 trained\n{SHOWN}\n"
     assert shown.stderr == ""
+
+
+def test_a_terminal_gets_the_trained_text_in_green(tokenizer, tmp_path):
+    path = write_records(tmp_path / "a.jsonl", [{"messages": turns("Q\x1b[31m", "A")}])
+    screen, terminal = pty.openpty()
+    words = [BIN / "ballast", "tokenize", path, "--chat", "--tokenizer", tokenizer]
+    subprocess.run(words, stdout=terminal, env={"TERM": "xterm"}, check=True)
+    os.close(terminal)
+    shown = os.read(screen, 4096).decode()
+    os.close(screen)
+    assert re.findall("\x1b.1;32m(.*?)\x1b", shown) == ["A<|end|>"]
+    assert "\x1b[31m" not in shown
 
 
 def test_a_prompts_own_answers_and_those_of_weight_0_are_not_trained(show):

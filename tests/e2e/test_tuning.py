@@ -101,6 +101,29 @@ def test_frozen_models_are_linked_once_and_outlive_their_origin(stage, flags, tm
     assert kept.parent.name in report["diagnostics"][0]["message"]
 
 
+def test_dpo_after_sft_keeps_the_first_adapters_as_its_reference_in_any_layout(tmp_path):
+    sft, save = tmp_path / "sft", tmp_path / "save"
+    run(job_for("moe", tmp_path) | LORA | {"save": sft})
+    job = job_for("moe", tmp_path, "dpo") | {"load": sft, "finetune": True, "lr": 3e-3}
+    whole = run(job).column("lm_loss")
+    assert whole[0] == pytest.approx(0.693147)
+    spread = {"world-size": 2, "tensor-model-parallel-size": 2, "sequence-parallel": True}
+    run(job | spread | {"save": save, "exit-interval": 3})
+    shutil.rmtree(sft)
+    shutil.rmtree(tmp_path / "base")
+    spread = {"world-size": 2, "expert-model-parallel-size": 2}
+    rest = run(job | spread | {"load": save, "finetune": False})
+    assert rest.column("lm_loss") == pytest.approx(whole[3:], rel=1e-3)
+
+
+def test_dpos_reference_moves_with_the_experts(tmp_path):
+    job = job_for("moe", tmp_path, "dpo") | {"world-size": 2, "expert-model-parallel-size": 2}
+    job |= {"use-distributed-optimizer": True, "train-iters": 12}
+    moved = run(job | {"enable-expert-placement": True, "expert-placement-freq": 2})
+    assert sum(plan["experts_moved"] for plan in moved.of("placement")) > 0
+    assert moved.digest == run(job).digest
+
+
 def test_a_killed_lora_job_with_packing_and_moving_experts_ends_the_same(cluster, tmp_path):
     job = job_for("moe", tmp_path) | LORA | {"pack": True, "train-iters": 24, "bf16": True}
     job |= {"world-size": 2, "expert-model-parallel-size": 2, "use-distributed-optimizer": True}

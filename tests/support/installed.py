@@ -3,8 +3,10 @@
 import shlex
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
+import pyarrow
 from harness import ROOT, TIMEOUT, Events, ballast, clean_environment
 
 SHIPPED = [
@@ -64,3 +66,11 @@ def assert_stands_alone(prefix, user=()):
     command = [*hiding(ROOT, cache()), *user, prefix / "bin/ballast", *job]
     installed = Events(call(*command, env=clean_environment(), cwd="/").stdout)
     assert installed.digest == Events(ballast(*job).stdout).digest
+
+    # Arrow's module is found, and loads, beside the installed program.
+    packed = pyarrow.compress(b"abc", "zstd", asbytes=True)
+    with tempfile.NamedTemporaryFile(suffix=".zst") as file:
+        Path(file.name).write_bytes(packed)
+        Path(file.name).chmod(0o644)
+        command = [*hiding(ROOT, cache()), *user, prefix / "bin/ballast", "tokenize", file.name]
+        assert call(*command, env=clean_environment(), cwd="/").stdout.split() == ["97", "98", "99"]
