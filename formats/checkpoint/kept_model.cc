@@ -46,8 +46,8 @@ struct FolderFiles {
   std::vector<fs::path> weights;
 };
 
-absl::StatusOr<FolderFiles> FilesOf(const fs::path& folder, bool is_adapter) {
-  if (is_adapter)
+absl::StatusOr<FolderFiles> FilesOf(const fs::path& folder) {
+  if (hugging_face::IsAdapterFolder(folder))
     return FolderFiles{std::string(hugging_face::kAdapterConfigName),
                        {folder / hugging_face::kAdapterWeightsName}};
   ABSL_ASSIGN_OR_RETURN(const auto files, hugging_face::SafetensorsFiles::Open(folder));
@@ -96,8 +96,7 @@ absl::StatusOr<std::string> KeptName(std::string_view role, const fs::path& mode
     hash = hash.With(bytes.size()).With(static_cast<uint32_t>(absl::ComputeCrc32c(bytes)));
     return absl::OkStatus();
   };
-  ABSL_ASSIGN_OR_RETURN(const FolderFiles files,
-                        FilesOf(model, hugging_face::IsAdapterFolder(model)));
+  ABSL_ASSIGN_OR_RETURN(const FolderFiles files, FilesOf(model));
   ABSL_ASSIGN_OR_RETURN(
       const std::string config,
       formats::ReadTextFile(model / files.config_name, formats::kMaxNamedFileBytes));
@@ -119,8 +118,7 @@ absl::Status LinkOrCopyModel(const fs::path& model, const fs::path& folder,
     for (const auto& file : manifest.files()) weights.push_back(model / file.name());
     if (manifest.has_index()) weights.push_back(model / manifest.index().name());
   } else {
-    ABSL_ASSIGN_OR_RETURN(const FolderFiles files,
-                          FilesOf(model, hugging_face::IsAdapterFolder(model)));
+    ABSL_ASSIGN_OR_RETURN(const FolderFiles files, FilesOf(model));
     weights = files.weights;
     if (const auto tokenizer = formats::FindTokenizer(model); tokenizer.ok()) {
       ABSL_ASSIGN_OR_RETURN(small, formats::CopyTokenizer(*tokenizer));

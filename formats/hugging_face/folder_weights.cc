@@ -10,6 +10,7 @@
 #include "absl/strings/strip.h"
 #include "common/text.h"
 #include "formats/hugging_face/json_file.h"
+#include "formats/hugging_face/peft_config.h"
 
 namespace ballast::hugging_face {
 namespace {
@@ -100,7 +101,7 @@ std::vector<std::string> FolderWeights::Warnings() const {
         "no export has them.",
         Plural(std::ssize(unused), "tensor"), Quoted(unused.front())));
   }
-  if (std::error_code ignored; std::filesystem::exists(folder_ / "adapter_config.json", ignored)) {
+  if (std::error_code ignored; std::filesystem::exists(folder_ / kAdapterConfigName, ignored)) {
     warnings.emplace_back(
         "Its PEFT adapter is not applied. To apply it, give the folder to --lora-load too.");
   }
