@@ -75,8 +75,7 @@ void ApplyTuningAliases(OtherArgs& other) {
   if (other.Switch("is-instruction-dataset") && args.stage() != "dpo")
     other.ApplyAlias("is-instruction-dataset", "stage", "sft");
   // Conversations are few and dear, so none is held back for an evaluation that never comes.
-  const bool evaluates = (args.has_eval_interval() || args.skip_train()) && args.eval_iters() > 0;
-  if (args.has_stage() && !args.has_split() && !args.data_path().empty() && !evaluates)
+  if (args.has_stage() && !args.has_split() && !args.data_path().empty() && !Evaluates(args))
     args.set_split("1,0,0");
 }
 

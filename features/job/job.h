@@ -82,4 +82,8 @@ class Job {
   std::vector<v1::Diagnostic> diagnostics_;
 };
 
+inline bool Evaluates(const v1::Args& args) {
+  return (args.has_eval_interval() || args.skip_train()) && args.eval_iters() > 0;
+}
+
 }  // namespace ballast::features

@@ -11,10 +11,6 @@
 namespace ballast::features {
 namespace {
 
-bool Evaluates(const v1::Args& args) {
-  return (args.has_eval_interval() || args.skip_train()) && args.eval_iters() > 0;
-}
-
 // The flag that diagnostics about the data as a whole name.
 std::string DataFlag(const Job& job) {
   for (const char* flag : kSplitPathFlags) {
