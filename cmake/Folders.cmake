@@ -83,7 +83,9 @@ ballast_folder(formats/chat USES formats/jinja formats/tokenizer plan
   PRIVATE nlohmann_json::nlohmann_json HEADERS message)
 ballast_folder(formats/hugging_face USES formats/safetensors formats/tokenizer plan
   PRIVATE nlohmann_json::nlohmann_json HEADERS message)
-ballast_folder(formats/checkpoint USES formats/hugging_face
+ballast_folder(formats/megatron USES formats/safetensors formats/tokenizer plan
+  PRIVATE libzip::zip ZLIB::ZLIB HEADERS message)
+ballast_folder(formats/checkpoint USES formats/hugging_face formats/megatron
   PRIVATE absl::crc32c nlohmann_json::nlohmann_json HEADERS message)
 ballast_folder(formats/job USES formats/files plan PRIVATE yaml-cpp::yaml-cpp HEADERS message)
 ballast_folder(formats/script USES formats/files plan HEADERS message)
@@ -101,7 +103,8 @@ ballast_folder(features/flags USES features/model HEADERS message)
 ballast_folder(features/rules USES features/model HEADERS message)
 ballast_folder(features/builtin USES features/rules HEADERS message)
 ballast_folder(features/memory USES plan HEADERS message)
-ballast_folder(features USES features/builtin features/flags features/memory HEADERS message)
+ballast_folder(features/layouts USES features/memory features/model HEADERS message)
+ballast_folder(features USES features/builtin features/flags features/layouts HEADERS message)
 
 ballast_folder(${trainer}/checkpoint USES ${trainer}/engine formats/chat formats/checkpoint protocol
   HEADERS training)

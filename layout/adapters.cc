@@ -64,7 +64,7 @@ std::optional<Adapter> AdapterOf(const LocalTensor& tensor, const Lora& lora) {
     if (!shares_a && !lora.targets.contains(KindOf(matrix.name))) continue;
     part.b_rows = {part.b_rows.end, part.b_rows.end + matrix.rows.size()};
     adapter.b.subtensors.push_back(
-        {WithSuffix(matrix.name, kLoraBSuffix), rank, matrix.rows, {0, rank}});
+        {WithSuffix(matrix.name, kLoraBSuffix), rank, matrix.rows, {0, rank}, matrix.logical_rows});
     if (shares_a && !adapter.parts.empty()) {
       adapter.parts.back().outputs.end = part.outputs.end;
       adapter.parts.back().b_rows.end = part.b_rows.end;
@@ -74,7 +74,8 @@ std::optional<Adapter> AdapterOf(const LocalTensor& tensor, const Lora& lora) {
     adapter.a.subtensors.push_back({WithSuffix(shares_a ? fused : matrix.name, kLoraASuffix),
                                     matrix.logical_columns,
                                     {0, rank},
-                                    matrix.columns});
+                                    matrix.columns,
+                                    rank});
     adapter.parts.push_back(part);
   }
   if (adapter.parts.empty()) return std::nullopt;

@@ -11,4 +11,7 @@ namespace ballast::layout {
 // and without the router and any recompute.
 double TrainingFlopsPerToken(const ModelShape& shape, int64_t sequence);
 
+// The forward pass's operations for one token in the two matmuls of a layer's attention.
+double AttentionFlops(const ModelShape& shape, int layer, double sequence);
+
 }  // namespace ballast::layout

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <set>
 #include <string>
@@ -9,12 +10,26 @@
 namespace ballast::layout {
 
 enum class NormKind { kLayerNorm, kRmsNorm };
-enum class Activation { kGelu, kGeluTanh, kSwiglu };
+// The gated ones come last.
+enum class Activation { kGelu, kGeluTanh, kSquaredRelu, kSwiglu, kGeglu, kGegluTanh, kQuickGeglu };
 
 // How many columns an MLP's fc1 yields for each of the activation's outputs. A gated one takes two.
 constexpr int InputsPerOutput(Activation activation) {
-  return activation == Activation::kSwiglu ? 2 : 1;
+  return activation >= Activation::kSwiglu ? 2 : 1;
 }
+
+// `kQuickGeglu` has x sigmoid(kQuickGeluFactor x).
+inline constexpr float kQuickGeluFactor = 1.702F;
+
+// A gated activation is f(min(gate, clamp)) * (up, clamped on both sides, + offset).
+struct ActivationSpec {
+  Activation kind = Activation::kGelu;
+  float clamp = std::numeric_limits<float>::infinity();
+  float offset = 0;
+};
+
+// A sink is one more logit in the softmax of each attention head. It has no value vector.
+enum class Sinks { kNone, kZero, kLearnt };
 
 // The sizes of multi-head latent attention (MLA). The first `qk_nope_head_dim` dimensions of a key
 // head come from the latent and get no RoPE. The rest get RoPE, and all heads share them.
@@ -39,7 +54,7 @@ struct Lora {
 
 // A GPT model's architecture, independent of how it is spread over ranks.
 struct ModelShape {
-  int layers = 0;
+  int layers = 0;  // It includes `prediction_layers`.
   int64_t hidden = 0;
   int64_t heads = 0;
   int64_t key_value_heads = 0;  // Megatron's `--num-query-groups`.
@@ -65,7 +80,20 @@ struct ModelShape {
   bool qk_norm_across_heads = false;  // The QK norm spans all heads, and not each by itself.
   std::optional<LatentAttention> latent;
   std::optional<Lora> lora;
+  int64_t window = 0;  // The keys that a query sees in `windowed_layers`, its own included.
+  std::set<int> windowed_layers;
+  Sinks sinks = Sinks::kNone;
+  bool output_gate = false;     // A sigmoid gate scales attention's output.
+  bool branch_norms = false;    // Attention's and the MLP's outputs are normalized too.
+  bool gains_less_one = false;  // A norm multiplies by 1 plus its weight.
+  // The last layers are the modules of multi-token prediction, and follow the final norm.
+  int prediction_layers = 0;
 
+  int main_layers() const { return layers - prediction_layers; }
+  // It is 0 for a layer without a window.
+  int64_t WindowOf(int layer) const { return windowed_layers.contains(layer) ? window : 0; }
+  // Whether the model's end reads the word embeddings too, so that the last stage needs them.
+  bool shares_embedding() const { return tied_output || prediction_layers > 0; }
   int64_t value_head_dim() const { return latent ? latent->v_head_dim : head_dim; }
   bool has_experts() const { return experts > 0; }
   bool IsMoeLayer(int layer) const { return has_experts() && !dense_layers.contains(layer); }

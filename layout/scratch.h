@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "layout/range.h"
+#include "layout/state_layout.h"
+
 // The bounds on the trainer's temporary memory, which the trainer and the memory estimate share.
 namespace ballast::layout {
 
@@ -22,9 +25,16 @@ inline constexpr int64_t kCommChunkBytes = 16 << 20;
 inline constexpr int64_t kPinnedPieceElements = 16 << 20;
 inline constexpr int64_t kPinnedSlabBytes = 512 << 20;
 
-// How many elements a restore or a digest converts at a time, in whole blocks. Each piece makes
-// temporaries, and costs a GPU a wait.
+// How many elements a restore, a digest or Muon converts at a time, in whole blocks. Each piece
+// makes temporaries, and may cost a GPU a wait.
 constexpr int64_t ElementsConvertedAtOnce(bool on_gpu) { return on_gpu ? 4 << 20 : 32 << 10; }
+
+// The elements of offloaded optimizer state that pass through a GPU at a time, in whole blocks.
+// Three such parts are there at once: one arriving, one being updated and one leaving.
+inline constexpr int kOffloadedPartsOnDevice = 3;
+constexpr int64_t OffloadedPartElements(int64_t owned_elements, int64_t parts) {
+  return RoundUp(std::clamp<int64_t>(CeilDiv(owned_elements, parts), 1, 64 << 20), kBlockElements);
+}
 
 // How many tokens' logits the chunked cross-entropy holds at a time. That is about 4 M logits on
 // the CPU and 256 M on a GPU, but never so few rows that adding to the weight's gradient dominates.

@@ -25,11 +25,10 @@ class LocalTensorBuilder {
   std::vector<LocalTensor> Build(std::span<const ModelChunk> chunks) && {
     for (const ModelChunk& chunk : chunks) {
       if (chunk.is_first) Input();
-      for (layer_ = static_cast<int>(chunk.layers.begin); layer_ < chunk.layers.end; ++layer_) {
-        Layer();
-      }
-      layer_ = -1;
-      if (chunk.is_last) Output();
+      Layers(Intersect(chunk.layers, {0, shape_.main_layers()}));
+      if (!chunk.is_last) continue;
+      Output();
+      Layers({shape_.main_layers(), shape_.layers});
     }
     return std::move(tensors_);
   }
@@ -46,24 +45,43 @@ class LocalTensorBuilder {
 
   void Output() {
     Norm("final_norm", shape_.hidden, kReplicated);
-    if (!shape_.tied_output) {
-      Vocabulary("output");
-    } else if (grid_.stages > 1) {
-      Vocabulary("embedding");
-    }
+    if (!shape_.tied_output) Vocabulary("output");
+    if (shape_.shares_embedding() && grid_.stages > 1) Vocabulary("embedding");
   }
 
   void Vocabulary(const std::string& name) {
     Matrix(name, {{name, shape_.vocabulary}}, shape_.hidden, Init::kNormal, kColumnParallel);
-    if (shape_.tied_output && grid_.stages > 1)
+    if (name == "embedding" && shape_.shares_embedding() && grid_.stages > 1)
       tensors_.back().replica_group = ReplicaGroup::kEmbedding;
   }
 
-  void Layer() {
-    const std::string name = LayerName(layer_);
+  void Layers(Range layers) {
+    for (layer_ = static_cast<int>(layers.begin); layer_ < layers.end; ++layer_) {
+      const std::string name = LayerName(layer_);
+      layer_ < shape_.main_layers() ? Layer(name) : PredictionModule(name);
+    }
+    layer_ = -1;
+  }
+
+  void PredictionModule(const std::string& name) {
+    Norm(name + ".embedding_norm", shape_.hidden, kReplicated);
+    Norm(name + ".hidden_norm", shape_.hidden, kReplicated);
+    Matrix(name + ".projection", {{name + ".projection", shape_.hidden}}, 2 * shape_.hidden,
+           Init::kNormal, kReplicated);
+    Layer(name);
+    Norm(name + ".prediction_norm", shape_.hidden, kReplicated);
+  }
+
+  void Layer(const std::string& name) {
     Norm(name + ".attention_norm", shape_.hidden, kReplicated);
     Attention(name + ".attention");
+    if (shape_.branch_norms) Norm(name + ".attention_output_norm", shape_.hidden, kReplicated);
     Norm(name + ".mlp_norm", shape_.hidden, kReplicated);
+    FeedForward(name);
+    if (shape_.branch_norms) Norm(name + ".mlp_output_norm", shape_.hidden, kReplicated);
+  }
+
+  void FeedForward(const std::string& name) {
     if (!shape_.IsMoeLayer(layer_)) {
       Mlp(name + ".mlp", name + ".mlp", shape_.ffn);
       return;
@@ -86,6 +104,10 @@ class LocalTensorBuilder {
   void Attention(const std::string& name) {
     const int64_t query = shape_.heads * shape_.head_dim;
     const int64_t key = shape_.key_value_heads * shape_.head_dim;
+    if (shape_.sinks == Sinks::kLearnt) {
+      Add({.name = name + ".sinks", .is_matrix = false, .split = kColumnParallel}, ".weight",
+          {{name + ".sinks", shape_.heads}}, 1);
+    }
     Linear(name + ".output", {{name + ".output", shape_.hidden}},
            shape_.heads * shape_.value_head_dim(), Init::kScaledNormal, shape_.linear_bias,
            kRowParallel);
@@ -93,8 +115,9 @@ class LocalTensorBuilder {
       MlaProjections(name, *shape_.latent);
       return;
     }
-    Linear(name + ".qkv", {{name + ".query", query}, {name + ".key", key}, {name + ".value", key}},
-           shape_.hidden, Init::kNormal, shape_.qkv_bias, kColumnParallel);
+    FusedModules qkv = {{name + ".query", query}, {name + ".key", key}, {name + ".value", key}};
+    if (shape_.output_gate) qkv.push_back({name + ".gate", query});
+    Linear(name + ".qkv", qkv, shape_.hidden, Init::kNormal, shape_.qkv_bias, kColumnParallel);
     if (!shape_.qk_norm) return;
     const bool across = shape_.qk_norm_across_heads;
     Norm(name + ".query_norm", across ? query : shape_.head_dim, kReplicatedPartial);
@@ -120,7 +143,7 @@ class LocalTensorBuilder {
 
   void Mlp(const std::string& name, const std::string& logical, int64_t width) {
     FusedModules fc1 = {{logical + ".up", width}};
-    if (shape_.activation == Activation::kSwiglu) {
+    if (InputsPerOutput(shape_.activation) == 2) {
       fc1.insert(fc1.begin(), {logical + ".gate", width});
     }
     const bool is_expert = slot_ != kNoSlot;
@@ -131,7 +154,8 @@ class LocalTensorBuilder {
   }
 
   void Norm(const std::string& name, int64_t width, TensorSplit split) {
-    Add({.name = name, .is_matrix = false, .init = Init::kOnes, .split = split}, ".weight",
+    const Init init = shape_.gains_less_one ? Init::kZeros : Init::kOnes;
+    Add({.name = name, .is_matrix = false, .init = init, .split = split}, ".weight",
         {{name, width}}, 1);
     if (shape_.norm == NormKind::kLayerNorm) Bias(name, {{name, width}}, split);
   }
@@ -168,7 +192,7 @@ class LocalTensorBuilder {
     };
     for (const auto& [module_name, rows] : modules) {
       tensor.subtensors.push_back({module_name + suffix, columns, shard(rows, kColumnParallel),
-                                   shard(columns, kRowParallel)});
+                                   shard(columns, kRowParallel), rows});
     }
     tensors_.push_back(std::move(tensor));
   }

@@ -60,6 +60,7 @@ struct Subtensor {
   int64_t logical_columns = 1;
   Range rows;
   Range columns;
+  int64_t logical_rows = 1;
 
   int64_t size() const { return rows.size() * columns.size(); }
   std::string LogicalName(int expert) const;
@@ -79,6 +80,8 @@ struct LocalTensor {
   int64_t columns() const { return subtensors.front().columns.size(); }
   int64_t size() const;
   bool is_expert() const { return slot != kNoSlot; }
+  // Muon updates these: all matrices but the embeddings and the output layer.
+  bool is_hidden_matrix() const { return is_matrix && layer >= 0; }
 };
 
 // Elements that are contiguous both in a local tensor and in a logical one.

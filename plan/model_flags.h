@@ -29,4 +29,11 @@ inline int ScheduleBatchSize(const v1::Args& args) {
 // none of the flags of the model's tokenizer.
 v1::Args SuppliedFlags(v1::Args model, bool job_names_tokenizer);
 
+// Whether each MLP has a gate matrix beside its up matrix.
+inline bool HasGatedMlp(const v1::Args& args) {
+  return args.swiglu() || args.geglu() || args.gelu_tanh() || args.quick_geglu();
+}
+// Whether the MLP applies GELU with no gate, in one of the two forms that `openai-gelu` chooses.
+inline bool HasGeluMlp(const v1::Args& args) { return !HasGatedMlp(args) && !args.squared_relu(); }
+
 }  // namespace ballast::plan

@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <map>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "absl/strings/str_format.h"
 #include "common/text.h"
+#include "plan/batch_sizes.h"
 #include "plan/internal_patches.h"
 #include "plan/model_flags.h"
 #include "plan/skipped_steps.h"
@@ -17,11 +20,40 @@ layout::LayoutOptions LayoutOptionsOf(const v1::Plan& plan) {
   const v1::Args& args = plan.args();
   const bool sharded = args.use_distributed_optimizer();
   const int pad_elements = args.param_and_grad_buffer_pad() / (args.bf16() ? 2 : 4);
-  const auto& chunks = PatchAt(plan, v1::Patch::kPipeline).pipeline().chunk_layers();
+  const auto& main_layers = PatchAt(plan, v1::Patch::kPipeline).pipeline().chunk_layers();
+  std::vector<int> chunks(main_layers.begin(), main_layers.end());
+  if (!chunks.empty())
+    chunks.back() += PatchAt(plan, v1::Patch::kLayerSpec).layer_spec().prediction_layers();
+  const bool shards_gradients = HasPatch(plan, v1::Patch::kSharding);
+  const bool releases = HasPatch(plan, v1::Patch::kGradientRelease);
+  const bool has_buckets = args.overlap_grad_reduce() || shards_gradients || releases;
   return {.sharded = sharded,
-          .bucket_elements = args.overlap_grad_reduce() ? args.ddp_bucket_size() : 0,
+          .bucket_elements = has_buckets ? args.ddp_bucket_size() : 0,
           .shard_multiple = sharded ? std::max(1, pad_elements) : 1,
-          .chunk_layers = {chunks.begin(), chunks.end()}};
+          .chunk_layers = std::move(chunks),
+          .shards_gradients = shards_gradients,
+          .shards_weights = PatchAt(plan, v1::Patch::kSharding).sharding().weights(),
+          .releases_gradients = releases,
+          .offloaded_fraction =
+              PatchAt(plan, v1::Patch::kOptimizerOffload).optimizer_offload().fraction(),
+          .muon = HasPatch(plan, v1::Patch::kMuon)};
+}
+
+MuonConfig MuonConfigOf(const v1::Args& args) {
+  using Scale = MuonConfig::Scale;
+  const std::map<std::string, Scale> scales = {{"spectral", Scale::kSpectral},
+                                               {"unit_rms_norm", Scale::kUnitRmsNorm},
+                                               {"shape_scaling", Scale::kShapeScaling}};
+  return {.momentum = args.muon_momentum(),
+          .nesterov = args.muon_nesterov(),
+          .iterations = args.muon_num_ns_steps(),
+          .coefficients = args.muon_coefficient_type() == "simple"
+                              ? MuonConfig::Coefficients::kSimple
+                              : MuonConfig::Coefficients::kQuintic,
+          .scale = scales.at(args.muon_scale_mode()),
+          .extra_scale = args.muon_extra_scale_factor(),
+          .iterates_in_bf16 = args.muon_fp32_matmul_prec() == "medium",
+          .splits_qkv = !args.muon_no_split_qkv()};
 }
 
 layout::StateFormat StateFormatOf(const v1::MomentPatch& patch) {
@@ -32,7 +64,7 @@ layout::StateFormat StateFormatOf(const v1::MomentPatch& patch) {
 
 OptimizerConfig OptimizerConfigOf(const v1::Plan& plan) {
   const v1::Args& args = plan.args();
-  // The released patch `update_rule` holds only the EMA's decay. The rule is always AdamW.
+  // The released patch `update_rule` holds only the EMA's decay.
   const v1::Patch& ema = PatchAt(plan, v1::Patch::kUpdateRule);
   return {
       .beta1 = args.adam_beta1(),
@@ -46,6 +78,8 @@ OptimizerConfig OptimizerConfigOf(const v1::Plan& plan) {
       .rounding_key = layout::RandomKey{static_cast<uint64_t>(args.seed())}.With("moments"),
       .ema_decay =
           ema.has_update_rule() ? std::optional(ema.update_rule().ema_decay()) : std::nullopt,
+      .muon = HasPatch(plan, v1::Patch::kMuon) ? std::optional(MuonConfigOf(args)) : std::nullopt,
+      .offloaded_parts = args.swap_optimizer_times(),
   };
 }
 
@@ -55,7 +89,8 @@ EngineConfig EngineConfigOf(const v1::Plan& plan) {
           .optimizer = OptimizerConfigOf(plan),
           .overlap_reduce = plan.args().overlap_grad_reduce(),
           .gather = {.overlap = plan.args().overlap_param_gather(),
-                     .learn_order = HasPatch(plan, v1::Patch::kGatherOrder)},
+                     .learn_order = HasPatch(plan, v1::Patch::kGatherOrder),
+                     .budget_bytes = plan.args().param_gather_budget()},
           .reference_kernels = HasPatch(plan, v1::Patch::kReferenceKernels)};
 }
 
@@ -111,7 +146,8 @@ LoadConfig LoadConfigOf(const v1::Plan& plan) {
           .must_exist = patch.must_exist(),
           .step = plan.args().ckpt_step(),
           .adapter = plan.args().lora_load(),
-          .reference = plan.args().ref_model()};
+          .reference = plan.args().ref_model(),
+          .upcycling_granularity = PatchAt(plan, v1::Patch::kUpcycling).upcycling().granularity()};
 }
 
 PlacementConfig PlacementConfigOf(const v1::Plan& plan) {
@@ -153,7 +189,8 @@ layout::RankGrid GridOf(int world_size, const v1::Args& args, int rank) {
           .expert_parallel = args.expert_model_parallel_size(),
           .rank = rank,
           .tensor_parallel = args.tensor_model_parallel_size(),
-          .stages = args.pipeline_model_parallel_size()};
+          .stages = args.pipeline_model_parallel_size(),
+          .context_parallel = args.context_parallel_size()};
 }
 
 std::optional<SaveConfig> SaveConfigOf(const v1::Plan& plan) {
@@ -181,6 +218,7 @@ JobConfig JobConfigOf(const v1::Plan& plan) {
           .vocab_size = args.vocab_size(),
           .micro_batch_size = args.micro_batch_size(),
           .global_batch_size = args.global_batch_size(),
+          .batch_schedule = BatchScheduleOf(args).value(),
           .lr_schedule = LrScheduleOf(args),
           .loop = LoopConfigOf(plan),
           .save = SaveConfigOf(plan),

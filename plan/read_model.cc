@@ -1,5 +1,6 @@
 // The part of `read.h` that describes the model.
 #include <cmath>
+#include <limits>
 #include <set>
 #include <utility>
 #include <vector>
@@ -20,6 +21,14 @@ layout::Activation ActivationOf(const v1::LayerSpecPatch& spec) {
       return layout::Activation::kSwiglu;
     case v1::LayerSpecPatch::ACTIVATION_GELU_TANH:
       return layout::Activation::kGeluTanh;
+    case v1::LayerSpecPatch::ACTIVATION_GEGLU:
+      return layout::Activation::kGeglu;
+    case v1::LayerSpecPatch::ACTIVATION_GEGLU_TANH:
+      return layout::Activation::kGegluTanh;
+    case v1::LayerSpecPatch::ACTIVATION_QUICK_GEGLU:
+      return layout::Activation::kQuickGeglu;
+    case v1::LayerSpecPatch::ACTIVATION_SQUARED_RELU:
+      return layout::Activation::kSquaredRelu;
     default:
       return layout::Activation::kGelu;
   }
@@ -47,8 +56,11 @@ RopeConfig RopeConfigOf(const v1::Plan& plan) {
   const v1::Args& args = plan.args();
   const v1::LayerSpecPatch& spec = LayerSpecOf(plan);
   const bool yarn = IsYarn(spec);
-  const bool llama3 = spec.rotation().scaling() == v1::LayerSpecPatch::Rotary::SCALING_LLAMA3;
-  const Scaling other = llama3 ? Scaling::kLlama3 : Scaling::kNone;
+  Scaling other = Scaling::kNone;
+  if (spec.rotation().scaling() == v1::LayerSpecPatch::Rotary::SCALING_LLAMA3)
+    other = Scaling::kLlama3;
+  if (spec.rotation().scaling() == v1::LayerSpecPatch::Rotary::SCALING_LINEAR)
+    other = Scaling::kLinear;
   return {.base = args.rotary_base(),
           .dims = spec.rotation().channels(),
           .first_dim = spec.latent_attention().still_channels(),
@@ -59,13 +71,30 @@ RopeConfig RopeConfigOf(const v1::Plan& plan) {
           .beta_slow = yarn ? args.beta_slow() : args.low_freq_factor(),
           .beta_fast = yarn ? args.beta_fast() : args.high_freq_factor(),
           .mscale = YarnMscale(plan, args.rope_scaling_mscale()) /
-                    YarnMscale(plan, args.rope_scaling_mscale_all_dim())};
+                    YarnMscale(plan, args.rope_scaling_mscale_all_dim()),
+          .rounds_ramp = !args.no_yarn_correction_range_round_to_int()};
+}
+
+std::optional<RopeConfig> WindowRopeOf(const v1::Plan& plan) {
+  if (!plan.args().has_window_rotary_base()) return std::nullopt;
+  const RopeConfig rope = RopeConfigOf(plan);
+  return RopeConfig{.base = plan.args().window_rotary_base(),
+                    .dims = rope.dims,
+                    .first_dim = rope.first_dim,
+                    .interleaved = rope.interleaved};
+}
+
+layout::Sinks SinksOf(const v1::Args& args) {
+  if (args.softmax_type() == "vanilla") return layout::Sinks::kNone;
+  return args.softmax_type() == "learnable" ? layout::Sinks::kLearnt : layout::Sinks::kZero;
 }
 
 // DeepSeek's latent attention scales its scores by the square of YaRN's `mscale_all_dim` term.
 double SoftmaxScaleFactorOf(const v1::Plan& plan) {
-  const double factor =
-      plan.args().has_softmax_scale_factor() ? plan.args().softmax_scale_factor() : 1;
+  const v1::Args& args = plan.args();
+  double factor = args.has_softmax_scale_factor() ? args.softmax_scale_factor() : 1;
+  if (args.has_query_pre_attn_scalar())
+    factor *= std::sqrt(static_cast<double>(ShapeOf(plan).head_dim) / args.query_pre_attn_scalar());
   if (!LayerSpecOf(plan).has_latent_attention()) return factor;
   const double mscale = YarnMscale(plan, plan.args().rope_scaling_mscale_all_dim());
   return factor * mscale * mscale;
@@ -121,6 +150,9 @@ std::vector<LossTerm> LossTermsOf(const v1::Plan& plan) {
   std::erase_if(terms, [has_moe_layers](const LossTerm& term) {
     return term.coefficient == 0 || (term.per_moe_layer && !has_moe_layers);
   });
+  // The modules run even at a weight of 0, since their routers' losses count.
+  if (LayerSpecOf(plan).prediction_layers() > 0)
+    terms.push_back(kMtpLoss.Times(plan.args().mtp_loss_scaling_factor()));
   if (DpoConfigOf(plan)) terms.insert(terms.end(), {kRewardMargin, kRewardAccuracy});
   return terms;
 }
@@ -167,7 +199,7 @@ layout::ModelShape ShapeOf(const v1::Plan& plan) {
     latent = {own.query_rank(), own.key_value_rank(), own.still_channels(), own.value_channels()};
   }
   return {
-      .layers = args.num_layers() - spec.empty_layers(),
+      .layers = args.num_layers() - spec.empty_layers() + spec.prediction_layers(),
       .hidden = args.hidden_size(),
       .heads = args.num_attention_heads(),
       .key_value_heads = spec.key_value_heads(),
@@ -194,6 +226,13 @@ layout::ModelShape ShapeOf(const v1::Plan& plan) {
       .qk_norm_across_heads = spec.qk_norm_across_heads(),
       .latent = latent,
       .lora = LoraOf(plan),
+      .window = spec.window(),
+      .windowed_layers = CountedFromZero(spec.windowed_layers()),
+      .sinks = SinksOf(args),
+      .output_gate = args.attention_output_gate(),
+      .branch_norms = args.post_norm(),
+      .gains_less_one = args.apply_layernorm_1p(),
+      .prediction_layers = spec.prediction_layers(),
   };
 }
 
@@ -211,6 +250,11 @@ ModelConfig ModelConfigOf(const v1::Plan& plan) {
       .norm_epsilon = args.norm_epsilon(),
       .rope = RopeConfigOf(plan),
       .softmax_scale_factor = SoftmaxScaleFactorOf(plan),
+      .score_cap = args.attn_logit_softcapping(),
+      .window_rope = WindowRopeOf(plan),
+      .glu_clamp = args.has_activation_func_clamp_value() ? args.activation_func_clamp_value()
+                                                          : std::numeric_limits<double>::infinity(),
+      .glu_offset = args.glu_linear_offset(),
       .hidden_dropout = args.hidden_dropout(),
       .attention_dropout = args.attention_dropout(),
       .router = RouterConfigOf(PatchAt(plan, v1::Patch::kRouter).router()),

@@ -9,6 +9,7 @@ add_library(ballast_messages STATIC
   ballast/v1/event.proto
   ballast/v1/flag.proto
   ballast/v1/job.proto
+  ballast/v1/layouts.proto
   ballast/v1/plan.proto
   ballast/v1/sentencepiece.proto
   ballast/v1/settings.proto

@@ -8,6 +8,7 @@
 
 #include "layout/range.h"
 #include "layout/rank_grid.h"
+#include "plan/config/batch_schedule.h"
 #include "plan/config/engine.h"
 #include "plan/config/lr_schedule.h"
 
@@ -56,6 +57,8 @@ struct LoadConfig {
   // --lora-load and --ref-model. Like `finetune`, they apply only to a run's first load.
   std::string adapter;
   std::string reference;
+  // If it is above 0, a dense model is upcycled, and each copy of an MLP is so many experts.
+  int upcycling_granularity = 0;
 };
 
 // When experts migrate between ranks to even out the loads. A rank's load is its experts' tokens.
@@ -89,7 +92,8 @@ struct JobConfig {
   int64_t parameters = 0;  // The parameter count of the whole model.
   int64_t vocab_size = 0;  // Without the padding rows.
   int64_t micro_batch_size = 0;
-  int64_t global_batch_size = 0;
+  int64_t global_batch_size = 0;  // The largest of any step, and that of evaluations.
+  BatchSchedule batch_schedule;
   LrSchedule lr_schedule;
   LoopConfig loop;
   std::optional<SaveConfig> save;

@@ -16,6 +16,7 @@ struct LossTerm {
 };
 
 inline constexpr LossTerm kLmLoss{"lm_loss", "lm loss"};
+inline constexpr LossTerm kMtpLoss{"mtp_loss", "mtp loss"};
 // These two are only reported.
 inline constexpr LossTerm kRewardMargin{"reward_margin", "rewards/margins"};
 inline constexpr LossTerm kRewardAccuracy{"reward_accuracy", "rewards/accuracies"};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <set>
 #include <string_view>
@@ -15,7 +16,7 @@ namespace ballast {
 
 // Rotary position embeddings (RoPE).
 struct RopeConfig {
-  enum class Scaling { kNone, kLlama3, kYarn };
+  enum class Scaling { kNone, kLlama3, kYarn, kLinear };
 
   double base = 10000;
   // RoPE applies to the dimensions [first_dim, first_dim + dims) of each head.
@@ -30,7 +31,8 @@ struct RopeConfig {
   // low and high frequency factors.
   double beta_slow = 1;
   double beta_fast = 1;
-  double mscale = 1;  // YaRN's factor on the cosines and sines.
+  double mscale = 1;        // YaRN's factor on the cosines and sines.
+  bool rounds_ramp = true;  // YaRN's ramp starts and ends at whole pairs of dimensions.
 };
 
 struct RouterConfig {
@@ -101,6 +103,10 @@ struct ModelConfig {
   double norm_epsilon = 1e-5;
   RopeConfig rope;                  // It applies if `ModelShape::rotary` is set.
   double softmax_scale_factor = 1;  // Attention scores are scaled by this over sqrt(head_dim).
+  double score_cap = 0;  // Soft-capping of the scaled scores, as of the logits in `Scales`.
+  std::optional<RopeConfig> window_rope;  // If it is set, the layers with a window have it.
+  double glu_clamp = std::numeric_limits<double>::infinity();  // See `layout::ActivationSpec`.
+  double glu_offset = 0;
   double hidden_dropout = 0;
   double attention_dropout = 0;
   RouterConfig router;
@@ -117,6 +123,10 @@ struct ModelConfig {
   std::set<int> layers_recomputing_activation;
   // Full recompute: each range of layers keeps only its input. They are in ascending order.
   std::vector<layout::Range> recomputed_groups;
+
+  layout::ActivationSpec activation() const {
+    return {shape.activation, static_cast<float>(glu_clamp), static_cast<float>(glu_offset)};
+  }
 
   // The same model without adapters or gradients: a LoRA base, or DPO's reference.
   ModelConfig Frozen() const {

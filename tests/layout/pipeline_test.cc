@@ -1,7 +1,3 @@
-#include "layout/pipeline.h"
-
-#include <gmock/gmock.h>
-
 #include <algorithm>
 #include <map>
 #include <string>
@@ -9,6 +5,9 @@
 #include <utility>
 #include <vector>
 
+#include <gmock/gmock.h>
+
+#include "layout/pipeline.h"
 #include "layout/rank_grid.h"
 
 namespace ballast::layout {
@@ -107,6 +106,9 @@ TEST(RankGridTest, HasMegatronsGroups) {
   const RankGrid grid{
       .world = 16, .expert_parallel = 4, .rank = 13, .tensor_parallel = 2, .stages = 4};
   EXPECT_THAT(grid.TensorGroup(), ElementsAre(12, 13));
+  const RankGrid split{.world = 16, .rank = 13, .tensor_parallel = 2, .context_parallel = 4};
+  EXPECT_THAT(split.ContextGroup(), ElementsAre(9, 11, 13, 15));
+  EXPECT_EQ(split.data_index(), 1);
   EXPECT_THAT(grid.DataGroup(), ElementsAre(13, 15));
   EXPECT_THAT(grid.ExpertGroup(), ElementsAre(12, 13, 14, 15));
   EXPECT_THAT(grid.ExpertDataGroup(), ElementsAre(13));
