@@ -23,6 +23,7 @@ dependencies:
   - libsqlite=3
   - libhwy=1.4
   - zlib
+  - libzip=1
   - libiconv
   - libsentencepiece=0.2
   - pcre2=10

@@ -14,6 +14,7 @@
 #include "formats/checkpoint/kept_model.h"
 #include "formats/checkpoint/manifest.h"
 #include "formats/checkpoint/reader.h"
+#include "formats/megatron/folder.h"
 #include "plan/model_flags.h"
 
 namespace ballast::checkpoint {
@@ -28,8 +29,10 @@ absl::StatusOr<AdapterSource> AdapterSource::Open(const std::filesystem::path& p
   }
   ABSL_ASSIGN_OR_RETURN(const auto candidates, CheckpointsAt(path));
   source.folder = candidates.front();
-  ABSL_ASSIGN_OR_RETURN(source.manifest, ReadManifest(source.folder));
-  if (!HoldsAdapters(*source.manifest)) {
+  if (!megatron::IsCheckpoint(source.folder)) {
+    ABSL_ASSIGN_OR_RETURN(source.manifest, ReadManifest(source.folder));
+  }
+  if (!source.manifest || !HoldsAdapters(*source.manifest)) {
     return absl::FailedPreconditionError(
         absl::StrFormat("%s holds a whole model, and no adapters. Give it to --load.",
                         Quoted(source.folder.string())));

@@ -1,11 +1,11 @@
 #include "formats/checkpoint/folder.h"
 
 #include <algorithm>
-#include <array>
 #include <functional>
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -14,6 +14,7 @@
 #include "formats/checkpoint/manifest.h"
 #include "formats/files/text_file.h"
 #include "formats/hugging_face/model_folder.h"
+#include "formats/megatron/folder.h"
 
 namespace ballast::checkpoint {
 namespace {
@@ -29,20 +30,31 @@ bool Exists(const fs::path& path) {
 }
 
 absl::Status RefuseIfMegatrons(const fs::path& checkpoint) {
-  const auto has = [&checkpoint](const char* name) { return Exists(checkpoint / name); };
-  // Anyone may keep a metadata file beside the iter_ folders.
-  const bool is_one = IterationOf(checkpoint) || checkpoint.filename() == "release";
-  const bool found =
-      std::ranges::any_of(std::array{"mp_rank_00", "mp_rank_00_000", "mp_rank_00_000_000",
-                                     "common.pt", "__0_0.distcp"},
-                          has) ||
-      (is_one && (has(".metadata") || has("metadata.json")));
-  if (!found || has(kManifestName)) return absl::OkStatus();
-  return absl::FailedPreconditionError(absl::StrFormat(
-      "%s is a checkpoint of Megatron's, which Ballast neither reads nor touches. The route for "
-      "its weights is a Hugging Face folder, which Megatron's converter writes; and --save needs a "
-      "folder of its own.",
-      Quoted(checkpoint.string())));
+  if (!megatron::IsCheckpoint(checkpoint)) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrFormat("%s is a checkpoint of Megatron's, and Ballast never writes beside one. Keep "
+                      "that folder for --load, and give --save a new one.",
+                      Quoted(checkpoint.string())));
+}
+
+// Megatron's checkpoint that the path means, or an empty path if it means none. There is no falling
+// back to an earlier step, since Megatron does not either.
+absl::StatusOr<fs::path> MegatronCheckpointAt(const fs::path& path) {
+  if (megatron::IsCheckpoint(path)) return path;
+  ABSL_ASSIGN_OR_RETURN(Paths found, ListIterations(path));
+  found.push_back(path / "release");
+  const auto newest = std::ranges::find_if(found, megatron::IsCheckpoint);
+  if (newest == found.end()) return fs::path();
+  if (!Exists(path / kTrackerName)) return *newest;
+  ABSL_ASSIGN_OR_RETURN(const std::string text, formats::ReadTextFile(path / kTrackerName, 64));
+  const std::optional<int64_t> tracked = TrackedIteration(path);
+  const std::string_view word = absl::StripAsciiWhitespace(text);
+  fs::path named = path / (tracked ? IterationName(*tracked) : "release");
+  if ((tracked || word == "release") && megatron::IsCheckpoint(named)) return named;
+  return absl::FailedPreconditionError(
+      absl::StrFormat("%s names %s, and there is no such checkpoint of Megatron's. Correct it, or "
+                      "name an iter_ folder.",
+                      Quoted((path / kTrackerName).string()), Quoted(word)));
 }
 
 absl::Status NoCheckpoint(const fs::path& path) {
@@ -92,16 +104,12 @@ std::optional<int64_t> IterationOf(const fs::path& checkpoint) {
   return named ? std::optional(iteration) : std::nullopt;
 }
 
-absl::StatusOr<Paths> ListCheckpoints(const fs::path& folder) {
-  ABSL_RETURN_IF_ERROR(RefuseIfMegatrons(folder));
-  ABSL_RETURN_IF_ERROR(RefuseIfMegatrons(folder / "release"));
+absl::StatusOr<Paths> ListIterations(const fs::path& folder) {
   Paths found;
   std::error_code error;
   for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
        entry.increment(error)) {
-    if (!IterationOf(entry->path())) continue;
-    ABSL_RETURN_IF_ERROR(RefuseIfMegatrons(entry->path()));
-    found.push_back(entry->path());
+    if (IterationOf(entry->path())) found.push_back(entry->path());
   }
   if (error && error != std::errc::no_such_file_or_directory) {
     return formats::FileError(folder, error.value());
@@ -110,7 +118,17 @@ absl::StatusOr<Paths> ListCheckpoints(const fs::path& folder) {
   return found;
 }
 
+absl::StatusOr<Paths> ListCheckpoints(const fs::path& folder) {
+  ABSL_RETURN_IF_ERROR(RefuseIfMegatrons(folder));
+  ABSL_RETURN_IF_ERROR(RefuseIfMegatrons(folder / "release"));
+  ABSL_ASSIGN_OR_RETURN(Paths found, ListIterations(folder));
+  for (const fs::path& one : found) ABSL_RETURN_IF_ERROR(RefuseIfMegatrons(one));
+  return found;
+}
+
 absl::StatusOr<Paths> CheckpointsAt(const fs::path& path) {
+  ABSL_ASSIGN_OR_RETURN(const fs::path megatrons, MegatronCheckpointAt(path));
+  if (!megatrons.empty()) return Paths{megatrons};
   ABSL_ASSIGN_OR_RETURN(Paths found, ListCheckpoints(path));
   if (found.empty() && Exists(path) &&
       (Exists(path / kManifestName) || IterationOf(Resolved(path)))) {

@@ -18,13 +18,18 @@ std::string IterationName(int64_t iteration);
 std::optional<int64_t> IterationOf(const std::filesystem::path& checkpoint);
 
 // Lists the iter_ folders, newest first, without checking that they are intact. A missing folder
-// has none. It is an error if the folder holds checkpoints that Megatron wrote.
+// has none.
+absl::StatusOr<std::vector<std::filesystem::path>> ListIterations(
+    const std::filesystem::path& folder);
+
+// The same for a folder to save in. It is an error if it holds checkpoints that Megatron wrote.
 absl::StatusOr<std::vector<std::filesystem::path>> ListCheckpoints(
     const std::filesystem::path& folder);
 
 // The checkpoints that a user's path may mean, best first. The path is either one checkpoint, or a
 // folder of them: then the list starts at the one that the tracker file names, and goes back in
-// time. It is never empty. Returns NotFound if nothing is at the path.
+// time. It is never empty, and of Megatron's checkpoints it has only one. Returns NotFound if
+// nothing is at the path.
 absl::StatusOr<std::vector<std::filesystem::path>> CheckpointsAt(const std::filesystem::path& path);
 
 // The step that the folder's tracker file names, if it has a readable one.

@@ -25,6 +25,7 @@
 #include "formats/hugging_face/config.h"
 #include "formats/hugging_face/model_folder.h"
 #include "formats/hugging_face/peft_folder.h"
+#include "formats/megatron/folder.h"
 #include "formats/tokenizer/copy.h"
 #include "formats/tokenizer/tokenizer.h"
 #include "layout/random_key.h"
@@ -52,6 +53,15 @@ absl::StatusOr<FolderFiles> FilesOf(const fs::path& folder) {
                        {folder / hugging_face::kAdapterWeightsName}};
   ABSL_ASSIGN_OR_RETURN(const auto files, hugging_face::SafetensorsFiles::Open(folder));
   return FolderFiles{std::string(hugging_face::kConfigName), files.files()};
+}
+
+// The files of a checkpoint of Megatron's that its weights need, relative to it.
+absl::StatusOr<std::vector<fs::path>> MegatronModelFiles(const fs::path& model) {
+  ABSL_ASSIGN_OR_RETURN(std::vector<fs::path> files, megatron::FilesOf(model));
+  std::erase_if(files, [](const fs::path& file) {
+    return file.filename() == megatron::kDistributedStateName;
+  });
+  return files;
 }
 
 // Calls `visit` for so many blocks of a file, spread evenly, or for all if it has fewer.
@@ -84,6 +94,18 @@ absl::Status LinkOrCopy(const fs::path& from, const fs::path& to,
   return copy.Sync();
 }
 
+absl::Status LinkOrCopyMegatrons(const fs::path& model, const fs::path& folder,
+                                 const std::function<void()>& on_progress) {
+  ABSL_ASSIGN_OR_RETURN(const std::vector<fs::path> files, MegatronModelFiles(model));
+  for (const fs::path& file : files) {
+    std::error_code ignored;  // The link fails in its turn.
+    fs::create_directory((folder / file).parent_path(), ignored);
+    ABSL_RETURN_IF_ERROR(LinkOrCopy(model / file, folder / file, on_progress));
+    ABSL_RETURN_IF_ERROR(formats::SyncFolder((folder / file).parent_path()));
+  }
+  return formats::SyncFolder(folder);
+}
+
 }  // namespace
 
 absl::StatusOr<std::string> KeptName(std::string_view role, const fs::path& model) {
@@ -96,6 +118,12 @@ absl::StatusOr<std::string> KeptName(std::string_view role, const fs::path& mode
     hash = hash.With(bytes.size()).With(static_cast<uint32_t>(absl::ComputeCrc32c(bytes)));
     return absl::OkStatus();
   };
+  if (megatron::IsCheckpoint(model)) {
+    ABSL_ASSIGN_OR_RETURN(const std::vector<fs::path> files, MegatronModelFiles(model));
+    for (const fs::path& file : files)
+      ABSL_RETURN_IF_ERROR(ForBlocks(model / file, 64 << 10, 64, add));
+    return absl::StrCat(role, "-", DigestText(hash.value));
+  }
   ABSL_ASSIGN_OR_RETURN(const FolderFiles files, FilesOf(model));
   ABSL_ASSIGN_OR_RETURN(
       const std::string config,
@@ -108,6 +136,7 @@ absl::StatusOr<std::string> KeptName(std::string_view role, const fs::path& mode
 
 absl::Status LinkOrCopyModel(const fs::path& model, const fs::path& folder,
                              const std::function<void()>& on_progress) {
+  if (megatron::IsCheckpoint(model)) return LinkOrCopyMegatrons(model, folder, on_progress);
   formats::NamedFiles small;
   std::vector<fs::path> weights;
   if (IsCheckpoint(model)) {

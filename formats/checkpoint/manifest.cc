@@ -74,9 +74,21 @@ absl::Status ReadError(const fs::path& file, int error) {
 
 std::string DigestText(uint64_t digest) { return absl::StrFormat("%016x", digest); }
 
+// An earlier release would ignore these flags, and so take the checkpoint for another model's.
+static bool NeedsFormat4(const v1::Args& args) {
+  return args.optimizer() == "muon" || args.has_window_size() || args.mtp_num_layers() > 0 ||
+         args.softmax_type() != "vanilla" || args.attention_output_gate() || args.post_norm() ||
+         args.apply_layernorm_1p() || args.has_query_pre_attn_scalar() ||
+         args.has_attn_logit_softcapping() || args.geglu() || args.gelu_tanh() ||
+         args.quick_geglu() || args.squared_relu() || args.has_activation_func_clamp_value() ||
+         args.glu_linear_offset() != 0 || args.no_yarn_correction_range_round_to_int() ||
+         args.rope_scaling_type() == "linear";
+}
+
 std::string ManifestText(v1::CheckpointManifest manifest) {
   manifest.set_format_version(manifest.args().tensor_model_parallel_size() > 1 ? 2 : 1);
   if (HoldsAdapters(manifest)) manifest.set_format_version(3);
+  if (NeedsFormat4(manifest.args())) manifest.set_format_version(4);
   manifest.set_manifest_crc32c(kBlankChecksum);
   google::protobuf::json::PrintOptions options;
   options.preserve_proto_field_names = true;

@@ -8,9 +8,9 @@
 
 namespace ballast::checkpoint {
 
-// Version 2 adds strided slices, and version 3 holds LoRA adapters in place of a model. A job
-// writes the lowest that it can.
-inline constexpr int kFormatVersion = 3;
+// Version 2 adds strided slices, version 3 holds LoRA adapters in place of a model, and version 4
+// has Muon's state or a layer that the others lack. A job writes the lowest that it can.
+inline constexpr int kFormatVersion = 4;
 inline constexpr const char* kManifestName = "manifest.json";
 
 inline bool HoldsAdapters(const v1::CheckpointManifest& manifest) {

@@ -51,7 +51,7 @@ std::filesystem::path Target(const StartRequest& request) {
 }
 
 absl::Status NoSuchStep(const std::filesystem::path& target) {
-  ABSL_ASSIGN_OR_RETURN(const Checkpoints found, ListCheckpoints(target.parent_path()));
+  ABSL_ASSIGN_OR_RETURN(const Checkpoints found, ListIterations(target.parent_path()));
   std::vector<int64_t> steps;
   for (const std::filesystem::path& one : found) steps.push_back(IterationOf(one).value_or(0));
   return absl::FailedPreconditionError(

@@ -38,6 +38,7 @@ requirements:
     - libsqlite
     - libtorch
     - libutf8proc
+    - libzip
     - openssl
     - pcre2
     - prometheus-cpp

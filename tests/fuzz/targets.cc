@@ -208,6 +208,7 @@ const std::map<std::string, Target>& Targets() {
                                                         {"load_trace", LoadTrace},
                                                         {"text_data", TextData},
                                                         {"launch_script", LaunchScript},
+                                                        {"megatron_checkpoint", MegatronCheckpoint},
                                                         {"model_folder", ModelFolder},
                                                         {"chat_template", ChatTemplate},
                                                         {"conversations", Conversations},

@@ -21,6 +21,7 @@ const std::map<std::string, Target>& Targets();
 void ChatTemplate(std::string_view input);
 void Conversations(std::string_view input);
 void LaunchScript(std::string_view input);
+void MegatronCheckpoint(std::string_view input);
 void ModelFolder(std::string_view input);
 void PeftFolder(std::string_view input);
 void TokenizerFiles(std::string_view input);
