@@ -22,10 +22,13 @@ void NormalizePositions(v1::Args& args) {
   const bool is_llama3 = args.rope_scaling_type() == "llama3";
   if (!is_llama3) Clear(args, {"low-freq-factor", "high-freq-factor"});
   if (args.rope_scaling_type() != "yarn") {
-    Clear(args, {"beta-fast", "beta-slow", "rope-scaling-mscale", "rope-scaling-mscale-all-dim"});
+    Clear(args, {"beta-fast", "beta-slow", "rope-scaling-mscale", "rope-scaling-mscale-all-dim",
+                 "no-yarn-correction-range-round-to-int"});
   }
   if (!args.has_rope_scaling_type()) {
     Clear(args, {"rope-scaling-factor", "original-max-position-embeddings"});
+  } else if (args.rope_scaling_type() == "linear") {
+    args.clear_original_max_position_embeddings();
   } else if (!args.has_original_max_position_embeddings()) {
     args.set_original_max_position_embeddings(is_llama3 ? 8192 : 4096);
   }
@@ -45,6 +48,7 @@ void NormalizeAttention(v1::Args& args) {
   if (!args.group_query_attention() || args.num_query_groups() == args.num_attention_heads()) {
     Clear(args, {"group-query-attention", "num-query-groups"});
   }
+  if (args.query_pre_attn_scalar() == args.kv_channels()) args.clear_query_pre_attn_scalar();
   if (args.q_lora_rank() == 0) args.clear_q_lora_rank();
   if (!args.qk_layernorm()) args.clear_qk_layernorm_across_heads();
   if (!args.disable_bias_linear()) args.clear_add_qkv_bias();
@@ -55,6 +59,30 @@ void NormalizeScales(v1::Args& args) {
   if (args.scale_emb() == 1) args.clear_scale_emb();
   if (args.dim_model_base() == args.hidden_size()) args.clear_dim_model_base();
   if (args.output_multiplier_scale() == 1) args.clear_output_multiplier_scale();
+}
+
+// No sample is longer than `max-position-embeddings`, so such a window hides nothing.
+void NormalizeWindows(Architecture& model) {
+  v1::Args& args = model.flags;
+  const bool has_own_rope =
+      args.has_window_rotary_base() &&
+      (args.window_rotary_base() != args.rotary_base() || args.has_rope_scaling_type());
+  if (!has_own_rope && model.window >= args.max_position_embeddings() &&
+      !model.windowed_layers.empty()) {
+    model.idle_window = model.window;
+    model.idle_window_layers = std::exchange(model.windowed_layers, {});
+  }
+  if (model.windowed_layers.empty()) model.window = 0;
+  if (!has_own_rope || model.window == 0) args.clear_window_rotary_base();
+}
+
+void AddWindowFlags(int window, const std::set<int>& layers, v1::Args& args) {
+  if (window == 0) return;
+  args.set_window_size(absl::StrCat(window - 1, ",0"));
+  if (std::ssize(layers) == args.num_layers()) return;
+  std::vector<int> pattern(args.num_layers());
+  for (const int layer : layers) pattern[layer] = 1;
+  args.set_window_attn_skip_freq(absl::StrCat("[", absl::StrJoin(pattern, ","), "]"));
 }
 
 void NormalizeExperts(Architecture& model) {
@@ -89,21 +117,30 @@ void Normalize(Architecture& model) {
   NormalizePositions(model.flags);
   NormalizeAttention(model.flags);
   NormalizeScales(model.flags);
+  NormalizeWindows(model);
+  if (!plan::HasGatedMlp(model.flags))
+    Clear(model.flags, {"activation-func-clamp-value", "glu-linear-offset"});
   NormalizeExperts(model);
 }
 
 Architecture ArchitectureOf(v1::Args model_flags, const layout::ModelShape& shape) {
   model_flags = plan::SuppliedFlags(std::move(model_flags), /*job_names_tokenizer=*/true);
-  Clear(model_flags, {"noop-layers", "moe-layer-freq", "first-k-dense-replace"});
-  model_flags.set_num_layers(shape.layers);
+  Clear(model_flags, {"noop-layers", "moe-layer-freq", "first-k-dense-replace", "window-size",
+                      "window-attn-skip-freq"});
+  model_flags.set_num_layers(shape.main_layers());
   model_flags.set_padded_vocab_size(static_cast<int32_t>(shape.vocabulary));
-  Architecture model{std::move(model_flags), shape.dense_layers};
+  Architecture model{std::move(model_flags), shape.dense_layers, static_cast<int>(shape.window),
+                     shape.windowed_layers};
+  for (std::set<int>* layers : {&model.dense_layers, &model.windowed_layers})
+    layers->erase(layers->lower_bound(shape.main_layers()), layers->end());
   Normalize(model);
   return model;
 }
 
 v1::Args JobFlagsOf(const Architecture& model) {
   v1::Args args = model.flags;
+  AddWindowFlags(model.window, model.windowed_layers, args);
+  AddWindowFlags(model.idle_window, model.idle_window_layers, args);
   if (model.dense_layers.empty()) return args;
   const int dense = static_cast<int>(model.dense_layers.size());
   if (*model.dense_layers.rbegin() == dense - 1) {
@@ -131,6 +168,8 @@ std::vector<std::string> Differences(const Architecture& wanted, const Architect
     differences.emplace_back(
         "has no such dense layers (--moe-layer-freq, --first-k-dense-replace)");
   }
+  if (wanted.window != offered.window || wanted.windowed_layers != offered.windowed_layers)
+    differences.emplace_back("has no such windows (--window-size, --window-attn-skip-freq)");
   return differences;
 }
 

@@ -1,6 +1,8 @@
 #include "formats/hugging_face/config.h"
 
+#include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
@@ -101,6 +103,13 @@ std::vector<int64_t> Config::Integers(std::string_view key) {
   return numbers;
 }
 
+std::vector<std::string> Config::Texts(std::string_view key) {
+  const Json& list = At(key);
+  if (list.is_array() && std::ranges::all_of(list, &Json::is_string)) return list;
+  if (Has(key)) Refuse(key, "which is not a list of strings. Make it one.");
+  return {};
+}
+
 void Config::Set(std::string_view key, const Value& value) {
   Json* place = json_.get();
   for (const std::string_view name : absl::StrSplit(key, '.')) {
@@ -110,11 +119,17 @@ void Config::Set(std::string_view key, const Value& value) {
   std::visit([&](const auto& held) { *place = held; }, value);
 }
 
-void Config::Erase(std::string_view key) { json_->erase(std::string(key)); }
+void Config::Erase(std::string_view key) {
+  const size_t dot = key.rfind('.');
+  const Json& parent = dot == std::string_view::npos ? *json_ : At(key.substr(0, dot));
+  // An object is a part of `json_`, which this method may change.
+  if (parent.is_object()) const_cast<Json&>(parent).erase(std::string(key.substr(dot + 1)));
+}
 
 void Config::Rename(std::string_view from, std::string_view to) {
   if (!Has(from)) return;
-  (*json_)[std::string(to)] = At(from);
+  Json value = At(from);
+  (*json_)[std::string(to)] = std::move(value);
   Erase(from);
 }
 

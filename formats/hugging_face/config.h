@@ -21,8 +21,8 @@ inline constexpr std::string_view kGenerationConfigName = "generation_config.jso
 // return zeros and the first error is kept, so a caller checks `status` once, at the end.
 class Config {
  public:
-  using Value =
-      std::variant<std::nullptr_t, bool, int64_t, double, std::string, std::vector<int64_t>>;
+  using Value = std::variant<std::nullptr_t, bool, int64_t, double, std::string,
+                             std::vector<int64_t>, std::vector<std::string>>;
 
   Config();
   Config(Config&&) noexcept;
@@ -45,6 +45,7 @@ class Config {
   double Number(std::string_view key);
   bool Switch(std::string_view key);
   std::string Text(std::string_view key);
+  std::vector<std::string> Texts(std::string_view key);
   // A single integer reads as a list of one.
   std::vector<int64_t> Integers(std::string_view key);
 

@@ -71,10 +71,7 @@ void ReadTrainingSettings(Config& config, Description& description) {
 absl::StatusOr<Description> Describe(Config config) {
   Config read = config.Copy();
   const Family* family = FamilyOf(read);
-  if (read.Has("quantization_config")) {
-    read.Refuse("quantization_config",
-                "and Ballast reads no quantized weights. Use the model in bf16, fp16 or fp32.");
-  }
+  const Quantization quantization = QuantizationOf(read);
   if (family == nullptr) return read.status();
   for (const auto& [other, name] : family->aliases) read.Rename(other, name);
   read.AddMissing(family->defaults);
@@ -91,6 +88,7 @@ absl::StatusOr<Description> Describe(Config config) {
   }
   Description description{std::move(config), family, std::move(model),
                           read.Integers("eos_token_id")};
+  description.quantization = quantization;
   ReadTrainingSettings(read, description);
   ABSL_RETURN_IF_ERROR(read.status());
   Normalize(description.model);
@@ -105,9 +103,11 @@ std::optional<Description> Amend(const Description& origin, const Architecture& 
   for (const auto& [other, name] : origin.family->aliases) {
     if (before.Shown(name) != after.Shown(name)) config.Erase(other);
   }
-  if (before.Shown("rope_theta") != after.Shown("rope_theta") ||
-      before.Shown("rope_scaling") != after.Shown("rope_scaling")) {
-    for (const char* key : {"rope_parameters", "rope_scaling", "rope_theta"}) {
+  const auto rope_keys = {"rope_parameters", "rope_scaling", "rope_theta", "rope_local_base_freq",
+                          "partial_rotary_factor"};
+  if (std::ranges::any_of(rope_keys,
+                          [&](const char* key) { return before.Shown(key) != after.Shown(key); })) {
+    for (const char* key : rope_keys) {
       config.Erase(key);
       before.Erase(key);
     }

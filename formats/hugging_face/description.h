@@ -8,6 +8,7 @@
 #include "formats/hugging_face/architecture.h"
 #include "formats/hugging_face/config.h"
 #include "formats/hugging_face/families.h"
+#include "formats/hugging_face/quantized.h"
 
 namespace ballast::hugging_face {
 
@@ -20,6 +21,7 @@ struct Description {
   v1::Args dropout;                 // Both rates.
   // A sentence for each setting that changes how transformers trains the model, and not Ballast.
   std::vector<std::string> warnings;
+  Quantization quantization;
 };
 
 // Interprets a config. If Ballast would compute anything differently, the error names the key.

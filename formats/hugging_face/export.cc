@@ -44,10 +44,8 @@ absl::StatusOr<Description> DescribeExport(const ExportRequest& request,
   std::optional<Description> amended = Amend(origin, request.model);
   if (!amended) return DescribeWithoutOrigin(request, tokenizer.end_of_document);
   if (tokenizer.end_is_changed) AddStopToken(tokenizer.end_of_document, amended->config);
-  amended->config.Erase("auto_map");  // It refers to Python files, which are not copied.
-  // The layers for multi-token prediction are not loaded, and so not written.
-  if (const char* key = "num_nextn_predict_layers"; amended->config.Has(key))
-    amended->config.Set(key, 0);
+  amended->config.Erase("auto_map");             // It refers to Python files, which are not copied.
+  amended->config.Erase("quantization_config");  // The weights were widened as they loaded.
   return *std::move(amended);
 }
 
@@ -73,7 +71,7 @@ absl::Status AddGenerationConfig(const ExportRequest& request, formats::SavedTok
 
 std::vector<StoredTensor> AllTensors(const Names& names, const Architecture& model) {
   std::vector<StoredTensor> tensors = OuterTensors(names, model);
-  for (int layer = 0; layer < model.flags.num_layers(); ++layer) {
+  for (int layer = 0; layer < model.all_layers(); ++layer) {
     std::ranges::move(LayerTensors(names, model, layer, Experts::kSeparate),
                       std::back_inserter(tensors));
   }

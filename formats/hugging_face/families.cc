@@ -16,6 +16,8 @@ constexpr Key kNormalizedTopK = {"norm_topk_prob", "moe-router-pre-softmax", Key
 
 constexpr std::string_view kSilu = R"({"hidden_act": "silu"})";
 constexpr std::string_view kSiluWithoutBias = R"({"hidden_act": "silu", "attention_bias": false})";
+constexpr std::string_view kGemmaFixed = R"({"hidden_activation": "gelu_pytorch_tanh",
+    "attention_bias": false, "use_bidirectional_attention": false})";
 
 template <typename Item>
 void Prepend(std::vector<Item>& items, std::initializer_list<Item> first) {
@@ -23,11 +25,9 @@ void Prepend(std::vector<Item>& items, std::initializer_list<Item> first) {
 }
 
 // Adds what every family but GPT-2 shares.
-Family LikeLlama(Family family) {
-  Prepend<Setting>(family.flags, {{"swiglu"},
-                                  {"disable-bias-linear"},
-                                  {"normalization", {"RMSNorm"}},
-                                  {"position-embedding-type", {"rope"}}});
+Family WithRopeAndRmsNorm(Family family) {
+  Prepend<Setting>(family.flags,
+                   {{"normalization", {"RMSNorm"}}, {"position-embedding-type", {"rope"}}});
   Prepend<Key>(family.keys, {{"num_hidden_layers", "num-layers"},
                              {"hidden_size", "hidden-size"},
                              {"num_attention_heads", "num-attention-heads"},
@@ -37,6 +37,22 @@ Family LikeLlama(Family family) {
                              kUntied});
   Prepend(family.rules, {&kGroupedQueryAttention, &kRope});
   return family;
+}
+
+Family LikeLlama(Family family) {
+  Prepend<Setting>(family.flags, {{"swiglu"}, {"disable-bias-linear"}});
+  return WithRopeAndRmsNorm(std::move(family));
+}
+
+Family LikeGemma(Family family) {
+  Prepend<Setting>(family.flags,
+                   {{"gelu-tanh"}, {"disable-bias-linear"}, {"post-norm"}, {"apply-layernorm-1p"}});
+  Prepend<Key>(family.keys, {kHeadDim, kFfnSize});
+  Prepend(family.rules, {&kHeadsDivideHiddenSize, &kGemmaScales});
+  family.names.attention_output_norm = "post_attention_layernorm";
+  family.names.mlp_norm = "pre_feedforward_layernorm";
+  family.names.mlp_output_norm = "post_feedforward_layernorm";
+  return WithRopeAndRmsNorm(std::move(family));
 }
 
 Family LikeDeepSeek(Family family) {
@@ -118,12 +134,20 @@ Family Mistral() {
                     .model_type = "mistral",
                     .model_class = "MistralForCausalLM",
                     .keys = {kHeadDim, kFfnSize},
-                    .rules = {&kSlidingWindow},
+                    .rules = {&kMistralWindows},
                     .defaults = R"({"vocab_size": 32000, "hidden_size": 4096,
           "intermediate_size": 14336, "num_hidden_layers": 32, "num_attention_heads": 32,
           "num_key_value_heads": 8, "max_position_embeddings": 131072, "rms_norm_eps": 1e-6,
           "rope_theta": 1e4, "sliding_window": 4096, "eos_token_id": 2})",
                     .fixed = kSilu});
+}
+
+Family Ministral() {
+  Family family = Mistral();
+  family.name = "Ministral";
+  family.model_type = "ministral";
+  family.model_class = "MinistralForCausalLM";
+  return family;
 }
 
 Family Qwen2() {
@@ -132,7 +156,7 @@ Family Qwen2() {
                     .model_class = "Qwen2ForCausalLM",
                     .flags = {{"add-qkv-bias"}},
                     .keys = {kHeadDim, kFfnSize},
-                    .rules = {&kOptionalSlidingWindow},
+                    .rules = {&kQwenWindows},
                     .defaults = R"({"vocab_size": 151936, "hidden_size": 4096,
           "intermediate_size": 22016, "num_hidden_layers": 32, "num_attention_heads": 32,
           "num_key_value_heads": 32, "max_position_embeddings": 32768, "rms_norm_eps": 1e-6,
@@ -146,7 +170,7 @@ Family Qwen3() {
                     .model_class = "Qwen3ForCausalLM",
                     .flags = {{"qk-layernorm"}},
                     .keys = {kHeadDim, kFfnSize},
-                    .rules = {&kOptionalSlidingWindow},
+                    .rules = {&kQwenWindows},
                     .defaults = R"({"vocab_size": 151936, "hidden_size": 4096,
           "intermediate_size": 22016, "num_hidden_layers": 32, "num_attention_heads": 32,
           "num_key_value_heads": 32, "head_dim": 128, "max_position_embeddings": 32768,
@@ -178,7 +202,7 @@ Family Qwen2Moe() {
        .model_class = "Qwen2MoeForCausalLM",
        .keys = {kHeadDim, kFfnSize, kExperts, kMoeFfnSize, kTopK, kNormalizedTopK,
                 Key{"qkv_bias", "add-qkv-bias", Key::kSwitch}},
-       .rules = {&kOptionalSlidingWindow, &kListedDenseLayers, &kGatedSharedExpert, &kQkvBias},
+       .rules = {&kNoWindow, &kListedDenseLayers, &kGatedSharedExpert, &kQkvBias},
        .defaults = R"({"vocab_size": 151936, "hidden_size": 2048, "intermediate_size": 5632,
           "num_hidden_layers": 24, "num_attention_heads": 16, "num_key_value_heads": 16,
           "max_position_embeddings": 32768, "rms_norm_eps": 1e-6, "rope_theta": 1e4,
@@ -196,7 +220,7 @@ Family Qwen3Moe() {
        .model_class = "Qwen3MoeForCausalLM",
        .flags = {{"qk-layernorm"}},
        .keys = {kHeadDim, kFfnSize, kExperts, kMoeFfnSize, kTopK, kNormalizedTopK},
-       .rules = {&kOptionalSlidingWindow, &kListedDenseLayers},
+       .rules = {&kNoWindow, &kListedDenseLayers},
        .defaults = R"({"vocab_size": 151936, "hidden_size": 2048, "intermediate_size": 6144,
           "num_hidden_layers": 24, "num_attention_heads": 32, "num_key_value_heads": 4,
           "max_position_embeddings": 32768, "rms_norm_eps": 1e-6, "rope_theta": 1e4,
@@ -245,7 +269,7 @@ Family DeepSeekV3() {
        .model_type = "deepseek_v3",
        .model_class = "DeepseekV3ForCausalLM",
        .flags = {{"moe-router-score-function", {"sigmoid"}}, {"moe-router-enable-expert-bias"}},
-       .rules = {&kExpertBiasRouter, &kNoPredictionLayers},
+       .rules = {&kExpertBiasRouter, &kPredictionLayers},
        .defaults = R"({"vocab_size": 129280, "hidden_size": 7168, "intermediate_size": 18432,
           "moe_intermediate_size": 2048, "num_hidden_layers": 61, "num_attention_heads": 128,
           "num_key_value_heads": 128, "n_shared_experts": 1, "n_routed_experts": 256,
@@ -259,12 +283,98 @@ Family DeepSeekV3() {
        .aliases = {{"num_local_experts", "n_routed_experts"}}});
 }
 
+Family Gemma2() {
+  return LikeGemma({.name = "Gemma 2",
+                    .model_type = "gemma2",
+                    .model_class = "Gemma2ForCausalLM",
+                    .rules = {&kAlternateWindows, &kScoreCap},
+                    .defaults = R"({"vocab_size": 256000, "hidden_size": 2304,
+          "intermediate_size": 9216, "num_hidden_layers": 26, "num_attention_heads": 8,
+          "num_key_value_heads": 4, "head_dim": 256, "max_position_embeddings": 8192,
+          "rms_norm_eps": 1e-6, "rope_theta": 1e4, "tie_word_embeddings": true,
+          "query_pre_attn_scalar": 256, "sliding_window": 4096, "final_logit_softcapping": 30.0,
+          "attn_logit_softcapping": 50.0, "eos_token_id": 1})",
+                    .fixed = kGemmaFixed});
+}
+
+// transformers ignores this family's attn_logit_softcapping.
+Family Gemma3() {
+  Family family = LikeGemma({.name = "Gemma 3",
+                             .model_type = "gemma3_text",
+                             .model_class = "Gemma3ForCausalLM",
+                             .flags = {{"qk-layernorm"}},
+                             .rules = {&kGemma3Windows},
+                             .defaults = R"({"vocab_size": 262208, "hidden_size": 2304,
+          "intermediate_size": 9216, "num_hidden_layers": 26, "num_attention_heads": 8,
+          "num_key_value_heads": 4, "head_dim": 256, "max_position_embeddings": 131072,
+          "rms_norm_eps": 1e-6, "rope_theta": 1e6, "rope_local_base_freq": 1e4,
+          "tie_word_embeddings": true, "query_pre_attn_scalar": 256, "sliding_window": 4096,
+          "sliding_window_pattern": 6, "eos_token_id": 1})",
+                             .fixed = kGemmaFixed});
+  Prepend(family.rules, {&kWindowRope});
+  return family;
+}
+
+Family Glm4Moe() {
+  Family family = LikeLlama(
+      {.name = "GLM-4.5",
+       .model_type = "glm4_moe",
+       .model_class = "Glm4MoeForCausalLM",
+       .flags = {{"moe-router-score-function", {"sigmoid"}}, {"moe-router-enable-expert-bias"}},
+       .keys = {kHeadDim,
+                kFfnSize,
+                kMoeFfnSize,
+                kTopK,
+                {"n_routed_experts", "num-experts"},
+                {"routed_scaling_factor", "moe-router-topk-scaling-factor", Key::kReal},
+                {"attention_bias", "add-qkv-bias", Key::kSwitch},
+                {"use_qk_norm", "qk-layernorm", Key::kSwitch}},
+       .rules = {&kLeadingDenseLayers, &kCountedSharedExperts, &kExpertBiasRouter,
+                 &kPredictionLayers},
+       .defaults = R"({"vocab_size": 151552, "hidden_size": 4096, "intermediate_size": 10944,
+          "num_hidden_layers": 46, "num_attention_heads": 96, "num_key_value_heads": 8,
+          "max_position_embeddings": 131072, "rms_norm_eps": 1e-5, "rope_theta": 1e4,
+          "partial_rotary_factor": 0.5, "moe_intermediate_size": 1408, "num_experts_per_tok": 8,
+          "n_shared_experts": 1, "n_routed_experts": 128, "routed_scaling_factor": 1.0,
+          "n_group": 1, "topk_group": 1, "first_k_dense_replace": 1, "norm_topk_prob": true})",
+       .fixed = kSilu,
+       .aliases = {{"num_local_experts", "n_routed_experts"}},
+       .names = {.shared_expert = "shared_experts"}});
+  Prepend(family.rules, {&kPartialRope});
+  return family;
+}
+
+// transformers has the activation's constants in its code, whatever swiglu_limit says.
+Family GptOss() {
+  Family family = WithRopeAndRmsNorm(
+      {.name = "GPT-OSS",
+       .model_type = "gpt_oss",
+       .model_class = "GptOssForCausalLM",
+       .flags = {{"quick-geglu"},
+                 {"glu-linear-offset", {"1"}},
+                 {"activation-func-clamp-value", {"7"}},
+                 {"softmax-type", {"learnable"}}},
+       .keys = {kHeadDim, {"num_local_experts", "num-experts"}, kMoeOnlyFfnSize, kTopK},
+       .rules = {&kAlternateWindows},
+       .defaults = R"({"vocab_size": 201088, "hidden_size": 2880, "intermediate_size": 2880,
+          "num_hidden_layers": 36, "num_attention_heads": 64, "num_key_value_heads": 8,
+          "head_dim": 64, "max_position_embeddings": 131072, "rms_norm_eps": 1e-5,
+          "rope_theta": 150000.0, "sliding_window": 128, "num_local_experts": 128,
+          "num_experts_per_tok": 4, "rope_parameters": {"rope_type": "yarn", "factor": 32.0,
+          "truncate": false, "original_max_position_embeddings": 4096}})",
+       .fixed = R"({"attention_bias": true, "swiglu_limit": 7.0})",
+       .aliases = {{"num_experts", "num_local_experts"}},
+       .names = {.router = "router", .packs_experts = true}});
+  family.rules.push_back(&kNamedPlainRope);
+  return family;
+}
+
 }  // namespace
 
 std::span<const Family> Families() {
-  static const std::vector<Family> families = {Gpt2(),  Llama(),      Mistral(),   Qwen2(),
-                                               Qwen3(), Mixtral(),    Qwen2Moe(),  Qwen3Moe(),
-                                               Olmoe(), DeepSeekV2(), DeepSeekV3()};
+  static const std::vector<Family> families = {
+      Gpt2(),  Llama(),      Mistral(),    Qwen2(),  Qwen3(),  Mixtral(), Qwen2Moe(), Qwen3Moe(),
+      Olmoe(), DeepSeekV2(), DeepSeekV3(), Gemma2(), Gemma3(), Glm4Moe(), GptOss(),   Ministral()};
   return families;
 }
 

@@ -27,13 +27,19 @@ struct Names {
   std::string_view key = "self_attn.k_proj";
   std::string_view value = "self_attn.v_proj";
   std::string_view attention_output = "self_attn.o_proj";
+  std::string_view attention_output_norm;
   std::string_view mlp_norm = "post_attention_layernorm";
+  std::string_view mlp_output_norm;
   Mlp mlp = {"gate_proj", "up_proj", "down_proj"};
   std::string_view moe_block = "mlp";
+  std::string_view router = "gate";
   Mlp expert = mlp;
   std::string_view shared_expert;
   std::string_view shared_expert_gate;
   bool is_transposed = false;  // A layer's matrices are [in, out], as in GPT-2's Conv1D.
+  // As in GPT-OSS, a layer's experts are [experts, in, out] tensors with biases, in which the
+  // gate's and the up matrix's outputs alternate.
+  bool packs_experts = false;
 };
 
 // One `model_type` of transformers, and how its config.json maps to flags.

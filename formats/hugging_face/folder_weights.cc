@@ -5,8 +5,10 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "common/text.h"
 #include "formats/hugging_face/json_file.h"
@@ -51,15 +53,31 @@ absl::StatusOr<std::unique_ptr<FolderWeights>> FolderWeights::Check(
     outer = OuterTensors(names, untied);
   }
   for (const StoredTensor& tensor : outer) ABSL_RETURN_IF_ERROR(weights->Locate(tensor));
-  for (int layer = 0; layer < model.flags.num_layers(); ++layer) {
-    const Experts experts = weights->Find(FusedExpertsName(names, layer)) != nullptr
-                                ? Experts::kFused
-                                : Experts::kSeparate;
-    for (const StoredTensor& tensor : LayerTensors(names, model, layer, experts)) {
-      ABSL_RETURN_IF_ERROR(weights->Locate(tensor));
-    }
-  }
+  ABSL_RETURN_IF_ERROR(weights->LocateLayers());
   return weights;
+}
+
+absl::Status FolderWeights::LocateLayers() {
+  const Names& names = description_.family->names;
+  Architecture& model = description_.model;
+  // transformers saves a model without its prediction modules, and leaves them in the config.
+  if (Find(PredictionName(names, model.flags.num_layers())) == nullptr)
+    model.flags.clear_mtp_num_layers();
+  for (int layer = 0; layer < model.all_layers(); ++layer) {
+    const std::string fused = FusedExpertsName(names, layer);
+    Experts experts = Find(fused) != nullptr ? Experts::kFused : Experts::kSeparate;
+    if (Find(fused + "_blocks") != nullptr) experts = Experts::kMxfp4;
+    // The two forms are transposes, which the shape of a square matrix would not show.
+    const std::string down = absl::StrReplaceAll(fused, {{"gate_up_proj", "down_proj"}});
+    if (Find(experts == Experts::kMxfp4 ? down : down + "_blocks") != nullptr) {
+      return absl::InvalidArgumentError(absl::StrCat("The model has only one of ", fused, " and ",
+                                                     down,
+                                                     " in MXFP4. Use it with both or neither."));
+    }
+    for (const StoredTensor& tensor : LayerTensors(names, model, layer, experts))
+      ABSL_RETURN_IF_ERROR(Locate(tensor));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status FolderWeights::UntieIfHeadDiffers() {
@@ -86,14 +104,17 @@ std::vector<std::string> FolderWeights::Warnings() const {
         "Its config.json ties the output layer to the embedding, but its lm_head differs, so the "
         "two are untied, as in transformers 5. Set tie_word_embeddings to false to say so.");
   }
-  std::set<const SafetensorsFiles::Entry*> used;
-  for (const auto& [name, place] : places_) used.insert(place.entry);
+  if (description_.quantization.kind != Quantization::Kind::kNone) {
+    warnings.emplace_back(
+        "Its quantized weights are widened as they load. Training and any export are in bf16 or "
+        "fp32, and no activation is quantized.");
+  }
   std::vector<std::string_view> unused;
   for (const auto& [name, entry] : files_.entries()) {
     // Older releases of transformers saved these constants with the weights.
     const bool is_buffer = name.ends_with(".inv_freq") || name.ends_with(".attn.bias") ||
                            name.ends_with(".attn.masked_bias");
-    if (!used.contains(&entry) && !is_buffer && entry.bytes > 0) unused.push_back(name);
+    if (!used_.contains(&entry) && !is_buffer && entry.bytes > 0) unused.push_back(name);
   }
   if (!unused.empty()) {
     warnings.push_back(absl::StrFormat(
@@ -115,29 +136,36 @@ const SafetensorsFiles::Entry* FolderWeights::Find(const std::string& name) cons
 
 absl::Status FolderWeights::Locate(const StoredTensor& tensor) {
   if (tensor.row_blocks.front().name.empty()) return absl::OkStatus();
-  const SafetensorsFiles::Entry* entry = Find(tensor.name);
-  if (entry == nullptr) {
+  if (tensor.is_copy) {
+    used_.insert(Find(tensor.name));
+    return absl::OkStatus();
+  }
+  absl::StatusOr<WidenedTensor> stored = absl::NotFoundError(tensor.name);
+  for (const std::string_view name :
+       {std::string_view(tensor.name),
+        absl::StripPrefix(tensor.name, description_.family->names.prefix)}) {
+    if (absl::IsNotFound(stored.status()))
+      stored = WidenedTensor::Find(files_, std::string(name), description_.quantization);
+  }
+  if (absl::IsNotFound(stored.status())) {
     return Refusal(folder_ / kConfigName,
                    absl::StrFormat("calls for %s, which the safetensors files lack. Use the "
                                    "config.json that came with them.",
                                    tensor.name));
   }
-  if (!entry->is_float()) {
-    return Refusal(files_.PathOf(*entry),
-                   absl::StrFormat("holds %s as %s. Use the model in BF16, F16 or F32.",
-                                   tensor.name, Quoted(entry->dtype)));
+  ABSL_RETURN_IF_ERROR(stored.status());
+  if (stored->shape() != tensor.shape) {
+    return Refusal(
+        files_.PathOf(stored->values()),
+        absl::StrFormat("holds %s as [%s], and config.json makes it [%s]. Use the "
+                        "config.json that came with the weights.",
+                        tensor.name, ShapeText(stored->shape()), ShapeText(tensor.shape)));
   }
-  if (entry->shape != tensor.shape) {
-    return Refusal(files_.PathOf(*entry),
-                   absl::StrFormat("holds %s as [%s], and config.json makes it [%s]. Use the "
-                                   "config.json that came with the weights.",
-                                   tensor.name, ShapeText(entry->shape), ShapeText(tensor.shape)));
-  }
-  is_bf16_ = is_bf16_ && (entry->dtype == "BF16" || tensor.stays_fp32);
-  for (int64_t row = 0; const StoredTensor::RowBlock& block : tensor.row_blocks) {
-    places_[block.name] = {entry, row, block.rows, tensor.columns, tensor.is_transposed};
-    row += block.rows;
-  }
+  used_.insert({&stored->values(), stored->scales()});
+  is_bf16_ = is_bf16_ && (stored->is_exact_in_bf16() || tensor.stays_fp32);
+  const std::vector<StoredTensor::Strides> strides = tensor.StridesOfBlocks();
+  for (size_t i = 0; const StoredTensor::RowBlock& block : tensor.row_blocks)
+    places_[block.name] = {*stored, block.rows, tensor.columns, strides[i++]};
   return absl::OkStatus();
 }
 
@@ -150,9 +178,8 @@ absl::Status FolderWeights::Read(const std::string& name, int64_t first, std::sp
         Quoted(folder_.string()), Plural(std::ssize(values), "element"), Quoted(name), first));
   }
   const Place& place = found->second;
-  if (!place.is_transposed) {
-    return files_.Read(*place.entry, place.first_row * place.columns + first, values);
-  }
+  if (place.strides.row == place.columns && place.strides.column == 1)
+    return place.stored.Read(files_, place.strides.first + first, values);
   while (!values.empty()) {
     if (cached_place_ != &place || first < cached_first_ ||
         first >= cached_first_ + std::ssize(cached_rows_)) {
@@ -172,11 +199,15 @@ absl::Status FolderWeights::CacheRows(const Place& place, int64_t first_row) {
   const int64_t rows =
       std::clamp<int64_t>(kTransposedReadElements / place.columns, 1, place.rows - first_row);
   cached_rows_.resize(rows * place.columns);
-  std::vector<float> line(rows);
-  for (int64_t column = 0; column < place.columns; ++column) {
-    const int64_t start = column * place.entry->shape[1] + place.first_row + first_row;
-    ABSL_RETURN_IF_ERROR(files_.Read(*place.entry, start, line));
-    for (int64_t row = 0; row < rows; ++row) cached_rows_[row * place.columns + column] = line[row];
+  const auto [first, row_stride, column_stride] = place.strides;
+  // A read takes one column, or if the rows are whole, all of them.
+  const int64_t width = column_stride == 1 ? place.columns : 1;
+  std::vector<float> span((rows - 1) * row_stride + width);
+  for (int64_t column = 0; column < place.columns; column += width) {
+    ABSL_RETURN_IF_ERROR(
+        place.stored.Read(files_, first + first_row * row_stride + column * column_stride, span));
+    for (int64_t row = 0; row < rows; ++row)
+      std::copy_n(&span[row * row_stride], width, &cached_rows_[row * place.columns + column]);
   }
   cached_place_ = &place;
   cached_first_ = first_row * place.columns;

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -35,14 +36,14 @@ class FolderWeights final : public Weights {
  private:
   // Where a logical tensor lies within a stored one.
   struct Place {
-    const SafetensorsFiles::Entry* entry = nullptr;
-    int64_t first_row = 0;
+    WidenedTensor stored;
     int64_t rows = 0;
     int64_t columns = 0;
-    bool is_transposed = false;
+    StoredTensor::Strides strides;
   };
 
   const SafetensorsFiles::Entry* Find(const std::string& name) const;
+  absl::Status LocateLayers();
   absl::Status Locate(const StoredTensor& tensor);
   absl::Status CacheRows(const Place& place, int64_t first_row);
 
@@ -50,9 +51,11 @@ class FolderWeights final : public Weights {
   Description description_;
   SafetensorsFiles files_;
   std::map<std::string, Place> places_;
+  std::set<const SafetensorsFiles::Entry*> used_;
   bool is_bf16_ = true;
   bool was_untied_ = false;
-  // A cache of adjacent logical rows of a transposed tensor, from element `cached_first_` on.
+  // A cache of adjacent logical rows of a tensor whose rows are not stored one after another, from
+  // element `cached_first_` on.
   const Place* cached_place_ = nullptr;
   int64_t cached_first_ = 0;
   std::vector<float> cached_rows_;

@@ -29,6 +29,16 @@ struct FolderModel {
 // It also checks that the weights' files have every tensor in its shape.
 absl::StatusOr<FolderModel> ReadModel(const std::filesystem::path& folder);
 
+// Whether a model folder has weights in any format.
+bool HasWeights(const std::filesystem::path& folder);
+
+// Whether the file is a model's config.json, under any name.
+bool IsModelConfig(const std::filesystem::path& file);
+
+// The model of a config.json alone, with the tokenizer that lies beside it. `is_bf16` says whether
+// the config names a 16-bit type.
+absl::StatusOr<FolderModel> ReadArchitecture(const std::filesystem::path& file);
+
 // The files that say what a folder's model is and how it generates, as they are.
 absl::StatusOr<formats::NamedFiles> CopyConfigs(const std::filesystem::path& folder);
 

@@ -158,6 +158,13 @@ absl::StatusOr<PeftTensors> PeftTensorsOf(std::span<const StoredTensor> weights,
                               .transposes = names.is_transposed},
                    .source = std::bind_front(ReadInterleaved, factors, shape.experts)};
   const bool fuses = lora.expert_fc1_rank > 0;
+  if (names.packs_experts && std::ranges::any_of(lora.targets, [](const std::string& kind) {
+        return kind.starts_with("experts.");
+      })) {
+    return absl::InvalidArgumentError(
+        "Ballast does not write PEFT's form of adapters on this family's experts. Export without "
+        "--adapter.");
+  }
   std::set<std::string> adapted;
   std::set<std::string> words_of_others;
   for (const StoredTensor& weight : weights) {

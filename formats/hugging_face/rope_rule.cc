@@ -24,6 +24,9 @@ constexpr std::array<Key, 4> kYarn = {{
     {"rope_scaling.mscale_all_dim", "rope-scaling-mscale-all-dim", Key::kReal},
 }};
 constexpr std::string_view kAttentionFactor = "rope_scaling.attention_factor";
+constexpr std::string_view kTruncate = "rope_scaling.truncate";
+constexpr Key kPartialKey = {"partial_rotary_factor", "rotary-percent", Key::kReal};
+constexpr Key kLocalBase = {"rope_local_base_freq", "window-rotary-base", Key::kReal};
 
 double YarnSlope(const v1::Args& args) { return 0.1 * std::log(args.rope_scaling_factor()); }
 
@@ -34,7 +37,8 @@ double AttentionFactor(const v1::Args& args) {
 }
 
 void ReadYarn(Config& config, v1::Args& args) {
-  config.Require(R"({"rope_scaling.truncate": true})");
+  if (config.Has(kTruncate) && !config.Switch(kTruncate))
+    args.set_no_yarn_correction_range_round_to_int(true);
   for (const Key& key : kYarn) {
     if (config.Has(key.name)) ReadKeys({&key, 1}, config, args);
   }
@@ -78,11 +82,12 @@ void ReadRope(Config& config, Architecture& model) {
       config.Has("rope_scaling.rope_type") ? "rope_scaling.rope_type" : "rope_scaling.type";
   const std::string type = config.Has(key) ? config.Text(key) : "default";
   if (type == "default") return;
-  if (type != "llama3" && type != "yarn") {
-    config.Refuse(key, "which Ballast lacks. Use a model with llama3, yarn or no scaling.");
+  if (type != "llama3" && type != "yarn" && type != "linear") {
+    config.Refuse(key, "which Ballast lacks. Use a model with llama3, yarn, linear or no scaling.");
     return;
   }
   args.set_rope_scaling_type(type);
+  if (type == "linear") return ReadKeys(std::span(kRopeScaling).first(1), config, args);
   ReadRopeScaling(config, args);
   if (type == "llama3") {
     ReadKeys(kLlama3, config, args);
@@ -97,10 +102,12 @@ void WriteRope(const Architecture& model, Config& config) {
   if (!args.has_rope_scaling_type()) return;
   config.Set("rope_scaling.rope_type", args.rope_scaling_type());
   WriteKeys(kRopeScaling, args, config);
+  if (args.rope_scaling_type() == "linear") return;
   if (args.rope_scaling_type() == "llama3") {
     WriteKeys(kLlama3, args, config);
     return;
   }
+  if (args.no_yarn_correction_range_round_to_int()) config.Set(kTruncate, false);
   const bool is_plain = args.rope_scaling_mscale() == 1 && args.rope_scaling_mscale_all_dim() == 0;
   WriteKeys(std::span(kYarn).first(is_plain ? 2 : 4), args, config);
   if (!is_plain && args.rope_scaling_mscale() * args.rope_scaling_mscale_all_dim() == 0) {
@@ -108,8 +115,44 @@ void WriteRope(const Architecture& model, Config& config) {
   }
 }
 
+// It takes the keys away, since `ReadRope` refuses them.
+void ReadPartialRope(Config& config, Architecture& model) {
+  for (const char* nested :
+       {"rope_parameters.partial_rotary_factor", "rope_scaling.partial_rotary_factor"})
+    config.Rename(nested, kPartialKey.name);
+  ReadKeys({&kPartialKey, 1}, config, model.flags);
+  config.Erase(kPartialKey.name);
+}
+
+void WritePartialRope(const Architecture& model, Config& config) {
+  WriteKeys({&kPartialKey, 1}, model.flags, config);
+}
+
+// transformers 5 has an object for each type of layer. This leaves `ReadRope` the full layers'.
+void ReadWindowRope(Config& config, Architecture& model) {
+  config.Require(R"({"rope_parameters.sliding_attention.rope_type": "default"})");
+  config.Rename("rope_parameters.sliding_attention.rope_theta", kLocalBase.name);
+  if (!config.Has("rope_scaling")) config.Rename("rope_parameters.full_attention", "rope_scaling");
+  config.Erase("rope_parameters");
+  ReadKeys({&kLocalBase, 1}, config, model.flags);
+}
+
+void WriteWindowRope(const Architecture& model, Config& config) {
+  const v1::Args& args = model.flags;
+  config.Set(kLocalBase.name,
+             args.has_window_rotary_base() ? args.window_rotary_base() : args.rotary_base());
+}
+
+// For a family whose default is YaRN.
+void WriteNamedPlainRope(const Architecture& model, Config& config) {
+  if (!model.flags.has_rope_scaling_type()) config.Set("rope_scaling.rope_type", "default");
+}
+
 }  // namespace
 
 const Rule kRope = {ReadRope, WriteRope};
+const Rule kPartialRope = {ReadPartialRope, WritePartialRope};
+const Rule kWindowRope = {ReadWindowRope, WriteWindowRope};
+const Rule kNamedPlainRope = {nullptr, WriteNamedPlainRope};
 
 }  // namespace ballast::hugging_face

@@ -1,6 +1,7 @@
 #include "formats/hugging_face/rules.h"
 
-#include "absl/strings/match.h"
+#include <cmath>
+
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 
@@ -9,6 +10,9 @@ namespace {
 
 // transformers uses this epsilon in the norms of MLA's latents, whatever rms_norm_eps is.
 constexpr double kLatentEpsilon = 1e-6;
+
+constexpr Key kLogitCapKey = {"final_logit_softcapping", "output-logit-softcapping", Key::kReal};
+constexpr Key kScoreCapKey = {"attn_logit_softcapping", "attn-logit-softcapping", Key::kReal};
 
 void ReadKey(const Key& key, Config& config, v1::Args& args) {
   const Flag flag = JobFlag(key.flag);
@@ -72,38 +76,49 @@ void WriteLlamaBiases(const Architecture& model, Config& config) {
   config.Set("mlp_bias", !model.flags.disable_bias_linear());
 }
 
-void CheckSlidingWindow(Config& config, Architecture& model) {
-  if (!config.Has("sliding_window") ||
-      config.Integer("sliding_window") >= model.flags.max_position_embeddings()) {
-    return;
-  }
-  config.Refuse("sliding_window",
-                "and Ballast attends to all earlier tokens. Lower max_position_embeddings to the "
-                "window, within which the two agree.");
-}
-
-void CheckOptionalSlidingWindow(Config& config, Architecture& model) {
-  if (!config.Switch("use_sliding_window")) return;
-  const bool is_used = model.flags.has_num_experts() ||
-                       (config.Has("layer_types")
-                            ? absl::StrContains(config.Shown("layer_types"), "sliding_attention")
-                            : config.Integer("max_window_layers") < model.flags.num_layers());
-  if (is_used) CheckSlidingWindow(config, model);
-}
-
-void WriteNoSlidingWindow(const Architecture& /*model*/, Config& config) {
-  config.Set("sliding_window", nullptr);
-}
-
-// These three write what a family's published models have, on which vLLM and llama.cpp rely.
+// These two write what a family's published models have, on which vLLM and llama.cpp rely.
 void WriteContextLength(const Architecture& model, Config& config) {
   config.Set("n_ctx", model.flags.max_position_embeddings());
 }
 
 void WriteQkvBias(const Architecture& /*model*/, Config& config) { config.Set("qkv_bias", true); }
 
-void WriteNoPredictionLayers(const Architecture& /*model*/, Config& config) {
-  config.Set("num_nextn_predict_layers", 0);
+void ReadPredictionLayers(Config& config, Architecture& model) {
+  ReadKey({"num_nextn_predict_layers", "mtp-num-layers", Key::kIntegerOrNull}, config, model.flags);
+}
+
+void WritePredictionLayers(const Architecture& model, Config& config) {
+  config.Set("num_nextn_predict_layers", model.flags.mtp_num_layers());
+}
+
+// A cap of null is none.
+void ReadCap(const Key& key, Config& config, Architecture& model) {
+  if (config.Has(key.name)) ReadKey(key, config, model.flags);
+}
+
+void WriteCap(const Key& key, const Architecture& model, Config& config) {
+  config.Set(key.name, nullptr);
+  WriteKeys({&key, 1}, model.flags, config);
+}
+
+void ReadScoreCap(Config& config, Architecture& model) { ReadCap(kScoreCapKey, config, model); }
+
+void WriteScoreCap(const Architecture& model, Config& config) {
+  WriteCap(kScoreCapKey, model, config);
+}
+
+void ReadGemmaScales(Config& config, Architecture& model) {
+  model.flags.set_scale_emb(std::sqrt(model.flags.hidden_size()));
+  ReadKey({"query_pre_attn_scalar", "query-pre-attn-scalar", Key::kReal}, config, model.flags);
+  ReadCap(kLogitCapKey, config, model);
+}
+
+void WriteGemmaScales(const Architecture& model, Config& config) {
+  const v1::Args& args = model.flags;
+  config.Set("query_pre_attn_scalar", args.has_query_pre_attn_scalar()
+                                          ? static_cast<int64_t>(args.query_pre_attn_scalar())
+                                          : args.kv_channels());
+  WriteCap(kLogitCapKey, model, config);
 }
 
 void CheckLatentAttention(Config& config, Architecture& model) {
@@ -149,11 +164,11 @@ const Rule kGeluMlp = {ReadGeluMlp, WriteGeluMlp};
 const Rule kHeadsDivideHiddenSize = {CheckHeadsDivideHiddenSize};
 const Rule kGroupedQueryAttention = {ReadGroupedQueryAttention, WriteGroupedQueryAttention};
 const Rule kLlamaBiases = {ReadLlamaBiases, WriteLlamaBiases};
-const Rule kSlidingWindow = {CheckSlidingWindow, WriteNoSlidingWindow};
-const Rule kOptionalSlidingWindow = {CheckOptionalSlidingWindow, WriteNoSlidingWindow};
 const Rule kContextLength = {nullptr, WriteContextLength};
 const Rule kQkvBias = {nullptr, WriteQkvBias};
-const Rule kNoPredictionLayers = {nullptr, WriteNoPredictionLayers};
+const Rule kPredictionLayers = {ReadPredictionLayers, WritePredictionLayers};
+const Rule kGemmaScales = {ReadGemmaScales, WriteGemmaScales};
+const Rule kScoreCap = {ReadScoreCap, WriteScoreCap};
 const Rule kLatentAttention = {CheckLatentAttention, WriteLatentAttention};
 
 }  // namespace ballast::hugging_face

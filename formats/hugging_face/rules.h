@@ -34,13 +34,25 @@ extern const Rule kGeluMlp;
 extern const Rule kHeadsDivideHiddenSize;
 extern const Rule kGroupedQueryAttention;
 extern const Rule kLlamaBiases;
-extern const Rule kSlidingWindow;
-extern const Rule kOptionalSlidingWindow;
 extern const Rule kLatentAttention;
 extern const Rule kContextLength;
 extern const Rule kQkvBias;
-extern const Rule kNoPredictionLayers;
+extern const Rule kPredictionLayers;
+extern const Rule kGemmaScales;
+extern const Rule kScoreCap;
+
 extern const Rule kRope;
+// These two must come before `kRope`, and the third after it.
+extern const Rule kPartialRope;
+extern const Rule kWindowRope;
+extern const Rule kNamedPlainRope;
+
+extern const Rule kSlidingWindow;
+extern const Rule kMistralWindows;
+extern const Rule kAlternateWindows;
+extern const Rule kGemma3Windows;
+extern const Rule kQwenWindows;
+extern const Rule kNoWindow;
 
 extern const Rule kListedDenseLayers;
 extern const Rule kLeadingDenseLayers;

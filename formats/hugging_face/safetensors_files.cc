@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cerrno>
 #include <utility>
 
@@ -15,6 +14,7 @@
 #include "common/text.h"
 #include "formats/files/text_file.h"
 #include "formats/hugging_face/json_file.h"
+#include "formats/safetensors/halves.h"
 #include "nlohmann/json.hpp"
 
 namespace ballast::hugging_face {
@@ -40,16 +40,6 @@ bool IsGitLfsPointer(const FileDescriptor& file) {
   std::array<char, 8> start{};
   return pread(file.get(), start.data(), start.size(), 0) == std::ssize(start) &&
          std::string_view(start.data(), start.size()) == "version ";
-}
-
-float WidenBf16(uint32_t half) { return std::bit_cast<float>(half << 16); }
-
-float WidenF16(uint32_t half) {
-  const uint32_t rest = half & 0x7FFF;
-  // The exponent's bias changes from 15 to 127. Infinity and NaN keep an exponent of all ones.
-  uint32_t bits = (rest << 13) + (rest >= 0x7C00 ? 224U << 23 : 112U << 23);
-  if (rest < 0x400) bits = std::bit_cast<uint32_t>(static_cast<float>(rest) * 0x1p-24F);
-  return std::bit_cast<float>((half & 0x8000) << 16 | bits);
 }
 
 }  // namespace
@@ -129,26 +119,26 @@ const SafetensorsFiles::Entry* SafetensorsFiles::Find(const std::string& name) c
   return found == entries_.end() ? nullptr : &found->second;
 }
 
-absl::Status SafetensorsFiles::Read(const Entry& entry, int64_t first, std::span<float> values) {
+absl::Status SafetensorsFiles::ReadBytes(const Entry& entry, int64_t first,
+                                         std::span<std::byte> bytes) {
   const fs::path& path = PathOf(entry);
   if (!open_.valid() || open_index_ != entry.file) {
     open_ = OpenFile(path);
     open_index_ = entry.file;
     if (!open_.valid()) return formats::FileError(path, errno);
   }
+  return NameDamagedFile(path, safetensors::ReadAt(open_, path, entry.offset + first, bytes));
+}
+
+absl::Status SafetensorsFiles::Read(const Entry& entry, int64_t first, std::span<float> values) {
   const auto read = [&](auto elements) {
-    const int64_t offset = entry.offset + first * static_cast<int64_t>(sizeof(elements[0]));
-    return NameDamagedFile(
-        path, safetensors::ReadAt(open_, path, offset, std::as_writable_bytes(elements)));
+    return ReadBytes(entry, first * static_cast<int64_t>(sizeof(elements[0])),
+                     std::as_writable_bytes(elements));
   };
   if (entry.dtype == "F32") return read(values);
   halves_.resize(values.size());
   ABSL_RETURN_IF_ERROR(read(std::span(halves_)));
-  if (entry.dtype == "BF16") {
-    std::ranges::transform(halves_, values.begin(), [](uint16_t half) { return WidenBf16(half); });
-  } else {
-    std::ranges::transform(halves_, values.begin(), [](uint16_t half) { return WidenF16(half); });
-  }
+  safetensors::WidenHalves(halves_, entry.dtype == "BF16", values);
   return absl::OkStatus();
 }
 

@@ -38,6 +38,8 @@ class SafetensorsFiles {
 
   // Reads elements from `first` on, as fp32. The entry must be `is_float`, and must have them.
   absl::Status Read(const Entry& entry, int64_t first, std::span<float> values);
+  // Reads the entry's bytes from `first` on, which it must have.
+  absl::Status ReadBytes(const Entry& entry, int64_t first, std::span<std::byte> bytes);
 
  private:
   using Entries = std::map<std::string, Entry>;

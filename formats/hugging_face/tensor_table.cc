@@ -3,6 +3,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "plan/model_flags.h"
 
 namespace ballast::hugging_face {
 namespace {
@@ -38,16 +40,37 @@ class TensorList {
     transposes_ = names_.is_transposed;
     Norm(names_.attention_norm, "attention_norm", hidden_);
     args_.multi_latent_attention() ? LatentAttention() : Attention();
+    if (args_.softmax_type() == "learnable")
+      Add("self_attn.sinks", "attention.sinks.weight", {args_.num_attention_heads()});
     Norm(names_.mlp_norm, "mlp_norm", hidden_);
     if (model_.IsMoeLayer(layer)) {
       MoeBlock(experts);
     } else {
       Mlp("mlp.", names_.mlp, "mlp.", args_.ffn_hidden_size());
     }
+    if (args_.post_norm()) {
+      Norm(names_.attention_output_norm, "attention_output_norm", hidden_);
+      Norm(names_.mlp_output_norm, "mlp_output_norm", hidden_);
+    }
+    if (layer >= args_.num_layers()) PredictionModule();
     return std::move(tensors_);
   }
 
  private:
+  void PredictionModule() {
+    Norm("enorm", "embedding_norm", hidden_);
+    Norm("hnorm", "hidden_norm", hidden_);
+    Linear("eh_proj", "projection", hidden_, 2 * hidden_);
+    Norm("shared_head.norm", "prediction_norm", hidden_);
+    logical_.clear();
+    const char* const head = args_.untie_embeddings_and_output_weights() ? "output" : "embedding";
+    for (const auto& [stored, logical] :
+         {std::pair{"embed_tokens", "embedding"}, {"shared_head.head", head}}) {
+      Linear(stored, logical, args_.padded_vocab_size(), hidden_);
+      tensors_.back().is_copy = true;
+    }
+  }
+
   void Attention() {
     const int64_t head = args_.kv_channels();
     const int64_t query = args_.num_attention_heads() * head;
@@ -89,12 +112,18 @@ class TensorList {
 
   void MoeBlock(Experts experts) {
     const std::string block = StrCat(experts == Experts::kFused ? "mlp" : names_.moe_block, ".");
-    Linear(block + "gate", "router", args_.num_experts(), hidden_);
+    Linear(StrCat(block, names_.router), "router", args_.num_experts(), hidden_,
+           !args_.disable_bias_linear());
     if (args_.moe_router_enable_expert_bias()) {
       Add(block + "gate.e_score_correction_bias", "router.expert_bias", {args_.num_experts()});
       tensors_.back().stays_fp32 = true;  // bf16 would round away its small updates.
     }
-    if (experts == Experts::kFused) {
+    if (names_.packs_experts) {
+      const bool transposes = experts != Experts::kMxfp4;
+      PackedExperts("gate_up_proj", {"gate", "up"}, args_.moe_ffn_hidden_size(), hidden_,
+                    transposes);
+      PackedExperts("down_proj", {"down"}, hidden_, args_.moe_ffn_hidden_size(), transposes);
+    } else if (experts == Experts::kFused) {
       FusedExperts("gate_up_proj", {"gate", "up"}, args_.moe_ffn_hidden_size(), hidden_);
       FusedExperts("down_proj", {"down"}, hidden_, args_.moe_ffn_hidden_size());
     } else {
@@ -117,6 +146,23 @@ class TensorList {
     tensors_.back().shape = {args_.num_experts(), std::ssize(matrices) * rows, columns};
   }
 
+  void PackedExperts(std::string_view name, std::initializer_list<std::string_view> matrices,
+                     int64_t rows, int64_t columns, bool transposes) {
+    FusedExperts(name, matrices, rows, columns);
+    StoredTensor& weight = tensors_.back();
+    weight.stacked = args_.num_experts();
+    weight.alternates = true;
+    StoredTensor bias = weight;
+    weight.is_transposed = transposes;
+    if (transposes) std::swap(weight.shape[1], weight.shape[2]);
+    bias.name += "_bias";
+    bias.shape.pop_back();
+    bias.columns = 1;
+    for (StoredTensor::RowBlock& block : bias.row_blocks)
+      block.name = StrCat(absl::StripSuffix(block.name, "weight"), "bias");
+    tensors_.push_back(std::move(bias));
+  }
+
   // The family stores these tensors even if the shared expert's size is 0.
   void SharedExpert(const std::string& block) {
     const size_t first = tensors_.size();
@@ -133,7 +179,7 @@ class TensorList {
   void Mlp(const std::string& stored, const Names::Mlp& names, const std::string& logical,
            int64_t width) {
     const bool biased = !args_.disable_bias_linear();
-    if (args_.swiglu()) {
+    if (plan::HasGatedMlp(args_)) {
       Linear(StrCat(stored, names.gate), logical + "gate", width, hidden_, biased);
     }
     Linear(StrCat(stored, names.up), logical + "up", width, hidden_, biased);
@@ -189,6 +235,20 @@ int64_t StoredTensor::rows() const {
   return total;
 }
 
+std::vector<StoredTensor::Strides> StoredTensor::StridesOfBlocks() const {
+  const int64_t blocks = std::ssize(row_blocks) / stacked;
+  const int64_t height = rows() / stacked;
+  const int64_t row_stride = is_transposed ? 1 : columns;
+  std::vector<Strides> all;
+  for (int64_t index = 0, row = 0; index < std::ssize(row_blocks); ++index) {
+    if (index % blocks == 0) row = 0;
+    all.push_back({index / blocks * height * columns + row * row_stride,
+                   (alternates ? blocks : 1) * row_stride, is_transposed ? height : 1});
+    row += alternates ? 1 : row_blocks[index].rows;
+  }
+  return all;
+}
+
 std::vector<StoredTensor> OuterTensors(const Names& names, const Architecture& model) {
   return TensorList(names, model).Outer();
 }
@@ -196,6 +256,10 @@ std::vector<StoredTensor> OuterTensors(const Names& names, const Architecture& m
 std::vector<StoredTensor> LayerTensors(const Names& names, const Architecture& model, int layer,
                                        Experts experts) {
   return TensorList(names, model).Layer(layer, experts);
+}
+
+std::string PredictionName(const Names& names, int layer) {
+  return LayerPrefix(names, layer) + "eh_proj.weight";
 }
 
 std::string FusedExpertsName(const Names& names, int layer) {

@@ -56,7 +56,17 @@ class TensorWriter {
                formats::OutputFile& file)
       : tensor_(tensor), source_(source), as_bf16_(as_bf16), file_(file) {}
 
-  absl::Status Write() { return tensor_.is_transposed ? WriteTransposed() : WriteRowBlocks(); }
+  absl::Status Write() {
+    // A vector is its own transpose, and only a vector alternates without being transposed.
+    if (!tensor_.is_transposed && !tensor_.alternates) return WriteRowBlocks();
+    const std::vector<StoredTensor::Strides> strides = tensor_.StridesOfBlocks();
+    const size_t blocks = strides.size() / tensor_.stacked;
+    for (size_t first = 0; first < strides.size(); first += blocks) {
+      ABSL_RETURN_IF_ERROR(WriteTransposed(std::span(tensor_.row_blocks).subspan(first, blocks),
+                                           std::span(strides).first(blocks)));
+    }
+    return absl::OkStatus();
+  }
 
  private:
   absl::Status WriteRowBlocks() {
@@ -73,19 +83,32 @@ class TensorWriter {
     return absl::OkStatus();
   }
 
-  absl::Status WriteTransposed() {
-    const int64_t rows = tensor_.rows();
+  absl::Status WriteTransposed(std::span<const StoredTensor::RowBlock> blocks,
+                               std::span<const StoredTensor::Strides> strides) {
+    const int64_t rows = tensor_.rows() / tensor_.stacked;
     const int64_t step = std::max<int64_t>(1, kTransposedWriteElements / rows);
     for (int64_t column = 0; column < tensor_.columns; column += step) {
-      std::vector<float> line(std::min(step, tensor_.columns - column));
-      values_.resize(line.size() * rows);
-      for (int64_t at = 0; const StoredTensor::RowBlock& block : tensor_.row_blocks) {
-        for (int64_t row = 0; row < block.rows; ++row, ++at) {
-          ABSL_RETURN_IF_ERROR(source_(block.name, row * tensor_.columns + column, line));
-          for (int64_t i = 0; i < std::ssize(line); ++i) values_[i * rows + at] = line[i];
-        }
-      }
+      const int64_t width = std::min(step, tensor_.columns - column);
+      values_.assign(width * rows, 0);
+      for (size_t i = 0; i < blocks.size(); ++i)
+        ABSL_RETURN_IF_ERROR(ReadColumns(blocks[i], strides[i], column, width));
       ABSL_RETURN_IF_ERROR(Flush());
+    }
+    return absl::OkStatus();
+  }
+
+  // Puts some of a block's columns into `values_`, as its rows.
+  absl::Status ReadColumns(const StoredTensor::RowBlock& block, StoredTensor::Strides strides,
+                           int64_t column, int64_t width) {
+    const int64_t at_once =
+        width == tensor_.columns ? std::max<int64_t>(1, kWriteElements / width) : 1;
+    std::vector<float> lines;
+    for (int64_t row = 0; !block.name.empty() && row < block.rows; row += at_once) {
+      lines.resize(std::min(at_once, block.rows - row) * width);
+      ABSL_RETURN_IF_ERROR(source_(block.name, row * tensor_.columns + column, lines));
+      for (int64_t i = 0; i < std::ssize(lines); ++i)
+        values_[strides.first + (row + i / width) * strides.row + i % width * strides.column] =
+            lines[i];
     }
     return absl::OkStatus();
   }

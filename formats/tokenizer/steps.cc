@@ -75,6 +75,21 @@ PreTokenizer SplitBy(Pattern pattern, Keep keep) {
   };
 }
 
+PreTokenizer SplitAfter(Pattern pattern) {
+  return [pattern = std::move(pattern)](TextSpan span, SpanSink sink) -> absl::Status {
+    size_t begin = 0;
+    const auto cut_at = [&](size_t end) {
+      const size_t first = std::exchange(begin, end);
+      if (first == end) return absl::OkStatus();
+      return sink({span.text.substr(first, end - first), span.starts_text && first == 0});
+    };
+    ABSL_RETURN_IF_ERROR(pattern.Divide(span.text, [&](std::string_view part, bool is_match) {
+      return is_match ? cut_at(part.data() - span.text.data() + part.size()) : absl::OkStatus();
+    }));
+    return cut_at(span.text.size());
+  };
+}
+
 PreTokenizer Metaspace(std::string mark, Prefix prefix) {
   return [mark = std::move(mark), prefix](TextSpan span, SpanSink sink) {
     std::string marked = absl::StrReplaceAll(span.text, {{" ", mark}});

@@ -28,6 +28,8 @@ using PreTokenizer = std::function<absl::Status(TextSpan, SpanSink)>;
 
 enum class Keep { kAll, kMatches, kRest };
 PreTokenizer SplitBy(Pattern pattern, Keep keep);
+// Cuts after each match. A match stays with the text before it, unless that is another match.
+PreTokenizer SplitAfter(Pattern pattern);
 
 // Replaces each space with `mark`. It also puts `mark` before the spans that `prefix` selects,
 // unless they already start with it.

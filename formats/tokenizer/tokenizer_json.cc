@@ -116,6 +116,11 @@ absl::Status ReadPreTokenizer(const Json& step, BpeDescription& description) {
   if (type != "Split") return Unsupported("pre-tokenizer", type);
   const std::string behavior = TextAt(step, "behavior");
   if (behavior == "Isolated") return AddSplit(ExpressionOf(step), Keep::kAll, description);
+  if (behavior == "MergedWithPrevious" && !SwitchAt(step, "invert")) {
+    ABSL_ASSIGN_OR_RETURN(Pattern pattern, Pattern::Compile(ExpressionOf(step)));
+    description.pre_tokenizers.push_back(SplitAfter(std::move(pattern)));
+    return absl::OkStatus();
+  }
   if (behavior != "Removed") return Unsupported("Split behavior", behavior);
   return AddSplit(ExpressionOf(step), SwitchAt(step, "invert") ? Keep::kMatches : Keep::kRest,
                   description);
