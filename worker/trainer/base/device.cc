@@ -1,15 +1,15 @@
 #include "worker/trainer/base/device.h"
 
+#include <algorithm>
+#include <numeric>
+#include <optional>
+
 #include <ATen/Context.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 #include <c10/core/AutogradState.h>
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
-
-#include <algorithm>
-#include <numeric>
-#include <optional>
 
 #include "layout/range.h"
 #include "layout/scratch.h"
@@ -47,7 +47,7 @@ at::Tensor ToDevice(const at::Tensor& values, at::Device device) {
   return pinned.copy_(values).to(device, /*non_blocking=*/true);
 }
 
-void ReplaceByHostBuffers(std::span<at::Tensor* const> vectors) {
+void ReplaceByHostBuffers(std::span<at::Tensor* const> vectors, bool pinned) {
   constexpr int64_t kAlignment = 64;
   const auto room_for = [](const at::Tensor* vector) {
     return layout::RoundUp(vector->nbytes(), kAlignment);
@@ -58,7 +58,6 @@ void ReplaceByHostBuffers(std::span<at::Tensor* const> vectors) {
   for (at::Tensor* const vector : vectors) {
     const int64_t room = room_for(vector);
     if (unused.numel() < room) {
-      const bool pinned = !vector->is_cpu();
       unused = at::zeros({pinned ? std::min(needed, layout::kPinnedSlabBytes) : needed},
                          at::dtype(at::kByte).pinned_memory(pinned));
     }

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-#include <c10/core/Stream.h>
-
 #include <cstdint>
 #include <span>
+
+#include <ATen/core/Tensor.h>
+#include <c10/core/Stream.h>
 
 // A GPU runs its work asynchronously. These functions avoid synchronizing the host with it where
 // that is not needed. On the CPU they cost nothing.
@@ -20,9 +20,9 @@ at::Device ThreadDevice();
 // Copies a host tensor to the device through pinned memory, without blocking the host.
 at::Tensor ToDevice(const at::Tensor& values, at::Device device);
 
-// Replaces each of one device's vectors by zeros on the host, for copies from it. For a GPU they
-// are packed into slabs of pinned memory, and none may be larger than `layout::kPinnedSlabBytes`.
-void ReplaceByHostBuffers(std::span<at::Tensor* const> vectors);
+// Replaces each vector by zeros on the host, for copies from it. If they are `pinned` they are
+// packed into slabs, and none may be larger than `layout::kPinnedSlabBytes`.
+void ReplaceByHostBuffers(std::span<at::Tensor* const> vectors, bool pinned);
 
 // Returns the stream on which the calling thread queues work for the device.
 c10::Stream CurrentStream(at::Device device);

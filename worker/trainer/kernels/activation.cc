@@ -8,12 +8,12 @@
 
 namespace ballast::kernels {
 
-at::Tensor Activate(layout::Activation activation, const at::Tensor& input) {
+at::Tensor Activate(layout::ActivationSpec activation, const at::Tensor& input) {
   const tracing::Span span("activation");
   return Choose(input, cpu::Activate, cuda::Activate, reference::Activate)(activation, input);
 }
 
-void ActivateBackwardInPlace(layout::Activation activation, const at::Tensor& input,
+void ActivateBackwardInPlace(layout::ActivationSpec activation, const at::Tensor& input,
                              const at::Tensor& output_gradient) {
   const tracing::Span span("activation backward");
   Choose(input, cpu::ActivateBackwardInPlace, cuda::ActivateBackwardInPlace,

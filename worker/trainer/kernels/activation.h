@@ -6,11 +6,11 @@
 
 namespace ballast::kernels {
 
-// Maps [rows, width] to [rows, width]. For SwiGLU the input is [rows, 2 * width], gates first.
-at::Tensor Activate(layout::Activation activation, const at::Tensor& input);
+// Maps [rows, width] to [rows, width]. For a gated one the input is [rows, 2 * width], gates first.
+at::Tensor Activate(layout::ActivationSpec activation, const at::Tensor& input);
 
 // Replaces `input` by its gradient.
-void ActivateBackwardInPlace(layout::Activation activation, const at::Tensor& input,
+void ActivateBackwardInPlace(layout::ActivationSpec activation, const at::Tensor& input,
                              const at::Tensor& output_gradient);
 
 }  // namespace ballast::kernels

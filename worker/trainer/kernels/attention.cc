@@ -14,8 +14,8 @@ Attended Attention(const QueryKeyValue& inputs, const AttentionOptions& options)
                                                                                      options);
 }
 
-QueryKeyValue AttentionBackward(const QueryKeyValue& inputs, const AttentionOptions& options,
-                                const Attended& forward, const at::Tensor& output_gradient) {
+AttentionGradients AttentionBackward(const QueryKeyValue& inputs, const AttentionOptions& options,
+                                     const Attended& forward, const at::Tensor& output_gradient) {
   const tracing::Span span("attention backward");
   return Choose(inputs.query, cpu::AttentionBackward, cuda::AttentionBackward,
                 reference::AttentionBackward)(inputs, options, forward, output_gradient);

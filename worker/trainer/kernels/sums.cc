@@ -22,10 +22,16 @@ void AddRowsAt(const at::Tensor& rows, const at::Tensor& indices, const at::Tens
                        : reference::AddRowsAt(rows, indices, table);
 }
 
-ExactSum SumOfSquares(std::span<const at::Tensor> vectors) {
-  if (vectors.empty()) return {};
+at::Tensor SumOfSquares(std::span<const at::Tensor> vectors) {
   return Choose(vectors.front(), cpu::SumOfSquares, cuda::SumOfSquares,
                 reference::SumOfSquares)(vectors);
+}
+
+ExactSum ReadExactSum(const at::Tensor& words) {
+  const at::Tensor on_host = words.cpu();
+  ExactSum sum;
+  sum.AddWords({on_host.const_data_ptr<int64_t>(), ExactSum::kWords});
+  return sum;
 }
 
 }  // namespace ballast::kernels

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <span>
+
+#include <ATen/core/Tensor.h>
 
 #include "worker/trainer/kernels/args/exact_sum.h"
 
@@ -21,7 +21,10 @@ void AddRowsAt(const at::Tensor& rows, const at::Tensor& indices, const at::Tens
 
 // Sums the squares of each block of `layout::kBlockElements` values in fp32, and adds those sums
 // exactly, so the result does not depend on how the blocks are sharded. The lengths are whole
-// blocks.
-ExactSum SumOfSquares(std::span<const at::Tensor> vectors);
+// blocks, and there is at least one vector. The result has the words of an `ExactSum`. It stays on
+// the vectors' device, where such results can be added.
+at::Tensor SumOfSquares(std::span<const at::Tensor> vectors);
+// It waits for the device.
+ExactSum ReadExactSum(const at::Tensor& words);
 
 }  // namespace ballast::kernels

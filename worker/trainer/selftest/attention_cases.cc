@@ -1,13 +1,14 @@
 #include "worker/trainer/selftest/attention_cases.h"
 
+#include <algorithm>
+#include <cmath>
+#include <iterator>
+
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/full.h>
 #include <ATen/ops/ones_like.h>
 #include <ATen/ops/stack.h>
-
-#include <algorithm>
-#include <cmath>
 
 #include "worker/trainer/kernels/attention.h"
 #include "worker/trainer/selftest/cases.h"
@@ -38,17 +39,22 @@ at::Tensor FirstKeys(int64_t length) {
 
 KernelResults AttentionResults(at::Device device, const kernels::QueryKeyValue& inputs,
                                const at::Tensor& output_gradient, const kernels::Dropout& dropout,
-                               double scale_factor, const at::Tensor& first_key) {
+                               double scale_factor, const at::Tensor& first_key,
+                               kernels::AttentionOptions others) {
   const auto options_on = [&](at::Device where) {
     return kernels::AttentionOptions{
-        dropout, scale_factor,
-        first_key.defined() ? kernels::DocumentsOf(first_key, where) : kernels::Documents()};
+        dropout,
+        scale_factor,
+        first_key.defined() ? kernels::DocumentsOf(first_key, where) : kernels::Documents(),
+        others.window,
+        others.score_cap,
+        others.sinks.defined() ? others.sinks.to(where) : others.sinks};
   };
   const kernels::QueryKeyValue moved{inputs.query.to(device), inputs.key.to(device),
                                      inputs.value.to(device)};
   const kernels::AttentionOptions options = options_on(device);
   const kernels::Attended forward = kernels::Attention(moved, options);
-  const kernels::QueryKeyValue gradients =
+  const kernels::AttentionGradients gradients =
       kernels::AttentionBackward(moved, options, forward, output_gradient.to(device));
 
   // The magnitudes are [batch, heads, sequence, ...], and count every weight as kept by dropout.
@@ -66,19 +72,26 @@ KernelResults AttentionResults(at::Device device, const kernels::QueryKeyValue& 
   const at::Tensor k = by_head(inputs.key);
   const at::Tensor v = by_head(inputs.value).abs();
   const at::Tensor d_output = by_head(output_gradient).abs();
+  const at::Tensor scores = q.matmul(k.mT()) * sizes.scale;
+  const double cap = others.score_cap;
   const at::Tensor softmax =
-      (q.matmul(k.mT()) * sizes.scale)
-          .masked_fill(kernels::AttentionMask(inputs, options_on(at::kCPU), {0, sizes.sequence}),
+      (cap > 0 ? (scores / cap).tanh() * cap : scores)
+          .masked_fill(kernels::AttentionMask(inputs, options_on(at::kCPU),
+                                              {sizes.first_query, sizes.sequence}),
                        -1e30)
           .softmax(3);
   const at::Tensor weights = softmax / (1 - dropout.rate);
   const at::Tensor weighted = d_output.matmul(v.mT()) * weights;
   const at::Tensor d_scores = (weighted + softmax * weighted.sum(3, true)) * sizes.scale;
   const double tolerance = AttentionTolerance(inputs.query.scalar_type());
-  return {{forward.output, weights.matmul(v).transpose(1, 2), tolerance},
-          {gradients.query, d_scores.matmul(k.abs()).transpose(1, 2), tolerance},
-          {gradients.key, by_key_head(d_scores.mT().matmul(q.abs())), tolerance},
-          {gradients.value, by_key_head(weights.mT().matmul(d_output)), tolerance}};
+  KernelResults results = {
+      {forward.output, weights.matmul(v).transpose(1, 2), tolerance},
+      {gradients.query, d_scores.matmul(k.abs()).transpose(1, 2), tolerance},
+      {gradients.key, by_key_head(d_scores.mT().matmul(q.abs())), tolerance},
+      {gradients.value, by_key_head(weights.mT().matmul(d_output)), tolerance}};
+  if (others.sinks.defined())
+    results.push_back({gradients.sinks, weighted.sum(3).transpose(1, 2), tolerance});
+  return results;
 }
 
 KernelResults AttentionCase(const Trial& trial) {
@@ -92,6 +105,46 @@ KernelResults DocumentsCase(const Trial& trial) {
   const at::Tensor query = Heads(trial, 1, 4, 10);
   return AttentionResults(trial.device, {query, Heads(trial, 2, 2, 10), Heads(trial, 3, 2, 7)},
                           Heads(trial, 4, 4, 7), {}, 1, FirstKeys(query.size(1)));
+}
+
+// Each of a GPU's operators gets sinks, with and without a window and documents.
+KernelResults WindowsAndSinksCase(const Trial& trial) {
+  const kernels::QueryKeyValue inputs{Heads(trial, 1, 4, 64), Heads(trial, 2, 2, 64),
+                                      Heads(trial, 3, 2, 64)};
+  const at::Tensor sinks = TestValues(5, {4}, at::kFloat) * 3;
+  KernelResults results;
+  const auto add = [&](const at::Tensor& first_key, const kernels::AttentionOptions& others) {
+    std::ranges::move(
+        AttentionResults(trial.device, inputs, Heads(trial, 4, 4, 64), {}, 1, first_key, others),
+        std::back_inserter(results));
+  };
+  add({}, {.sinks = sinks});
+  add({}, {.window = 5});
+  add(FirstKeys(inputs.query.size(1)), {.window = 66, .sinks = sinks});
+  add({}, {.window = 20, .score_cap = 0.7, .sinks = sinks});
+  return results;
+}
+
+// Context parallelism takes a chunk of one sample's queries against all keys up to its end.
+KernelResults LaterQueriesCase(const Trial& trial) {
+  const auto last = [](const at::Tensor& heads) {
+    return heads.slice(0, 1).slice(1, heads.size(1) * 2 / 3).contiguous();
+  };
+  const kernels::QueryKeyValue inputs{last(Heads(trial, 1, 4, 64)),
+                                      Heads(trial, 2, 2, 64).slice(0, 1),
+                                      Heads(trial, 3, 2, 64).slice(0, 1)};
+  const at::Tensor first_keys = FirstKeys(inputs.key.size(1));
+  KernelResults results;
+  const auto add = [&](const at::Tensor& first_key, const kernels::AttentionOptions& others) {
+    std::ranges::move(AttentionResults(trial.device, inputs, last(Heads(trial, 4, 4, 64)), {}, 1,
+                                       first_key, others),
+                      std::back_inserter(results));
+  };
+  add({}, {});
+  add({}, {.window = 5, .sinks = TestValues(5, {4}, at::kFloat)});
+  add(first_keys.slice(0, 0, 1), {.sinks = TestValues(5, {4}, at::kFloat)});
+  add(first_keys.slice(0, 1), {.window = 66});
+  return results;
 }
 
 // These are the heads of DeepSeek-V3.

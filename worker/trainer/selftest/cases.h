@@ -24,12 +24,14 @@ KernelResults GroupedMatmulCase(const Trial& trial);
 // Attention, in attention_cases.cc. On a GPU these take different fused operators.
 KernelResults AttentionCase(const Trial& trial);
 KernelResults DocumentsCase(const Trial& trial);
+KernelResults WindowsAndSinksCase(const Trial& trial);
+KernelResults LaterQueriesCase(const Trial& trial);
 KernelResults LatentAttentionCase(const Trial& trial);
 KernelResults AttentionDropoutCase(const Trial& trial);
 
 // `ballast selftest` runs these on a user's device, and the tests on each of the CPU's vector
 // targets and on the simulated device. Every operation of kernels/ is in one.
-inline constexpr std::array<KernelCase, 15> kKernelCases = {{
+inline constexpr std::array<KernelCase, 17> kKernelCases = {{
     {"activation", ActivationCase},
     {"cross-entropy", CrossEntropyCase},
     {"dropout", DropoutCase},
@@ -43,6 +45,8 @@ inline constexpr std::array<KernelCase, 15> kKernelCases = {{
     {"grouped-matmul", GroupedMatmulCase},
     {"attention", AttentionCase},
     {"attention-documents", DocumentsCase},
+    {"attention-windows", WindowsAndSinksCase},
+    {"attention-later-queries", LaterQueriesCase},
     {"attention-latent", LatentAttentionCase},
     {"attention-dropout", AttentionDropoutCase},
 }};

@@ -1,3 +1,5 @@
+#include <tuple>
+
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
@@ -6,8 +8,6 @@
 #include <ATen/ops/ones.h>
 #include <ATen/ops/tensor.h>
 #include <ATen/ops/zeros_like.h>
-
-#include <tuple>
 
 #include "worker/trainer/kernels/activation.h"
 #include "worker/trainer/kernels/adamw.h"
@@ -25,7 +25,15 @@ KernelResults ActivationCase(const Trial& trial) {
   using layout::Activation;
   const int64_t width = trial.width;
   KernelResults results;
-  for (const Activation kind : {Activation::kGelu, Activation::kGeluTanh, Activation::kSwiglu}) {
+  for (const layout::ActivationSpec spec :
+       {layout::ActivationSpec{Activation::kGelu},
+        {Activation::kGeluTanh},
+        {Activation::kSquaredRelu},
+        {Activation::kSwiglu},
+        {Activation::kGeglu},
+        {Activation::kGegluTanh},
+        {.kind = Activation::kQuickGeglu, .clamp = 2, .offset = 1}}) {
+    const Activation kind = spec.kind;
     const at::Tensor moderate =
         TestValues(1, {67, width * layout::InputsPerOutput(kind)}, trial.type) * 3;
     const at::Tensor gradient = TestValues(2, {67, width}, trial.type);
@@ -34,17 +42,20 @@ KernelResults ActivationCase(const Trial& trial) {
       // for large x.
       at::Tensor forward = Magnitude(x.narrow(1, 0, width));
       at::Tensor backward = Magnitude(gradient) * (1 + forward.clamp_max(8));
-      if (kind == Activation::kSwiglu) {
-        const at::Tensor values = Magnitude(x.narrow(1, width, width));
+      if (kind == Activation::kSquaredRelu) {
+        backward = Magnitude(gradient) * forward * 2;
+        forward = forward.square();
+      } else if (layout::InputsPerOutput(kind) == 2) {
+        const at::Tensor values = Magnitude(x.narrow(1, width, width)) + spec.offset;
         backward = at::cat({backward * values, Magnitude(gradient) * forward}, 1);
         forward = forward * values;
       }
       const at::Tensor input = trial.On(x);
-      results.push_back({kernels::Activate(kind, input), forward});
-      kernels::ActivateBackwardInPlace(kind, input, trial.On(gradient));
+      results.push_back({kernels::Activate(spec, input), forward});
+      kernels::ActivateBackwardInPlace(spec, input, trial.On(gradient));
       results.push_back({input, backward});
     }
-    results.push_back({kernels::Activate(kind, trial.On(moderate.narrow(0, 0, 0)))});
+    results.push_back({kernels::Activate(spec, trial.On(moderate.narrow(0, 0, 0)))});
   }
   return results;
 }
@@ -141,14 +152,14 @@ KernelResults SumsCase(const Trial& trial) {
   const at::Tensor indices = TestIndices(2, {128}, 8);
   const at::Tensor table = trial.On(at::ones({9, width}, trial.type));
   kernels::AddRowsAt(matrix, trial.On(indices), table);
-  const kernels::ExactSum squares =
+  const at::Tensor squares =
       kernels::SumOfSquares(std::array{matrix.flatten(), trial.On(at::ones({256}, trial.type))});
   kernels::SumInOrder(matrix.narrow(0, 0, 5).unbind(), matrix[2]);
   const at::Tensor in_order = at::zeros_like(terms);  // The other rows must not change.
   in_order[2].copy_(terms.narrow(0, 0, 5).sum(0));
   return {{columns, 1 + terms.sum(0)},
           {table, at::ones({9, width}, at::kDouble).index_add(0, indices, terms)},
-          {at::tensor(squares.Value())},
+          {at::tensor(kernels::ReadExactSum(squares).Value())},
           {matrix, in_order}};
 }
 

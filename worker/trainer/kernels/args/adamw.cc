@@ -15,6 +15,20 @@ Element* DataOrNull(const at::Tensor& tensor) {
 
 }  // namespace
 
+AdamWTensors AdamWTensors::Narrow(int64_t first, int64_t count) const {
+  const auto narrow = [&](const at::Tensor& all) {
+    return all.defined() ? all.narrow(0, first, count) : all;
+  };
+  return {{narrow(weights.weight), narrow(weights.master), narrow(weights.residual)},
+          narrow(gradient),
+          first_moment.Narrow(first, count),
+          second_moment.Narrow(first, count),
+          narrow(ema),
+          decays,
+          rounding_key,
+          first_index + first};
+}
+
 AdamWConstants ConstantsOf(const AdamWTensors& tensors, const AdamWStep& step) {
   const auto number = static_cast<double>(step.number);
   const double ema_decay = std::min(step.ema_decay, (1 + number) / (10 + number));

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <cstdint>
+
+#include <ATen/core/Tensor.h>
 
 #include "layout/random_key.h"
 #include "worker/trainer/kernels/args/master_weights.h"
@@ -12,7 +12,7 @@
 namespace ballast::kernels {
 
 // What one AdamW update reads and writes. All are vectors of one length that start at a boundary of
-// the `layout::kBlockElements`-element blocks.
+// the `layout::kBlockElements`-element blocks. Muon takes the same, without a second moment.
 struct AdamWTensors {
   MasterWeights weights;
   at::Tensor gradient;
@@ -24,6 +24,9 @@ struct AdamWTensors {
   // `first_index + i`.
   layout::RandomKey rounding_key;
   int64_t first_index = 0;
+
+  // `first` must be at a block boundary. Undefined tensors stay so.
+  AdamWTensors Narrow(int64_t first, int64_t count) const;
 };
 
 struct AdamWStep {

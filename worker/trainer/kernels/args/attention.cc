@@ -1,11 +1,11 @@
 #include "worker/trainer/kernels/args/attention.h"
 
+#include <algorithm>
+
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/tensor.h>
-
-#include <algorithm>
 
 #include "layout/range.h"
 #include "worker/trainer/base/device.h"
@@ -27,19 +27,35 @@ Documents DocumentsOf(const at::Tensor& first_key, at::Device device) {
           longest};
 }
 
+// The other documents remain, with no tokens, so that the host need not read `starts`.
+Documents Documents::OfPrefix(layout::Range tokens) const {
+  if (!first_key.defined()) return *this;
+  // FlashAttention takes a longest document of 1 to mean that none is empty.
+  return {first_key.narrow(0, tokens.begin, tokens.size()),
+          (starts - tokens.begin).clamp(0, tokens.size()), std::max<int64_t>(2, longest),
+          restarts_dropout};
+}
+
 at::Tensor EmptyAttentionOutput(const QueryKeyValue& inputs) {
   const AttentionSizes sizes(inputs);
-  return at::empty({sizes.batch, sizes.sequence, sizes.heads, inputs.value.size(3)},
+  return at::empty({sizes.batch, sizes.queries(), sizes.heads, inputs.value.size(3)},
                    inputs.query.options());
+}
+
+at::Tensor EmptySinkGradients(const QueryKeyValue& inputs, const AttentionOptions& options) {
+  if (!options.sinks.defined()) return {};
+  return at::empty(inputs.query.sizes().slice(0, 3), options.sinks.options());
 }
 
 at::Tensor AttentionMask(const QueryKeyValue& inputs, const AttentionOptions& options,
                          layout::Range queries) {
   const at::Tensor keys = at::arange(queries.end, inputs.query.options().dtype(at::kLong));
-  at::Tensor later = keys > keys.slice(0, queries.begin).view({1, 1, -1, 1});
-  if (!options.documents.first_key.defined()) return later;
-  const at::Tensor first = options.documents.first_key.view({-1, 1, inputs.query.size(1), 1});
-  return later | (keys < first.slice(2, queries.begin, queries.end));
+  const at::Tensor positions = keys.slice(0, queries.begin).view({1, 1, -1, 1});
+  at::Tensor masked = keys > positions;
+  if (options.window > 0) masked = masked | (keys <= positions - options.window);
+  if (!options.documents.first_key.defined()) return masked;
+  const at::Tensor first = options.documents.first_key.view({-1, 1, inputs.key.size(1), 1});
+  return masked | (keys < first.slice(2, queries.begin, queries.end));
 }
 
 }  // namespace ballast::kernels

@@ -1,8 +1,8 @@
 #include "worker/trainer/kernels/args/master_weights.h"
 
-#include <ATen/TensorOperators.h>
-
 #include <utility>
+
+#include <ATen/TensorOperators.h>
 
 namespace ballast::kernels {
 
@@ -21,7 +21,7 @@ at::Tensor JoinMaster(const at::Tensor& weight, const at::Tensor& residual) {
 }
 
 at::Tensor MasterWeights::Read() const {
-  if (residual.defined()) return JoinMaster(weight, residual);
+  if (residual.defined()) return JoinMaster(weight, residual.to(weight.device()));
   return master.defined() ? master : weight;
 }
 

@@ -1,16 +1,17 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <cstdint>
 #include <utility>
+
+#include <ATen/core/Tensor.h>
 
 #include "worker/trainer/kernels/arrays/adamw_arrays.h"
 
 namespace ballast::kernels {
 
 // Model weights together with their fp32 master weights. An fp32 weight is its own master. A bf16
-// weight has exactly one of `master` and `residual`. All have one shape.
+// weight has exactly one of `master` and `residual`. All have one shape. Those two may be
+// offloaded to the host.
 struct MasterWeights {
   at::Tensor weight;
   at::Tensor master;    // A whole fp32 copy.

@@ -1,12 +1,12 @@
 #include "worker/trainer/kernels/args/rope.h"
 
-#include <ATen/TensorOperators.h>
-#include <ATen/ops/arange.h>
-#include <ATen/ops/pow.h>
-
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/pow.h>
 
 namespace ballast::kernels {
 namespace {
@@ -15,18 +15,21 @@ namespace {
 // the scaling factor.
 at::Tensor InterpolationRamp(const RopeConfig& config, const at::Tensor& frequencies) {
   constexpr double kCircle = 2 * std::numbers::pi;
+  if (config.scaling == RopeConfig::Scaling::kLinear) return frequencies.new_ones({1});
   if (config.scaling == RopeConfig::Scaling::kLlama3) {
     const at::Tensor rotations = frequencies * (config.original_length / kCircle);
     return ((config.beta_fast - rotations) / (config.beta_fast - config.beta_slow)).clamp(0, 1);
   }
-  // YaRN's ramp is linear in the pair's index, and starts and ends at whole indices.
+  // YaRN's ramp is linear in the pair's index.
   const auto dims = static_cast<double>(config.dims);
   const auto correction_dim = [&](double rotations) {
     return dims * std::log(config.original_length / (rotations * kCircle)) /
            (2 * std::log(config.base));
   };
-  const double low = std::max(std::floor(correction_dim(config.beta_fast)), 0.0);
-  const double high = std::min(std::ceil(correction_dim(config.beta_slow)), dims - 1);
+  const double fast = correction_dim(config.beta_fast);
+  const double slow = correction_dim(config.beta_slow);
+  const double low = std::max(config.rounds_ramp ? std::floor(fast) : fast, 0.0);
+  const double high = std::min(config.rounds_ramp ? std::ceil(slow) : slow, dims - 1);
   return ((at::arange(frequencies.numel(), at::kFloat) - low) / (high == low ? 1e-3 : high - low))
       .clamp(0, 1);
 }

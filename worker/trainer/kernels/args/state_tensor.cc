@@ -30,15 +30,19 @@ at::Tensor FloatOf(const at::Tensor& magnitude, int dropped_bits) {
 }  // namespace
 
 StateTensor StateTensor::Zeros(StateFormat format, int64_t elements, bool is_signed,
-                               at::Device device) {
-  const at::TensorOptions options(device);
+                               const MakeZeros& make) {
   if (format == StateFormat::kFp8) {
-    return {at::zeros({elements}, options.dtype(at::kByte)),
-            at::zeros({layout::CeilDiv(elements, kBlockElements)}, options.dtype(at::kShort)),
+    return {make(elements, at::kByte), make(layout::CeilDiv(elements, kBlockElements), at::kShort),
             is_signed};
   }
-  const at::ScalarType type = format == StateFormat::kBf16 ? at::kBFloat16 : at::kFloat;
-  return {at::zeros({elements}, options.dtype(type)), {}, is_signed};
+  return {make(elements, format == StateFormat::kBf16 ? at::kBFloat16 : at::kFloat), {}, is_signed};
+}
+
+StateTensor StateTensor::Zeros(StateFormat format, int64_t elements, bool is_signed,
+                               at::Device device) {
+  return Zeros(format, elements, is_signed, [device](int64_t count, at::ScalarType type) {
+    return at::zeros({count}, at::dtype(type).device(device));
+  });
 }
 
 StateFormat StateTensor::format() const {
@@ -47,6 +51,7 @@ StateFormat StateTensor::format() const {
 }
 
 StateTensor StateTensor::Narrow(int64_t first, int64_t count) const {
+  if (!values.defined()) return *this;
   if (!bases.defined()) return {values.narrow(0, first, count), {}, is_signed};
   TORCH_CHECK(first % kBlockElements == 0, "8-bit optimizer state was cut inside a block");
   return {values.narrow(0, first, count),

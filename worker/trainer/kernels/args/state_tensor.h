@@ -1,8 +1,9 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <cstdint>
+#include <functional>
+
+#include <ATen/core/Tensor.h>
 
 #include "layout/state_format.h"
 #include "worker/trainer/kernels/arrays/adamw_arrays.h"
@@ -16,6 +17,9 @@ struct StateTensor {
   at::Tensor bases;       // Only the 8-bit format has these: an int16 base level for each block.
   bool is_signed = true;  // If not, the 8-bit format uses all its bits for the magnitude.
 
+  using MakeZeros = std::function<at::Tensor(int64_t count, at::ScalarType)>;
+  static StateTensor Zeros(layout::StateFormat format, int64_t elements, bool is_signed,
+                           const MakeZeros& make);
   static StateTensor Zeros(layout::StateFormat format, int64_t elements, bool is_signed,
                            at::Device device);
 

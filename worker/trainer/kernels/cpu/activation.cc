@@ -8,9 +8,9 @@
 
 namespace ballast::kernels::cpu {
 
-at::Tensor Activate(layout::Activation activation, const at::Tensor& input) {
+at::Tensor Activate(layout::ActivationSpec activation, const at::Tensor& input) {
   const int64_t inputs = input.size(1);
-  const int64_t width = inputs / layout::InputsPerOutput(activation);
+  const int64_t width = inputs / layout::InputsPerOutput(activation.kind);
   at::Tensor output = at::empty({input.size(0), width}, input.options());
   const Array x = ArrayOf(input);
   const Array y = ArrayOf(output);
@@ -20,7 +20,7 @@ at::Tensor Activate(layout::Activation activation, const at::Tensor& input) {
   return output;
 }
 
-void ActivateBackwardInPlace(layout::Activation activation, const at::Tensor& input,
+void ActivateBackwardInPlace(layout::ActivationSpec activation, const at::Tensor& input,
                              const at::Tensor& output_gradient) {
   const int64_t inputs = input.size(1);
   const int64_t width = output_gradient.size(1);

@@ -32,7 +32,7 @@ bool MultipliesInPairs(const at::Tensor& query) {
 // threads than such heads. They take the blocks of queries round-robin.
 int64_t SplitsPerKeyHead(const AttentionSizes& sizes) {
   return std::clamp<int64_t>(at::get_num_threads() / (sizes.batch * sizes.key_heads), 1,
-                             layout::CeilDiv(sizes.sequence, kQueriesPerBlock));
+                             layout::CeilDiv(sizes.queries(), kQueriesPerBlock));
 }
 
 // One thread's work: a split of one key head of one sample, with the query heads that share it. It
@@ -77,7 +77,7 @@ class HeadGroup {
     });
   }
 
-  void Backward(const at::Tensor& output_gradient, const QueryKeyValue& gradients) {
+  void Backward(const at::Tensor& output_gradient, const AttentionGradients& gradients) {
     const Matrix keys = matmul_.Right(Head(inputs_.key, key_head_));
     const Matrix values_transposed = matmul_.TransposedRight(Head(inputs_.value, key_head_));
     const Matrix d_keys = matmul_.Scratch(sizes_.sequence, sizes_.head_dim);
@@ -87,6 +87,8 @@ class HeadGroup {
     }
     const Matrix d_queries = matmul_.Scratch(kQueriesPerBlock, sizes_.head_dim);
     const Matrix all_d_scores = matmul_.Scratch(kQueriesPerBlock, sizes_.sequence);
+    std::vector<float> cap_slopes(options_.score_cap > 0 ? sizes_.sequence : 0);
+    float* const d_sinks = gradients.sinks.defined() ? gradients.sinks.data_ptr<float>() : nullptr;
     ForEachBlock([&](const Block& block) {
       const Matrix weights = Scores(block);
       const Matrix d_output = QueryRows(output_gradient, block);
@@ -94,8 +96,11 @@ class HeadGroup {
       const Matrix d_scores = all_d_scores.Rows(0, weights.rows).Columns(0, weights.columns);
       matmul_.Set(matmul_.Prepare(d_output, Inner::kColumns, head_room_),
                   block.KeyColumns(values_transposed), d_scores);
-      ForEachScoreRow(block, [&](const simd::ScoreRow& row, int64_t offset) {
-        simd::AttentionWeightsBackward(row, Floats(d_scores.start) + offset);
+      int64_t token = sample_ * sizes_.queries() + block.queries.begin - sizes_.first_query;
+      ForEachScoreRow(block, [&](simd::ScoreRow row, int64_t offset) {
+        row.cap_slopes = cap_slopes.data();
+        const float d_sink = simd::AttentionWeightsBackward(row, Floats(d_scores.start) + offset);
+        if (d_sinks != nullptr) d_sinks[token++ * sizes_.heads + block.head] = d_sink;
       });
       matmul_.Set(matmul_.PrepareScratch(d_scores, Inner::kColumns, score_room_),
                   matmul_.RowsOfRight(keys, block.keys), d_query);
@@ -126,23 +131,28 @@ class HeadGroup {
 
   Matrix Head(const at::Tensor& all, int64_t head) const {
     const int64_t stride = all.size(2) * all.size(3);
-    return {ArrayOf(all) + (sample_ * sizes_.sequence * stride + head * all.size(3)),
-            sizes_.sequence, all.size(3), stride};
+    return {ArrayOf(all) + (sample_ * all.size(1) * stride + head * all.size(3)), all.size(1),
+            all.size(3), stride};
   }
 
   Matrix QueryRows(const at::Tensor& all, const Block& block) const {
-    return Head(all, block.head).Rows(block.queries.begin, block.queries.size());
+    return Head(all, block.head)
+        .Rows(block.queries.begin - sizes_.first_query, block.queries.size());
   }
 
-  int64_t FirstKey(int64_t position) const {
+  int64_t DocumentStart(int64_t position) const {
     const at::Tensor& first = options_.documents.first_key;
     return first.defined() ? first.const_data_ptr<int64_t>()[sample_ * sizes_.sequence + position]
                            : 0;
   }
 
+  int64_t FirstKey(int64_t position) const {
+    return std::max(DocumentStart(position), options_.WindowStart(position));
+  }
+
   template <typename Body>
   void ForEachBlock(const Body& body) const {
-    for (int64_t begin = split_ * kQueriesPerBlock; begin < sizes_.sequence;
+    for (int64_t begin = sizes_.first_query + split_ * kQueriesPerBlock; begin < sizes_.sequence;
          begin += splits_ * kQueriesPerBlock) {
       const int64_t end = std::min(begin + kQueriesPerBlock, sizes_.sequence);
       const int64_t first_key = FirstKey(begin) - FirstKey(begin) % matmul_.values_per_word();
@@ -163,15 +173,19 @@ class HeadGroup {
   template <typename Body>
   void ForEachScoreRow(const Block& block, Body body) const {
     const Dropout dropout = options_.dropout.ForHead(block.head);
+    const float sink = options_.sinks.defined() ? options_.sinks.const_data_ptr<float>()[block.head]
+                                                : simd::ScoreRow().sink;
     for (int64_t position = block.queries.begin; position < block.queries.end; ++position) {
       const int64_t first = FirstKey(position);
       const int64_t masked = first - block.keys.begin;
       const int64_t offset = (position - block.queries.begin) * scores_.row_stride + masked;
-      body(simd::ScoreRow{Floats(scores_.start) + offset, position + 1 - first,
-                          block.keys.end - first, sizes_.scale,
-                          dropout.Row(sample_ * sizes_.sequence + position),
-                          options_.documents.restarts_dropout ? 0 : first, masked},
-           offset);
+      body(
+          simd::ScoreRow{
+              Floats(scores_.start) + offset, position + 1 - first, block.keys.end - first,
+              sizes_.scale, dropout.Row(sample_ * sizes_.sequence + position),
+              first - (options_.documents.restarts_dropout ? DocumentStart(position) : 0), masked,
+              static_cast<float>(options_.score_cap), nullptr, sink},
+          offset);
     }
   }
 
@@ -227,16 +241,18 @@ Attended Attention(const QueryKeyValue& inputs, const AttentionOptions& options)
   return {output};
 }
 
-QueryKeyValue AttentionBackward(const QueryKeyValue& inputs, const AttentionOptions& options,
-                                const Attended& /*forward*/, const at::Tensor& output_gradient) {
+AttentionGradients AttentionBackward(const QueryKeyValue& inputs, const AttentionOptions& options,
+                                     const Attended& /*forward*/,
+                                     const at::Tensor& output_gradient) {
   const int64_t splits = SplitsPerKeyHead(AttentionSizes(inputs));
   const at::Tensor query = at::empty(inputs.query.sizes(), inputs.query.options());
+  const at::Tensor sinks = EmptySinkGradients(inputs, options);
   const PartialGradients key(inputs.key, splits);
   const PartialGradients value(inputs.value, splits);
   ForEachHeadGroup(inputs, options, splits, [&](HeadGroup& group, int64_t split) {
-    group.Backward(output_gradient, {query, key[split], value[split]});
+    group.Backward(output_gradient, {query, key[split], value[split], sinks});
   });
-  return {query, key.Sum(), value.Sum()};
+  return {query, key.Sum(), value.Sum(), sinks};
 }
 
 }  // namespace ballast::kernels::cpu

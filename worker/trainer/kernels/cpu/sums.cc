@@ -1,11 +1,12 @@
-#include <ATen/ops/zeros.h>
-
 #include <algorithm>
 #include <array>
 #include <mutex>
 #include <span>
 #include <utility>
 #include <vector>
+
+#include <ATen/ops/tensor.h>
+#include <ATen/ops/zeros.h>
 
 #include "layout/state_layout.h"
 #include "worker/trainer/kernels/args/array_of.h"
@@ -56,7 +57,7 @@ void AddRowsAt(const at::Tensor& rows, const at::Tensor& indices, const at::Tens
   }
 }
 
-ExactSum SumOfSquares(std::span<const at::Tensor> vectors) {
+at::Tensor SumOfSquares(std::span<const at::Tensor> vectors) {
   using layout::kBlockElements;
   ExactSum sum;
   std::mutex mutex;
@@ -76,7 +77,7 @@ ExactSum SumOfSquares(std::span<const at::Tensor> vectors) {
           sum.AddWords(part.words());
         });
   }
-  return sum;
+  return at::tensor(at::IntArrayRef(sum.words().data(), ExactSum::kWords), at::kLong);
 }
 
 }  // namespace ballast::kernels::cpu

@@ -1,8 +1,10 @@
 #include "worker/trainer/kernels/cuda/device.h"
 
-#include <ATen/ops/from_blob.h>
-
 #include <variant>
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/from_blob.h>
+#include <ATen/ops/zeros.h>
 
 #include "worker/trainer/base/device.h"
 #include "worker/trainer/kernels/cuda/launch/kernels.h"
@@ -35,6 +37,17 @@ at::Tensor Addressable(const at::Tensor& tensor) {
 
 at::Tensor Upload(const void* bytes, int64_t count, at::Device device) {
   return base::ToDevice(at::from_blob(const_cast<void*>(bytes), {count}, at::kByte), device);
+}
+
+at::Tensor PinnedZeros(int64_t count, at::ScalarType type, at::Device device) {
+  if (count == 0) return at::empty({0}, type);
+  if (!device.is_cuda()) return at::zeros({count}, at::dtype(type).pinned_memory(true));
+  const int64_t bytes = count * static_cast<int64_t>(at::elementSize(type));
+  void* const memory = AllocatePinned(bytes);
+  TORCH_CHECK_WITH(OutOfMemoryError, memory != nullptr, "The host cannot pin ", bytes,
+                   " more bytes for offloaded optimizer state. Give the worker more memory, or "
+                   "lower --optimizer-offload-fraction.");
+  return at::from_blob(memory, {count}, FreePinned, type).zero_();
 }
 
 }  // namespace ballast::kernels::cuda

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <cstdint>
 #include <vector>
+
+#include <ATen/core/Tensor.h>
 
 #include "worker/trainer/kernels/args/array_of.h"
 #include "worker/trainer/kernels/cuda/bodies/kernel.h"
@@ -48,6 +48,10 @@ Element* DevicePointer(const at::Tensor& tensor) {
 
 // Copies bytes to the device without blocking the host.
 at::Tensor Upload(const void* bytes, int64_t count, at::Device device);
+
+// Returns zeros in host memory that is pinned for the device. libtorch's own allocator would round
+// the size up to a power of two.
+at::Tensor PinnedZeros(int64_t count, at::ScalarType type, at::Device device);
 
 // The tensors of a multi-tensor kernel, whose `Part` begins with its `first_tile` and its `count`.
 template <typename Part>

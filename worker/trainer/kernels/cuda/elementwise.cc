@@ -5,15 +5,15 @@
 
 namespace ballast::kernels::cuda {
 
-at::Tensor Activate(layout::Activation activation, const at::Tensor& input) {
-  const MatrixPacks packs{input.size(0), input.size(1) / layout::InputsPerOutput(activation)};
+at::Tensor Activate(layout::ActivationSpec activation, const at::Tensor& input) {
+  const MatrixPacks packs{input.size(0), input.size(1) / layout::InputsPerOutput(activation.kind)};
   at::Tensor output = at::empty({packs.rows, packs.width}, input.options());
   Launch(input.device(),
          ActivationKernel<false>{activation, packs, DeviceArray(input), DeviceArray(output)});
   return output;
 }
 
-void ActivateBackwardInPlace(layout::Activation activation, const at::Tensor& input,
+void ActivateBackwardInPlace(layout::ActivationSpec activation, const at::Tensor& input,
                              const at::Tensor& output_gradient) {
   Launch(input.device(), ActivationKernel<true>{activation,
                                                 {input.size(0), output_gradient.size(1)},

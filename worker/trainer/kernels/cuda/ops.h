@@ -1,9 +1,9 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <cstdint>
 #include <span>
+
+#include <ATen/core/Tensor.h>
 
 #include "layout/model_shape.h"
 #include "worker/trainer/kernels/args/adamw.h"
@@ -16,20 +16,20 @@
 #include "worker/trainer/kernels/args/row_groups.h"
 
 // The CUDA back end: libtorch's operators for matmuls and attention, and the kernels in bodies/ for
-// what is bound by memory. Only `SumOfSquares` waits for the device. The headers in kernels/ state
+// what is bound by memory. None of them waits for the device. The headers in kernels/ state
 // the contracts.
 namespace ballast::kernels::cuda {
 
-at::Tensor Activate(layout::Activation activation, const at::Tensor& input);
-void ActivateBackwardInPlace(layout::Activation activation, const at::Tensor& input,
+at::Tensor Activate(layout::ActivationSpec activation, const at::Tensor& input);
+void ActivateBackwardInPlace(layout::ActivationSpec activation, const at::Tensor& input,
                              const at::Tensor& output_gradient);
 
 void AdamW(std::span<const AdamWTensors> tensors, const AdamWStep& step);
 
 // These choose among cuDNN, FlashAttention 2 and the memory-efficient kernel.
 Attended Attention(const QueryKeyValue& inputs, const AttentionOptions& options);
-QueryKeyValue AttentionBackward(const QueryKeyValue& inputs, const AttentionOptions& options,
-                                const Attended& forward, const at::Tensor& output_gradient);
+AttentionGradients AttentionBackward(const QueryKeyValue& inputs, const AttentionOptions& options,
+                                     const Attended& forward, const at::Tensor& output_gradient);
 
 Permutation SortByGroup(const at::Tensor& keys, int64_t groups);
 void Permute(const at::Tensor& tokens, const at::Tensor& row_of, const at::Tensor& weights,
@@ -65,7 +65,7 @@ at::Tensor RotateHalves(const RopeTable& table, const at::Tensor& input, float d
                         const at::Tensor& positions);
 
 void AddColumnSums(const at::Tensor& matrix, const at::Tensor& total);
-ExactSum SumOfSquares(std::span<const at::Tensor> vectors);
+at::Tensor SumOfSquares(std::span<const at::Tensor> vectors);
 
 at::Tensor TopK(const at::Tensor& scores, int64_t k);
 

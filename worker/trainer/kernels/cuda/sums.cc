@@ -27,17 +27,14 @@ void AddColumnSums(const at::Tensor& matrix, const at::Tensor& total) {
   AddWeightedColumnSums(matrix, {}, nullptr, total);
 }
 
-ExactSum SumOfSquares(std::span<const at::Tensor> vectors) {
+at::Tensor SumOfSquares(std::span<const at::Tensor> vectors) {
   PartTable<SumOfSquaresKernel::Part> table;
   for (const at::Tensor& values : vectors) table.Add(values.numel(), DeviceArray(values));
   const at::Device device = vectors.front().device();
-  const at::Tensor words = at::zeros({ExactSum::kWords}, at::dtype(at::kLong).device(device));
+  at::Tensor words = at::zeros({ExactSum::kWords}, at::dtype(at::kLong).device(device));
   Launch(device, SumOfSquaresKernel{table.OnDevice(device), table.size(), table.tiles(),
                                     DevicePointer<int64_t>(words)});
-  const at::Tensor on_host = words.cpu();
-  ExactSum sum;
-  sum.AddWords({on_host.const_data_ptr<int64_t>(), ExactSum::kWords});
-  return sum;
+  return words;
 }
 
 }  // namespace ballast::kernels::cuda

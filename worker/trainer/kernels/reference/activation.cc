@@ -11,37 +11,55 @@
 namespace ballast::kernels::reference {
 namespace {
 
-const char* GeluApproximation(layout::Activation activation) {
-  return activation == layout::Activation::kGeluTanh ? "tanh" : "none";
+using layout::Activation;
+
+const char* GeluApproximation(Activation kind) {
+  return kind == Activation::kGeluTanh || kind == Activation::kGegluTanh ? "tanh" : "none";
 }
 
-at::Tensor ActivateFp32(layout::Activation activation, const at::Tensor& input) {
-  if (activation != layout::Activation::kSwiglu)
-    return at::gelu(input, GeluApproximation(activation));
-  const auto halves = input.chunk(2, 1);
-  return at::silu(halves[0]) * halves[1];
+// The function that is applied to an MLP's gate, or without one to its only input.
+at::Tensor Function(Activation kind, const at::Tensor& x) {
+  if (kind == Activation::kSwiglu) return at::silu(x);
+  if (kind == Activation::kSquaredRelu) return x.relu().square();
+  if (kind == Activation::kQuickGeglu) return x * (x * layout::kQuickGeluFactor).sigmoid();
+  return at::gelu(x, GeluApproximation(kind));
 }
 
-at::Tensor ActivateBackwardFp32(layout::Activation activation, const at::Tensor& input,
-                                const at::Tensor& gradient) {
-  if (activation != layout::Activation::kSwiglu) {
-    return at::gelu_backward(gradient, input, GeluApproximation(activation));
-  }
-  const auto halves = input.chunk(2, 1);
-  return at::cat(
-      {at::silu_backward(gradient * halves[1], halves[0]), gradient * at::silu(halves[0])}, 1);
+at::Tensor FunctionBackward(Activation kind, const at::Tensor& x, const at::Tensor& gradient) {
+  if (kind == Activation::kSwiglu) return at::silu_backward(gradient, x);
+  if (kind == Activation::kSquaredRelu) return gradient * x.relu() * 2;
+  if (kind == Activation::kQuickGeglu)
+    return at::silu_backward(gradient, x * layout::kQuickGeluFactor);
+  return at::gelu_backward(gradient, x, GeluApproximation(kind));
 }
 
 }  // namespace
 
-at::Tensor Activate(layout::Activation activation, const at::Tensor& input) {
-  return ActivateFp32(activation, input.to(at::kFloat)).type_as(input);
+at::Tensor Activate(layout::ActivationSpec activation, const at::Tensor& input) {
+  const auto [kind, clamp, offset] = activation;
+  const at::Tensor x = input.to(at::kFloat);
+  if (layout::InputsPerOutput(kind) == 1) return Function(kind, x).type_as(input);
+  const auto halves = x.chunk(2, 1);
+  return (Function(kind, halves[0].clamp_max(clamp)) * (halves[1].clamp(-clamp, clamp) + offset))
+      .type_as(input);
 }
 
-void ActivateBackwardInPlace(layout::Activation activation, const at::Tensor& input,
+void ActivateBackwardInPlace(layout::ActivationSpec activation, const at::Tensor& input,
                              const at::Tensor& output_gradient) {
+  const auto [kind, clamp, offset] = activation;
+  const at::Tensor x = input.to(at::kFloat);
+  const at::Tensor gradient = output_gradient.to(at::kFloat);
+  if (layout::InputsPerOutput(kind) == 1) {
+    input.copy_(FunctionBackward(kind, x, gradient));
+    return;
+  }
+  const auto halves = x.chunk(2, 1);
+  const at::Tensor gate = halves[0].clamp_max(clamp);
+  const at::Tensor up = halves[1].clamp(-clamp, clamp) + offset;
   input.copy_(
-      ActivateBackwardFp32(activation, input.to(at::kFloat), output_gradient.to(at::kFloat)));
+      at::cat({FunctionBackward(kind, gate, gradient * up).masked_fill(halves[0] > clamp, 0),
+               (gradient * Function(kind, gate)).masked_fill(halves[1].abs() > clamp, 0)},
+              1));
 }
 
 }  // namespace ballast::kernels::reference

@@ -1,6 +1,6 @@
-#include <ATen/TensorOperators.h>
-
 #include <algorithm>
+
+#include <ATen/TensorOperators.h>
 
 #include "worker/trainer/base/progress.h"
 #include "worker/trainer/kernels/reference/ops.h"
@@ -35,19 +35,8 @@ void AdamW(std::span<const AdamWTensors> tensors, const AdamWStep& step) {
   constexpr int64_t kElementsAtOnce = 4 << 20;
   for (const AdamWTensors& own : tensors) {
     for (int64_t begin = 0; begin < own.gradient.numel(); begin += kElementsAtOnce) {
-      const int64_t count = std::min(kElementsAtOnce, own.gradient.numel() - begin);
-      const auto narrow = [&](const at::Tensor& all) {
-        return all.defined() ? all.narrow(0, begin, count) : all;
-      };
-      const AdamWTensors piece{
-          {narrow(own.weights.weight), narrow(own.weights.master), narrow(own.weights.residual)},
-          narrow(own.gradient),
-          own.first_moment.Narrow(begin, count),
-          own.second_moment.Narrow(begin, count),
-          narrow(own.ema),
-          own.decays,
-          own.rounding_key,
-          own.first_index + begin};
+      const AdamWTensors piece =
+          own.Narrow(begin, std::min(kElementsAtOnce, own.gradient.numel() - begin));
       UpdateTensor(piece, ConstantsOf(piece, step));
       progress::Note();
     }

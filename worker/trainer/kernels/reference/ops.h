@@ -1,9 +1,9 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <cstdint>
 #include <span>
+
+#include <ATen/core/Tensor.h>
 
 #include "layout/model_shape.h"
 #include "layout/random_key.h"
@@ -21,15 +21,15 @@
 // kernels/ state the contracts.
 namespace ballast::kernels::reference {
 
-at::Tensor Activate(layout::Activation activation, const at::Tensor& input);
-void ActivateBackwardInPlace(layout::Activation activation, const at::Tensor& input,
+at::Tensor Activate(layout::ActivationSpec activation, const at::Tensor& input);
+void ActivateBackwardInPlace(layout::ActivationSpec activation, const at::Tensor& input,
                              const at::Tensor& output_gradient);
 
 void AdamW(std::span<const AdamWTensors> tensors, const AdamWStep& step);
 
 Attended Attention(const QueryKeyValue& inputs, const AttentionOptions& options);
-QueryKeyValue AttentionBackward(const QueryKeyValue& inputs, const AttentionOptions& options,
-                                const Attended& forward, const at::Tensor& output_gradient);
+AttentionGradients AttentionBackward(const QueryKeyValue& inputs, const AttentionOptions& options,
+                                     const Attended& forward, const at::Tensor& output_gradient);
 
 Permutation SortByGroup(const at::Tensor& keys, int64_t groups);
 void Permute(const at::Tensor& tokens, const at::Tensor& row_of, const at::Tensor& weights,
@@ -64,7 +64,7 @@ at::Tensor RotateHalves(const RopeTable& table, const at::Tensor& input, float d
 void SumInOrder(std::span<const at::Tensor> parts, const at::Tensor& out);
 void AddColumnSums(const at::Tensor& matrix, const at::Tensor& total);
 void AddRowsAt(const at::Tensor& rows, const at::Tensor& indices, const at::Tensor& table);
-ExactSum SumOfSquares(std::span<const at::Tensor> vectors);
+at::Tensor SumOfSquares(std::span<const at::Tensor> vectors);
 
 at::Tensor TopK(const at::Tensor& scores, int64_t k);
 

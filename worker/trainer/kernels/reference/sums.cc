@@ -1,9 +1,9 @@
+#include <span>
+
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/linalg_vector_norm.h>
 #include <ATen/ops/searchsorted.h>
 #include <ATen/ops/zeros.h>
-
-#include <span>
 
 #include "layout/state_layout.h"
 #include "worker/trainer/kernels/reference/ops.h"
@@ -31,10 +31,9 @@ void AddRowsAt(const at::Tensor& rows, const at::Tensor& indices, const at::Tens
 }
 
 // This is `ExactSum::Add` in tensors, so that only the words of the sum leave the device.
-ExactSum SumOfSquares(std::span<const at::Tensor> vectors) {
+at::Tensor SumOfSquares(std::span<const at::Tensor> vectors) {
   constexpr int64_t kLeadingOne = int64_t{1} << kFractionBits;
-  const at::Tensor words =
-      at::zeros({ExactSum::kWords}, vectors.front().options().dtype(at::kLong));
+  at::Tensor words = at::zeros({ExactSum::kWords}, vectors.front().options().dtype(at::kLong));
   for (const at::Tensor& values : vectors) {
     const at::Tensor norms = at::linalg_vector_norm(values.view({-1, layout::kBlockElements}), 2, 1,
                                                     /*keepdim=*/false, at::kFloat);
@@ -43,10 +42,7 @@ ExactSum SumOfSquares(std::span<const at::Tensor> vectors) {
     words.index_add_(0, exponents.clamp_min(1),
                      (bits & (kLeadingOne - 1)) + (exponents > 0) * kLeadingOne);
   }
-  const at::Tensor on_host = words.cpu();
-  ExactSum sum;
-  sum.AddWords({on_host.const_data_ptr<int64_t>(), ExactSum::kWords});
-  return sum;
+  return words;
 }
 
 }  // namespace ballast::kernels::reference

@@ -14,7 +14,7 @@ namespace {
 
 using layout::Activation;
 
-// Each activation is x times a gate between 0 and 1.
+// Each activation is x times a gate.
 struct Gate {
   Floats value;
   Floats slope;
@@ -48,7 +48,18 @@ HWY_INLINE Gate TanhApproximation(Floats x) {
 
 HWY_INLINE Gate GateOf(Activation activation, Floats x) {
   if (activation == Activation::kSwiglu) return Sigmoid(x);
-  return activation == Activation::kGelu ? NormalCdf(x) : TanhApproximation(x);
+  if (activation == Activation::kGelu || activation == Activation::kGeglu) return NormalCdf(x);
+  if (activation == Activation::kSquaredRelu)
+    return {hn::IfThenZeroElse(x < Splat(0), x), hn::IfThenElseZero(x > Splat(0), Splat(1))};
+  if (activation != Activation::kQuickGeglu) return TanhApproximation(x);
+  const Gate gate = Sigmoid(x * Splat(layout::kQuickGeluFactor));
+  return {gate.value, gate.slope * Splat(layout::kQuickGeluFactor)};
+}
+
+// These two keep a NaN, which Min and Max need not.
+HWY_INLINE Floats AtMost(Floats x, Floats most) { return hn::IfThenElse(x > most, most, x); }
+HWY_INLINE Floats Within(Floats x, Floats most) {
+  return hn::IfThenElse(hn::Abs(x) > most, hn::CopySign(most, x), x);
 }
 
 // Returns uniform random values in (0, 1).
@@ -74,26 +85,32 @@ void WeightedSum(std::span<const Array> parts, const float* weights, Array out, 
   });
 }
 
-void Activate(Activation activation, Array input, Array output, int64_t width) {
+void Activate(layout::ActivationSpec spec, Array input, Array output, int64_t width) {
+  const bool is_gated = layout::InputsPerOutput(spec.kind) == 2;
   const Array values = input + width;
+  const Floats most = Splat(spec.clamp);
   ForEachVector(width, [&](auto at) HWY_ATTR {
-    const Floats x = at.Load(input);
-    const Floats y = x * GateOf(activation, x).value;
-    at.Store(activation == Activation::kSwiglu ? y * at.Load(values) : y, output);
+    const Floats x = is_gated ? AtMost(at.Load(input), most) : at.Load(input);
+    const Floats y = x * GateOf(spec.kind, x).value;
+    at.Store(is_gated ? y * (Within(at.Load(values), most) + Splat(spec.offset)) : y, output);
   });
 }
 
-void ActivateBackwardInPlace(Activation activation, Array input, Array output_gradient,
+void ActivateBackwardInPlace(layout::ActivationSpec spec, Array input, Array output_gradient,
                              int64_t width) {
+  const bool is_gated = layout::InputsPerOutput(spec.kind) == 2;
   const Array values = input + width;
+  const Floats most = Splat(spec.clamp);
   ForEachVector(width, [&](auto at) HWY_ATTR {
-    const Floats x = at.Load(input);
-    const Gate gate = GateOf(activation, x);
+    const Floats given = at.Load(input);
+    const Floats x = is_gated ? AtMost(given, most) : given;
+    const Gate gate = GateOf(spec.kind, x);
     Floats gradient = at.Load(output_gradient);
-    if (activation == Activation::kSwiglu) {
+    if (is_gated) {
       const Floats up = at.Load(values);
-      at.Store(gradient * x * gate.value, values);
-      gradient = gradient * up;
+      at.Store(hn::IfThenZeroElse(hn::Abs(up) > most, gradient * x * gate.value), values);
+      gradient =
+          hn::IfThenZeroElse(given > most, gradient * (Within(up, most) + Splat(spec.offset)));
     }
     at.Store(gradient * hn::MulAdd(x, gate.slope, gate.value), input);
   });
@@ -140,11 +157,11 @@ void WeightedSum(std::span<const Array> parts, const float* weights, Array out, 
   HWY_DYNAMIC_DISPATCH(WeightedSum)(parts, weights, out, count);
 }
 
-void Activate(layout::Activation activation, Array input, Array output, int64_t width) {
+void Activate(layout::ActivationSpec activation, Array input, Array output, int64_t width) {
   HWY_DYNAMIC_DISPATCH(Activate)(activation, input, output, width);
 }
 
-void ActivateBackwardInPlace(layout::Activation activation, Array input, Array output_gradient,
+void ActivateBackwardInPlace(layout::ActivationSpec activation, Array input, Array output_gradient,
                              int64_t width) {
   HWY_DYNAMIC_DISPATCH(ActivateBackwardInPlace)(activation, input, output_gradient, width);
 }

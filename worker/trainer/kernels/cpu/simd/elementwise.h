@@ -19,8 +19,8 @@ void Convert(Array from, Array to, int64_t count, bool accumulate);
 void WeightedSum(std::span<const Array> parts, const float* weights, Array out, int64_t count);
 
 // These handle one row of `width` outputs. A SwiGLU input holds the gate, then the up values.
-void Activate(layout::Activation activation, Array input, Array output, int64_t width);
-void ActivateBackwardInPlace(layout::Activation activation, Array input, Array output_gradient,
+void Activate(layout::ActivationSpec activation, Array input, Array output, int64_t width);
+void ActivateBackwardInPlace(layout::ActivationSpec activation, Array input, Array output_gradient,
                              int64_t width);
 
 // Computes output = dropout(input) + residual. The residual may be null.

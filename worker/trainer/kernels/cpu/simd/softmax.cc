@@ -63,36 +63,58 @@ HWY_INLINE void ZeroMasked(const ScoreRow& row, float* values) {
   std::fill(values + row.visible, values + row.width, 0.0F);
 }
 
-float AttentionWeights(const ScoreRow& given) {
-  const ScoreRow row = given;  // With a copy, the compiler knows that the stores cannot change it.
-  ZeroMasked(row, row.scores);
-  return ForEachExponential(row.scores, row.scale, row.visible,
-                            [&](auto at, Floats term) HWY_ATTR {
-                              at.Store(term * DropoutFactors(row.dropout, row.first_key + at.index),
-                                       row.scores);
-                            })
-      .sum;
+// Returns the row with its scores scaled and capped, if it has a cap. A copy also tells the
+// compiler that the stores cannot change the row.
+HWY_INLINE ScoreRow Capped(ScoreRow row) {
+  if (row.cap == 0) return row;
+  ForEachVector(row.visible, [&](auto at) HWY_ATTR {
+    const Floats tanh = hn::Tanh(kFloat, at.Load(row.scores) * Splat(row.scale / row.cap));
+    at.Store(tanh, row.scores);
+    if (row.cap_slopes != nullptr)
+      at.Store(hn::NegMulAdd(tanh, tanh, Splat(1)) * Splat(row.scale), row.cap_slopes);
+  });
+  row.scale = row.cap;
+  return row;
 }
 
-void AttentionWeightsBackward(const ScoreRow& given, float* gradient) {
-  const ScoreRow row = given;
+// The sink's exponential, on the scale of the scores'. Beyond the limit they count for nothing.
+HWY_INLINE float SinkTerm(const ScoreRow& row, float peak) {
+  if (row.sink == -std::numeric_limits<float>::infinity()) return 0;
+  return std::exp(std::min(row.sink - row.scale * peak, 60.0F));
+}
+
+float AttentionWeights(const ScoreRow& given) {
+  const ScoreRow row = Capped(given);
+  ZeroMasked(row, row.scores);
+  const auto [peak, sum] =
+      ForEachExponential(row.scores, row.scale, row.visible, [&](auto at, Floats term) HWY_ATTR {
+        at.Store(term * DropoutFactors(row.dropout, row.first_key + at.index), row.scores);
+      });
+  return sum + SinkTerm(row, peak);
+}
+
+float AttentionWeightsBackward(const ScoreRow& given, float* gradient) {
+  const ScoreRow row = Capped(given);
   Floats weighted = Splat(0);
-  const float inverse =
-      1 /
+  const auto [peak, sum] =
       ForEachExponential(row.scores, row.scale, row.visible, [&](auto at, Floats term) HWY_ATTR {
         const Floats kept = DropoutFactors(row.dropout, row.first_key + at.index);
         weighted = hn::MulAdd(term * kept, at.Load(gradient), weighted);
         at.Store(term, row.scores);
-      }).sum;
-  const Floats mean_gradient = Splat(Total(weighted) * inverse);
+      });
+  const float sink = SinkTerm(row, peak);
+  const float inverse = 1 / (sum + sink);
+  const float mean_gradient = Total(weighted) * inverse;
   ForEachVector(row.visible, [&](auto at) HWY_ATTR {
     const Floats probability = at.Load(row.scores) * Splat(inverse);
     const Floats kept = DropoutFactors(row.dropout, row.first_key + at.index);
-    at.Store(probability * (at.Load(gradient) * kept - mean_gradient) * Splat(row.scale), gradient);
+    const Floats slope = row.cap > 0 ? at.Load(row.cap_slopes) : Splat(row.scale);
+    at.Store(probability * (at.Load(gradient) * kept - Splat(mean_gradient)) * slope, gradient);
     at.Store(probability * kept, row.scores);
   });
   ZeroMasked(row, row.scores);
   ZeroMasked(row, gradient);
+  return -sink * inverse * mean_gradient;
 }
 
 float CrossEntropy(Array logits, int64_t width, int64_t label, float other_ranks_lse,
@@ -136,8 +158,8 @@ HWY_EXPORT(LogSumExp);
 
 float AttentionWeights(const ScoreRow& row) { return HWY_DYNAMIC_DISPATCH(AttentionWeights)(row); }
 
-void AttentionWeightsBackward(const ScoreRow& row, float* gradient) {
-  HWY_DYNAMIC_DISPATCH(AttentionWeightsBackward)(row, gradient);
+float AttentionWeightsBackward(const ScoreRow& row, float* gradient) {
+  return HWY_DYNAMIC_DISPATCH(AttentionWeightsBackward)(row, gradient);
 }
 
 float CrossEntropy(Array logits, int64_t width, int64_t label, float other_ranks_lse,

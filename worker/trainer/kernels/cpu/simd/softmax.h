@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include <limits>
 #include "worker/trainer/kernels/arrays/array.h"
 
 namespace ballast::kernels::simd {
@@ -13,8 +14,11 @@ struct ScoreRow {
   int64_t width = 0;
   float scale = 1;
   RowDropout dropout;
-  int64_t first_key = 0;      // The position of the first score, for dropout.
-  int64_t masked_before = 0;  // How many values before `scores` are of earlier documents.
+  int64_t first_key = 0;        // The position of the first score, for dropout.
+  int64_t masked_before = 0;    // How many values before `scores` are masked.
+  float cap = 0;                // If it is above 0, the scaled scores are soft-capped.
+  float* cap_slopes = nullptr;  // Then the backward pass needs room for `visible` values here.
+  float sink = -std::numeric_limits<float>::infinity();  // One more logit in the softmax.
 };
 
 // Replaces the scores by dropout(softmax(scale * scores)) without the softmax's division, and the
@@ -22,8 +26,8 @@ struct ScoreRow {
 float AttentionWeights(const ScoreRow& row);
 
 // Replaces the scores by dropout(softmax(scale * scores)), and the gradient of those weights, in
-// `gradient`, by the gradient of the scores.
-void AttentionWeightsBackward(const ScoreRow& row, float* gradient);
+// `gradient`, by the gradient of the scores. Returns the sink's.
+float AttentionWeightsBackward(const ScoreRow& row, float* gradient);
 
 // Returns -log softmax(logits)[label], and replaces the logits by its gradient times
 // `gradient_scale`. `scratch` holds `width` floats. `other_ranks_lse` is the log of the summed

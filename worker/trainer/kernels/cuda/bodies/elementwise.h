@@ -9,7 +9,7 @@
 
 namespace ballast::kernels::cuda {
 
-// Each activation is x times a gate between 0 and 1.
+// Each activation is x times a gate.
 struct Gate {
   float value;
   float slope;
@@ -22,7 +22,12 @@ BALLAST_INLINE Gate Sigmoid(float x) {
 
 BALLAST_INLINE Gate GateOf(layout::Activation activation, float x) {
   if (activation == layout::Activation::kSwiglu) return Sigmoid(x);
-  if (activation == layout::Activation::kGelu) {
+  if (activation == layout::Activation::kSquaredRelu) return {x < 0 ? 0 : x, x > 0 ? 1.0F : 0};
+  if (activation == layout::Activation::kQuickGeglu) {
+    const Gate gate = Sigmoid(layout::kQuickGeluFactor * x);
+    return {gate.value, layout::kQuickGeluFactor * gate.slope};
+  }
+  if (activation == layout::Activation::kGelu || activation == layout::Activation::kGeglu) {
     return {0.5F + 0.5F * erff(x * 0.7071067812F), 0.3989422804F * expf(-0.5F * x * x)};
   }
   // (1 + tanh u) / 2 is sigmoid(2u).
@@ -37,7 +42,7 @@ BALLAST_INLINE Gate GateOf(layout::Activation activation, float x) {
 template <bool kBackward>
 struct ActivationKernel {
   static constexpr int kMostThreads = kBlockThreads;
-  layout::Activation activation;
+  layout::ActivationSpec activation;
   MatrixPacks packs;  // Of the output.
   Array input;
   Array output;
@@ -47,25 +52,28 @@ struct ActivationKernel {
   template <typename Thread>
   BALLAST_INLINE void Run(Thread& thread) const {
     packs.ForOwn(thread, [&](int64_t row, PackAt at) {
-      const bool gated = activation == layout::Activation::kSwiglu;
+      const bool gated = activation.kind >= layout::Activation::kSwiglu;
       const Array inputs = input + row * packs.width * (gated ? 2 : 1);
       Pack<float> x = at.Load(inputs);
       Pack<float> up =
           gated ? at.Load(inputs + packs.width) : Pack<float>{{1, 1, 1, 1, 1, 1, 1, 1}};
-      if constexpr (kBackward) {
-        const Pack<float> gradient = at.Load(output + row * packs.width);
-        for (int i = 0; i < kPack; ++i) {
-          const Gate gate = GateOf(activation, x[i]);
-          const float up_gradient = gradient[i] * x[i] * gate.value;
-          x[i] = gradient[i] * up[i] * (x[i] * gate.slope + gate.value);
-          up[i] = up_gradient;
+      const Pack<float> gradient = kBackward ? at.Load(output + row * packs.width) : Pack<float>{};
+      for (int i = 0; i < kPack; ++i) {
+        const bool clamps_gate = gated && x[i] > activation.clamp;
+        const bool clamps_up = gated && fabsf(up[i]) > activation.clamp;
+        const float own = clamps_gate ? activation.clamp : x[i];
+        const float factor = (clamps_up ? copysignf(activation.clamp, up[i]) : up[i]) +
+                             (gated ? activation.offset : 0);
+        const Gate gate = GateOf(activation.kind, own);
+        if constexpr (kBackward) {
+          up[i] = clamps_up ? 0 : gradient[i] * own * gate.value;
+          x[i] = clamps_gate ? 0 : gradient[i] * factor * (own * gate.slope + gate.value);
+        } else {
+          x[i] = own * gate.value * factor;
         }
-        at.Store(x, inputs);
-        if (gated) at.Store(up, inputs + packs.width);
-      } else {
-        for (int i = 0; i < kPack; ++i) x[i] = x[i] * GateOf(activation, x[i]).value * up[i];
-        at.Store(x, output + row * packs.width);
       }
+      at.Store(x, kBackward ? inputs : output + row * packs.width);
+      if (kBackward && gated) at.Store(up, inputs + packs.width);
     });
   }
 };

@@ -1,3 +1,4 @@
+#include <cstdint>
 #include <stdexcept>
 
 #include "worker/trainer/kernels/cuda/launch/kernels.h"
@@ -12,6 +13,10 @@ Gpus FindGpus() {
 }
 
 int CurrentComputeCapability() { throw std::logic_error(FindGpus().why_none); }
+
+void* AllocatePinned(int64_t /*bytes*/) { throw std::logic_error(FindGpus().why_none); }
+
+void FreePinned(void* /*memory*/) {}
 
 void LaunchOnGpu(const Kernel& /*kernel*/) { throw std::logic_error(FindGpus().why_none); }
 

@@ -49,4 +49,14 @@ int CurrentComputeCapability() {
   return 10 * major + minor;
 }
 
+void* AllocatePinned(int64_t bytes) {
+  void* memory = nullptr;
+  if (cudaHostAlloc(&memory, bytes, cudaHostAllocDefault) == cudaSuccess) return memory;
+  const cudaError_t error = cudaGetLastError();
+  if (error == cudaErrorMemoryAllocation) return nullptr;
+  throw GpuError(std::string("The GPU does not answer: ") + cudaGetErrorString(error));
+}
+
+void FreePinned(void* memory) { cudaFreeHost(memory); }
+
 }  // namespace ballast::kernels::cuda

@@ -29,4 +29,8 @@ Gpus FindGpus();
 // Returns that of the calling thread's current GPU, as 90 for 9.0.
 int CurrentComputeCapability();
 
+// Page-locked host memory. It returns null if there is no more. `bytes` must be above 0.
+void* AllocatePinned(int64_t bytes);
+void FreePinned(void* memory);
+
 }  // namespace ballast::kernels::cuda
