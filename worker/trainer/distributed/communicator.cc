@@ -38,6 +38,7 @@ Communicator::Communicator(const layout::RankGrid& grid, const Rendezvous& rende
     stage_ = new_tree("stage", grid.rank - grid.index_in_stage(), grid.stage_ranks());
   experts_ = new_group("experts", grid.ExpertGroup(), Payload::kBoth);
   tensor_ = new_group("tensor", grid.TensorGroup());
+  context_ = new_group("context", grid.ContextGroup());
   for (const layout::ReplicaGroup replica_group : layout::kReplicaGroups) {
     using enum layout::ReplicaGroup;
     const bool unused = (replica_group == kStage && grid.tensor_parallel == 1) ||

@@ -40,6 +40,8 @@ class Communicator {
   const TreeGroup& stage() const { return grid_.stages > 1 ? stage_ : world_; }
   // The tensor-parallel group.
   const ProcessGroup& tensor_parallel() const { return tensor_; }
+  // The context-parallel group.
+  const ProcessGroup& context_parallel() const { return context_; }
   // The expert-parallel group.
   const ProcessGroup& expert_parallel() const { return experts_; }
   // A second group of all ranks, for the checkpoint writer. It is formed only if the job saves.
@@ -63,6 +65,7 @@ class Communicator {
   TreeGroup checkpoints_;
   TreeGroup stage_;
   ProcessGroup tensor_;
+  ProcessGroup context_;
   std::map<layout::ReplicaGroup, ProcessGroup> replica_groups_;
   std::unique_ptr<PipelineLinks> pipeline_;
   std::vector<uint64_t> hosts_;  // A hash of each rank's host name.

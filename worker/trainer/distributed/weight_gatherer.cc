@@ -3,27 +3,24 @@
 #include <algorithm>
 #include <optional>
 
-#include "worker/trainer/base/tracing.h"
-#include "worker/trainer/distributed/buckets.h"
-#include "worker/trainer/distributed/process_group.h"
-
 namespace ballast::distributed {
 
-WeightGatherer::WeightGatherer(const layout::StateLayout& layout, at::Tensor weights,
-                               Communicator& communicator, GatherOptions options)
-    : layout_(layout),
-      weights_(std::move(weights)),
-      communicator_(communicator),
+WeightGatherer::WeightGatherer(const base::FlatBuffer& weights, BucketGathers& gathers,
+                               GatherOptions options)
+    : layout_(weights.layout()),
+      weights_(weights),
+      gathers_(gathers),
       overlap_(options.overlap),
       learning_(options.learn_order),
-      order_(GatherOrder::DefinitionOrder(layout.buckets)),
-      states_(layout.buckets.size(), State::kGathered),
-      gathers_(layout.buckets.size()) {}
+      order_(GatherOrder::DefinitionOrder(layout_.buckets)),
+      states_(layout_.buckets.size(), State::kGathered),
+      in_flight_(layout_.buckets.size()) {}
 
 void WeightGatherer::Invalidate() {
-  for (size_t i = 0; i < states_.size(); ++i) {
-    TORCH_CHECK(states_[i] != State::kInFlight, "Weights changed while they were being gathered");
-    if (layout_.IsSharded(static_cast<int>(i))) states_[i] = State::kStale;
+  for (int bucket = 0; bucket < std::ssize(states_); ++bucket) {
+    TORCH_CHECK(states_[bucket] != State::kInFlight,
+                "Weights changed while they were being gathered");
+    if (layout_.IsSharded(bucket) && !weights_.IsTransient(bucket)) states_[bucket] = State::kStale;
   }
 }
 
@@ -37,13 +34,13 @@ void WeightGatherer::BeginForward() {
 
 void WeightGatherer::WaitForBucket(int bucket) {
   // A bucket with nothing to gather is left out, or it would break the chain.
-  const bool has_peers =
-      communicator_.replica_group(layout_.buckets[bucket].replica_group).size() > 1;
+  const bool has_peers = layout_.buckets[bucket].ranks > 1;
   if (learning_ && has_peers && std::ranges::find(used_, bucket) == used_.end()) {
     used_.push_back(bucket);
   }
   if (states_[bucket] == State::kGathered) return;
-  if (states_[bucket] == State::kStale && !order_.IsFirstInChain(bucket)) ++stats_.out_of_order;
+  if (states_[bucket] == State::kStale && !order_.IsFirstInChain(bucket))
+    gathers_.CountOutOfOrder();
   Start(bucket);
   Wait(bucket);
   if (const std::optional<int> next = order_.Next(bucket)) Start(*next);
@@ -57,19 +54,11 @@ void WeightGatherer::Finish() {
 void WeightGatherer::Start(int bucket) {
   if (states_[bucket] != State::kStale) return;
   states_[bucket] = State::kInFlight;
-  gathers_[bucket] = communicator_.comm_stream().Push([this, bucket] {
-    const tracing::Span span("gather", {"bucket", bucket});
-    const ProcessGroup& group = communicator_.replica_group(layout_.buckets[bucket].replica_group);
-    group.AllGather(SegmentsOfBucket(layout_, bucket, weights_));
-  });
+  in_flight_[bucket] = gathers_.Start(weights_, bucket);
 }
 
 void WeightGatherer::Wait(int bucket) {
-  if (states_[bucket] != State::kInFlight) return;
-  const tracing::Span span("wait for weights", {"bucket", bucket});
-  const base::Moment waiting = base::Moment::Now();
-  gathers_[bucket].Wait();
-  stats_.waited.Add(waiting);
+  gathers_.Wait(in_flight_[bucket], bucket);
   states_[bucket] = State::kGathered;
 }
 
@@ -81,7 +70,7 @@ void WeightGatherer::GatherAll() {
 
 // Every rank adopts the order that the first rank of its stage recorded.
 void WeightGatherer::AdoptUseOrder() {
-  const TreeGroup& stage = communicator_.stage();
+  const TreeGroup& stage = gathers_.communicator().stage();
   std::vector<int64_t> position(states_.size());  // It counts from 1, and 0 marks an unused bucket.
   for (size_t i = 0; stage.index() == 0 && i < used_.size(); ++i) {
     position[used_[i]] = static_cast<int64_t>(i) + 1;

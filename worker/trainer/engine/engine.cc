@@ -29,8 +29,12 @@ std::unique_ptr<params::ParameterStore> MakeReference(const EngineConfig& config
   const bool shares_base = config.model.dpo->shares_base;
   if (shares_base) frozen.shape.lora = config.model.shape.lora;
   return std::make_unique<params::ParameterStore>(
-      frozen, grid, layout::LayoutOptions{.chunk_layers = config.layout.chunk_layers},
-      policy.device(), shares_base ? policy.base() : nullptr);
+      frozen, grid, config.layout.Frozen(), policy.device(), shares_base ? policy.base() : nullptr);
+}
+
+distributed::Pass PassOf(const layout::PipelineOp& operation) {
+  using enum distributed::Pass::Kind;
+  return {operation.is_forward ? kForward : kBackward, operation.chunk};
 }
 
 }  // namespace
@@ -39,12 +43,12 @@ Engine::Engine(const EngineConfig& config, distributed::Communicator& communicat
     : model_(config.model),
       communicator_(communicator),
       bytes_before_state_(base::LiveTensorBytes(communicator_.device())),
-      store_(config.model, communicator.grid(), config.layout, communicator.device()),
+      store_(config.model, communicator.grid(), config.LayoutOn(!communicator.device().is_cpu()),
+             communicator.device()),
       reference_store_(MakeReference(config, communicator.grid(), store_)),
-      optimizer_(store_, config.optimizer),
+      optimizer_(store_, config.optimizer, communicator),
       state_bytes_(base::LiveTensorBytes(communicator_.device()) - bytes_before_state_),
-      gatherer_(store_.layout(), store_.weights(), communicator, config.gather),
-      reducer_(store_.layout(), store_.gradients(), communicator, config.overlap_reduce),
+      data_parallel_(config, store_, FrozenStores(), optimizer_, communicator),
       stage_(store_, config.model, communicator, reference_log_probs_, /*is_reference=*/false) {
   if (reference_store_) {
     reference_stage_.emplace(*reference_store_, model_, communicator, reference_log_probs_,
@@ -57,40 +61,33 @@ Engine::Engine(const EngineConfig& config, distributed::Communicator& communicat
     placements_[layer] =
         placement::Placement::InOrder(model_.shape.experts, communicator.expert_parallel().size());
   }
-  store_.set_hooks({.before_use =
-                        [this](int bucket) {
-                          progress::Note();
-                          gatherer_.WaitForBucket(bucket);
-                        },
-                    .tensor_done =
-                        [this](int bucket) {
-                          progress::Note();
-                          reducer_.TensorDone(bucket);
-                        }});
 }
 
-void Engine::ComputeGradients(const Batches& batches) {
+void Engine::ComputeGradients(const Batches& batches, double learning_rate) {
   const layout::RankGrid& grid = communicator_.grid();
   const double weight = 1 / static_cast<double>(batches.count * grid.data_parallel());
   phases_.Enter(Phase::kForward);
-  store_.gradients().zero_();
+  optimizer_.BeginStep(learning_rate);
   losses_.emplace(model_.loss_terms, store_.device());
   moe_stats_.emplace(model_.shape);
   model::ForwardContext context{
       .training = true, .loss_weight = weight, .losses = &*losses_, .moe_stats = &*moe_stats_};
   context.on_graph_built = [this, bytes_before = base::LiveTensorBytes(communicator_.device())] {
-    activation_bytes_ =
-        std::max(activation_bytes_, base::LiveTensorBytes(communicator_.device()) - bytes_before);
+    const int64_t added = base::LiveTensorBytes(communicator_.device()) - bytes_before;
+    activation_bytes_ = std::max(activation_bytes_, added - data_parallel_.TransientBytes());
   };
-  gatherer_.BeginForward();
+  data_parallel_.BeginStep();
   passes_begin_ = ReadClocks();
-  if (reference_stage_) reference_stage_->ForwardOnly(batches, {0, batches.count}, nullptr);
+  if (reference_stage_) ForwardOnly(*reference_stage_, batches, {0, batches.count}, nullptr);
   const layout::PipelineSchedule schedule = stage_.Schedule(batches.count);
   for (int64_t index = 0; index < schedule.size(); ++index) {
     const layout::PipelineOp operation = schedule[index];
     context.starts_step = operation.micro_batch == 0;
     context.ends_step = operation.micro_batch + 1 == batches.count;
-    reducer_.set_last_micro_batch(context.ends_step);
+    const bool has_next = index + 1 < schedule.size();
+    data_parallel_.BeginPass(PassOf(operation),
+                             has_next ? std::optional(PassOf(schedule[index + 1])) : std::nullopt,
+                             context.ends_step);
     if (operation.is_forward) {
       phases_.Enter(Phase::kData);
       const MicroBatch batch = batches.get(operation.micro_batch);
@@ -106,8 +103,26 @@ void Engine::ComputeGradients(const Batches& batches) {
   // Conversations have added their terms with weights of their own.
   losses_->Scale(model_.conversations ? 1 : weight, std::ssize(model_.shape.MoeLayers()));
   phases_.Enter(Phase::kReduce);
-  reducer_.Finish();
-  gatherer_.Finish();
+  data_parallel_.FinishStep();
+}
+
+void Engine::ForwardOnly(Stage& stage, const Batches& batches, layout::Range range,
+                         model::Losses* losses) {
+  const c10::NoGradGuard no_graph;
+  const layout::PipelineSchedule schedule = stage.Schedule(range.size());
+  const auto pass = [&](int64_t index) {
+    using enum distributed::Pass::Kind;
+    return distributed::Pass{&stage == &stage_ ? kEvaluation : kReference,
+                             schedule.Forward(index).chunk};
+  };
+  for (int64_t index = 0; index < schedule.passes(); ++index) {
+    const bool has_next = index + 1 < schedule.passes();
+    data_parallel_.BeginPass(pass(index), has_next ? std::optional(pass(index + 1)) : std::nullopt);
+    const layout::PipelineOp operation = schedule.Forward(index);
+    stage.Forward(operation, batches.get(range.begin + operation.micro_batch), {.losses = losses});
+    stage.WaitForSends(communicator_.grid().stages);
+  }
+  stage.WaitForSends();
 }
 
 std::vector<StepMetric> Engine::ReadLosses() const {
@@ -122,14 +137,15 @@ std::vector<StepMetric> Engine::ReadLosses() const {
 // An entry here and its field in `StepEvent` are all that a metric needs.
 std::vector<StepMetric> Engine::TakeMetrics() {
   using enum StepMetric::Reduction;
-  const distributed::GatherStats gathers = gatherer_.TakeStats();
+  const distributed::GatherStats gathers = data_parallel_.TakeGatherStats();
   return {
+      {"gather_seconds", "", kMax, gathers.took.Seconds()},
       {"gather_wait_seconds", "", kMax, gathers.waited.Seconds()},
       {"gathers_out_of_order", "", kMax, static_cast<double>(gathers.out_of_order)},
   };
 }
 
-StepResult Engine::Update(double learning_rate) {
+StepResult Engine::Update() {
   // The host waits for the device here, because every rank must know whether the step is finite.
   StepResult result = ReduceOverRanks({.squared_gradients = optimizer_.SumSquaredGradients(),
                                        .losses = ReadLosses(),
@@ -145,9 +161,9 @@ StepResult Engine::Update(double learning_rate) {
   phases_.Enter(Phase::kOptimizer);
   result.skipped = !std::isfinite(result.gradient_norm) || !std::isfinite(result.lm_loss());
   if (!result.skipped) {
-    optimizer_.Step(learning_rate, result.gradient_norm);
+    optimizer_.FinishStep(result.gradient_norm);
     UpdateExpertBiases(result.layers);
-    gatherer_.Invalidate();
+    data_parallel_.WeightsChanged();
   }
   return result;
 }
@@ -171,7 +187,8 @@ std::optional<StepResult> Engine::Evaluate(const Batches& batches,
                                            const std::function<bool()>& interrupted) {
   phases_.Enter(Phase::kEvaluation);
   std::vector<LossTerm> terms = model_.loss_terms;
-  std::erase_if(terms, [](const LossTerm& term) { return term.per_moe_layer; });
+  std::erase_if(
+      terms, [](const LossTerm& term) { return term.per_moe_layer || term.name == kMtpLoss.name; });
   model::Losses losses(terms, store_.device());
   // The pipeline drains before each call of `interrupted`, so a round must be long enough to fill
   // it.
@@ -179,10 +196,11 @@ std::optional<StepResult> Engine::Evaluate(const Batches& batches,
   const int64_t round = stages == 1 ? 1 : 4 * stages;
   for (int64_t first = 0; first < batches.count; first += round) {
     if (interrupted && interrupted()) return std::nullopt;
-    gatherer_.BeginForward();
+    data_parallel_.BeginEvaluation();
     const layout::Range range{first, std::min(first + round, batches.count)};
-    if (reference_stage_) reference_stage_->ForwardOnly(batches, range, nullptr);
-    stage_.ForwardOnly(batches, range, &losses);
+    if (reference_stage_) ForwardOnly(*reference_stage_, batches, range, nullptr);
+    ForwardOnly(stage_, batches, range, &losses);
+    data_parallel_.FinishEvaluation();
   }
   const distributed::TreeGroup& world = communicator_.world();
   const std::vector<double> by_rank = world.GatherValues(losses.Read());
@@ -204,10 +222,17 @@ std::optional<StepResult> Engine::Evaluate(const Batches& batches,
 
 at::Tensor Engine::Logits(const at::Tensor& tokens) {
   const c10::NoGradGuard no_graph;
-  gatherer_.BeginForward();
+  data_parallel_.BeginEvaluation();
+  data_parallel_.BeginPass({distributed::Pass::Kind::kEvaluation}, std::nullopt);
   const model::Gpt& gpt = stage_.gpt();
-  return gpt.head().Logits(gpt.Forward(store_.layout().chunks.front(), tokens.to(store_.device()),
-                                       {.samples = tokens.size(0), .sequence = tokens.size(1)}));
+  at::Tensor logits = gpt.Forward(store_.layout().chunks.front(), tokens.to(store_.device()),
+                                  {.samples = tokens.size(0), .sequence = tokens.size(1)});
+  {
+    const params::WeightsInUse in_use = gpt.head().UseWeights();
+    logits = gpt.head().Logits(logits);
+  }
+  data_parallel_.FinishEvaluation();
+  return logits;
 }
 
 std::vector<params::ParameterStore*> Engine::FrozenStores() const {
@@ -220,7 +245,8 @@ std::vector<at::Tensor> Engine::TensorsOfSlot(int layer, int slot) const {
   std::vector<at::Tensor> tensors = optimizer_.StateOfSlot(layer, slot);
   for (const params::ParameterStore* frozen : FrozenStores()) {
     if (const layout::Segment* segment = frozen->SlotSegment(layer, slot))
-      tensors.push_back(params::ViewOf(frozen->weights(), segment->range));
+      tensors.push_back(
+          frozen->weights().KeptView(*segment, frozen->layout().KeptWeights(*segment)));
   }
   return tensors;
 }
@@ -238,7 +264,7 @@ void Engine::MoveExperts(int layer, const placement::Placement& to) {
   }
   SetPlacement(layer, to);
   // Every stage must do so, since the first and the last all-gather a tied embedding together.
-  gatherer_.Invalidate();
+  data_parallel_.WeightsChanged();
 }
 
 void Engine::SetPlacement(int layer, const placement::Placement& placement) {
@@ -266,14 +292,22 @@ void Engine::AllGatherUnshardedState() {
           optimizer_.View(layout.segments[segment], layout.segments[segment].range);
       for (const at::Tensor* tensor : state.PersistentTensors()) tensors.push_back(*tensor);
     }
-    communicator_.comm_stream().Push([&group, &tensors] { group.AllGather(tensors); }).Wait();
+    const auto gather = [&](const std::vector<at::Tensor>& some) {
+      communicator_.comm_stream().Push([&] { group.AllGather(some); }).Wait();
+    };
+    if (!bucket.is_offloaded) gather(std::exchange(tensors, {}));
+    for (const at::Tensor& tensor : tensors) {
+      const at::Tensor on_device = tensor.to(store_.device());
+      gather({on_device});
+      tensor.copy_(on_device);
+    }
     progress::Note();
   }
 }
 
 void Engine::StateWasRestored(int64_t optimizer_steps) {
   optimizer_.set_steps(optimizer_steps);
-  gatherer_.Invalidate();
+  data_parallel_.WeightsChanged();
 }
 
 uint64_t Engine::WeightsDigest(std::string_view array) const {
@@ -286,10 +320,11 @@ uint64_t Engine::WeightsDigest(std::string_view array) const {
 
 Engine::Clocks Engine::ReadClocks() const {
   const distributed::PipelineLinks* const pipeline = communicator_.pipeline();
+  const auto [gathers, reductions] = data_parallel_.waited();
   return {base::Moment::Now(),
           pipeline != nullptr ? pipeline->waited() : base::DeviceTimer(),
-          {gatherer_.waited(), communicator_.tensor_parallel().waited(),
-           communicator_.expert_parallel().waited()}};
+          {gathers, reductions, communicator_.tensor_parallel().waited(),
+           communicator_.context_parallel().waited(), communicator_.expert_parallel().waited()}};
 }
 
 PassTimes Engine::TimesOfPasses() const {
@@ -304,8 +339,8 @@ PassTimes Engine::TimesOfPasses() const {
 }
 
 MemoryUse Engine::Memory() const {
-  return {state_bytes_, activation_bytes_, base::PeakResidentBytes(),
-          base::PeakGpuBytes(store_.device())};
+  return {state_bytes_ + data_parallel_.peak_transient_bytes(), activation_bytes_,
+          base::PeakResidentBytes(), base::PeakGpuBytes(store_.device())};
 }
 
 }  // namespace ballast::trainer

@@ -15,8 +15,7 @@
 #include "worker/trainer/base/device_timer.h"
 #include "worker/trainer/base/phase_clock.h"
 #include "worker/trainer/distributed/communicator.h"
-#include "worker/trainer/distributed/gradient_reducer.h"
-#include "worker/trainer/distributed/weight_gatherer.h"
+#include "worker/trainer/engine/data_parallel.h"
 #include "worker/trainer/engine/stage.h"
 #include "worker/trainer/engine/step_result.h"
 #include "worker/trainer/model/layers/losses.h"
@@ -32,12 +31,14 @@ class Engine {
   Engine(const EngineConfig& config, distributed::Communicator& communicator);
 
   // A step is these two calls. The first runs the forward and backward passes and reduces the
-  // gradients, after which each `layout::Segment::owned` holds the step's gradient.
-  void ComputeGradients(const Batches& batches);
-  StepResult Update(double learning_rate);
+  // gradients, after which each `layout::Segment::owned` holds the step's gradient. A bucket whose
+  // gradient is released has been updated by then, even in a step that turns out to be non-finite.
+  void ComputeGradients(const Batches& batches, double learning_rate);
+  StepResult Update();
 
-  // The mean losses over all ranks' batches, without dropout or the routers' terms. It returns
-  // nothing if `interrupted`, which all ranks must answer alike, is true between two batches.
+  // The mean losses over all ranks' batches, without dropout, the routers' terms or multi-token
+  // prediction. It returns nothing if `interrupted`, which all ranks must answer alike, is true
+  // between two batches.
   std::optional<StepResult> Evaluate(const Batches& batches,
                                      const std::function<bool()>& interrupted = {});
 
@@ -75,13 +76,16 @@ class Engine {
   struct Clocks {
     base::Moment now;
     base::DeviceTimer pipeline_wait;
-    std::array<base::DeviceTimer, 3> other_waits;
+    std::array<base::DeviceTimer, 5> other_waits;
   };
 
   // The stores that no optimizer updates: a LoRA base, and DPO's reference.
   std::vector<params::ParameterStore*> FrozenStores() const;
   // All that this rank holds of the expert in a slot, frozen or not.
   std::vector<at::Tensor> TensorsOfSlot(int layer, int slot) const;
+  // Runs some of the batches through a stage without gradients, and drains the pipeline.
+  void ForwardOnly(Stage& stage, const Batches& batches, layout::Range range,
+                   model::Losses* losses);
   Clocks ReadClocks() const;
   PassTimes TimesOfPasses() const;
   std::vector<StepMetric> ReadLosses() const;
@@ -96,8 +100,7 @@ class Engine {
   std::unique_ptr<params::ParameterStore> reference_store_;
   optim::Optimizer optimizer_;
   int64_t state_bytes_;
-  distributed::WeightGatherer gatherer_;
-  distributed::GradientReducer reducer_;
+  DataParallel data_parallel_;
   Stage::ReferenceLogProbs reference_log_probs_;
   Stage stage_;
   std::optional<Stage> reference_stage_;

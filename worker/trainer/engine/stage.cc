@@ -2,10 +2,10 @@
 
 #include <optional>
 
+#include <ATen/ops/arange.h>
 #include <ATen/ops/empty.h>
 
 #include "worker/trainer/base/device.h"
-#include "worker/trainer/base/progress.h"
 #include "worker/trainer/model/answer_losses.h"
 #include "worker/trainer/model/documents.h"
 #include "worker/trainer/model/layers/autograd.h"
@@ -21,7 +21,8 @@ Stage::Stage(const params::ParameterStore& store, const ModelConfig& config,
     : store_(store),
       hidden_(config.shape.hidden),
       documents_(config.documents),
-      token_multiple_(config.sequence_parallel ? communicator.tensor_parallel().size() : 1),
+      token_multiple_(int64_t{communicator.context_parallel().size()} *
+                      (config.sequence_parallel ? communicator.tensor_parallel().size() : 1)),
       dpo_(config.dpo),
       reference_(reference),
       is_reference_(is_reference),
@@ -36,6 +37,7 @@ layout::PipelineSchedule Stage::Schedule(int64_t micro_batches) const {
 }
 
 at::Tensor Stage::Prepare(const MicroBatch& batch, model::ForwardContext& context) const {
+  context.context_group = distributed::ContextParallelGroup(communicator_.context_parallel());
   if (const std::optional<ConversationBatch>& own = batch.conversations) {
     context.loss_weight = own->token_share;
     return model::MarkConversations(own->samples,
@@ -46,11 +48,17 @@ at::Tensor Stage::Prepare(const MicroBatch& batch, model::ForwardContext& contex
   context.sequence = batch.tokens.size(1) - 1;
   context.first_sample = batch.first_sample;
   model::MarkDocuments(documents_, batch.tokens.slice(1, 0, -1), store_.device(), context);
+  // A shard's rows do not tell their positions.
+  if (context.context_group.size() > 1 && !context.positions.defined()) {
+    context.positions = at::arange(context.tokens(), at::dtype(at::kLong).device(store_.device()))
+                            .remainder_(context.sequence);
+  }
   return base::ToDevice(batch.tokens, store_.device());
 }
 
 at::Tensor Stage::AddLoss(const at::Tensor& hidden, const at::Tensor& tokens, int64_t micro_batch,
                           const model::ForwardContext& context) {
+  const params::WeightsInUse in_use = gpt_.head().UseWeights();
   if (is_reference_) {
     reference_[micro_batch] = model::AnswerLogProbs(gpt_.head(), hidden, context);
     return {};
@@ -63,24 +71,36 @@ at::Tensor Stage::AddLoss(const at::Tensor& hidden, const at::Tensor& tokens, in
   return loss.hidden_gradient;
 }
 
+void Stage::FinishLosses(at::Tensor& hidden, at::Tensor& gradient, const at::Tensor& tokens,
+                         const model::ForwardContext& context) const {
+  for (const model::PredictionModule& module : gpt_.prediction()) {
+    model::PredictionModule::Predicted next = module.Forward({hidden, gradient}, tokens, context);
+    hidden = std::move(next.hidden);
+    gradient = std::move(next.gradient);
+    context.on_graph_built();
+  }
+  gpt_.head().GradientsDone();
+}
+
 void Stage::Forward(const layout::PipelineOp& operation, const MicroBatch& batch,
                     model::ForwardContext context) {
   const layout::ModelChunk& chunk = store_.layout().chunks[operation.chunk];
   const at::Tensor tokens = Prepare(batch, context);
-  const layout::Range rows = tensor_group_.SequenceShard(context.tokens());
-  context.first_row = rows.begin;
+  const layout::Range rows = tensor_group_.SequenceShard(context.shard().size());
+  context.first_row = context.shard().begin + rows.begin;
 
   at::Tensor input = BeginPass(operation, chunk.is_first ? 0 : rows.size());
   input = chunk.is_first ? tokens.slice(1, 0, context.sequence)
                          : model::AttachSource(input, [this](const at::Tensor& gradient) {
                              communicator_.pipeline()->Send(Direction::kBackward, gradient);
                            });
-  const at::Tensor output = gpt_.Forward(chunk, input, context);
+  at::Tensor output = gpt_.Forward(chunk, input, context);
   input.reset();
   if (context.training) context.on_graph_built();
   at::Tensor hidden_gradient;
   if (chunk.is_last) {
     hidden_gradient = AddLoss(output, tokens, operation.micro_batch, context);
+    if (context.training) FinishLosses(output, hidden_gradient, tokens, context);
   } else {
     communicator_.pipeline()->Send(Direction::kForward, output.detach());
   }
@@ -97,18 +117,6 @@ void Stage::Forward(const layout::PipelineOp& operation, const MicroBatch& batch
 
 void Stage::Backward(const layout::PipelineOp& operation) {
   waiting_.extract({operation.chunk, operation.micro_batch}).mapped()();
-}
-
-void Stage::ForwardOnly(const Batches& batches, layout::Range range, model::Losses* losses) {
-  const c10::NoGradGuard no_graph;
-  const layout::PipelineSchedule schedule = Schedule(range.size());
-  for (int64_t index = 0; index < schedule.passes(); ++index) {
-    const layout::PipelineOp operation = schedule.Forward(index);
-    Forward(operation, batches.get(range.begin + operation.micro_batch), {.losses = losses});
-    WaitForSends(communicator_.grid().stages);
-    progress::Note();
-  }
-  WaitForSends();
 }
 
 void Stage::WaitForSends(int keep) {

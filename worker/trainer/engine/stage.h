@@ -33,9 +33,6 @@ class Stage {
                model::ForwardContext context);
   void Backward(const layout::PipelineOp& operation);
 
-  // Runs some of the batches without gradients, and drains the pipeline.
-  void ForwardOnly(const Batches& batches, layout::Range range, model::Losses* losses);
-
   // Returns once at most `keep` sends to each neighbouring stage are still in flight.
   void WaitForSends(int keep = 0);
 
@@ -48,6 +45,10 @@ class Stage {
   at::Tensor AddLoss(const at::Tensor& hidden, const at::Tensor& tokens, int64_t micro_batch,
                      const model::ForwardContext& context);
 
+  // Adds any multi-token prediction. Its last hidden states and their gradient then replace those.
+  void FinishLosses(at::Tensor& hidden, at::Tensor& gradient, const at::Tensor& tokens,
+                    const model::ForwardContext& context) const;
+
   // Returns the [rows, hidden] activations or gradients that the pass takes from another stage.
   // With 0 rows it takes none.
   at::Tensor BeginPass(const layout::PipelineOp& operation, int64_t rows) const;
@@ -55,7 +56,7 @@ class Stage {
   const params::ParameterStore& store_;
   int64_t hidden_;
   DocumentRules documents_;
-  int64_t token_multiple_;  // Sequence parallelism needs equal shards.
+  int64_t token_multiple_;  // Sequence and context parallelism need equal shards.
   std::optional<DpoConfig> dpo_;
   ReferenceLogProbs& reference_;
   bool is_reference_;

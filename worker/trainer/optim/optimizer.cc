@@ -1,41 +1,36 @@
 #include "worker/trainer/optim/optimizer.h"
 
 #include <algorithm>
-#include <utility>
+#include <iterator>
 
-#include <ATen/ops/zeros.h>
-
+#include "layout/scratch.h"
 #include "worker/trainer/base/tracing.h"
 #include "worker/trainer/kernels/adamw.h"
+#include "worker/trainer/kernels/muon.h"
 #include "worker/trainer/kernels/sums.h"
 
 namespace ballast::optim {
 
 using layout::kBlockElements;
-using params::ViewOf;
 
-Optimizer::Optimizer(const params::ParameterStore& store, const OptimizerConfig& config)
-    : store_(store), config_(config) {
+Optimizer::Optimizer(const params::ParameterStore& store, const OptimizerConfig& config,
+                     distributed::Communicator& communicator)
+    : store_(store),
+      config_(config),
+      state_(store, config),
+      buckets_(store.layout().buckets.size()) {
   const layout::StateLayout& layout = store.layout();
-  for (const StateArray& array : kStateArrays) {
-    const StateArray::Format format = array.format(config);
-    if (!format) continue;
-    arrays_.push_back({&array, kernels::StateTensor::Zeros(*format, layout.owned_elements,
-                                                           array.is_signed, store.device())});
+  const base::FlatBuffer& gradients = *store.gradients();
+  if (std::ranges::any_of(layout.buckets, &layout::Bucket::is_offloaded)) {
+    offload_.emplace(store.device(),
+                     layout::OffloadedPartElements(layout.owned_elements, config.offloaded_parts));
   }
-  if (store.weights().scalar_type() == at::kBFloat16) {
-    const auto zeros = [&](at::ScalarType type) {
-      return at::zeros({layout.owned_elements}, store.weights().options().dtype(type));
-    };
-    if (config.residual_masters) {
-      residuals_ = zeros(at::kShort).fill_(kernels::kExactResidual);
-    } else {
-      masters_ = zeros(at::kFloat);
-    }
-  }
+  if (config.muon) orthogonalizer_.emplace(gradients, *config.muon, communicator);
   for (const layout::PlacedTensor& placed : layout.tensors) AddShards(placed);
-  for (const layout::Segment& segment : layout.segments) {
-    gradient_shards_.push_back(ViewOf(store.gradients(), segment.shard));
+  for (const layout::Segment& segment : layout.segments)
+    buckets_[segment.bucket].gradients.push_back(gradients.KeptView(segment, segment.shard));
+  for (int bucket = 0; bucket < std::ssize(buckets_); ++bucket) {
+    if (gradients.kept(bucket) != layout::Kept::kNothing) kept_buckets_.push_back(bucket);
   }
 }
 
@@ -52,62 +47,101 @@ void Optimizer::AddShards(const layout::PlacedTensor& placed) {
         {layout::RoundUp(flat.begin, kBlockElements), layout::RoundUp(flat.end, kBlockElements)});
     if (blocks.empty()) continue;
     const StateView state = View(segment, blocks);
-    if (state.weights.master.defined()) state.weights.master.copy_(state.weights.weight);
-    for (const auto& [declared, tensor] : state.arrays) {
-      if (declared->holds_weights) tensor.values.copy_(state.weights.weight);
-    }
     // Tensor-parallel subtensors take consecutive ranges of the key's stream, so that a range of
     // columns needs one kernel call and not one for each row.
     const int64_t first = subtensor.rows.begin * subtensor.logical_columns +
                           subtensor.columns.begin * subtensor.rows.size();
-    shards_.push_back({&placed.tensor, config_.rounding_key.With(subtensor.name)});
-    updated_.push_back({.weights = state.weights,
-                        .gradient = state.gradient,
-                        .first_moment = state.at(kExpAvg),
-                        .second_moment = state.at(kExpAvgSq),
-                        .ema = state.at(kEma).values,
-                        .decays = placed.tensor.is_matrix,
-                        .first_index = first + blocks.begin - flat.begin});
+    BucketShards& bucket = buckets_[placed.bucket];
+    (config_.muon && placed.tensor.is_hidden_matrix() ? bucket.muon : bucket.adamw)
+        .push_back({&placed.tensor,
+                    {.weights = state.weights,
+                     .gradient = state.gradient,
+                     .first_moment = state.at(kExpAvg),
+                     .second_moment = state.at(kExpAvgSq),
+                     .ema = state.at(kEma).values,
+                     .decays = placed.tensor.is_matrix,
+                     .rounding_key = config_.rounding_key.With(subtensor.name),
+                     .first_index = first + blocks.begin - flat.begin}});
   }
+}
+
+void Optimizer::BeginStep(double learning_rate) {
+  step_ = {.number = steps_ + 1,
+           .learning_rate = learning_rate,
+           .beta1 = config_.beta1,
+           .beta2 = config_.beta2,
+           .epsilon = config_.epsilon,
+           .weight_decay = config_.weight_decay,
+           .ema_decay = config_.ema_decay.value_or(0)};
+  released_squares_.reset();
+  released_buckets_ = 0;
+}
+
+void Optimizer::UpdateEarly(int bucket) {
+  const at::Tensor squares = kernels::SumOfSquares(buckets_[bucket].gradients);
+  released_squares_ = released_squares_.defined() ? released_squares_.add_(squares) : squares;
+  ++released_buckets_;
+  Update({&bucket, 1});
 }
 
 kernels::ExactSum Optimizer::SumSquaredGradients() const {
   const tracing::Span span("gradient norm");
-  return kernels::SumOfSquares(gradient_shards_);
+  std::vector<at::Tensor> kept;
+  for (const int bucket : kept_buckets_)
+    std::ranges::copy(buckets_[bucket].gradients, std::back_inserter(kept));
+  kernels::ExactSum sum;
+  if (!kept.empty()) sum = kernels::ReadExactSum(kernels::SumOfSquares(kept));
+  if (released_squares_.defined()) sum.AddWords(kernels::ReadExactSum(released_squares_).words());
+  return sum;
 }
 
-void Optimizer::Step(double learning_rate, double gradient_norm) {
-  const tracing::Span span("update");
+void Optimizer::FinishStep(double gradient_norm) {
+  TORCH_CHECK(released_buckets_ + kept_buckets_.size() == buckets_.size(),
+              "A step did not update each bucket once");
   const double clip = config_.clip_norm;
-  const kernels::AdamWStep step{
-      .number = ++steps_,
-      .learning_rate = learning_rate,
-      .beta1 = config_.beta1,
-      .beta2 = config_.beta2,
-      .epsilon = config_.epsilon,
-      .weight_decay = config_.weight_decay,
-      .gradient_scale = clip > 0 ? std::min(1.0, clip / (gradient_norm + 1e-6)) : 1,
-      .ema_decay = config_.ema_decay.value_or(0),
-  };
-  for (size_t i = 0; i < shards_.size(); ++i) {
-    updated_[i].rounding_key =
-        shards_[i].rounding_key.With(store_.ExpertIn(*shards_[i].tensor)).With(steps_);
-  }
-  kernels::AdamW(updated_, step);
+  if (clip > 0) step_.gradient_scale = std::min(1.0, clip / (gradient_norm + 1e-6));
+  Update(kept_buckets_);
+  ++steps_;
+  if (offload_) offload_->Finish();
 }
 
-StateView Optimizer::View(const layout::Segment& segment, layout::Range range) const {
-  const int64_t first = segment.state_offset + range.begin - segment.owned.begin;
-  const auto narrow = [&](const at::Tensor& all) {
-    return all.defined() ? all.narrow(0, first, range.size()) : all;
-  };
-  StateView view{.weights = {ViewOf(store_.weights(), range), narrow(masters_), narrow(residuals_)},
-                 .gradient = ViewOf(store_.gradients(), range)};
-  for (const auto& [declared, all] : arrays_) {
-    if (all.format() == layout::StateFormat::kFp8 && first % kBlockElements != 0) continue;
-    view.arrays.push_back({declared, all.Narrow(first, range.size())});
+void Optimizer::Update(std::span<const int> buckets) {
+  using Shards = std::span<const kernels::AdamWTensors>;
+  const tracing::Span span("update");
+  UpdateShards(buckets, &BucketShards::adamw, [this](Shards some) { kernels::AdamW(some, step_); });
+  if (!config_.muon || !orthogonalizer_) return;
+  UpdateShards(
+      buckets, &BucketShards::muon,
+      [&step = step_, &muon = *config_.muon](Shards some) {
+        kernels::MuonMomentum(some, step, muon);
+      },
+      [](kernels::AdamWTensors& shard) {
+        shard.weights = {};
+        shard.second_moment = {};
+        shard.ema.reset();
+      });
+  orthogonalizer_->Run(buckets);
+  UpdateShards(
+      buckets, &BucketShards::muon, [this](Shards some) { kernels::MuonApply(some, step_); },
+      [](kernels::AdamWTensors& shard) { shard.first_moment = shard.second_moment = {}; });
+}
+
+void Optimizer::UpdateShards(std::span<const int> buckets, Rule rule,
+                             const OffloadStream::Update& update,
+                             void (*drop)(kernels::AdamWTensors&)) {
+  std::vector<kernels::AdamWTensors> resident;
+  std::vector<kernels::AdamWTensors> offloaded;
+  for (const int bucket : buckets) {
+    auto& shards = store_.layout().buckets[bucket].is_offloaded ? offloaded : resident;
+    for (const ParamShard& shard : buckets_[bucket].*rule) {
+      kernels::AdamWTensors& tensors = shards.emplace_back(shard.tensors);
+      tensors.rounding_key =
+          tensors.rounding_key.With(store_.ExpertIn(*shard.tensor)).With(step_.number);
+      if (drop != nullptr) drop(tensors);
+    }
   }
-  return view;
+  update(resident);
+  if (offload_) offload_->Run(offloaded, update);
 }
 
 std::vector<at::Tensor> Optimizer::StateOfSlot(int layer, int slot) const {

@@ -1,38 +1,50 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "plan/config/optimizer.h"
+#include "worker/trainer/distributed/communicator.h"
 #include "worker/trainer/kernels/args/adamw.h"
 #include "worker/trainer/kernels/args/exact_sum.h"
+#include "worker/trainer/optim/offload.h"
+#include "worker/trainer/optim/optimizer_state.h"
+#include "worker/trainer/optim/orthogonalizer.h"
 #include "worker/trainer/optim/state_view.h"
 #include "worker/trainer/params/parameters.h"
 
 namespace ballast::optim {
 
-// Mixed-precision AdamW, with an optional exponential moving average (EMA) of the weights. There is
-// no fp16, and so no loss scaling. It does not communicate.
+// Mixed-precision AdamW, or Muon beside it, with an optional exponential moving average (EMA) of
+// the weights. There is no fp16, and so no loss scaling. Only Muon communicates.
 //
-// A segment is a dense bucket or one expert. This rank updates its shard of each segment under
-// Megatron's DistributedOptimizer (ZeRO-1), and otherwise the whole segment.
+// This rank updates its shard of each `layout::Segment` under Megatron's DistributedOptimizer
+// (ZeRO-1), and otherwise the whole segment.
 class Optimizer {
  public:
   // The master weights start equal to the store's weights.
-  Optimizer(const params::ParameterStore& store, const OptimizerConfig& config);
+  Optimizer(const params::ParameterStore& store, const OptimizerConfig& config,
+            distributed::Communicator& communicator);
 
+  // A step is these calls, in this order. One that is skipped lacks the last.
+  void BeginStep(double learning_rate);
+  // Updates a bucket whose reduced gradient is about to be released. Nothing is clipped.
+  void UpdateEarly(int bucket);
   // The sum over this rank's shards. Added over all ranks, it counts each parameter once.
   kernels::ExactSum SumSquaredGradients() const;
-  // Clips the gradients and updates the weights. `gradient_norm` is the whole model's, and finite.
-  void Step(double learning_rate, double gradient_norm);
+  // Clips the gradients that are kept, and updates their weights. `gradient_norm` is the whole
+  // model's, and finite.
+  void FinishStep(double gradient_norm);
 
   // The number of updates so far, on which Adam's bias correction depends.
   int64_t steps() const { return steps_; }
   void set_steps(int64_t steps) { steps_ = steps; }
 
-  // `range` lies in `segment.owned`. An 8-bit array is left out unless the range starts on a block
-  // of `layout::kBlockElements`, since a block's elements share a base (layout/state_format.h).
-  StateView View(const layout::Segment& segment, layout::Range range) const;
+  StateView View(const layout::Segment& segment, layout::Range range) const {
+    return state_.View(segment, range);
+  }
 
   // What this rank owns of the weights and the optimizer state of the expert in a slot.
   std::vector<at::Tensor> StateOfSlot(int layer, int slot) const;
@@ -41,21 +53,35 @@ class Optimizer {
   // The owned blocks that begin in one logical tensor.
   struct ParamShard {
     const layout::LocalTensor* tensor;
-    layout::RandomKey rounding_key;  // It depends on the logical name, without an expert's id.
+    kernels::AdamWTensors tensors;  // Its key depends on the logical name, without an expert's id.
   };
+  struct BucketShards {
+    std::vector<ParamShard> adamw;
+    std::vector<ParamShard> muon;
+    std::vector<at::Tensor> gradients;  // Each segment's shard.
+  };
+  using Rule = std::vector<ParamShard> BucketShards::*;
 
   void AddShards(const layout::PlacedTensor& placed);
+  void Update(std::span<const int> buckets);
+  // Has `update` see those buckets' shards, with their state on the device. `drop` takes from each
+  // shard the state that the update does not use, so that it is not streamed.
+  void UpdateShards(std::span<const int> buckets, Rule rule, const OffloadStream::Update& update,
+                    void (*drop)(kernels::AdamWTensors&) = nullptr);
 
   const params::ParameterStore& store_;
   OptimizerConfig config_;
-  // With bf16 weights one of these two is defined. fp32 weights are their own masters.
-  at::Tensor masters_;
-  at::Tensor residuals_;  // The 16 bits of each master that its bf16 weight lacks.
-  std::vector<StateView::Array> arrays_;
-  std::vector<ParamShard> shards_;
-  std::vector<kernels::AdamWTensors> updated_;  // Those of each shard, for one multi-tensor kernel.
-  std::vector<at::Tensor> gradient_shards_;
+  OptimizerState state_;
+  std::optional<OffloadStream> offload_;
+  std::optional<Orthogonalizer> orthogonalizer_;
+  std::vector<BucketShards> buckets_;
+  std::vector<int> kept_buckets_;  // Those whose gradients last until the end of the step.
   int64_t steps_ = 0;
+
+  // The step that is under way.
+  kernels::AdamWStep step_;
+  at::Tensor released_squares_;  // It is undefined until a gradient has been released.
+  size_t released_buckets_ = 0;
 };
 
 }  // namespace ballast::optim

@@ -1,28 +1,38 @@
 #include "worker/trainer/params/expert_slots.h"
 
-#include <array>
 #include <ranges>
+#include <utility>
 
 #include "layout/tensors.h"
 
 namespace ballast::params {
 
 ExpertSlots::ExpertSlots(const ParameterStore& store, int layer) : store_(store), layer_(layer) {
-  const int64_t slots = store.local_experts() + store.spare_slots();
-  for (const ParameterStore* holder :
-       std::array<const ParameterStore*, 2>{store.base().get(), &store}) {
-    if (holder == nullptr || holder->SlotSegment(layer, 0) == nullptr) continue;
-    const layout::StateLayout& layout = holder->layout();
-    const auto stacked = [&](const at::Tensor& flat) {
-      if (!flat.defined()) return flat;
-      return flat
-          .narrow(0, holder->SlotSegment(layer, 0)->range.begin, slots * layout.slot_elements)
-          .view({slots, layout.slot_elements});
-    };
-    flats_.push_back({stacked(holder->weights()), stacked(holder->gradients())});
-    for (int slot = 0; holder == &store && slot < store.local_experts(); ++slot) {
-      for (const int index : store.SlotSegment(layer, slot)->tensors)
-        tensors_.push_back(store.Get(layout.tensors[index].tensor.name));
+  if (store.base() != nullptr) AddFlats(*store.base());
+  AddFlats(store);
+}
+
+void ExpertSlots::AddFlats(const ParameterStore& holder) {
+  const layout::Segment* const first = holder.SlotSegment(layer_, 0);
+  if (first == nullptr) return;
+  const layout::StateLayout& layout = holder.layout();
+  const int64_t slots = holder.local_experts() + holder.spare_slots();
+  const auto stacked = [&](const base::FlatBuffer* buffer) {
+    if (buffer == nullptr) return at::Tensor();
+    const int64_t begin = first->range.begin;
+    return buffer->View(first->bucket, {begin, begin + slots * layout.slot_elements})
+        .view({slots, layout.slot_elements});
+  };
+  flats_.push_back({stacked(&holder.weights()), stacked(holder.gradients())});
+  has_transient_weights_ = holder.weights().IsTransient(first->bucket);
+  has_transient_gradients_ =
+      holder.gradients() != nullptr && holder.gradients()->IsTransient(first->bucket);
+  for (int slot = 0, bucket = -1; slot < holder.local_experts(); ++slot) {
+    for (const int index : holder.SlotSegment(layer_, slot)->tensors) {
+      const layout::PlacedTensor& placed = layout.tensors[index];
+      const Parameter tensor = holder.Get(placed.tensor.name);
+      if (&holder == &store_) tensors_.push_back(tensor);
+      if (std::exchange(bucket, placed.bucket) != placed.bucket) by_bucket_.push_back(tensor);
     }
   }
 }
@@ -45,8 +55,15 @@ StackedParameter ExpertSlots::Find(const std::string& name) const {
   return {stacked(own.weight), stacked(own.gradient)};
 }
 
-void ExpertSlots::WaitForWeights() const {
-  for (const Parameter& tensor : tensors_) tensor.WaitForWeight();
+WeightsInUse ExpertSlots::UseWeights() const {
+  std::vector<const Parameter*> used;
+  used.reserve(by_bucket_.size());
+  for (const Parameter& tensor : by_bucket_) used.push_back(&tensor);
+  return WeightsInUse(std::move(used));
+}
+
+void ExpertSlots::OpenGradients() const {
+  for (const Parameter& tensor : by_bucket_) tensor.OpenGradient();
 }
 
 void ExpertSlots::GradientsDone() const {

@@ -34,15 +34,25 @@ class ExpertSlots {
   const std::vector<StackedParameter>& flats() const { return flats_; }
   int64_t size() const { return flats_.front().weight.size(0); }
 
-  // These do for all the local experts' tensors what `Parameter`'s calls do for one.
-  void WaitForWeights() const;
+  // Whether the spare slots lose their values between two uses, or between two micro-batches.
+  bool has_transient_weights() const { return has_transient_weights_; }
+  bool has_transient_gradients() const { return has_transient_gradients_; }
+
+  // These do for all the local experts' tensors what the calls of parameter.h do for one.
+  [[nodiscard]] WeightsInUse UseWeights() const;
+  void OpenGradients() const;
   void GradientsDone() const;
 
  private:
+  void AddFlats(const ParameterStore& holder);
+
   const ParameterStore& store_;
   int layer_;
   std::vector<StackedParameter> flats_;
-  std::vector<Parameter> tensors_;
+  std::vector<Parameter> tensors_;    // Those of the store, and not of its base.
+  std::vector<Parameter> by_bucket_;  // One tensor of each bucket, the base's too.
+  bool has_transient_weights_ = false;
+  bool has_transient_gradients_ = false;
 };
 
 }  // namespace ballast::params

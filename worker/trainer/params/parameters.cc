@@ -26,31 +26,17 @@ at::Tensor UniformValues(layout::RandomKey key, const LogicalRun& run) {
   return values;
 }
 
-at::Tensor ViewInShapeOf(const at::Tensor& values, const layout::LocalTensor& tensor) {
-  return tensor.is_matrix ? values.view({-1, tensor.columns()}) : values;
+at::Tensor ViewInShapeOf(const layout::PlacedTensor& placed, const base::FlatBuffer* buffer) {
+  if (buffer == nullptr) return {};
+  const at::Tensor values = buffer->View(placed.bucket, placed.range);
+  return placed.tensor.is_matrix ? values.view({-1, placed.tensor.columns()}) : values;
+}
+
+at::TensorOptions FloatOptions(bool bf16, at::Device device) {
+  return at::dtype(bf16 ? at::kBFloat16 : at::kFloat).device(device);
 }
 
 }  // namespace
-
-Parameter::Parameter(at::Tensor weight, at::Tensor gradient, int bucket, const BucketHooks* hooks,
-                     layout::TensorSplit split, bool has_redundant_gradient)
-    : weight_(std::move(weight)),
-      gradient_(std::move(gradient)),
-      bucket_(bucket),
-      hooks_(hooks),
-      split_(split),
-      has_redundant_gradient_(has_redundant_gradient) {}
-
-const at::Tensor& Parameter::WaitForWeight() const {
-  if (hooks_ != nullptr && hooks_->before_use) hooks_->before_use(bucket_);
-  return weight_;
-}
-
-void Parameter::GradientDone() const {
-  if (!is_trained()) return;
-  if (has_redundant_gradient_) gradient_.zero_();
-  if (hooks_ != nullptr) hooks_->tensor_done(bucket_);
-}
 
 ParameterStore::ParameterStore(const ModelConfig& config, const layout::RankGrid& grid,
                                const layout::LayoutOptions& options, at::Device device,
@@ -61,14 +47,11 @@ ParameterStore::ParameterStore(const ModelConfig& config, const layout::RankGrid
       local_experts_(config.shape.experts / grid.expert_parallel),
       spare_slots_(config.spare_slots),
       has_redundant_gradients_(grid.tensor_index() > 0 && !config.sequence_parallel),
-      weights_(at::zeros({layout_.elements},
-                         at::dtype(config.bf16 ? at::kBFloat16 : at::kFloat).device(device))),
-      gradients_(
-          config.inference_only
-              ? at::Tensor()
-              : at::zeros(
-                    {layout_.elements},
-                    at::dtype(config.bf16_gradients ? at::kBFloat16 : at::kFloat).device(device))) {
+      weights_(layout_, &layout::Bucket::weights, FloatOptions(config.bf16, device)),
+      gradients_(config.inference_only ? nullptr
+                                       : std::make_unique<base::FlatBuffer>(
+                                             layout_, &layout::Bucket::gradients,
+                                             FloatOptions(config.bf16_gradients, device))) {
   std::vector<int> experts(local_experts_);
   std::iota(experts.begin(), experts.end(), grid.expert_index() * local_experts_);
   expert_in_slot_.assign(config.shape.layers, experts);
@@ -78,8 +61,7 @@ ParameterStore::ParameterStore(const ModelConfig& config, const layout::RankGrid
   }
   if (config.draws_weights || lora_) Draw(config);
   if (lora_ && base_ == nullptr) {
-    base_ = std::make_shared<ParameterStore>(
-        config.Frozen(), grid, layout::LayoutOptions{.chunk_layers = options.chunk_layers}, device);
+    base_ = std::make_shared<ParameterStore>(config.Frozen(), grid, options.Frozen(), device);
   }
   if (!config.shape.expert_bias || lora_) return;
   std::vector<int> layers = config.shape.MoeLayers();
@@ -107,13 +89,13 @@ Parameter ParameterStore::Find(const std::string& name) const {
   const auto found = index_by_name_.find(name);
   if (found == index_by_name_.end()) return base_ != nullptr ? base_->Find(name) : Parameter();
   const layout::PlacedTensor& placed = layout_.tensors[found->second];
-  const auto view = [&placed](const at::Tensor& flat) {
-    return flat.defined() ? ViewInShapeOf(ViewOf(flat, placed.range), placed.tensor) : flat;
-  };
   const layout::TensorSplit split = placed.tensor.split;
-  return {view(weights_), view(gradients_),
-          placed.bucket,  &hooks_,
-          split,          has_redundant_gradients_ && split == layout::TensorSplit::kReplicated};
+  return {ViewInShapeOf(placed, &weights_),
+          ViewInShapeOf(placed, gradients()),
+          placed.bucket,
+          &hooks_,
+          split,
+          has_redundant_gradients_ && split == layout::TensorSplit::kReplicated};
 }
 
 AdapterShape ParameterStore::AdapterOf(const std::string& name) const {
@@ -152,27 +134,30 @@ std::vector<LogicalRun> ParameterStore::LogicalRuns(const layout::PlacedTensor& 
 
 void ParameterStore::Initialize(const layout::PlacedTensor& placed,
                                 const ModelConfig& config) const {
+  const layout::Segment& segment = layout_.segments[placed.segment];
+  const layout::Range kept = layout::Intersect(placed.range, layout_.KeptWeights(segment));
+  if (kept.empty()) return;
+  const at::Tensor weights = weights_.KeptView(segment, kept);
   double std_dev = config.init_std;
   switch (placed.tensor.init) {
     case layout::Init::kZeros:
       return;
     case layout::Init::kOnes:
-      ViewOf(weights_, placed.range).fill_(1);
+      weights.fill_(1);
       return;
     case layout::Init::kScaledNormal:
-      std_dev /= std::sqrt(2.0 * config.shape.layers);
+      std_dev /= std::sqrt(2.0 * config.shape.main_layers());
       break;
     case layout::Init::kNormal:
     case layout::Init::kUniform:
       break;
   }
   // The values are drawn on the host, so that a job starts from the same bits on every device.
-  const at::Tensor weights = ViewOf(weights_, placed.range);
   const at::Tensor drawn =
       weights.is_cpu() ? weights : at::empty(weights.sizes(), weights.scalar_type());
-  for (const LogicalRun& run : LogicalRuns(placed, placed.range)) {
+  for (const LogicalRun& run : LogicalRuns(placed, kept)) {
     const layout::RandomKey key = config.Key("weights").With(run.name);
-    const at::Tensor part = drawn.narrow(0, run.flat.begin - placed.range.begin, run.flat.size());
+    const at::Tensor part = drawn.narrow(0, run.flat.begin - kept.begin, run.flat.size());
     if (placed.tensor.init == layout::Init::kUniform) {
       part.copy_(UniformValues(key, run));
     } else {

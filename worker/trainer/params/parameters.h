@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -18,48 +17,10 @@
 #include "layout/state_layout.h"
 #include "layout/tensors.h"
 #include "plan/config/model.h"
+#include "worker/trainer/base/flat_buffer.h"
+#include "worker/trainer/params/parameter.h"
 
 namespace ballast::params {
-
-// The forward pre-hook and the gradient hook of Megatron's DistributedDataParallel. They let weight
-// all-gathers overlap the forward pass, and gradient reductions overlap the backward pass.
-struct BucketHooks {
-  std::function<void(int bucket)> before_use;   // A weight in the bucket is about to be read.
-  std::function<void(int bucket)> tensor_done;  // A gradient in the bucket is complete.
-};
-
-// One local tensor's views into the flat weight and gradient buffers. A default-constructed one
-// stands for an absent parameter, such as a bias: its tensors are undefined and its calls do
-// nothing.
-class Parameter {
- public:
-  Parameter() = default;
-  Parameter(at::Tensor weight, at::Tensor gradient, int bucket, const BucketHooks* hooks,
-            layout::TensorSplit split, bool has_redundant_gradient);
-
-  explicit operator bool() const { return weight_.defined(); }
-
-  layout::TensorSplit split() const { return split_; }
-
-  // Returns the weight once its all-gather has finished. The forward pass must read it this way.
-  const at::Tensor& WaitForWeight() const;
-  // Returns the weight without waiting. It is for the backward pass, which follows the wait.
-  const at::Tensor& weight() const { return weight_; }
-  // A frozen parameter has no gradient.
-  bool is_trained() const { return gradient_.defined(); }
-  const at::Tensor& gradient() const { return gradient_; }
-  // A layer calls this once in each backward pass, after its last addition to the gradient.
-  void GradientDone() const;
-
- private:
-  at::Tensor weight_;
-  at::Tensor gradient_;
-  int bucket_ = 0;
-  const BucketHooks* hooks_ = nullptr;
-  layout::TensorSplit split_ = layout::TensorSplit::kReplicated;
-  // Tensor-parallel rank 0 computes the same gradient, so this rank zeroes its own before the sum.
-  bool has_redundant_gradient_ = false;
-};
 
 // How a matrix's LoRA adapter acts: each part adds scale * B[b_rows] A[a_rows] x to its outputs.
 struct AdapterShape {
@@ -75,8 +36,8 @@ struct LogicalRun {
   int64_t row_length = 1;  // The logical tensor's number of columns.
 };
 
-// A rank's weights and gradients, each in one flat buffer, as in Megatron's ParamAndGradBuffer.
-// A slot is the storage for one expert; see `ExpertSlots`.
+// A rank's weights and gradients, each in a flat buffer. A slot is the storage for one expert; see
+// `ExpertSlots`.
 //
 // Under LoRA the buffers hold only the adapters, so only they are reduced, updated and saved. The
 // frozen weights are a second store, its `base()`, in which a name is looked up next.
@@ -91,9 +52,13 @@ class ParameterStore {
   ParameterStore& operator=(const ParameterStore&) = delete;
 
   const layout::StateLayout& layout() const { return layout_; }
-  at::Device device() const { return weights_.device(); }
-  const at::Tensor& weights() const { return weights_; }
-  const at::Tensor& gradients() const { return gradients_; }
+  at::Device device() const { return weights_.options().device(); }
+  bool is_bf16() const { return weights_.options().dtype() == at::kBFloat16; }
+  const base::FlatBuffer& weights() const { return weights_; }
+  base::FlatBuffer& weights() { return weights_; }
+  // It is null in a frozen store.
+  const base::FlatBuffer* gradients() const { return gradients_.get(); }
+  base::FlatBuffer* gradients() { return gradients_.get(); }
   const std::shared_ptr<ParameterStore>& base() const { return base_; }
   // Gives the weights their initial values, which follow from the seed.
   void Draw(const ModelConfig& config) const;
@@ -146,8 +111,8 @@ class ParameterStore {
   std::map<int, at::Tensor> expert_biases_;             // Keyed by layer.
   std::vector<std::vector<int>> expert_in_slot_;        // [layers][local_experts]
   at::Tensor stacked_expert_biases_;
-  at::Tensor weights_;
-  at::Tensor gradients_;
+  base::FlatBuffer weights_;
+  std::unique_ptr<base::FlatBuffer> gradients_;
   BucketHooks hooks_;
 };
 
