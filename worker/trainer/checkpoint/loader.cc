@@ -16,10 +16,12 @@
 #include "formats/checkpoint/assets.h"
 #include "formats/checkpoint/kept_model.h"
 #include "formats/files/retry.h"
+#include "plan/megatron_manifest.h"
 #include "plan/read.h"
 #include "worker/trainer/base/progress.h"
 #include "worker/trainer/checkpoint/all_reduce_status.h"
 #include "worker/trainer/checkpoint/restore.h"
+#include "worker/trainer/checkpoint/upcycling.h"
 
 namespace ballast::checkpoint {
 
@@ -130,13 +132,19 @@ absl::StatusOr<fs::path> Loader::LoadFirstUndamaged(trainer::Engine& engine) {
 }
 
 absl::Status Loader::LoadFrom(const fs::path& path, trainer::Engine& engine) {
-  ABSL_ASSIGN_OR_RETURN(const Source source, Source::Open(path, world_.index()));
+  ABSL_ASSIGN_OR_RETURN(const Source source,
+                        Source::Open(path, world_.index(), !job_.load.fresh_optimizer));
   const v1::CheckpointManifest& manifest = source.manifest;
   // Under LoRA, a whole model is the base, which is loaded later.
   const bool is_base = job_.engine.model.shape.lora && !HoldsAdapters(manifest);
+  const int granularity = job_.load.upcycling_granularity;
+  const bool upcycles = granularity > 0 && !manifest.args().has_num_experts();
+  const Source tensors = upcycles ? Upcycled(source, job_.engine.model, granularity) : source;
   if (source.is_hugging_face)
-    return is_base ? absl::OkStatus() : Restore(source, /*optimizer=*/false, engine);
-  if (manifest.parameters() != job_.parameters) {
+    return is_base ? absl::OkStatus() : Restore(tensors, /*optimizer=*/false, engine);
+  const bool drops_modules =
+      manifest.args().mtp_num_layers() > 0 && job_.engine.model.shape.prediction_layers == 0;
+  if (manifest.parameters() != job_.parameters && !drops_modules && !upcycles) {
     return absl::FailedPreconditionError(
         absl::StrFormat("%s holds a model of %d parameters, and the job's has %d. Check --load.",
                         Quoted(path.string()), manifest.parameters(), job_.parameters));
@@ -147,7 +155,8 @@ absl::Status Loader::LoadFrom(const fs::path& path, trainer::Engine& engine) {
   const bool finished = manifest.progress().iteration() >= job_.loop.train_iters;
   with_optimizer_ = resume_.is_own || !job_.load.fresh_optimizer;
   if (with_optimizer_ && manifest.optimizer_files().empty()) {
-    if (!finished) {
+    // The check of the job has named what is left of a checkpoint of Megatron's.
+    if (!finished && !plan::IsMegatrons(manifest)) {
       return absl::FailedPreconditionError(absl::StrFormat(
           "%s has no optimizer state, since it was saved under --no-save-optim. Go on from it "
           "with --no-load-optim.",
@@ -163,7 +172,7 @@ absl::Status Loader::LoadFrom(const fs::path& path, trainer::Engine& engine) {
     ABSL_RETURN_IF_ERROR(ReadAssets(path, manifest).status());
   }
   PlaceExperts(engine);
-  return is_base ? absl::OkStatus() : Restore(source, with_optimizer_, engine);
+  return is_base ? absl::OkStatus() : Restore(tensors, with_optimizer_, engine);
 }
 
 // A job that migrates experts, at the saved expert-parallel size, goes on with the saved

@@ -57,7 +57,7 @@ absl::Status RestoreRange(const Source& source, const std::set<std::string_view>
     } else if (!declared->holds_weights) {
       values = at::zeros(masters.sizes(), masters.options());
     }
-    tensor.WriteNearest(values);
+    tensor.WriteNearest(values.to(tensor.values.device()));
   }
   return absl::OkStatus();
 }
@@ -98,16 +98,17 @@ absl::Status Restore(const Source& source, bool optimizer, trainer::Engine& engi
 
 absl::Status RestoreWeights(const Source& source, const params::ParameterStore& store) {
   const int64_t step = layout::ElementsConvertedAtOnce(!store.device().is_cpu());
-  const bool is_bf16 = store.weights().scalar_type() == at::kBFloat16;
   for (const layout::PlacedTensor& placed : store.layout().tensors) {
-    for (int64_t begin = placed.range.begin; begin < placed.range.end; begin += step) {
-      const layout::Range flat{begin, std::min(begin + step, placed.range.end)};
-      const at::Tensor weights = params::ViewOf(store.weights(), flat);
+    const layout::Segment& segment = store.layout().segments[placed.segment];
+    const layout::Range kept = layout::Intersect(placed.range, store.layout().KeptWeights(segment));
+    for (int64_t begin = kept.begin; begin < kept.end; begin += step) {
+      const layout::Range flat{begin, std::min(begin + step, kept.end)};
+      const at::Tensor weights = store.weights().KeptView(segment, flat);
       ABSL_ASSIGN_OR_RETURN(
           const at::Tensor values,
           ReadRange(source, kMasters,
                     {flat, store.LogicalRuns(placed, flat), {.weights = {weights}}}));
-      weights.copy_(is_bf16 ? kernels::SplitMaster(values).first : values);
+      weights.copy_(store.is_bf16() ? kernels::SplitMaster(values).first : values);
       progress::Note();
     }
   }

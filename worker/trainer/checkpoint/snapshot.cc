@@ -111,7 +111,8 @@ Snapshot::Snapshot(const trainer::Engine& engine, bool saves_expert_biases, bool
   std::vector<at::Tensor*> copied;
   for (Shard& shard : shards_)
     std::ranges::copy(shard.saved.PersistentTensors(), std::back_inserter(copied));
-  base::ReplaceByHostBuffers(copied);
+  if (!async) std::erase_if(copied, [](const at::Tensor* tensor) { return tensor->is_cpu(); });
+  base::ReplaceByHostBuffers(copied, /*pinned=*/on_gpu);
 }
 
 Snapshot::Slices Snapshot::Take() {

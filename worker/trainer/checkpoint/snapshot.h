@@ -20,9 +20,9 @@ class Snapshot {
     std::vector<SliceSource> optimizer;  // The rest of the optimizer state.
   };
 
-  // Set `saves_expert_biases` on one rank of each pipeline stage. With `async`, or on a GPU, the
-  // snapshot copies the state to host buffers of its own, so that training can go on while it is
-  // written. Otherwise it reads the engine's tensors.
+  // Set `saves_expert_biases` on one rank of each pipeline stage. With `async` the snapshot copies
+  // the state to host buffers of its own, so that training can go on while it is written.
+  // Otherwise it copies only what is on a GPU, and reads the rest from the engine's tensors.
   Snapshot(const trainer::Engine& engine, bool saves_expert_biases, bool async);
 
   // The slices of the previous call must have been written.

@@ -13,10 +13,12 @@
 
 namespace ballast::checkpoint {
 
-// What a job loads its tensors from: one checkpoint, or a Hugging Face folder.
+// What a job loads its tensors from: one checkpoint, Megatron's too, or a Hugging Face folder.
 struct Source {
   // The files that `rank` wrote are searched first, since they usually hold all that it needs.
-  static absl::StatusOr<Source> Open(const std::filesystem::path& path, int rank = 0);
+  // Megatron's checkpoints show their optimizer's state, and master weights, only `with_optimizer`.
+  static absl::StatusOr<Source> Open(const std::filesystem::path& path, int rank = 0,
+                                     bool with_optimizer = false);
 
   // A PEFT folder or a LoRA checkpoint, of which it reads only the adapters' weights.
   static absl::StatusOr<Source> OpenAdapters(const std::filesystem::path& path,

@@ -21,12 +21,9 @@ namespace {
 class RankShare {
  public:
   RankShare(const JobConfig& job, const layout::RankGrid& grid)
-      : samples_(job.micro_batch_size),
-        ranks_(grid.data_parallel()),
-        rank_(grid.data_index()),
-        per_step_(job.global_batch_size / samples_ / ranks_) {}
+      : samples_(job.micro_batch_size), ranks_(grid.data_parallel()), rank_(grid.data_index()) {}
 
-  int64_t micro_batches_per_step() const { return per_step_; }
+  int64_t MicroBatchesIn(int64_t samples) const { return samples / samples_ / ranks_; }
   // The place of this rank's micro-batch among all ranks'.
   int64_t GlobalIndex(int64_t index) const { return index * ranks_ + rank_; }
   layout::Range SamplesOf(int64_t first_sample, int64_t index) const {
@@ -35,7 +32,7 @@ class RankShare {
   }
 
  private:
-  int64_t samples_, ranks_, rank_, per_step_;
+  int64_t samples_, ranks_, rank_;
 };
 
 class TextSource final : public BatchSource {
@@ -45,20 +42,24 @@ class TextSource final : public BatchSource {
 
   StepBatches Step(int64_t first_sample) const override {
     const int64_t length = job_.engine.model.seq_length;
-    return {BatchesOf(layout::kTrain, first_sample, 1), job_.global_batch_size * length, length};
+    const int64_t samples = SamplesOfStep(first_sample);
+    return {BatchesOf(layout::kTrain, first_sample, samples), samples * length, length};
   }
 
-  int64_t SamplesOfStep(int64_t /*first_sample*/) const override { return job_.global_batch_size; }
+  int64_t SamplesOfStep(int64_t first_sample) const override {
+    return job_.batch_schedule.SizeAt(first_sample);
+  }
 
   Batches Evaluation(layout::Split split) const override {
-    return BatchesOf(split, 0, dataset_.HasSamples(split) ? job_.loop.eval_iters : 0);
+    return BatchesOf(
+        split, 0, dataset_.HasSamples(split) ? job_.loop.eval_iters * job_.global_batch_size : 0);
   }
 
   std::vector<v1::DataFingerprint> Fingerprints() const override { return dataset_.Fingerprints(); }
 
  private:
-  Batches BatchesOf(layout::Split split, int64_t first_sample, int64_t steps) const {
-    return {steps * share_.micro_batches_per_step(), [=, this](int64_t index) {
+  Batches BatchesOf(layout::Split split, int64_t first_sample, int64_t count) const {
+    return {share_.MicroBatchesIn(count), [=, this](int64_t index) {
               const layout::Range samples = share_.SamplesOf(first_sample, index);
               const int64_t width = job_.engine.model.seq_length + 1;
               MicroBatch batch{at::empty({samples.size(), width}, at::kLong), samples.begin};
@@ -90,14 +91,14 @@ class ConversationSource final : public BatchSource {
   StepBatches Step(int64_t first_sample) const override {
     const layout::RankGrid& grid = communicator_.grid();
     const ModelConfig& model = job_.engine.model;
-    const int64_t count = share_.micro_batches_per_step();
+    const int64_t count = share_.MicroBatchesIn(job_.batch_schedule.SizeAt(first_sample));
     // All micro-batches' tokens, and then the step's loss terms and its squared lengths.
     std::vector<int64_t> sums(count * grid.data_parallel() + 2);
     const auto own = std::make_shared<std::vector<ConversationBatch>>(count);
     for (int64_t index = 0; index < count; ++index) {
       const layout::Samples& samples = (*own)[index].samples =
           Read(layout::kTrain, share_.SamplesOf(first_sample, index), end_);
-      if (grid.stage() > 0 || grid.tensor_index() > 0) continue;
+      if (!grid.counts_samples()) continue;
       sums[share_.GlobalIndex(index)] = samples.tokens();
       sums[sums.size() - 2] += model.dpo ? std::ssize(samples.lengths) / 2 : samples.labels();
       for (const int64_t length : samples.lengths) sums.back() += length * length;
@@ -121,14 +122,14 @@ class ConversationSource final : public BatchSource {
   }
 
   int64_t SamplesOfStep(int64_t first_sample) const override {
-    return std::clamp<int64_t>(end_ - first_sample, 0, job_.global_batch_size);
+    return std::clamp<int64_t>(end_ - first_sample, 0, job_.batch_schedule.SizeAt(first_sample));
   }
 
   Batches Evaluation(layout::Split split) const override {
     const int64_t rows = set_.RowsIn(split);
     const int64_t steps =
         std::min(job_.loop.eval_iters, layout::CeilDiv(rows, job_.global_batch_size));
-    return {steps * share_.micro_batches_per_step(), [=, this](int64_t index) {
+    return {share_.MicroBatchesIn(steps * job_.global_batch_size), [=, this](int64_t index) {
               return MicroBatch{.conversations = ConversationBatch{
                                     Read(split, share_.SamplesOf(0, index), rows)}};
             }};

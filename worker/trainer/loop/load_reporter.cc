@@ -83,8 +83,7 @@ void LoadReporter::SendMetrics(const StepResult& result,
                                int64_t step_tokens) const {
   v1::TrainerReport report;
   v1::RankLoad& local = *report.mutable_load();
-  if (grid_.stage() == 0 && grid_.tensor_index() == 0)
-    local.set_tokens(step_tokens / grid_.data_parallel());
+  if (grid_.counts_samples()) local.set_tokens(step_tokens / grid_.data_parallel());
   *local.mutable_memory() = ToProto(result.memory.front());
   const PhaseClock::Seconds seconds = engine_.phases().Take();
   // The summary is the last phase, and no report follows it that could give its time.

@@ -39,7 +39,7 @@ std::string IntervalLog::TakeLine(absl::Time now, int64_t consumed_samples) {
     absl::StrAppendFormat(&line, " throughput per GPU (TFLOP/s/GPU): %.1f |",
                           totals.tflop_per_rank / totals.seconds);
   absl::StrAppendFormat(&line, " learning rate: %.6E | global batch size: %5d |",
-                        last_.next_learning_rate(), global_batch_size_);
+                        last_.next_learning_rate(), last_.global_batch_size());
   for (const StepMetric& loss : totals.losses) {
     absl::StrAppendFormat(&line, " %s: %.6E |", loss.label,
                           loss.value / (totals.steps - totals.skipped));

@@ -17,10 +17,8 @@ namespace ballast::trainer {
 // Makes Megatron's "iteration" line, which averages the steps of one log interval.
 class IntervalLog {
  public:
-  IntervalLog(int64_t train_iters, int64_t global_batch_size, bool with_throughput)
-      : train_iters_(train_iters),
-        global_batch_size_(global_batch_size),
-        with_throughput_(with_throughput) {}
+  IntervalLog(int64_t train_iters, bool with_throughput)
+      : train_iters_(train_iters), with_throughput_(with_throughput) {}
 
   void Add(const v1::StepEvent& step, std::span<const StepMetric> losses);
 
@@ -37,7 +35,6 @@ class IntervalLog {
   };
 
   int64_t train_iters_;
-  int64_t global_batch_size_;
   bool with_throughput_;
   v1::StepEvent last_;
   Totals totals_;

@@ -10,11 +10,10 @@ namespace ballast::trainer {
 namespace {
 
 // The tags are Megatron's, so that its runs and Ballast's share their charts.
-formats::TensorBoardWriter::Scalars ScalarsOf(const v1::StepEvent& step, const StepResult& result,
-                                              int64_t global_batch_size) {
+formats::TensorBoardWriter::Scalars ScalarsOf(const v1::StepEvent& step, const StepResult& result) {
   formats::TensorBoardWriter::Scalars scalars = {
       {"learning-rate", step.next_learning_rate()},
-      {"batch-size", static_cast<double>(global_batch_size)},
+      {"batch-size", static_cast<double>(step.global_batch_size())},
       {"iteration-time", step.seconds()},
       {"throughput", step.tflops_per_rank()},
       {"tokens-per-second", static_cast<double>(step.tokens()) / step.seconds()}};
@@ -53,7 +52,7 @@ void ReportFiles::AddStep(const v1::StepEvent& step, const StepResult& result) {
     }
   }
   if (tensorboard_ && step.iteration() % job_.reports.tensorboard_interval == 0) {
-    Chart(step.iteration(), ScalarsOf(step, result, job_.global_batch_size));
+    Chart(step.iteration(), ScalarsOf(step, result));
   }
 }
 

@@ -30,7 +30,7 @@ Trainer::Trainer(const JobConfig& job, distributed::Communicator& communicator, 
       balancer_(job, communicator, engine_),
       reporter_(engine_, balancer_, communicator.grid(), sink),
       profiler_(job.reports.profile, communicator.grid().rank, engine_.phases(), sink),
-      interval_(job.loop.train_iters, job.global_batch_size, job.loop.log_throughput) {}
+      interval_(job.loop.train_iters, job.loop.log_throughput) {}
 
 void Trainer::ContinueFrom(const v1::CheckpointManifest& manifest,
                            std::unique_ptr<BatchSource> data) {
@@ -74,13 +74,20 @@ void Trainer::PassOverStep() {
 void Trainer::Step() {
   const Stopwatch stopwatch;
   const int64_t iteration = progress_.iteration() + 1;
-  const int64_t batch = job_.global_batch_size;
+  const int64_t batch = job_.batch_schedule.SizeAt(progress_.consumed_samples());
   const double learning_rate = optim::LearningRate(job_.lr_schedule, progress_.scheduled_samples());
   profiler_.BeforeStep(iteration);
   engine_.phases().Enter(Phase::kData);
   const StepBatches data = data_->Step(progress_.consumed_samples());
-  engine_.ComputeGradients(data.batches);
-  const StepResult result = engine_.Update(learning_rate);
+  engine_.ComputeGradients(data.batches, learning_rate);
+  const StepResult result = engine_.Update();
+  if (result.skipped && job_.engine.layout.releases_gradients) {
+    throw Diverged(absl::StrFormat(
+        "The loss or gradient of step %d is not finite, and under --release-gradients the step has "
+        "changed weights already. Nothing of it was saved. Resume with --iterations-to-skip %d, or "
+        "without --release-gradients, or with a lower --lr.",
+        iteration, iteration));
+  }
   balancer_.Observe(result);
   Advance();
   if (!result.skipped) progress_.set_scheduled_samples(progress_.scheduled_samples() + batch);
@@ -91,6 +98,7 @@ void Trainer::Step() {
   SetLossesAndMetrics(result, step);
   step.set_learning_rate(learning_rate);
   step.set_next_learning_rate(optim::LearningRate(job_.lr_schedule, progress_.scheduled_samples()));
+  step.set_global_batch_size(batch);
   step.set_tokens(data.tokens);
   step.set_skipped(result.skipped);
   stragglers_.Observe(result.times, step);
@@ -121,7 +129,7 @@ void Trainer::CountSkips(const v1::StepEvent& step) {
   // A job also fails if it ends on two skipped steps, or if it skipped its only step.
   const bool last = step.iteration() == job_.loop.train_iters;
   if (in_a_row < (last ? std::min<int64_t>(2, step.iteration()) : kMaxSkippedInARow)) return;
-  throw std::runtime_error(absl::StrFormat(
+  throw Diverged(absl::StrFormat(
       "The loss or gradient was non-finite in %d steps in a row, up to step %d. Lower --lr or "
       "--init-method-std, or lengthen the warm-up.",
       in_a_row, step.iteration()));

@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <stdexcept>
 #include <string_view>
 
 #include "ballast/v1/checkpoint.pb.h"
@@ -18,6 +19,12 @@
 #include "worker/trainer/loop/straggler_monitor.h"
 
 namespace ballast::trainer {
+
+// Non-finite steps end the job. All ranks throw it in the same step.
+class Diverged : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
 
 // Feeds the engine its data, and reports what it does: training steps, evaluations and expert
 // migrations, each with its events and log lines. The training loop decides when each happens.

@@ -91,7 +91,7 @@ class TrainingLoop {
       }
       if (iteration() > 0) trainer_.Balance();
 
-      loop_.Skips(iteration() + 1) ? trainer_.PassOverStep() : trainer_.Step();
+      loop_.Skips(iteration() + 1) ? trainer_.PassOverStep() : Step();
       stepped_ = true;
       evaluation_due_ = evaluates() && (IsMultiple(iteration(), loop_.eval_interval) ||
                                         iteration() == loop_.train_iters);
@@ -135,6 +135,16 @@ class TrainingLoop {
       stop_.Defer();
     }
     return resume->is_own;
+  }
+
+  void Step() {
+    try {
+      trainer_.Step();
+    } catch (const Diverged&) {
+      // The save that is under way is the one to go back to.
+      if (saver_) saver_->Close();
+      throw;
+    }
   }
 
   Signals AgreeOnSignals() {

@@ -15,40 +15,49 @@ namespace ballast::model {
 
 namespace {
 
-// The hidden states that predict a trained token, and the way back for their gradient.
+// This rank's hidden states that predict a trained token, and the way back for their gradient.
 class LabelRows {
  public:
   LabelRows(const OutputHead& head, const at::Tensor& local_hidden, const ForwardContext& context)
       : head_(head),
+        context_(context),
         packed_(*context.packed),
-        tokens_(context.tokens()),
-        rows_(head.Begin(local_hidden).index_select(0, packed_.label_rows)) {}
+        places_(Own(packed_.label_rows) - context.shard().begin),
+        rows_(head.Begin(local_hidden).index_select(0, places_)) {}
 
-  at::Tensor Losses() const { return head_.CrossEntropy(rows_, packed_.labels); }
+  at::Tensor Losses() const { return head_.CrossEntropy(rows_, Own(packed_.labels)); }
 
-  // Returns the losses, and the gradient of this rank's hidden states.
-  std::pair<at::Tensor, at::Tensor> Backward(const at::Tensor& row_weights) const {
-    const OutputHead::Gradient gradient{packed_.weight, row_weights,
+  // Returns the losses, and the gradient of this rank's hidden states. Any weights are those of all
+  // the micro-batch's labels.
+  std::pair<at::Tensor, at::Tensor> Backward(const at::Tensor& weights) const {
+    const OutputHead::Gradient gradient{packed_.weight, weights.defined() ? Own(weights) : weights,
                                         at::empty(rows_.sizes(), rows_.options())};
-    const at::Tensor losses = head_.CrossEntropy(rows_, packed_.labels, &gradient);
-    const at::Tensor all = at::zeros({tokens_, rows_.size(1)}, rows_.options());
-    return {losses, head_.Finish(all.index_copy_(0, packed_.label_rows, gradient.hidden))};
+    const at::Tensor losses = head_.CrossEntropy(rows_, Own(packed_.labels), &gradient);
+    const at::Tensor all = at::zeros({context_.shard().size(), rows_.size(1)}, rows_.options());
+    return {losses, head_.Finish(all.index_copy_(0, places_, gradient.hidden))};
   }
 
   at::Tensor LogProbs() const {
-    at::Tensor losses = head_.group().AllGather(Losses()).sum(0, false, at::kDouble);
-    if (packed_.lengths.empty()) return losses;
+    at::Tensor own = head_.group().AllGather(Losses()).sum(0, false, at::kDouble);
+    if (packed_.lengths.empty()) return own;
+    const at::Tensor losses = own.new_zeros({packed_.labels.numel()});
+    Own(losses).copy_(own);
     std::vector<at::Tensor> sums;
-    for (const at::Tensor& own : losses.split_with_sizes(packed_.label_counts))
-      sums.push_back(own.sum());
-    return -at::stack(sums);
+    for (const at::Tensor& sample : losses.split_with_sizes(packed_.label_counts))
+      sums.push_back(sample.sum());
+    return -context_.context_group.AllGather(at::stack(sums).unsqueeze(0)).sum(0);
   }
 
  private:
+  at::Tensor Own(const at::Tensor& by_label) const {
+    return by_label.narrow(0, packed_.own_labels.begin, packed_.own_labels.size());
+  }
+
   const OutputHead& head_;
+  const ForwardContext& context_;
   const PackedSamples& packed_;
-  int64_t tokens_;
-  at::Tensor rows_;  // [labels, hidden]
+  at::Tensor places_;  // [labels]: their rows in this rank's shard.
+  at::Tensor rows_;    // [labels, hidden]
 };
 
 // Returns each pair's loss, and its derivative by z.
@@ -99,7 +108,7 @@ at::Tensor DpoLoss(const DpoConfig& config, const OutputHead& head, const at::Te
   const at::Tensor z = ratios.select(1, 0) - ratios.select(1, 1);
   const auto [losses, slopes] = PairLosses(config, z);
   const at::Tensor sft_weights = per_label.select(1, 0) * config.sft_weight;
-  if (head.group().index() == 0) {
+  if (head.group().index() == 0 && context.context_group.index() == 0) {
     const auto add = [&](const LossTerm& term, const at::Tensor& by_pair) {
       context.losses->Add(term, by_pair.sum(at::kDouble) * packed.weight);
     };

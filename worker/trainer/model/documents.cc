@@ -53,6 +53,10 @@ at::Tensor MarkConversations(const layout::Samples& samples, PackedSamples packe
     }
     packed.label_counts.push_back(static_cast<int64_t>(labels.size() - before));
   }
+  const auto labels_before = [&label_rows](int64_t row) {
+    return std::ranges::lower_bound(label_rows, row) - label_rows.begin();
+  };
+  packed.own_labels = {labels_before(context.shard().begin), labels_before(context.shard().end)};
   packed.lengths = samples.lengths;
   packed.label_rows = base::ToDevice(at::tensor(label_rows, at::kLong), device);
   packed.labels = base::ToDevice(at::tensor(labels, at::kLong), device);

@@ -1,59 +1,28 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <cstdint>
+#include <deque>
 #include <map>
 #include <optional>
-#include <variant>
 #include <vector>
+
+#include <ATen/core/Tensor.h>
 
 #include "layout/pipeline.h"
 #include "layout/range.h"
 #include "plan/config/model.h"
 #include "worker/trainer/distributed/process_group.h"
 #include "worker/trainer/distributed/tensor_parallel_group.h"
-#include "worker/trainer/kernels/rope.h"
-#include "worker/trainer/model/attention/attention.h"
-#include "worker/trainer/model/layers/dropout.h"
 #include "worker/trainer/model/layers/embedding.h"
 #include "worker/trainer/model/layers/forward_context.h"
-#include "worker/trainer/model/layers/mlp.h"
 #include "worker/trainer/model/layers/norm.h"
-#include "worker/trainer/model/moe/moe_layer.h"
 #include "worker/trainer/model/moe/token_dispatcher.h"
 #include "worker/trainer/model/output_head.h"
+#include "worker/trainer/model/prediction.h"
+#include "worker/trainer/model/transformer_layer.h"
 #include "worker/trainer/params/parameters.h"
 
 namespace ballast::model {
-
-// Megatron's TransformerLayer, in which the norm comes before each block:
-//
-//   h = x + dropout(attention(norm(x)))
-//   y = h + dropout(mlp(norm(h)))
-//
-// The MLP is dense or an MoE layer. x, h and y are [local_tokens, hidden].
-class TransformerLayer {
- public:
-  TransformerLayer(const params::ParameterStore& store, const ModelConfig& config, int index,
-                   const std::optional<kernels::RopeTable>& rope,
-                   const distributed::ProcessGroup& expert_group,
-                   distributed::TensorParallelGroup tensor_group);
-
-  at::Tensor Forward(const at::Tensor& input, const ForwardContext& context) const;
-
-  MoeLayer& moe() { return std::get<MoeLayer>(mlp_); }
-
- private:
-  at::Tensor FeedForward(const at::Tensor& hidden, const ForwardContext& context) const;
-
-  Norm attention_norm_;
-  Attention attention_;
-  DropoutLayer attention_dropout_;
-  Norm mlp_norm_;
-  std::variant<Mlp, MoeLayer> mlp_;
-  DropoutLayer mlp_dropout_;
-};
 
 // Megatron's GPTModel: the embedding, the transformer layers, the final norm and the output layer.
 // It holds the model chunks of one pipeline stage, of which a virtual pipeline has several.
@@ -71,6 +40,8 @@ class Gpt {
 
   // Only the last pipeline stage has a head.
   const OutputHead& head() const { return *head_; }
+  // The modules of multi-token prediction, in order. They are on the last stage too.
+  const std::deque<PredictionModule>& prediction() const { return prediction_; }
   // `layer` must be an MoE layer of this stage.
   TokenDispatcher& dispatcher(int layer) { return layers_.at(layer).moe().dispatcher(); }
 
@@ -82,6 +53,8 @@ class Gpt {
   std::map<int64_t, TransformerLayer> layers_;
   std::optional<Norm> final_norm_;
   std::optional<OutputHead> head_;
+  std::deque<PredictionModule> prediction_;
+  int main_layers_;
   std::vector<layout::Range> recomputed_groups_;
 };
 

@@ -27,8 +27,8 @@ OutputHead::OutputHead(const params::ParameterStore& store, const ModelConfig& c
       adapter_(store, config.shape.tied_output ? "embedding" : "output") {}
 
 at::Tensor OutputHead::Logits(const at::Tensor& hidden) const {
-  at::Tensor logits = kernels::Matmul(hidden.detach(), weight_.WaitForWeight().t(),
-                                      kernels::MatmulOutputType(hidden));
+  at::Tensor logits =
+      kernels::Matmul(hidden.detach(), weight_.weight().t(), kernels::MatmulOutputType(hidden));
   adapter_.AddOutput(hidden.detach(), logits);
   if (scales_.logits != 1) logits.mul_(scales_.logits);
   if (scales_.logit_cap > 0) logits.div_(scales_.logit_cap).tanh_().mul_(scales_.logit_cap);
@@ -42,16 +42,18 @@ at::Tensor OutputHead::OtherRanksLogSumExp(const at::Tensor& logits) const {
   return by_rank.logsumexp(0);
 }
 
-// A rank with no rows must gather its weights like the others.
 at::Tensor OutputHead::Begin(const at::Tensor& local_hidden) const {
-  weight_.WaitForWeight();
-  adapter_.WaitForWeights();
   return group_.AllGatherSequence(local_hidden.detach());
 }
 
 at::Tensor OutputHead::CrossEntropy(const at::Tensor& rows, const at::Tensor& labels,
                                     const Gradient* gradient) const {
   const tracing::Span span("output and loss");
+  // A rank with no rows must open them too, since that may make room by a collective.
+  if (gradient != nullptr) {
+    for (const params::Parameter* own : {&weight_, &adapter_.b(), &adapter_.a()})
+      own->OpenGradient();
+  }
   const at::Tensor local_labels = labels.sub(vocabulary_start_);
   at::Tensor losses = at::empty({rows.size(0)}, rows.options().dtype(at::kFloat));
   for (int64_t begin = 0; begin < rows.size(0); begin += chunk_rows_) {
@@ -71,28 +73,32 @@ at::Tensor OutputHead::CrossEntropy(const at::Tensor& rows, const at::Tensor& la
     if (cap_derivative.defined()) logits.mul_(cap_derivative);
     kernels::Matmul(logits, weight_.weight(), chunk(gradient->hidden), kernels::Into::kReplace);
     if (weight_.is_trained())
-      kernels::Matmul(logits.t(), chunk(rows), weight_.gradient(), kernels::Into::kAdd);
+      kernels::Matmul(logits.t(), chunk(rows), weight_.OpenGradient(), kernels::Into::kAdd);
     adapter_.Backward(chunk(rows), logits, chunk(gradient->hidden));
   }
   return losses;
 }
 
-at::Tensor OutputHead::Finish(const at::Tensor& hidden_gradient) const {
+void OutputHead::GradientsDone() const {
   if (!shares_gradient_with_embedding_) weight_.GradientDone();
   adapter_.GradientsDone();
+}
+
+at::Tensor OutputHead::Finish(const at::Tensor& hidden_gradient) const {
   return group_.ReduceScatterOrAllReduce(hidden_gradient);
 }
 
 LmLoss OutputHead::ComputeLoss(const at::Tensor& local_hidden, const at::Tensor& labels,
                                const ForwardContext& context) const {
   const at::Tensor hidden = Begin(local_hidden);
-  const int64_t tokens = hidden.size(0);
+  const int64_t tokens = context.tokens();
+  const at::Tensor mask = context.ShardOf(context.loss_mask);
   const auto unmasked = static_cast<double>(std::max<int64_t>(1, tokens - context.masked_tokens));
-  Gradient gradient{context.loss_weight / unmasked, context.loss_mask};
+  Gradient gradient{context.loss_weight / unmasked, mask};
   if (context.training) gradient.hidden = at::empty(hidden.sizes(), hidden.options());
-  const at::Tensor losses =
-      CrossEntropy(hidden, labels.flatten(), context.training ? &gradient : nullptr);
-  if (context.loss_mask.defined()) losses.mul_(context.loss_mask);
+  const at::Tensor losses = CrossEntropy(hidden, context.ShardOf(labels.flatten()),
+                                         context.training ? &gradient : nullptr);
+  if (mask.defined()) losses.mul_(mask);
   const at::Tensor total = at::zeros({}, hidden.options().dtype(at::kDouble));
   for (const at::Tensor& chunk : losses.split(chunk_rows_)) total.add_(chunk.sum(at::kDouble));
   return {total.div(static_cast<double>(tokens)),

@@ -13,8 +13,8 @@
 namespace ballast::model {
 
 struct LmLoss {
-  // An fp64 scalar. Its sum over the tensor-parallel ranks is the mean cross-entropy of all tokens,
-  // in which those that the loss mask leaves out count as 0.
+  // An fp64 scalar. Its sum over the tensor- and context-parallel ranks is the mean cross-entropy
+  // of all tokens, in which those that the loss mask leaves out count as 0.
   at::Tensor mean;
   // In training, the gradient of `context.loss_weight` times the mean over the tokens that the mask
   // keeps, as in Megatron: [local_tokens, hidden].
@@ -33,6 +33,11 @@ class OutputHead {
  public:
   OutputHead(const params::ParameterStore& store, const ModelConfig& config,
              distributed::TensorParallelGroup group);
+
+  // Every call below needs the weights in use, even on a rank with no rows.
+  [[nodiscard]] params::WeightsInUse UseWeights() const {
+    return params::WeightsInUse({&weight_, &adapter_.a(), &adapter_.b()});
+  }
 
   // [rows, hidden] -> [rows, vocabulary / tp]. It records no gradient.
   at::Tensor Logits(const at::Tensor& hidden) const;
@@ -55,6 +60,9 @@ class OutputHead {
   at::Tensor CrossEntropy(const at::Tensor& rows, const at::Tensor& labels,
                           const Gradient* gradient = nullptr) const;
   at::Tensor Finish(const at::Tensor& hidden_gradient) const;
+
+  // Call it in training, after a micro-batch's last loss.
+  void GradientsDone() const;
 
   const distributed::TensorParallelGroup& group() const { return group_; }
 

@@ -145,9 +145,9 @@ void DropProfileOutside(const preflight::Roots& roots, ReportConfig& reports, Wo
   std::optional<distributed::Communicator> communicator;
   ExitAfter(assignment.threads(), link, [&] {
     const layout::ModelShape& shape = job.engine.model.shape;
-    communicator.emplace(
-        job.grid.At(assignment.id().rank()), RendezvousOf(assignment, link),
-        distributed::GroupNeeds{job.save.has_value(), shape.has_experts(), shape.tied_output});
+    communicator.emplace(job.grid.At(assignment.id().rank()), RendezvousOf(assignment, link),
+                         distributed::GroupNeeds{job.save.has_value(), shape.has_experts(),
+                                                 shape.shares_embedding()});
     const v1::RankExit exit = Train(assignment, job, *communicator, stop, link);
     link.Exit(exit.cause(), exit.message());
   });

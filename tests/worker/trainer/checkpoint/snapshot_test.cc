@@ -1,11 +1,10 @@
-#include "worker/trainer/checkpoint/snapshot.h"
+#include <cstring>
 
 #include <gtest/gtest.h>
 
-#include <cstring>
-
 #include "tests/support/engine/small_moe.h"
 #include "worker/trainer/checkpoint/restore.h"
+#include "worker/trainer/checkpoint/snapshot.h"
 
 namespace ballast::trainer {
 namespace {
@@ -32,8 +31,8 @@ TEST_F(EngineTest, StatePassesFromTheCpuThroughADeviceUnchanged) {
   Saved from_cpu;
   RunRanks(1, 1, [&](distributed::Communicator& communicator) {
     Engine engine(config, communicator);
-    engine.ComputeGradients(GlobalBatch(0, communicator));
-    engine.Update(kLearningRate);
+    engine.ComputeGradients(GlobalBatch(0, communicator), kLearningRate);
+    engine.Update();
     from_cpu = Save(engine);
   });
   ASSERT_GT(from_cpu.size(), 100);

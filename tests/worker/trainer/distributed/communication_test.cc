@@ -29,8 +29,10 @@ layout::StateLayout OneTensorBuckets(int count, int rank) {
     const int64_t begin = int64_t{i} * 256;
     const layout::Range shard{begin + rank * 128, begin + rank * 128 + 128};
     layout.tensors.push_back({.range = {begin, begin + 256}, .segment = i, .bucket = i});
-    layout.segments.push_back({.range = {begin, begin + 256}, .shard = shard, .owned = shard});
-    layout.buckets.push_back({.segments = {i}});
+    layout.segments.push_back(
+        {.range = {begin, begin + 256}, .shard = shard, .owned = shard, .bucket = i});
+    layout.buckets.push_back({.segments = {i}, .ranks = 2, .range = {begin, begin + 256}});
+    layout.elements += 256;
   }
   return layout;
 }
@@ -125,9 +127,10 @@ TEST(WeightGathererTest, LearningTheOrderOfUseLeavesNoGatherOutOfOrder) {
     RunRanks(2, 1, [learn](Communicator& communicator) {
       const int rank = communicator.grid().rank;
       const layout::StateLayout layout = OneTensorBuckets(5, rank);
-      const at::Tensor weights = at::zeros({5, 2, 128}, at::kFloat);
-      WeightGatherer gatherer(layout, weights.flatten(), communicator,
-                              {.overlap = true, .learn_order = learn});
+      const base::FlatBuffer buffer(layout, &layout::Bucket::weights, at::kFloat);
+      const at::Tensor weights = buffer.View(0, {0, layout.elements}).view({5, 2, 128});
+      BucketGathers gathers(communicator);
+      WeightGatherer gatherer(buffer, gathers, {.overlap = true, .learn_order = learn});
       for (int step = 0; step < 3; ++step) {
         // Bucket 4 is never used, which must not keep the order from being learnt.
         for (const int bucket : {0, 2, 1, 3}) {
@@ -135,7 +138,7 @@ TEST(WeightGathererTest, LearningTheOrderOfUseLeavesNoGatherOutOfOrder) {
           EXPECT_TRUE((weights[bucket] == step).all().item<bool>());
         }
         gatherer.Finish();
-        EXPECT_EQ(gatherer.TakeStats().out_of_order, step == 0 || learn ? 0 : 1);
+        EXPECT_EQ(gathers.TakeStats().out_of_order, step == 0 || learn ? 0 : 1);
         weights.select(1, rank).fill_(step + 1);
         gatherer.Invalidate();
       }
@@ -147,8 +150,10 @@ TEST(WeightGathererTest, PrefetchesTheNextBucket) {
   RunRanks(2, 1, [](Communicator& communicator) {
     const int rank = communicator.grid().rank;
     const layout::StateLayout layout = OneTensorBuckets(3, rank);
-    const at::Tensor weights = at::zeros({3, 2, 128}, at::kFloat);
-    WeightGatherer gatherer(layout, weights.flatten(), communicator, {.overlap = true});
+    const base::FlatBuffer buffer(layout, &layout::Bucket::weights, at::kFloat);
+    const at::Tensor weights = buffer.View(0, {0, layout.elements}).view({3, 2, 128});
+    BucketGathers gathers(communicator);
+    WeightGatherer gatherer(buffer, gathers, {.overlap = true});
     weights.select(1, rank).fill_(1);
     gatherer.Invalidate();
     gatherer.WaitForBucket(0);
@@ -162,8 +167,10 @@ TEST(GradientReducerTest, ABucketsReductionOverlapsWithTheCaller) {
   RunRanks(2, 1, [](Communicator& communicator) {
     const int rank = communicator.grid().rank;
     const layout::StateLayout layout = OneTensorBuckets(2, rank);
-    const at::Tensor gradients = at::full({2, 2, 128}, rank + 1.0);
-    GradientReducer reducer(layout, gradients.flatten(), communicator, /*overlap=*/true);
+    base::FlatBuffer buffer(layout, &layout::Bucket::gradients, at::kFloat);
+    const at::Tensor gradients =
+        buffer.View(0, {0, layout.elements}).view({2, 2, 128}).fill_(rank + 1);
+    GradientReducer reducer(buffer, communicator, {.overlap = true});
     const auto local_shard = [&](int bucket) { return gradients[bucket][rank][0].item<float>(); };
 
     reducer.TensorDone(1);  // This is not the last micro-batch, so nothing starts.

@@ -13,11 +13,6 @@ using distributed::Communicator;
 
 constexpr Ranks kOneDevice{.on_device = true};
 
-EngineConfig WithoutDropout(EngineConfig config) {
-  config.model.hidden_dropout = config.model.attention_dropout = 0;
-  return config;
-}
-
 // A GPU draws its own masks for attention alone.
 EngineConfig WithHiddenDropoutOnly(EngineConfig config) {
   config.model.attention_dropout = 0;
@@ -33,22 +28,6 @@ EngineConfig WithGroupedExperts(EngineConfig config) {
   return config;
 }
 
-EngineConfig WithDocumentsAndScales(EngineConfig config) {
-  config.model.documents = {
-      .eod_id = 7, .reset_attention = true, .reset_positions = true, .mask_loss = true};
-  config.model.scales = {.words = 2, .logits = 0.5, .logit_cap = 3};
-  config.model.shape.max_position_embeddings = kSequence;
-  return config;
-}
-
-EngineConfig WithLatentAttention(EngineConfig config) {
-  config.model.shape.key_value_heads = config.model.shape.heads;
-  config.model.shape.latent = {
-      .q_lora_rank = 9, .kv_lora_rank = 7, .qk_nope_head_dim = 2, .v_head_dim = 5};
-  config.model.rope = {.dims = 4, .first_dim = 2, .interleaved = true};
-  return config;
-}
-
 EngineConfig WithABiasOnSoftmaxAndDropsByPosition(EngineConfig config) {
   config.model.shape.expert_bias = true;
   config.model.router = {.bias_update_rate = 0.01};
@@ -57,32 +36,12 @@ EngineConfig WithABiasOnSoftmaxAndDropsByPosition(EngineConfig config) {
   return config;
 }
 
-EngineConfig WithRecompute(EngineConfig config) {
-  config.model.recomputed_groups = {{0, 1}};
-  config.model.layers_recomputing_activation = {1};
+// The emulator's time for an update grows with the number of tensors.
+EngineConfig WithFewTensors(EngineConfig config) {
+  config.model.shape.experts = 4;
+  config.model.shape.top_k = 2;
+  config.model.shape.linear_bias = false;
   return config;
-}
-
-EngineConfig WithDpo(EngineConfig config) {
-  config.model.dpo = {.sft_weight = 0.5};
-  config.model.loss_terms.insert(config.model.loss_terms.end(), {kRewardMargin, kRewardAccuracy});
-  return config;
-}
-
-EngineConfig InBf16(EngineConfig config) {
-  config.model.bf16 = true;
-  config.optimizer.residual_masters = true;
-  return config;
-}
-
-void ExpectTheSameJob(const Record& actual, const Record& expected) {
-  EXPECT_THAT(actual.Losses(), testing::Pointwise(testing::DoubleNear(1e-4), expected.Losses()));
-  EXPECT_NEAR(actual.steps[0].loss(kAuxLoss), expected.steps[0].loss(kAuxLoss), 1e-5);
-  EXPECT_NEAR(actual.steps[0].loss(kZLoss), expected.steps[0].loss(kZLoss), 1e-4);
-  EXPECT_NEAR(actual.steps[0].gradient_norm, expected.steps[0].gradient_norm, 1e-4);
-  EXPECT_EQ(ExpertTokens(actual.steps[0]), ExpertTokens(expected.steps[0]));
-  ExpectClose(actual.first_gradients.values(), expected.first_gradients.values(), 1e-4);
-  ExpectClose(actual.masters.values(), expected.masters.values(), 1e-2);
 }
 
 using DeviceTest = EngineTest;
@@ -100,7 +59,8 @@ TEST_F(DeviceTest, TrainsEachKindOfModelAsTheCpuDoes) {
         WithHiddenDropoutOnly(WithEveryRouterOption(SmallMoe())),
         WithABiasOnSoftmaxAndDropsByPosition(WithoutDropout(SmallMoe())),
         WithDocumentsAndScales(WithoutDropout(SmallMoe())),
-        WithLatentAttention(WithoutDropout(SmallMoe()))}) {
+        WithLatentAttention(WithoutDropout(SmallMoe())),
+        WithEveryLayerOption(WithHiddenDropoutOnly(WithFewTensors(SmallMoe())))}) {
     SCOPED_TRACE(number++);
     ExpectTheSameJob(*Train(config, kOneDevice, 2), *Train(config, {}, 2));
   }
@@ -134,6 +94,21 @@ TEST_F(DeviceTest, EachLayoutTrainsAsOneCpuRankDoes) {
   config = WithRecompute(plain);
   config.model.spare_slots = 1;
   ExpectTheSameJob(*Train(config, {4, 4, 1, 1, true}, 2), *expected);
+}
+
+// Two ranks split the heads, and three the queries. Only bf16 takes FlashAttention.
+TEST_F(DeviceTest, ContextParallelRanksTrainAsOneCpuRankDoes) {
+  const EngineConfig text =
+      WithOverlap(WithEveryLayerOption(WithHiddenDropoutOnly(WithFewTensors(SmallMoe()))));
+  ExpectTheSameJob(*Train(text, {.world = 2, .on_device = true, .context_parallel = 2}, 2),
+                   *Train(text, {}, 2));
+  const EngineConfig sft = WithConversations(text);
+  const Ranks three{.world = 3, .on_device = true, .context_parallel = 3};
+  const auto expected = Train(sft, {}, 1);
+  ExpectTheSameJob(*Train(sft, three, 1), *expected);
+  const StepResult step = Train(InBf16(sft), three, 1)->steps[0];
+  EXPECT_NEAR(step.lm_loss(), expected->steps[0].lm_loss(), 0.03);
+  EXPECT_NEAR(step.gradient_norm / expected->steps[0].gradient_norm, 1, 0.03);
 }
 
 TEST_F(DeviceTest, TunesAsTheCpuDoesInEachLayout) {
@@ -215,6 +190,68 @@ TEST_F(DeviceTest, ARecomputeAndARerunRepeatAttentionsDropoutMasks) {
             1e-3);
 }
 
+// The stand-in for NCCL would deadlock on any collective that two ranks order differently.
+TEST_F(DeviceTest, ShardedWeightsAndMuonTrainAsOneCpuRankDoes) {
+  const auto migrate = [](int64_t step, Engine& engine, Communicator&) {
+    if (step == 1) RotateExperts(engine);
+  };
+  const EngineConfig plain = WithMuon(WithRecompute(WithoutDropout(WithFewTensors(SmallMoe()))));
+  const auto expected = Train(plain, {}, 2);
+  EngineConfig config = WithShardedWeights(plain);
+  config.gather.learn_order = config.model.sequence_parallel = true;
+  for (const Ranks ranks : {Ranks{4, 2, 2, 1, true}, {4, 1, 1, 2, true}})
+    ExpectTheSameJob(*Train(config, ranks, 2, migrate), *expected);
+}
+
+TEST_F(DeviceTest, OffloadingAndReleasingChangeNoBit) {
+  if (TestDevice().is_cuda()) GTEST_SKIP() << "A real GPU does not repeat attention's gradients.";
+  const auto migrate = [](int64_t step, Engine& engine, Communicator&) {
+    if (step == 1) RotateExperts(engine);
+  };
+  EngineConfig masters = WithoutDropout(WithFewTensors(SmallMoe()));
+  masters.model.bf16 = true;
+  masters.optimizer.clip_norm = 0;
+  masters.optimizer.ema_decay = 0.5;
+  EngineConfig compact = InBf16(masters);
+  compact.optimizer.first_moment = compact.optimizer.second_moment = layout::StateFormat::kFp8;
+  for (const EngineConfig& plain : {masters, compact, WithMuon(compact)}) {
+    const Ranks ranks{.world = 2, .expert_parallel = 2, .on_device = true, .one_micro_batch = true};
+    const auto expected = Train(plain, ranks, 2, migrate);
+    EngineConfig config = plain;
+    config.layout.offloaded_fraction = 1;
+    ExpectIdentical(*Train(config, ranks, 2, migrate), *expected);
+    config.layout.offloaded_fraction = 0.4;
+    config.optimizer.offloaded_parts = 3;
+    ExpectIdentical(*Train(WithReleasedGradients(WithShardedWeights(config)), ranks, 2, migrate),
+                    *expected);
+  }
+}
+
+TEST_F(DeviceTest, TheOffloadedShareOfTheStateIsOnTheHost) {
+  EngineConfig config = SmallMoe();
+  config.model.bf16 = true;
+  const auto host_share = [&config](double fraction) {
+    config.layout.offloaded_fraction = fraction;
+    double share = 0;
+    const auto measure = [&](Communicator& communicator) {
+      const Engine engine(config, communicator);
+      const layout::StateLayout& layout = engine.store().layout();
+      for (const layout::Segment& segment : layout.segments) {
+        const optim::StateView state = engine.optimizer().View(segment, segment.owned);
+        EXPECT_FALSE(state.weights.weight.is_cpu() || state.gradient.is_cpu());
+        EXPECT_EQ(state.weights.master.device(), state.at(kExpAvgSq).values.device());
+        if (state.weights.master.is_cpu()) share += segment.owned.size();
+      }
+      share /= layout.owned_elements;
+    };
+    RunRanks({}, measure, /*on_device=*/true);
+    return share;
+  };
+  EXPECT_EQ(host_share(0), 0);
+  EXPECT_THAT(host_share(0.3), testing::AllOf(testing::Ge(0.3), testing::Lt(0.7)));
+  EXPECT_EQ(host_share(1), 1);
+}
+
 TEST_F(DeviceTest, EvaluatesAsTheCpuDoes) {
   std::vector<double> losses;
   for (const bool on_device : {false, true}) {
@@ -279,10 +316,10 @@ StepCounts CountAStep(const EngineConfig& config, int expert_parallel) {
         Engine engine(config, communicator);
         for (int step = 0; step < 2; ++step) {
           const simulated::Counts before = simulated::CountsSoFar();
-          engine.ComputeGradients(
-              {1, config.model.conversations ? ConversationsFrom : SamplesFrom});
+          engine.ComputeGradients({1, config.model.conversations ? ConversationsFrom : SamplesFrom},
+                                  kLearningRate);
           const simulated::Counts between = simulated::CountsSoFar();
-          engine.Update(kLearningRate);
+          engine.Update();
           const simulated::Counts after = simulated::CountsSoFar();
           if (communicator.grid().rank > 0) continue;
           counts = {between.launches - before.launches, between.waits - before.waits,
@@ -319,10 +356,23 @@ TEST_F(DeviceTest, NoOtherOptionMakesAPassWait) {
       WithRecompute(WithDocumentsAndScales(WithEveryRouterOption(WithGroupedExperts(SmallMoe()))));
   EXPECT_EQ(CountAStep(config, 1).pass_waits, 0);
   EXPECT_EQ(CountAStep(WithLatentAttention(config), 1).pass_waits, 0);
+  EXPECT_EQ(CountAStep(WithEveryLayerOption(WithFewTensors(config)), 1).pass_waits, 0);
   const EngineConfig tuning =
       WithAdapters(WithConversations(WithEveryRouterOption(WithGroupedExperts(SmallMoe()))), 8);
   EXPECT_EQ(CountAStep(tuning, 1).pass_waits, 0);
   EXPECT_EQ(CountAStep(WithDpo(tuning), 1).pass_waits, 0);
+}
+
+TEST_F(DeviceTest, OffloadingAddsOneWaitToAStepAndReleasingOrMuonNone) {
+  if (TestDevice().is_cuda()) GTEST_SKIP() << "Only the simulated device counts waits.";
+  EngineConfig config = NarrowQwen3(2, 8, 0);
+  const int64_t plain = CountAStep(config, 1).update_waits;
+  const StepCounts released = CountAStep(WithMuon(WithReleasedGradients(config)), 1);
+  EXPECT_EQ(released.pass_waits, 0);
+  EXPECT_EQ(released.update_waits, plain);
+  config.layout.offloaded_fraction = 1;
+  EXPECT_EQ(CountAStep(config, 1).update_waits, plain + 1);
+  EXPECT_EQ(CountAStep(WithReleasedGradients(config), 1).pass_waits, 0);
 }
 
 TEST_F(DeviceTest, PhasesAndTracesTakeTheDevicesTime) {
@@ -332,7 +382,7 @@ TEST_F(DeviceTest, PhasesAndTracesTakeTheDevicesTime) {
         Engine engine(SmallMoe(), communicator);
         engine.phases().Take();
         tracing::Start();
-        engine.ComputeGradients({1, SamplesFrom});
+        engine.ComputeGradients({1, SamplesFrom}, 0);
         const tracing::Recording recording = tracing::Stop();
         ASSERT_GT(recording.entries.size(), 50);
         for (const tracing::Entry& entry : recording.entries) {

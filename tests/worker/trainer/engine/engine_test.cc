@@ -62,7 +62,7 @@ TEST_F(EngineTest, InitialWeightsAndTheirDigestDependOnTheSeedAlone) {
 TEST_F(EngineTest, TheDigestSeesOneBitAndAnExchangeOfTwoValues) {
   RunRanks(1, 1, [](Communicator& communicator) {
     const Engine engine(SmallMoe(), communicator);
-    auto* const weights = engine.store().weights().data_ptr<float>();
+    auto* const weights = engine.store().Get("embedding.weight").weight().data_ptr<float>();
     const uint64_t original = engine.WeightsDigest();
     std::swap(weights[0], weights[1]);
     EXPECT_NE(engine.WeightsDigest(), original);
@@ -78,9 +78,10 @@ TEST_F(EngineTest, AccumulatingCopiesOfAMicroBatchChangesNothing) {
     std::array<StepResult, 2> results;
     for (const int run : {0, 1}) {
       Engine engine(SmallMoe(), communicator);
-      engine.ComputeGradients({run == 0 ? 1 : 4, [](int64_t) { return SamplesFrom(0); }});
+      engine.ComputeGradients({run == 0 ? 1 : 4, [](int64_t) { return SamplesFrom(0); }},
+                              kLearningRate);
       gradients[run].AddGradients(engine);
-      results[run] = engine.Update(kLearningRate);
+      results[run] = engine.Update();
     }
     ExpectClose(gradients[1].values(), gradients[0].values(), 1e-5);
     EXPECT_GT(results[0].loss(kAuxLoss), 0.9);
@@ -182,15 +183,17 @@ TEST_F(EngineTest, AnExpertWithoutTokensGetsAZeroGradient) {
       engine.store().Get("layers.0.router.weight").weight()[3][0].fill_(9);
       engine.store().Get("embedding.weight").weight()[0][0].fill_(50);
       for (int64_t step = 0; step < 10; ++step) {
-        engine.ComputeGradients({2 / world, [&](int64_t index) {
+        engine.ComputeGradients({2 / world,
+                                 [&](int64_t index) {
                                    const int64_t part = index + communicator.grid().rank;
                                    MicroBatch batch = SamplesFrom((2 * step + part) * kMicroBatch);
                                    batch.tokens.clamp_min_(1);
                                    if (step < 5 && part == 1) batch.tokens.select(1, 3).zero_();
                                    return batch;
-                                 }});
+                                 }},
+                                1e-3);
         if (step == 9) last_gradients.AddGradients(engine);
-        EXPECT_EQ(engine.Update(1e-3).layers[0].expert_tokens[3] > 0, step < 5) << step;
+        EXPECT_EQ(engine.Update().layers[0].expert_tokens[3] > 0, step < 5) << step;
       }
       masters.AddMasters(engine);
     });
@@ -211,8 +214,8 @@ TEST_F(EngineTest, ARankWithoutTokensJoinsEveryAllToAll) {
     Engine engine(config, communicator);
     ForceScores(engine, {9, 0, 0, 0});
     for (int64_t step = 0; step < 3; ++step) {
-      engine.ComputeGradients(GlobalBatch(step, communicator));
-      const StepResult result = engine.Update(kLearningRate);
+      engine.ComputeGradients(GlobalBatch(step, communicator), kLearningRate);
+      const StepResult result = engine.Update();
       EXPECT_FALSE(result.skipped);
       EXPECT_LT(result.lm_loss(), 10);
       const int64_t own = communicator.grid().rank == 0 ? kGlobalBatch * kSequence : 0;
@@ -278,7 +281,8 @@ TEST_F(EngineTest, ARecomputeKeepsTheForwardPassesExpertsEvenIfTheScoresChange) 
     bias.neg_();
     hidden.backward(hidden.detach());
     for (int slot = 0; slot < 8; ++slot) {
-      const at::Tensor gradient = store.Get(layout::SlotName(1, slot) + ".fc2.weight").gradient();
+      const at::Tensor gradient =
+          store.Get(layout::SlotName(1, slot) + ".fc2.weight").OpenGradient();
       EXPECT_EQ(gradient.any().item<bool>(), slot < 4) << slot;
     }
   });
@@ -295,10 +299,10 @@ TEST_F(EngineTest, OneNonFiniteElementMakesAllRanksSkipTheStep) {
     RunRanks(2, 2, [&](Communicator& communicator) {
       Engine engine(config, communicator);
       for (int64_t step = 0; step < 5; ++step) {
-        engine.ComputeGradients(GlobalBatch(step, communicator));
+        engine.ComputeGradients(GlobalBatch(step, communicator), kLearningRate);
         const layout::Segment& segment = engine.store().layout().segments.back();
         if (step == 2 && communicator.grid().rank == 1) {
-          engine.store().gradients()[segment.shard.begin + 7].fill_(bad);
+          engine.optimizer().View(segment, segment.shard).gradient[7].fill_(bad);
         }
         optim::StateView state = engine.optimizer().View(segment, segment.owned);
         std::vector<at::Tensor> live;
@@ -308,7 +312,7 @@ TEST_F(EngineTest, OneNonFiniteElementMakesAllRanksSkipTheStep) {
         for (at::Tensor& copy : copies) copy = copy.clone();
         const uint64_t digest = engine.WeightsDigest();
 
-        EXPECT_EQ(engine.Update(kLearningRate).skipped, step == 2);
+        EXPECT_EQ(engine.Update().skipped, step == 2);
         EXPECT_EQ(engine.WeightsDigest() == digest, step == 2);
         EXPECT_EQ(std::ranges::equal(live, copies, &at::Tensor::equal), step == 2);
       }

@@ -1,11 +1,11 @@
 // Compares the engine with transformers and torch.optim.AdamW. See fixtures/make_fixtures.py.
-#include <ATen/ops/empty.h>
-#include <gtest/gtest.h>
-
 #include <cstring>
 #include <fstream>
 #include <iterator>
 #include <optional>
+
+#include <ATen/ops/empty.h>
+#include <gtest/gtest.h>
 
 #include "nlohmann/json.hpp"
 #include "tests/support/engine/ranks.h"
@@ -96,13 +96,13 @@ void Compare(const LogicalValues& fixture, const ModelConfig& model,
   const std::vector<float>& history = fixture.at("loss_aux_norm");
   for (int64_t step = 0; step < kSteps; ++step) {
     SCOPED_TRACE(step);
-    engine.ComputeGradients({1, [&](int64_t) { return MicroBatch{tokens[step]}; }});
+    engine.ComputeGradients({1, [&](int64_t) { return MicroBatch{tokens[step]}; }}, 1e-2);
     if (step == 0) {
       Assembler gradients;
       gradients.AddGradients(engine);
       ExpectClose(gradients.values(), Under("gradient/", fixture), 2e-5);
     }
-    const StepResult result = engine.Update(1e-2);
+    const StepResult result = engine.Update();
     EXPECT_NEAR(result.lm_loss(), history[3 * step], 1e-5);
     EXPECT_NEAR(result.loss(kAuxLoss), history[3 * step + 1], 1e-5);
     EXPECT_NEAR(result.gradient_norm, history[3 * step + 2], 1e-4);

@@ -1,5 +1,5 @@
-// Tensor, sequence and pipeline parallelism against one rank, which reference_test.cc holds to
-// transformers.
+// Tensor, sequence, context and pipeline parallelism against one rank, which reference_test.cc
+// holds to transformers.
 
 #include <gmock/gmock.h>
 
@@ -95,6 +95,48 @@ TEST_F(EngineTest, EverySplitOfAnMoeModelGivesTheSameGradientsAndNorm) {
                                  {"TP 2, PP 2, DP 2, EP 4", {8, 4, 2, 2}, true}});
 }
 
+Ranks WithContext(int size, Ranks ranks) {
+  ranks.context_parallel = size;
+  return ranks;
+}
+
+EngineConfig WithHeads(int64_t heads, int64_t key_value_heads, EngineConfig config) {
+  config.model.shape.heads = heads;
+  config.model.shape.key_value_heads = key_value_heads;
+  return config;
+}
+
+// Four heads split by heads, with one key head that both ranks need, or two. Three split by
+// queries.
+TEST_F(EngineTest, ContextParallelRanksGiveOneRanksGradients) {
+  const Layout two{"CP 2", WithContext(2, {2})};
+  ExpectEachLayoutAgrees(Dense(), {two, {"CP 2, TP 2, DP 2", WithContext(2, {8, 1, 2})}});
+  ExpectEachLayoutAgrees(WithHeads(4, 1, WithDocumentsAndScales(Dense())), {two});
+  ExpectEachLayoutAgrees(WithHeads(3, 1, WithDocumentsAndScales(Dense())), {two});
+  ExpectEachLayoutAgrees(WithLatentAttention(Moe()), {two});
+  EngineConfig all = WithRecompute(WithEveryLayerOption(Moe()));
+  all.model.glu_clamp = 0;  // At its corner, rounding decides whether an element has a gradient.
+  for (const int64_t heads : {3, 4}) {
+    ExpectEachLayoutAgrees(WithHeads(heads, heads, all),
+                           {two, {"CP 2, EP 2, PP 2", WithContext(2, {4, 2, 1, 2})}});
+  }
+  const kernels::ScopedReferenceBackend reference;
+  ExpectEachLayoutAgrees(WithHeads(3, 3, WithDocumentsAndScales(Moe())), {two});
+}
+
+// Conversations are padded to divide. A step has an empty micro-batch, which leaves ranks no query.
+TEST_F(EngineTest, ContextParallelRanksTuneAsOneRankDoes) {
+  const EngineConfig sft = WithConversations(WithEveryRouterOption(SmallMoe()));
+  for (EngineConfig config : {WithEveryLayerOption(sft), WithAdapters(WithHeads(6, 2, sft), 3),
+                              WithDpo(WithoutDropout(sft))}) {
+    const auto expected = Train(config, {}, 2);
+    for (const int size : {3, 4})
+      ExpectTheSameJob(*Train(config, WithContext(size, {size}), 2), *expected);
+    config.model.sequence_parallel = true;
+    ExpectTheSameJob(*Train(WithShardedWeights(config), WithContext(4, {8, 4, 2}), 2), *expected);
+  }
+}
+
 TEST_F(EngineTest, FourTensorRanksNeedNotDivideTheHiddenStatesAndTheReferenceBackendAgrees) {
   EngineConfig config = Dense();
   config.model.shape.key_value_heads = 4;
@@ -132,6 +174,7 @@ TEST_F(EngineTest, FeaturesChangeNoBitUnderAnySplit) {
       {Dense(), {"TP 2, DP 2", {4, 1, 2}}},
       {Moe(), {"TP 2, EP 2", {2, 2, 2}, true}},
       {Moe(), {"PP 2, EP 2", {4, 2, 1, 2}}},
+      {WithHeads(3, 1, Moe()), {"CP 2, EP 2", WithContext(2, {2, 2})}},
       {Moe(), {"TP 2, PP 2, EP 2, interleaved", {8, 2, 2, 2}, true, {1, 1, 1, 1}}}};
   for (const auto& [config, layout] : cases) {
     SCOPED_TRACE(layout.name);

@@ -12,9 +12,10 @@ namespace {
 using ::testing::EndsWith;
 
 TEST(LogLinesTest, TheIntervalLineAveragesTheStepsThatCounted) {
-  IntervalLog log(/*train_iters=*/200, /*global_batch_size=*/8, /*with_throughput=*/false);
+  IntervalLog log(/*train_iters=*/200, /*with_throughput=*/false);
   v1::StepEvent step;
   step.set_next_learning_rate(1e-3);
+  step.set_global_batch_size(8);
   step.set_grad_norm(0.5);
   step.set_seconds(0.25);
   for (const double loss : {3.0, std::nan(""), 2.0}) {

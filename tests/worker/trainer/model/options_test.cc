@@ -1,14 +1,14 @@
 // Compares document masks, scales and partial RoPE with computations that must be equivalent.
 
-#include <ATen/TensorOperators.h>
-#include <ATen/ops/tensor.h>
-#include <gmock/gmock.h>
-
 #include <cmath>
 #include <functional>
 #include <map>
 #include <string>
 #include <vector>
+
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/tensor.h>
+#include <gmock/gmock.h>
 
 #include "tests/support/engine/kernel_checks.h"
 #include "tests/support/engine/small_moe.h"
@@ -41,12 +41,13 @@ LossAndGradients OneStep(const EngineConfig& config,
   RunRanks(1, 1, [&](distributed::Communicator& communicator) {
     Engine engine(config, communicator);
     if (prepare) prepare(engine);
-    engine.ComputeGradients({std::ssize(samples), [&](int64_t index) {
-                               return MicroBatch{at::tensor(samples[index]).unsqueeze(0)};
-                             }});
+    engine.ComputeGradients(
+        {std::ssize(samples),
+         [&](int64_t index) { return MicroBatch{at::tensor(samples[index]).unsqueeze(0)}; }},
+        0);
     Assembler gradients;
     gradients.AddGradients(engine);
-    result = {engine.Update(0).lm_loss(), gradients.values()};
+    result = {engine.Update().lm_loss(), gradients.values()};
   });
   return result;
 }
@@ -103,7 +104,8 @@ TEST_F(EngineTest, LogitSoftCappingHasTheKnownValueAndAutogradsGradient) {
   const at::Tensor logits = (hidden.mm(weight.t()) * 2 / 30).tanh() * 30;
   const at::Tensor expected = -logits.log_softmax(1).gather(1, labels.unsqueeze(1)).mean();
   expected.backward();
-  const model::LmLoss loss = head.ComputeLoss(hidden, labels, {.training = true, .loss_weight = 1});
+  const model::LmLoss loss = head.ComputeLoss(
+      hidden, labels, {.samples = 1, .sequence = 5, .training = true, .loss_weight = 1});
   EXPECT_NEAR(loss.mean.item<double>(), expected.item<double>(), 1e-4);
   EXPECT_TRUE(loss.hidden_gradient.allclose(hidden.grad(), 1e-4, 1e-6));
 }

@@ -21,14 +21,15 @@ namespace ballast::model {
 // Causal self-attention: Megatron's SelfAttention, or its MLASelfAttention. For each head,
 //
 //   scores = rope(query) rope(key)^T * softmax_scale_factor / sqrt(head_dim)
-//   head   = dropout(softmax(causal_mask(scores))) value
+//   head   = dropout(softmax(mask(cap(scores)), sink)) value * sigmoid(gate)
 //
-// and a row-parallel output projection (`linear_proj`) maps the heads back to hidden states. Each
+// The mask is causal, within any window and document. The cap, the sink and the gate are optional.
+// A row-parallel output projection (`linear_proj`) maps the heads back to hidden states. Each
 // tensor-parallel rank computes heads / tp adjacent heads.
 class Attention {
  public:
   // `rope` is empty for a model without RoPE.
-  Attention(const params::ParameterStore& store, const std::string& name, const ModelConfig& config,
+  Attention(const params::ParameterStore& store, const ModelConfig& config, int layer,
             std::optional<kernels::RopeTable> rope, distributed::TensorParallelGroup group);
 
   // [local_tokens, hidden] -> [local_tokens, hidden]
@@ -36,13 +37,16 @@ class Attention {
 
  private:
   at::Tensor WithRope(const at::Tensor& heads, const ForwardContext& context) const;
+  // Maps the query, the key and the value to [samples, sequence, heads / tp, value_head_dim].
+  at::Tensor Attend(const Tensors& qkv, const ForwardContext& context) const;
 
   std::string name_;
   std::variant<QkvProjection, MlaProjection> projection_;
   Linear output_;
   std::optional<kernels::RopeTable> rope_;
-  int64_t first_head_;  // The index of this rank's first head among all heads.
-  double softmax_scale_factor_;
+  int64_t first_head_;                 // The index of this rank's first head among all heads.
+  kernels::AttentionOptions options_;  // Those that no micro-batch changes.
+  params::Parameter sinks_;
   DropoutLayer dropout_;
 };
 

@@ -11,8 +11,10 @@ namespace ballast::model {
 // Stores this pass's keys and values after those that the layer has.
 void AppendToCache(const kernels::QueryKeyValue& inputs, const std::string& layer, KvCache& cache);
 
-// Attends from this pass's one token to all that are stored: [1, heads * value_head_dim].
-at::Tensor AttendToCache(const kernels::QueryKeyValue& inputs, double scale_factor,
-                         const std::string& layer, const KvCache& cache);
+// Attends from this pass's one token to the stored ones in its window:
+// [1, 1, heads, value_head_dim].
+at::Tensor AttendToCache(const kernels::QueryKeyValue& inputs,
+                         const kernels::AttentionOptions& options, const std::string& layer,
+                         const KvCache& cache);
 
 }  // namespace ballast::model

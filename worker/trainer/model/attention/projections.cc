@@ -1,5 +1,7 @@
 #include "worker/trainer/model/attention/projections.h"
 
+#include <vector>
+
 #include <ATen/ops/cat.h>
 
 namespace ballast::model {
@@ -25,6 +27,7 @@ QkvProjection::QkvProjection(const params::ParameterStore& store, const std::str
       local_key_value_heads_(config.shape.key_value_heads / group.size()),
       head_dim_(config.shape.head_dim),
       qk_norm_across_heads_(config.shape.qk_norm_across_heads),
+      has_gate_(config.shape.output_gate),
       qkv_(store, name + ".qkv", group) {
   if (!config.shape.qk_norm) return;
   query_norm_.emplace(store, name + ".query_norm", config);
@@ -32,11 +35,10 @@ QkvProjection::QkvProjection(const params::ParameterStore& store, const std::str
 }
 
 Tensors QkvProjection::Forward(const at::Tensor& hidden, const ForwardContext& context) const {
-  Tensors qkv =
-      qkv_.Forward(hidden)
-          .view({context.samples, context.sequence, -1, head_dim_})
-          .split_with_sizes({local_heads_, local_key_value_heads_, local_key_value_heads_}, 2);
-  // Copying the three views lets the fused matmul's output be freed.
+  std::vector<int64_t> heads = {local_heads_, local_key_value_heads_, local_key_value_heads_};
+  if (has_gate_) heads.push_back(local_heads_);
+  Tensors qkv = context.ByHead(qkv_.Forward(hidden), -1, head_dim_).split_with_sizes(heads, 2);
+  // Copying the views lets the fused matmul's output be freed.
   for (at::Tensor& tensor : qkv) tensor = tensor.contiguous();
   if (query_norm_) qkv[0] = QkNorm(qkv[0], *query_norm_);
   if (key_norm_) qkv[1] = QkNorm(qkv[1], *key_norm_);
@@ -71,7 +73,7 @@ MlaProjection::MlaProjection(const params::ParameterStore& store, const std::str
 
 Tensors MlaProjection::Forward(const at::Tensor& hidden, const ForwardContext& context) const {
   const auto by_head = [&context](const at::Tensor& rows, int64_t heads) {
-    return rows.view({context.samples, context.sequence, heads, -1});
+    return context.ByHead(rows, heads, -1);
   };
   // [local_tokens, q_lora_rank or hidden]
   at::Tensor query = query_down_ ? query_down_->Forward(hidden) : hidden;

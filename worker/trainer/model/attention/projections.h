@@ -1,10 +1,10 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <cstdint>
 #include <optional>
 #include <string>
+
+#include <ATen/core/Tensor.h>
 
 #include "layout/model_shape.h"
 #include "plan/config/model.h"
@@ -40,6 +40,7 @@ class QkvProjection {
   int64_t local_key_value_heads_;
   int64_t head_dim_;
   bool qk_norm_across_heads_;
+  bool has_gate_;  // The output gate's logits are a fourth result, shaped as the queries.
   Linear qkv_;
   std::optional<Norm> query_norm_;
   std::optional<Norm> key_norm_;

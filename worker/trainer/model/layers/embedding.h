@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string>
+
 #include <ATen/core/Tensor.h>
 
 #include "layout/range.h"
@@ -20,8 +22,10 @@ namespace ballast::model {
 // vocabulary, and the ranks' results are summed. The position embeddings are optional.
 class Embedding {
  public:
+  // A `name` makes it a further use of the same weights, with dropout masks of its own. Its
+  // backward pass comes before the model's own embedding's, which is the one to report it done.
   Embedding(const params::ParameterStore& store, const ModelConfig& config,
-            distributed::TensorParallelGroup group);
+            distributed::TensorParallelGroup group, const std::string& name = {});
 
   // [samples, sequence] token ids -> [local_tokens, hidden]
   at::Tensor Forward(const at::Tensor& tokens, const ForwardContext& context) const;
@@ -33,6 +37,7 @@ class Embedding {
   params::Parameter word_embeddings_;      // [vocabulary / tp, hidden]
   params::Parameter position_embeddings_;  // [max_position_embeddings, hidden]
   DropoutLayer dropout_;
+  bool is_further_use_;
 };
 
 }  // namespace ballast::model

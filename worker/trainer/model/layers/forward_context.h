@@ -10,6 +10,8 @@
 
 #include <ATen/core/Tensor.h>
 
+#include "layout/range.h"
+#include "worker/trainer/distributed/context_parallel_group.h"
 #include "worker/trainer/kernels/args/attention.h"
 #include "worker/trainer/model/layers/losses.h"
 #include "worker/trainer/model/layers/moe_stats.h"
@@ -18,8 +20,10 @@
 //
 //   samples, sequence  the micro-batch size and the sequence length
 //   tokens             samples * sequence: a row for each token, one sample after another
-//   tp                 the tensor-parallel size
-//   local_tokens       tokens / tp under sequence parallelism, and otherwise tokens
+//   tp, cp             the tensor- and context-parallel sizes
+//   local_tokens       tokens / cp, and under sequence parallelism tokens / cp / tp
+//
+// Under context parallelism a layer's own `tokens` are the rank's shard of them, as one sample.
 namespace ballast::model {
 
 // For each MoE layer, the experts that its router chose: [local_tokens, top_k].
@@ -33,6 +37,7 @@ struct PackedSamples {
   int64_t first_token = 0;            // The first token's number in the whole job, for dropout.
   at::Tensor label_rows;              // int64 [labels]: the rows that predict a trained token.
   at::Tensor labels;                  // int64 [labels]: those tokens.
+  layout::Range own_labels;           // Those whose rows are in this context-parallel rank's shard.
   // The factor by which one label's loss, or under DPO one pair's, enters the step's.
   double weight = 1;
 };
@@ -54,7 +59,8 @@ struct ForwardContext {
   int64_t samples = 0;
   int64_t sequence = 0;
   int64_t first_sample = 0;  // The first sample's index in the whole job. It seeds dropout.
-  int64_t first_row = 0;     // The token at which this rank's sequence-parallel shard starts.
+  int64_t first_row = 0;     // The first of this rank's `local_tokens`.
+  distributed::ContextParallelGroup context_group;
   // These three are undefined unless `MarkDocuments` sets them.
   kernels::Documents documents;  // Attention stays within each of them.
   at::Tensor positions;          // [tokens]: the position ids.
@@ -78,6 +84,16 @@ struct ForwardContext {
   std::function<void()> on_graph_built;
 
   int64_t tokens() const { return samples * sequence; }
+  layout::Range shard() const { return context_group.Shard(tokens()); }
+  // [tokens, ...] -> [tokens / cp, ...]. An undefined tensor stays so.
+  at::Tensor ShardOf(const at::Tensor& all) const {
+    return all.defined() ? all.narrow(0, shard().begin, shard().size()) : all;
+  }
+  // [tokens / cp, heads * head_dim] -> [samples, sequence, heads, head_dim]. One size may be -1.
+  at::Tensor ByHead(const at::Tensor& rows, int64_t heads, int64_t head_dim) const {
+    return context_group.size() > 1 ? rows.view({1, shard().size(), heads, head_dim})
+                                    : rows.view({samples, sequence, heads, head_dim});
+  }
   int64_t first_token() const { return packed ? packed->first_token : first_sample * sequence; }
   // How many of this rank's `rows` are padding. They are the last.
   int64_t Padding(int64_t rows) const {

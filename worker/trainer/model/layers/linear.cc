@@ -33,33 +33,32 @@ at::Tensor Linear::ForwardAs(const at::Tensor& input, at::ScalarType type) const
 }
 
 at::Tensor Linear::ForwardNoGrad(const at::Tensor& input, at::ScalarType type) const {
-  const at::Tensor& weight = weight_.WaitForWeight();
-  adapter_.WaitForWeights();
+  const params::WeightsInUse in_use({&weight_, &adapter_.a(), &adapter_.b(), &bias_});
+  const at::Tensor& weight = weight_.weight();
   at::Tensor x = input_group_.AllGatherSequence(input);
   // oneDNN would round a matmul of two bf16 matrices to bf16, which cuBLAS does not.
   at::Tensor output = kernels::Matmul(x, (weight.is_cpu() ? weight.to(type) : weight).t(), type);
   adapter_.AddOutput(std::exchange(x, {}), output);
   output = output_group_.ReduceScatterOrAllReduce(output);
-  if (bias_) output.add_(bias_.WaitForWeight());
+  if (bias_) output.add_(bias_.weight());
   return output;
 }
 
 at::Tensor Linear::Backward(const at::Tensor& input, const at::Tensor& output_gradient) const {
   // dW += dy^T x, db += sum(dy) and dx = dy W. Under sequence parallelism the forward pass saved
   // only this rank's shard of x, so x is all-gathered again.
+  const params::WeightsInUse in_use({&weight_, &adapter_.a(), &adapter_.b()});
   const at::Tensor gradient = output_group_.AllGatherSequence(output_gradient);
   at::Tensor x = input_group_.AllGatherSequence(input);
-  if (weight_.is_trained()) {
-    kernels::Matmul(gradient.t(), std::exchange(x, {}), weight_.gradient(), kernels::Into::kAdd);
-    weight_.GradientDone();
-  }
-  if (bias_.is_trained()) {
-    kernels::AddColumnSums(output_gradient, bias_.gradient());
-    bias_.GradientDone();
-  }
+  if (weight_.is_trained())
+    kernels::Matmul(gradient.t(), std::exchange(x, {}), weight_.OpenGradient(),
+                    kernels::Into::kAdd);
+  if (bias_.is_trained()) kernels::AddColumnSums(output_gradient, bias_.OpenGradient());
   const at::Tensor input_gradient =
       kernels::Matmul(gradient, weight_.weight(), input.scalar_type());
   adapter_.Backward(x, gradient, input_gradient);
+  weight_.GradientDone();
+  bias_.GradientDone();
   adapter_.GradientsDone();
   return input_group_.ReduceScatterOrAllReduce(input_gradient);
 }

@@ -13,11 +13,6 @@ LoraAdapter::LoraAdapter(const params::ParameterStore& store, const std::string&
       a_(store.Find(absl::StrCat(name, layout::kLoraASuffix))),
       b_(store.Find(absl::StrCat(name, layout::kLoraBSuffix))) {}
 
-void LoraAdapter::WaitForWeights() const {
-  a_.WaitForWeight();
-  b_.WaitForWeight();
-}
-
 at::Tensor LoraAdapter::Down(const at::Tensor& input) const {
   return kernels::Matmul(input, a_.weight().t(), input.scalar_type()).mul_(shape_.scale);
 }
@@ -41,12 +36,12 @@ void LoraAdapter::Backward(const at::Tensor& input, const at::Tensor& output_gra
   for (const layout::AdapterPart& part : shape_.parts) {
     const at::Tensor gradient = ColumnsOf(output_gradient, part.outputs);
     kernels::Matmul(gradient.t(), ColumnsOf(down, part.a_rows),
-                    params::ViewOf(b_.gradient(), part.b_rows), kernels::Into::kAdd);
+                    params::ViewOf(b_.OpenGradient(), part.b_rows), kernels::Into::kAdd);
     kernels::Matmul(gradient, params::ViewOf(b_.weight(), part.b_rows),
                     ColumnsOf(down_gradient, part.a_rows), kernels::Into::kReplace);
   }
   down_gradient.mul_(shape_.scale);
-  kernels::Matmul(down_gradient.t(), input, a_.gradient(), kernels::Into::kAdd);
+  kernels::Matmul(down_gradient.t(), input, a_.OpenGradient(), kernels::Into::kAdd);
   kernels::Matmul(down_gradient, a_.weight(), input_gradient, kernels::Into::kAdd);
 }
 

@@ -14,8 +14,10 @@ class LoraAdapter {
  public:
   LoraAdapter(const params::ParameterStore& store, const std::string& name);
 
-  // The forward pass must call it first.
-  void WaitForWeights() const;
+  // Both passes must have these in use.
+  const params::Parameter& a() const { return a_; }
+  const params::Parameter& b() const { return b_; }
+
   // `input` is [rows, in], and `output` is [rows, out].
   void AddOutput(const at::Tensor& input, const at::Tensor& output) const;
   // Adds to the gradients of A and B, and to `input_gradient`.

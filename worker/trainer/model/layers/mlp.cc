@@ -12,7 +12,7 @@ Mlp::Mlp(const params::ParameterStore& store, const std::string& name, const Mod
          int layer, distributed::TensorParallelGroup group)
     : fc1_(store, name + ".fc1", group),
       fc2_(store, name + ".fc2", group),
-      activation_(config.shape.activation),
+      activation_(config.activation()),
       recompute_activation_(config.layers_recomputing_activation.contains(layer)) {}
 
 at::Tensor Mlp::Forward(const at::Tensor& input) const {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <string>
+
+#include <ATen/core/Tensor.h>
 
 #include "layout/model_shape.h"
 #include "plan/config/model.h"
@@ -26,7 +26,7 @@ class Mlp {
  private:
   Linear fc1_;
   Linear fc2_;
-  layout::Activation activation_;
+  layout::ActivationSpec activation_;
   bool recompute_activation_;
 };
 

@@ -11,8 +11,8 @@
 
 namespace ballast::model {
 
-void ExpertReplicas::Replicate(std::span<const int64_t> tokens,
-                               const placement::Placement& placement) {
+void ExpertReplicas::Choose(std::span<const int64_t> tokens,
+                            const placement::Placement& placement) {
   const int local_experts = placement.slots_per_rank();
   replica_map_ =
       placement::ChooseReplicas(tokens, placement, static_cast<int>(slots_.size()) - local_experts);
@@ -30,10 +30,11 @@ void ExpertReplicas::Replicate(std::span<const int64_t> tokens,
     }
   }
   max_remote_replicas_ = std::ranges::max(replicas_by_owner);
+  has_weights_ = false;
+}
 
-  // Every local expert's weights are all-gathered, not only the replicated ones. Other
-  // expert-parallel groups replicate other experts, and all ranks must gather in the same order.
-  slots_.WaitForWeights();
+void ExpertReplicas::SendWeights() {
+  if (std::exchange(has_weights_, !slots_.has_transient_weights())) return;
   for (const params::StackedParameter& flat : slots_.flats()) {
     const auto transfers = [&flat](const std::vector<ReplicaLink>& links) {
       std::vector<distributed::Transfer> all;
@@ -45,9 +46,9 @@ void ExpertReplicas::Replicate(std::span<const int64_t> tokens,
   }
 }
 
-void ExpertReplicas::ReduceGradients() const {
+void ExpertReplicas::ReduceGradients(bool ends_step) const {
   const at::Tensor& gradients = slots_.flats().back().gradient;
-  if (!gradients.defined()) return;
+  if (!gradients.defined() || !(ends_step || slots_.has_transient_gradients())) return;
   const auto gradient = [&gradients](int slot) { return gradients[slot]; };
   const at::Tensor any = gradient(0);
   // Senders and receivers must agree on the chunk size, so the busiest receiver decides it.

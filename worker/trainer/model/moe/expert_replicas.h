@@ -24,12 +24,16 @@ class ExpertReplicas {
 
   const placement::ReplicaMap& replica_map() const { return replica_map_; }
 
-  // Chooses the replicas that balance the ranks, given each expert's `tokens`, and copies their
-  // weights from the ranks that own those experts.
-  void Replicate(std::span<const int64_t> tokens, const placement::Placement& placement);
+  // Chooses the replicas that balance the ranks, given each expert's `tokens`.
+  void Choose(std::span<const int64_t> tokens, const placement::Placement& placement);
 
-  // Adds each replica's gradient to its expert's, in rank order.
-  void ReduceGradients() const;
+  // Copies their weights from the ranks that own those experts, unless the spare slots still have
+  // them. The experts' weights must be in use.
+  void SendWeights();
+
+  // Adds each replica's gradient to its expert's, in rank order. Call it in each backward pass.
+  // Where gradients last, it leaves the work to the pass that `ends_step`.
+  void ReduceGradients(bool ends_step) const;
 
  private:
   // Joins an expert to one of its replicas. One of the two is on this rank.
@@ -41,6 +45,7 @@ class ExpertReplicas {
   params::ExpertSlots slots_;
   const distributed::ProcessGroup& group_;
   placement::ReplicaMap replica_map_;
+  bool has_weights_ = false;
   std::vector<ReplicaLink> remote_replicas_;  // Replicas of this rank's experts on other ranks.
   std::vector<ReplicaLink> local_replicas_;   // Replicas of other ranks' experts on this one.
   int64_t max_remote_replicas_ = 0;           // The largest size of `remote_replicas_` on any rank.

@@ -8,7 +8,7 @@ namespace ballast::model {
 Experts::Experts(const params::ExpertSlots& slots, const ModelConfig& config, int layer)
     : fc1_(slots, "fc1"),
       fc2_(slots, "fc2"),
-      activation_(config.shape.activation),
+      activation_(config.activation()),
       recompute_activation_(config.layers_recomputing_activation.contains(layer)) {}
 
 at::Tensor Experts::Forward(at::Tensor inputs, const kernels::RowGroups& groups,

@@ -39,7 +39,7 @@ class Experts {
  private:
   GroupedLinear fc1_;
   GroupedLinear fc2_;
-  layout::Activation activation_;
+  layout::ActivationSpec activation_;
   bool recompute_activation_;
 };
 

@@ -1,9 +1,9 @@
 #include "worker/trainer/model/moe/moe_layer.h"
 
-#include <ATen/TensorOperators.h>
-
 #include <string>
 #include <utility>
+
+#include <ATen/TensorOperators.h>
 
 #include "layout/tensors.h"
 #include "worker/trainer/base/device_timer.h"
@@ -30,7 +30,7 @@ MoeLayer::MoeLayer(const params::ParameterStore& store, const ModelConfig& confi
 at::Tensor MoeLayer::Forward(const at::Tensor& hidden, const ForwardContext& context) const {
   const Started started = StartDispatch(hidden, context);
   const at::Tensor shared = shared_expert_ ? SharedExpert(hidden) : at::Tensor();
-  at::Tensor routed = RoutedExperts(started, context.moe_stats);
+  at::Tensor routed = RoutedExperts(started, context);
   return shared_expert_ ? routed + shared : routed;
 }
 
@@ -42,31 +42,36 @@ MoeLayer::Started MoeLayer::StartDispatch(const at::Tensor& hidden,
       dispatcher_.Start(hidden.detach(), {routing.experts, routing.weights.detach()}, context);
   const auto backward = [this, dispatch, ends_step = context.ends_step](const Tensors& /*link*/) {
     const Dispatch::Gradients gradients = dispatch->WaitForGradients();
-    if (ends_step) dispatcher_.ReduceReplicaGradients();
+    if (ExpertReplicas* replicas = dispatcher_.replicas()) replicas->ReduceGradients(ends_step);
     slots_.GradientsDone();
     return Tensors{gradients.hidden, gradients.weights};
   };
   return {dispatch, Attach({hidden, routing.weights}, {hidden.new_empty({0})}, backward).front()};
 }
 
-at::Tensor MoeLayer::RoutedExperts(const Started& started, MoeStats* stats) const {
-  const auto timed = [stats, layer = layer_](const auto& work) {
+at::Tensor MoeLayer::RoutedExperts(const Started& started, const ForwardContext& context) const {
+  const auto timed = [stats = context.moe_stats, layer = layer_](const auto& work) {
     const base::Moment begin = base::Moment::Now();
     at::Tensor result = work();
     if (stats != nullptr) stats->timer(layer).Add(begin);
     return result;
   };
-  slots_.WaitForWeights();
+  const params::WeightsInUse in_use = slots_.UseWeights();
   const ExpertBatch& batch = started.dispatch->WaitForTokens();
+  ExpertReplicas* const replicas = context.training ? dispatcher_.replicas() : nullptr;
+  if (replicas != nullptr) replicas->SendWeights();
   const auto inputs = [&batch] { return batch.Permuted(batch.tokens, {}); };
   Experts::Saved saved;
   at::Tensor outputs =
       timed([&] { return experts_.Forward(inputs(), batch.permutation.groups, saved); });
   const tracing::Span span("from experts");
   return Attach(started.link, started.dispatch->Combine(std::move(outputs)),
-                [this, timed, inputs, &batch, dispatch = started.dispatch,
+                [this, timed, inputs, replicas, &batch, dispatch = started.dispatch,
                  saved = std::move(saved)](const at::Tensor& gradient) mutable {
                   at::Tensor output_gradient = dispatch->CombineBackward(gradient);
+                  const params::WeightsInUse in_use_again = slots_.UseWeights();
+                  if (replicas != nullptr) replicas->SendWeights();
+                  slots_.OpenGradients();
                   dispatch->StartReturningGradients(timed([&] {
                     return experts_.Backward(inputs, batch.permutation.groups, std::move(saved),
                                              std::move(output_gradient));

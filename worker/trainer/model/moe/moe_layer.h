@@ -1,9 +1,9 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <memory>
 #include <optional>
+
+#include <ATen/core/Tensor.h>
 
 #include "plan/config/model.h"
 #include "worker/trainer/distributed/process_group.h"
@@ -46,7 +46,7 @@ class MoeLayer {
   };
 
   Started StartDispatch(const at::Tensor& hidden, const ForwardContext& context) const;
-  at::Tensor RoutedExperts(const Started& started, MoeStats* stats) const;
+  at::Tensor RoutedExperts(const Started& started, const ForwardContext& context) const;
   at::Tensor SharedExpert(const at::Tensor& hidden) const;
 
   int layer_;

@@ -47,10 +47,10 @@ Routing Router::Forward(const at::Tensor& hidden, const ForwardContext& context)
   }
   const int64_t tokens = context.packed ? context.packed->tokens : context.tokens();
   if (config_.capacity_factor > 0 && tokens > 0) {
-    const at::Tensor all = group_.AllGatherSequence(routing.experts).clone();
+    const at::Tensor all = OfAllTokens(routing.experts, group_, context).clone();
     const at::Tensor real = all.narrow(0, 0, tokens);
     real.copy_(DropOverCapacity(
-        real, group_.AllGatherSequence(routing.weights.detach()).narrow(0, 0, tokens),
+        real, OfAllTokens(routing.weights.detach(), group_, context).narrow(0, 0, tokens),
         logits.size(1), config_, context.samples));
     routing.experts = all.narrow(0, context.first_row, rows);
   }

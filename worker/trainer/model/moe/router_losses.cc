@@ -16,8 +16,9 @@ namespace {
 
 // What the load-balancing losses count, for all of a micro-batch's tokens.
 struct Preferences {
-  // [tokens, experts]. Other ranks' tokens have 0, so the ranks' losses add up to the whole.
+  // [local_tokens, experts]. Each rank has only its own, so the ranks' losses add up to the whole.
   at::Tensor probabilities;
+  int64_t first_row;
   // [tokens, top_k]: the choices without the expert bias, group-limited routing or token dropping.
   at::Tensor choices;
 };
@@ -27,13 +28,9 @@ Preferences PreferencesOf(const RouterLossInputs& in) {
   if (in.config.scores == RouterConfig::Scores::kSoftmax) probabilities = in.scores.softmax(1);
   if (in.config.scores == RouterConfig::Scores::kSigmoid) probabilities = NormalizeRows(in.scores);
   const bool biased = in.expert_bias.defined() || in.config.num_groups > 0 || in.config.round_robin;
-  const at::Tensor choices = in.group.AllGatherSequence(
-      biased ? kernels::TopK(in.scores.detach(), in.choices.size(1)) : in.choices);
-  if (const int64_t others = choices.size(0) - in.scores.size(0); others > 0) {
-    const int64_t before = in.context.first_row;
-    probabilities = at::constant_pad_nd(probabilities, {0, 0, before, others - before});
-  }
-  return {probabilities, choices};
+  const at::Tensor choices =
+      biased ? kernels::TopK(in.scores.detach(), in.choices.size(1)) : in.choices;
+  return {probabilities, in.context.first_row, OfAllTokens(choices, in.group, in.context)};
 }
 
 // The Switch Transformer's load-balancing loss, averaged over `spans` equal runs of the tokens:
@@ -52,7 +49,11 @@ at::Tensor EqualSpansLoss(const Preferences& all, int64_t spans) {
   const double tokens = static_cast<double>(all.choices.size(0)) / static_cast<double>(spans);
   const double scale = static_cast<double>(experts) /
                        static_cast<double>(all.choices.size(1) * spans) / tokens / tokens;
-  return (all.probabilities.view({spans, -1, experts}).sum(1).flatten() * counts).sum() * scale;
+  at::Tensor probabilities = all.probabilities;
+  if (const int64_t others = all.choices.size(0) - probabilities.size(0); others > 0)
+    probabilities =
+        at::constant_pad_nd(probabilities, {0, 0, all.first_row, others - all.first_row});
+  return (probabilities.view({spans, -1, experts}).sum(1).flatten() * counts).sum() * scale;
 }
 
 // The same loss over runs of these lengths, each weighted by its share of their tokens.
@@ -69,13 +70,17 @@ at::Tensor UnequalSpansLoss(const Preferences& all, const std::vector<int64_t>& 
   const at::Tensor spans = base::ToDevice(at::tensor(span_of_token, at::kLong), device);
   const at::Tensor bins =
       (all.choices.narrow(0, 0, tokens) + spans.unsqueeze(1) * experts).flatten();
-  // [tokens, experts]: the counts of each token's own span, over that span's length.
-  const at::Tensor shares = bins.new_zeros({std::ssize(lengths) * experts})
-                                .scatter_add_(0, bins, bins.new_ones(bins.sizes()))
-                                .view({std::ssize(lengths), experts})
-                                .index_select(0, spans) *
-                            base::ToDevice(at::tensor(per_token, at::kFloat), device).unsqueeze(1);
-  return (all.probabilities.narrow(0, 0, tokens) * shares).sum() *
+  const auto own = [&all](const at::Tensor& by_token) {
+    return by_token.slice(0, all.first_row, all.first_row + all.probabilities.size(0));
+  };
+  // For each of this rank's tokens but padding: the counts of its span, over that span's length.
+  const at::Tensor shares =
+      bins.new_zeros({std::ssize(lengths) * experts})
+          .scatter_add_(0, bins, bins.new_ones(bins.sizes()))
+          .view({std::ssize(lengths), experts})
+          .index_select(0, own(spans)) *
+      own(base::ToDevice(at::tensor(per_token, at::kFloat), device)).unsqueeze(1);
+  return (all.probabilities.narrow(0, 0, shares.size(0)) * shares).sum() *
          (static_cast<double>(experts) /
           static_cast<double>(all.choices.size(1) * std::max<int64_t>(1, tokens)));
 }
@@ -106,6 +111,11 @@ std::span<const RouterLoss> RouterLosses() {
   static constexpr RouterLoss kLosses[] = {
       {kAuxLoss, AuxLoss}, {kSeqAuxLoss, SeqAuxLoss}, {kZLoss, ZLoss}};
   return kLosses;
+}
+
+at::Tensor OfAllTokens(const at::Tensor& local, const distributed::TensorParallelGroup& group,
+                       const ForwardContext& context) {
+  return context.context_group.AllGather(group.AllGatherSequence(local));
 }
 
 at::Tensor NormalizeRows(const at::Tensor& scores) {

@@ -21,13 +21,17 @@ struct RouterLossInputs {
 
 struct RouterLoss {
   LossTerm term;
-  // Returns a differentiable scalar, without the coefficient. Under sequence parallelism it is this
-  // rank's tokens' part of the micro-batch's loss.
+  // Returns a differentiable scalar, without the coefficient. It is this rank's tokens' part
+  // of the micro-batch's loss.
   at::Tensor (*compute)(const RouterLossInputs&);
 };
 
 // Their order decides the order in which the losses' gradients are summed. Padding is in none.
 std::span<const RouterLoss> RouterLosses();
+
+// All-gathers over the ranks that share a micro-batch: [local_tokens, ...] -> [tokens, ...].
+at::Tensor OfAllTokens(const at::Tensor& local, const distributed::TensorParallelGroup& group,
+                       const ForwardContext& context);
 
 // Divides each row by its sum.
 at::Tensor NormalizeRows(const at::Tensor& scores);

@@ -69,10 +69,6 @@ std::unique_ptr<Dispatch> TokenDispatcher::Start(const at::Tensor& hidden, const
   return StartAllToAllDispatch(group_, std::move(plan), hidden, routing.weights);
 }
 
-void TokenDispatcher::ReduceReplicaGradients() const {
-  if (replicas_ != nullptr) replicas_->ReduceGradients();
-}
-
 std::unique_ptr<Dispatch> TokenDispatcher::StartLocal(const at::Tensor& hidden,
                                                       const Routing& routing,
                                                       MoeStats* stats) const {
@@ -101,7 +97,7 @@ at::Tensor TokenDispatcher::SharedDestinations(const at::Tensor& choices,
       group_.AllGatherValues(GroupSizes(sorted.groups.ends().cpu()));
   std::vector<int64_t> totals(experts);
   for (size_t i = 0; i < counts.size(); ++i) totals[i % experts] += counts[i];
-  if (chooses_replicas) replicas_->Replicate(totals, placement_);
+  if (chooses_replicas) replicas_->Choose(totals, placement_);
 
   // The first run is that of the dropped pairs, whose row is -1.
   std::vector<int64_t> run_ends = {0};

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <cstdint>
 #include <memory>
 #include <vector>
+
+#include <ATen/core/Tensor.h>
 
 #include "placement/placement.h"
 #include "placement/sharing.h"
@@ -37,8 +37,8 @@ class TokenDispatcher {
   std::unique_ptr<Dispatch> Start(const at::Tensor& hidden, const Routing& routing,
                                   const ForwardContext& context) const;
 
-  // Call it in the backward pass of the step's last micro-batch.
-  void ReduceReplicaGradients() const;
+  // It is null without spare slots. `Start` chooses them, and only in training.
+  ExpertReplicas* replicas() const { return replicas_.get(); }
 
  private:
   std::unique_ptr<Dispatch> StartLocal(const at::Tensor& hidden, const Routing& routing,
@@ -58,7 +58,7 @@ class TokenDispatcher {
   placement::Placement placement_;
   // int64 [experts + 1]: each expert's destination, and then a dropped pair's.
   at::Tensor home_of_;
-  std::unique_ptr<ExpertReplicas> replicas_;  // It is null without spare slots.
+  std::unique_ptr<ExpertReplicas> replicas_;
 };
 
 }  // namespace ballast::model

@@ -126,8 +126,8 @@ TEST_F(EngineTest, ABf16ModelsExpertBiasTakesSmallUpdates) {
     ForceScores(engine, {9, -9});
     engine.store().ExpertBias(1).fill_(1);
     for (int step = 0; step < 100; ++step) {
-      engine.ComputeGradients({1, SamplesFrom});
-      engine.Update(0);
+      engine.ComputeGradients({1, SamplesFrom}, 0);
+      engine.Update();
     }
     EXPECT_THAT(TensorToVector<float>(engine.store().ExpertBias(1)),
                 ElementsAre(FloatNear(0.9, 1e-5), FloatNear(1.1, 1e-5)));
@@ -167,7 +167,7 @@ TEST_F(EngineTest, APeerGetsOneMessageAtATimeAndTheSharedExpertRunsMeanwhile) {
   RunRanks(2, 2, [&](Communicator& communicator) {
     Engine engine(config, communicator);
     if (communicator.grid().rank == 0) tracing::NameThread("first rank");
-    engine.ComputeGradients({1, SamplesFrom});
+    engine.ComputeGradients({1, SamplesFrom}, 0);
   });
   std::vector<std::string> order;
   for (const tracing::Entry& entry : tracing::Stop().entries) {
@@ -225,8 +225,9 @@ TEST_F(EngineTest, OtherFeaturesChangeNoBitOfARunWithExpertReplicas) {
       int64_t replicas = 0;
       for (int64_t step = 0; step < 4; ++step) {
         engine.ComputeGradients(
-            {2, [&](int64_t index) { return GlobalBatch(2 * step + index, communicator).get(0); }});
-        for (const LayerLoad& load : engine.Update(kLearningRate).layers) replicas += load.replicas;
+            {2, [&](int64_t index) { return GlobalBatch(2 * step + index, communicator).get(0); }},
+            kLearningRate);
+        for (const LayerLoad& load : engine.Update().layers) replicas += load.replicas;
         engine.Evaluate(GlobalBatch(0, communicator));
       }
       EXPECT_GT(replicas, 0);
