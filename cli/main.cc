@@ -12,6 +12,7 @@
 #include "cli/parsing/command.h"
 #include "cli/parsing/command_line.h"
 #include "cli/parsing/help.h"
+#include "common/service/credentials.h"
 #include "common/text.h"
 #include "common/version.h"
 #include "worker/agent/preflight_checks.h"
@@ -65,6 +66,7 @@ ExitStatus ExitStatusOf(const absl::Status& error) {
 
 int main(int argc, char** argv) {
   namespace cli = ballast::cli;
+  ballast::KeepOpenSslUntilTheEnd();
   // gRPC logs through Abseil, in a format of its own. That log is silenced, because the errors that
   // matter are also returned as statuses.
   absl::InitializeLog();

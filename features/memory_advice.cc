@@ -8,7 +8,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "common/text.h"
+#include "features/rank_layouts.h"
 #include "protocol/diagnostic.h"
 
 namespace ballast::features {
@@ -97,6 +99,19 @@ class Advisor {
   std::vector<Remedy> remedies_;
 };
 
+// Returns the end of a sentence with the flags that `ballast plan` lists first, or an empty string
+// if no layout fits.
+std::string FastestLayout(const v1::JobSpec& spec, const v1::Facts& facts, MemoryLimit limit) {
+  const Ranking ranking = RankLayouts(spec, facts, {.limit = limit, .is_advice = true});
+  if (ranking.layouts.empty()) return "";
+  const v1::RankedLayout& best = ranking.layouts.front();
+  return absl::StrFormat(
+      "the fastest layout found for %s, which needs %s and changes the results only by rounding: "
+      "%s.",
+      Plural(ranking.job.plan.world_size(), "rank"), FormatBytes(best.peak_bytes()),
+      absl::StrJoin(best.flags(), " "));
+}
+
 }  // namespace
 
 v1::Diagnostic ExplainShortfall(const v1::JobSpec& spec, const v1::Facts& facts,
@@ -115,7 +130,10 @@ v1::Diagnostic ExplainShortfall(const v1::JobSpec& spec, const v1::Facts& facts,
       "The job does not fit in %s: a rank needs %s and has %s, which is %s too little. ",
       MemoryName(limit), FormatBytes(peak), FormatBytes(limit.bytes),
       FormatBytes(peak - limit.bytes));
+  const std::string layout = FastestLayout(spec, facts, limit);
   if (advisor.fits()) {
+    if (!layout.empty())
+      absl::StrAppend(&message, "Take ", layout, " Or keep the job's own layout. ");
     absl::StrAppendFormat(&message, "It fits in %s, with the same results, if you add%s.",
                           FormatBytes(advisor.peak()), flags);
   } else {
@@ -124,7 +142,8 @@ v1::Diagnostic ExplainShortfall(const v1::JobSpec& spec, const v1::Facts& facts,
                                   : absl::StrFormat("Lossless flags lower that only to %s:%s.",
                                                     FormatBytes(advisor.peak()), flags),
                     " Use more ranks, a smaller micro-batch, or the lossy options for the "
-                    "optimizer's state.");
+                    "optimizer's state.",
+                    layout.empty() ? "" : " Or take ", layout);
   }
   return MakeDiagnostic(v1::Diagnostic::ERROR, names, message);
 }

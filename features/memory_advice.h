@@ -20,7 +20,8 @@ struct MemoryLimit {
 };
 
 // Returns the error for a valid job whose peak is above `limit`. It says by how much, and names the
-// fewest lossless flags that would make the job fit, or else the lowest peak that they reach.
+// fewest lossless flags that would make the job fit, or else the lowest peak that they reach. It
+// also names the fastest layout of the same ranks that fits, if there is one.
 v1::Diagnostic ExplainShortfall(const v1::JobSpec& spec, const v1::Facts& facts, MemoryLimit limit);
 
 // Returns the warning for a job that fits `limit` only while its router is not too uneven.

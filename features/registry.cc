@@ -6,8 +6,11 @@ namespace ballast::features {
 
 const std::vector<Feature>& Registry() {
   static const auto* const features = new std::vector<Feature>{
+      UpcyclingFeature(),  // It derives a flag of the model.
       ModelFeature(),
+      BatchScheduleFeature(),
       TensorParallelFeature(),
+      ContextParallelFeature(),
       PipelineFeature(),
       DocumentsFeature(),
       StageFeature(),
@@ -15,12 +18,16 @@ const std::vector<Feature>& Registry() {
       SkipTrainFeature(),
       ReuseFp32ParamFeature(),
       ResetBucketOrderFeature(),
+      ShardingFeature(),
+      ReleaseGradientsFeature(),
+      OffloadFeature(),
       RecomputeLayersFeature(),
       RecomputeActivationFeature(),
       ExpertPlacementFeature(),
       ExpertReplicasFeature(),
       LoadReportFeature(),
       OptimizerSelectionFeature(),
+      MuonFeature(),
       QuantizedStatesFeature(),
       FirstMomentFeature(),
       SecondMomentFeature(),

@@ -59,7 +59,14 @@ void CountParameters(Job& job, v1::Plan& plan) {
                             Plural(loaded, "parameter"), FormatCount(plan.adapter_parameters())));
 }
 
-v1::Plan MakePlan(Job& job, bool has_model, std::span<const Feature> features) {
+void AddMemory(const Job& job, v1::Plan& plan) {
+  const v1::Facts facts = WithJobsThreads(job.spec(), job.facts());
+  *plan.mutable_memory() = EstimateMemory(plan, facts, /*on_gpu=*/false);
+  if (job.spec().device() != kCpuDevice)
+    *plan.mutable_gpu_memory() = EstimateMemory(plan, facts, /*on_gpu=*/true);
+}
+
+v1::Plan MakePlan(Job& job, bool has_model, std::span<const Feature> features, bool estimates) {
   v1::Plan plan;
   plan.set_world_size(job.spec().world_size());
   *plan.mutable_args() = job.args();
@@ -70,11 +77,7 @@ v1::Plan MakePlan(Job& job, bool has_model, std::span<const Feature> features) {
     plan.clear_patches();
   } else if (has_model && job.args().has_padded_vocab_size()) {
     CountParameters(job, plan);
-    v1::Facts effective = job.facts();
-    if (job.spec().has_threads_per_rank()) effective.set_threads(job.spec().threads_per_rank());
-    *plan.mutable_memory() = EstimateMemory(plan, effective, /*on_gpu=*/false);
-    if (job.spec().device() != kCpuDevice)
-      *plan.mutable_gpu_memory() = EstimateMemory(plan, effective, /*on_gpu=*/true);
+    if (estimates) AddMemory(job, plan);
     if (job.resumes()) *plan.mutable_resumes_from() = job.facts().checkpoint().progress();
   }
   LeaveTokenizerOpen(job, *plan.mutable_args());
@@ -87,6 +90,39 @@ v1::Facts RolledBack(v1::Facts facts) {
   facts.clear_rollback();
   facts.clear_is_rerun();
   return facts;
+}
+
+Resolution ResolveJob(const v1::JobSpec& spec, const v1::Facts& facts,
+                      std::span<const Feature> features, bool estimates) {
+  Job job(facts);
+  ReadFlags(WithLoadedModel(spec, job), job);
+  // A model that comes from `load` is unknown until a worker has read its files.
+  const bool has_model = job.Usable({"num-layers", "hidden-size", "num-attention-heads"});
+  if (!has_model) LeaveTokenizerOpen(job, job.mutable_args());
+  CheckRanks(job);
+  CheckBatches(job);
+  CheckSchedule(job);
+  CheckData(job);
+  for (const v1::Diagnostic& found : facts.diagnostics()) {
+    job.Report(found.severity(), {found.flags().begin(), found.flags().end()}, found.message());
+  }
+  for (const Feature& feature : features) {
+    CheckLevel(feature, job);
+    feature.check(job);
+  }
+
+  WarnOfUpstreamDifferences(job);
+
+  std::vector<Job> smaller = ShrinkJob(job);
+  v1::Plan plan = MakePlan(job, has_model, features, estimates);
+  for (Job& one : smaller) {
+    if (job.valid()) *plan.add_smaller_plans() = MakePlan(one, has_model, features, estimates);
+  }
+  Resolution resolution{job.valid(), job.diagnostics(), job.spec(), std::move(plan)};
+  if (!resolution.valid && facts.has_rollback())
+    return ResolveJob(spec, RolledBack(facts), features, estimates);
+  std::ranges::stable_sort(resolution.diagnostics, {}, &v1::Diagnostic::severity);
+  return resolution;
 }
 
 }  // namespace
@@ -110,34 +146,16 @@ v1::ValidateJobResponse Resolution::ToResponse() const {
 
 Resolution Resolve(const v1::JobSpec& spec, const v1::Facts& facts,
                    std::span<const Feature> features) {
-  Job job(facts);
-  ReadFlags(WithLoadedModel(spec, job), job);
-  // A model that comes from `load` is unknown until a worker has read its files.
-  const bool has_model = job.Usable({"num-layers", "hidden-size", "num-attention-heads"});
-  if (!has_model) LeaveTokenizerOpen(job, job.mutable_args());
-  CheckRanks(job);
-  CheckBatches(job);
-  CheckSchedule(job);
-  CheckData(job);
-  for (const v1::Diagnostic& found : facts.diagnostics()) {
-    job.Report(found.severity(), {found.flags().begin(), found.flags().end()}, found.message());
-  }
-  for (const Feature& feature : features) {
-    CheckLevel(feature, job);
-    feature.check(job);
-  }
+  return ResolveJob(spec, facts, features, /*estimates=*/true);
+}
 
-  WarnOfUpstreamDifferences(job);
+Resolution ResolveWithoutMemory(const v1::JobSpec& spec, const v1::Facts& facts) {
+  return ResolveJob(spec, facts, Registry(), /*estimates=*/false);
+}
 
-  std::vector<Job> smaller = ShrinkJob(job);
-  v1::Plan plan = MakePlan(job, has_model, features);
-  for (Job& one : smaller) {
-    if (job.valid()) *plan.add_smaller_plans() = MakePlan(one, has_model, features);
-  }
-  Resolution resolution{job.valid(), job.diagnostics(), job.spec(), std::move(plan)};
-  if (!resolution.valid && facts.has_rollback()) return Resolve(spec, RolledBack(facts), features);
-  std::ranges::stable_sort(resolution.diagnostics, {}, &v1::Diagnostic::severity);
-  return resolution;
+v1::Facts WithJobsThreads(const v1::JobSpec& spec, v1::Facts facts) {
+  if (spec.has_threads_per_rank()) facts.set_threads(spec.threads_per_rank());
+  return facts;
 }
 
 }  // namespace ballast::features

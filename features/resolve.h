@@ -28,4 +28,11 @@ struct Resolution {
 Resolution Resolve(const v1::JobSpec& spec, const v1::Facts& facts = {},
                    std::span<const Feature> features = Registry());
 
+// The same, but the plan has no memory estimate, which takes most of the time for a large model.
+Resolution ResolveWithoutMemory(const v1::JobSpec& spec, const v1::Facts& facts = {});
+
+// The facts as the estimates take them: `threads-per-rank` replaces the machine's count. `spec` is
+// that of a `Resolution`.
+v1::Facts WithJobsThreads(const v1::JobSpec& spec, v1::Facts facts);
+
 }  // namespace ballast::features

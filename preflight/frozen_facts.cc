@@ -11,6 +11,8 @@
 #include "formats/checkpoint/kept_model.h"
 #include "formats/checkpoint/manifest.h"
 #include "formats/hugging_face/model_folder.h"
+#include "formats/megatron/checkpoint.h"
+#include "formats/megatron/folder.h"
 #include "preflight/load_facts.h"
 
 namespace ballast::preflight {
@@ -38,6 +40,14 @@ absl::Status AddReference(const std::filesystem::path& path, v1::Facts& facts) {
   }
   if (!hugging_face::IsAdapterFolder(path)) {
     ABSL_ASSIGN_OR_RETURN(const auto candidates, checkpoint::CheckpointsAt(path));
+    if (megatron::IsCheckpoint(candidates.front())) {
+      ABSL_ASSIGN_OR_RETURN(
+          const auto saved,
+          megatron::Checkpoint::Open(candidates.front(), megatron::Checkpoint::Parts::kWeights));
+      saved->FindTokenizer();
+      *facts.mutable_reference() = saved->manifest().args();
+      return saved->CheckFiles();
+    }
     ABSL_ASSIGN_OR_RETURN(const v1::CheckpointManifest manifest,
                           checkpoint::ReadManifest(candidates.front()));
     if (!checkpoint::HoldsAdapters(manifest)) {

@@ -1,5 +1,6 @@
 #include "preflight/load_facts.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <utility>
 
@@ -14,6 +15,8 @@
 #include "formats/checkpoint/start.h"
 #include "formats/files/retry.h"
 #include "formats/hugging_face/model_folder.h"
+#include "formats/megatron/checkpoint.h"
+#include "formats/megatron/folder.h"
 #include "plan/model_flags.h"
 #include "plan/semantics.h"
 #include "protocol/diagnostic.h"
@@ -40,8 +43,51 @@ absl::Status AddModelFolder(const std::filesystem::path& path, v1::Facts& facts)
   return absl::OkStatus();
 }
 
+absl::Status AddMegatronCheckpoint(const v1::Args& args, const std::filesystem::path& path,
+                                   v1::Facts& facts) {
+  // A rank can check a storage's checksum only if it reads all of it, so what is quick to check
+  // whole is checked here.
+  constexpr int64_t kMaxVerifiedBytes = 512 << 20;
+  using Parts = megatron::Checkpoint::Parts;
+  const bool continues = !args.finetune() && !facts.load_is_empty() && !args.skip_train();
+  ABSL_ASSIGN_OR_RETURN(const auto saved,
+                        megatron::Checkpoint::Open(path, continues && !args.no_load_optim()
+                                                             ? Parts::kWeightsAndOptimizer
+                                                             : Parts::kWeights));
+  ABSL_RETURN_IF_ERROR(saved->CheckFiles());
+  ABSL_ASSIGN_OR_RETURN(const int64_t bytes, saved->Bytes());
+  if (bytes <= kMaxVerifiedBytes) {
+    ABSL_RETURN_IF_ERROR(saved->Verify());
+  }
+  const bool names_tokenizer =
+      std::ranges::any_of(plan::FlagsWithRole({v1::FlagOptions::ROLE_TOKENIZER}),
+                          [&args](const Flag& flag) { return flag.IsPresent(args); });
+  if (const std::string missing = saved->FindTokenizer(); !missing.empty() && !names_tokenizer)
+    AddDiagnostic(v1::Diagnostic::WARNING, {"load"}, missing, facts);
+  for (const std::string& warning : saved->warnings())
+    AddDiagnostic(v1::Diagnostic::WARNING, {"load"}, warning, facts);
+  const v1::CheckpointManifest& manifest = saved->manifest();
+  *facts.mutable_model() = plan::ModelFlagsOf(manifest.args());
+  // A release is only a model, like a Hugging Face folder.
+  if (!manifest.has_progress()) {
+    facts.set_imports(true);
+    facts.set_model_is_bf16(manifest.args().bf16());
+    for (const Flag& flag : FlagsOf(v1::Args::descriptor())) {
+      if (flag.options().inheritance() == v1::FlagOptions::INHERITANCE_ON_LOAD)
+        flag.Copy(manifest.args(), *facts.mutable_model());
+    }
+    return absl::OkStatus();
+  }
+  *facts.mutable_checkpoint() = manifest;
+  for (const std::string& warning : saved->resume_warnings()) {
+    if (continues) AddDiagnostic(v1::Diagnostic::WARNING, {"load"}, warning, facts);
+  }
+  return absl::OkStatus();
+}
+
 absl::Status AddCheckpoint(const v1::Args& args, const std::filesystem::path& path,
                            v1::Facts& facts) {
+  if (megatron::IsCheckpoint(path)) return AddMegatronCheckpoint(args, path, facts);
   ABSL_ASSIGN_OR_RETURN(const v1::CheckpointManifest manifest, checkpoint::ReadManifest(path));
   ABSL_RETURN_IF_ERROR(checkpoint::ReadAssets(path, manifest).status());
   // A rerun's first run may have had its model's flags from a folder that is gone by now.

@@ -11,6 +11,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "cli/client/model_config.h"
 #include "cli/display/output.h"
 #include "common/text.h"
 #include "features/flags/other_flags.h"
@@ -77,7 +78,9 @@ absl::Status ReadInto(const Invocation& invocation, JobInput& input) {
   if (const passwd* account = getpwuid(geteuid())) spec.set_user(Printable(account->pw_name));
 
   fs::path file_base;
-  if (!invocation.operands.empty()) {
+  const fs::path config =
+      invocation.operands.empty() ? fs::path() : ModelConfigAt(invocation.operands.front());
+  if (!invocation.operands.empty() && config.empty()) {
     const fs::path file = invocation.operands.front();
     spec.set_name(Printable(file.stem().string()));
     if (IsScript(file))
@@ -93,7 +96,8 @@ absl::Status ReadInto(const Invocation& invocation, JobInput& input) {
         "--env and the words after `--` are for a launch script, and JOB is not one. Remove them, "
         "or name the script before them.");
   }
-  return ApplyJobFlags(invocation, spec, file_base);
+  ABSL_RETURN_IF_ERROR(ApplyJobFlags(invocation, spec, file_base));
+  return config.empty() ? absl::OkStatus() : TakeArchitecture(config, input);
 }
 
 }  // namespace
@@ -106,9 +110,12 @@ v1::ValidateJobResponse JobInput::Prepended(v1::ValidateJobResponse validation) 
   return validation;
 }
 
-absl::StatusOr<JobInput> ReadJob(const Invocation& invocation) {
+absl::StatusOr<JobInput> ReadJob(const Invocation& invocation, bool needs_weights) {
   JobInput input;
   absl::Status status = ReadInto(invocation, input);
+  if (invocation.Get<v1::JobInputSettings>().allow_missing_weights()) needs_weights = false;
+  if (status.ok() && !needs_weights && LoadsOnlyConfig(input.spec))
+    status = TakeArchitectureOfLoad(input);
   const int64_t errors =
       std::ranges::count(input.diagnostics, v1::Diagnostic::ERROR, &v1::Diagnostic::severity);
   if (status.ok() && errors == 0) return input;
@@ -158,7 +165,7 @@ absl::Status ApplyJobFlags(const Invocation& invocation, v1::JobSpec& spec,
 }
 
 v1::Facts ReadLocalFacts(const v1::JobSpec& spec, preflight::MissingFiles missing) {
-  const v1::Plan draft = features::Resolve(spec).plan;
+  const v1::Plan draft = features::ResolveWithoutMemory(spec).plan;
   v1::Facts facts = preflight::ReadFacts(draft.args(), missing);
   facts.MergeFrom(agent::MachineFacts(agent::UsableCores(), draft.world_size()));
   return facts;

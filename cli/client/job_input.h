@@ -11,21 +11,25 @@
 #include "cli/parsing/command.h"
 #include "preflight/facts.h"
 
-// What `validate`, `run` and `submit` share.
+// What `validate`, `plan`, `run` and `submit` share.
 namespace ballast::cli {
 
 struct JobInput {
   v1::JobSpec spec;
-  std::vector<v1::Diagnostic> diagnostics;  // A launch script's warnings.
+  std::vector<v1::Diagnostic> diagnostics;  // About a launch script or a config.json.
   std::string resumed_from;                 // The id of the job that this one continues, if any.
+  bool config_is_bf16 = false;  // A config.json gave the architecture, and names a 16-bit type.
+  bool lacks_weights = false;   // `load` had only a config.json, and has been taken out.
 
   // Adds those diagnostics to a report on the job.
   v1::ValidateJobResponse Prepended(v1::ValidateJobResponse validation) const;
 };
 
-// Reads the JOB file or launch script, if there is one, and applies the command line's job flags
-// over it. All paths in the result are absolute. If it fails under --json, it prints a report.
-absl::StatusOr<JobInput> ReadJob(const Invocation& invocation);
+// Reads the JOB file, launch script or config.json, if there is one, and applies the command line's
+// job flags over it. All paths in the result are absolute. If it fails under --json, it prints a
+// report.
+// `needs_weights` is false for a command that always acts as under --allow-missing-weights.
+absl::StatusOr<JobInput> ReadJob(const Invocation& invocation, bool needs_weights = true);
 
 // Applies the command line's --unset and job flags to those of `spec`. `spec_base` is the folder
 // against which the relative paths in `spec` were resolved, or empty if that is unknown.

@@ -10,6 +10,7 @@ namespace ballast::cli {
 
 Command RunCommand();
 Command ValidateCommand();
+Command PlanCommand();
 Command CoordinatorCommand();
 Command WorkerCommand();
 Command SubmitCommand();
@@ -36,13 +37,13 @@ Command FlagsCommand();
 
 // All commands, in the order in which `ballast --help` lists them.
 inline std::vector<Command> AllCommands() {
-  return {RunCommand(),     ValidateCommand(), CoordinatorCommand(), WorkerCommand(),
-          SubmitCommand(),  JobsCommand(),     StatusCommand(),      WatchCommand(),
-          LogsCommand(),    CancelCommand(),   ResumeCommand(),      CompareCommand(),
-          SamplesCommand(), WorkersCommand(),  UsersCommand(),       InspectCommand(),
-          ConvertCommand(), TokenizeCommand(), PreprocessCommand(),  ExportCommand(),
-          ScoreCommand(),   GenerateCommand(), BalanceCommand(),     SelftestCommand(),
-          FlagsCommand()};
+  return {RunCommand(),      ValidateCommand(), PlanCommand(),     CoordinatorCommand(),
+          WorkerCommand(),   SubmitCommand(),   JobsCommand(),     StatusCommand(),
+          WatchCommand(),    LogsCommand(),     CancelCommand(),   ResumeCommand(),
+          CompareCommand(),  SamplesCommand(),  WorkersCommand(),  UsersCommand(),
+          InspectCommand(),  ConvertCommand(),  TokenizeCommand(), PreprocessCommand(),
+          ExportCommand(),   ScoreCommand(),    GenerateCommand(), BalanceCommand(),
+          SelftestCommand(), FlagsCommand()};
 }
 
 }  // namespace ballast::cli

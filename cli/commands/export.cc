@@ -1,6 +1,8 @@
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
+#include <utility>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
@@ -13,9 +15,13 @@
 #include "formats/chat/encoder.h"
 #include "formats/checkpoint/kept_model.h"
 #include "formats/checkpoint/reader.h"
+#include "formats/hugging_face/description.h"
 #include "formats/hugging_face/export.h"
 #include "formats/hugging_face/folder_weights.h"
 #include "formats/hugging_face/peft_tensors.h"
+#include "formats/megatron/checkpoint.h"
+#include "formats/megatron/folder.h"
+#include "layout/tensors.h"
 #include "plan/config/optimizer.h"
 #include "plan/model_flags.h"
 #include "plan/read.h"
@@ -43,7 +49,18 @@ absl::Status ReadFromFolder(const Model& model, bool ema, ExportRequest& request
   return absl::OkStatus();
 }
 
+absl::Status ReadFromMegatron(const Model& model, bool ema, ExportRequest& request) {
+  if (ema) return NoEmaError(model);
+  ABSL_ASSIGN_OR_RETURN(
+      const std::shared_ptr<megatron::Checkpoint> saved,
+      megatron::Checkpoint::Open(model.path, megatron::Checkpoint::Parts::kWeights));
+  request.format.bf16 = saved->manifest().args().bf16();
+  request.source = std::bind_front(&megatron::Checkpoint::Read, saved, checkpoint::kMasters);
+  return absl::OkStatus();
+}
+
 absl::Status ReadFromCheckpoint(const Model& model, bool ema, ExportRequest& request) {
+  if (megatron::IsCheckpoint(model.path)) return ReadFromMegatron(model, ema, request);
   ABSL_ASSIGN_OR_RETURN(checkpoint::Reader opened, checkpoint::Reader::Open(model.path));
   if (ema && !opened.manifest().has_ema_digest()) return NoEmaError(model);
   request.format.bf16 = opened.manifest().args().bf16();
@@ -123,6 +140,25 @@ void PrintExportResult(const Invocation& invocation, const hugging_face::Exporte
   PrintJson(result);
 }
 
+// Only two families have modules for multi-token prediction, and theirs have experts. Any other
+// model is written without them. Returns the parameters that remain.
+int64_t LeaveOutModules(const Model& model, hugging_face::Architecture& written) {
+  hugging_face::Architecture without = written;
+  without.flags.clear_mtp_num_layers();
+  if (written.flags.mtp_num_layers() == 0 || !hugging_face::FindFamily(without).ok() ||
+      (written.flags.has_num_experts() && hugging_face::FindFamily(written).ok())) {
+    return model.plan.parameters();
+  }
+  PrintErrorLine(
+      "warning: No Hugging Face family has this model's multi-token prediction, so the export "
+      "leaves the "
+      "modules out. The checkpoint keeps them.");
+  written = std::move(without);
+  layout::ModelShape shape = plan::ShapeOf(model.plan);
+  shape.layers -= std::exchange(shape.prediction_layers, 0);
+  return layout::CountParameters(shape);
+}
+
 absl::StatusOr<ExitStatus> RunExport(const Invocation& invocation) {
   const auto& settings = invocation.Get<v1::ExportSettings>();
   if (settings.out().empty()) {
@@ -141,6 +177,7 @@ absl::StatusOr<ExitStatus> RunExport(const Invocation& invocation) {
       .tokenizer = plan::TokenizerOf(model.plan),
       .dropout = model.saved_args,
       .origin = model.origin};
+  const int64_t parameters = LeaveOutModules(model, request.model);
   ABSL_RETURN_IF_ERROR(AddChatTemplate(model, request));
   const absl::StatusOr<hugging_face::Exported> exported = WriteExport(model, settings, request);
   if (absl::IsDataLoss(exported.status())) {
@@ -149,7 +186,7 @@ absl::StatusOr<ExitStatus> RunExport(const Invocation& invocation) {
   }
   ABSL_RETURN_IF_ERROR(exported.status());
   PrintExportResult(invocation, *exported,
-                    settings.adapter() ? model.plan.adapter_parameters() : model.plan.parameters(),
+                    settings.adapter() ? model.plan.adapter_parameters() : parameters,
                     request.format.bf16 ? "bf16" : "fp32");
   return kDone;
 }

@@ -9,6 +9,7 @@
 #include "common/text.h"
 #include "features/memory_advice.h"
 #include "google/protobuf/text_format.h"
+#include "plan/batch_sizes.h"
 #include "plan/read.h"
 #include "protocol/device.h"
 
@@ -49,6 +50,7 @@ void PrintMemory(const v1::Plan& plan, bool on_gpu) {
     add("peak if the router collapses", memory.worst_case_peak_bytes());
   }
   if (on_gpu) add("on the host, with a save's copy", memory.host_bytes());
+  if (memory.offloaded_bytes() > 0) add("of that, optimizer state", memory.offloaded_bytes());
   if (!memory.savings().empty()) rows.emplace_back();
   for (const v1::Saving& saving : memory.savings()) {
     add(absl::StrCat("saved by ", saving.feature()), saving.bytes());
@@ -81,8 +83,9 @@ std::string Verdict(const v1::ValidateJobResponse& validation) {
                           : args.stage() == "dpo" ? "pair"
                                                   : "conversation";
   return absl::StrFormat(
-      "The job is valid: %s on %s, for %s of %s.", size, Plural(plan.world_size(), "rank"),
+      "The job is valid: %s on %s, for %s of %s%s.", size, Plural(plan.world_size(), "rank"),
       args.has_train_iters() ? Plural(args.train_iters(), "step") : "an unknown number of steps",
+      plan::HasBatchSchedule(args) ? "up to " : "",
       args.has_stage() ? Plural(args.global_batch_size(), row)
                        : Plural(int64_t{args.global_batch_size()} * args.seq_length(), "token"));
 }

@@ -10,10 +10,26 @@
 #include "formats/checkpoint/folder.h"
 #include "formats/checkpoint/manifest.h"
 #include "formats/hugging_face/model_folder.h"
+#include "formats/megatron/checkpoint.h"
+#include "formats/megatron/folder.h"
+#include "plan/model_flags.h"
 #include "plan/semantics.h"
 
 namespace ballast::cli {
 namespace {
+
+absl::StatusOr<v1::Args> ReadMegatronFlags(Model& model) {
+  ABSL_ASSIGN_OR_RETURN(const auto saved, megatron::Checkpoint::Open(
+                                              model.path, megatron::Checkpoint::Parts::kWeights));
+  ABSL_RETURN_IF_ERROR(saved->CheckFiles());
+  ABSL_RETURN_IF_ERROR(saved->Verify());
+  if (const std::string missing = saved->FindTokenizer(); !missing.empty())
+    PrintErrorLine(absl::StrCat("warning: ", missing));
+  for (const std::string& warning : saved->warnings())
+    PrintErrorLine(absl::StrCat("warning: ", warning));
+  model.saved_args = saved->manifest().args();
+  return plan::ModelFlagsOf(model.saved_args);
+}
 
 absl::StatusOr<v1::Args> ReadFlagsOf(Model& model) {
   if (model.is_hugging_face) {
@@ -26,6 +42,7 @@ absl::StatusOr<v1::Args> ReadFlagsOf(Model& model) {
   }
   ABSL_ASSIGN_OR_RETURN(const auto candidates, checkpoint::CheckpointsAt(model.path));
   model.path = candidates.front();
+  if (megatron::IsCheckpoint(model.path)) return ReadMegatronFlags(model);
   ABSL_ASSIGN_OR_RETURN(const v1::CheckpointManifest manifest,
                         checkpoint::ReadManifest(model.path));
   ABSL_RETURN_IF_ERROR(checkpoint::ReadAssets(model.path, manifest).status());
@@ -64,6 +81,7 @@ absl::StatusOr<v1::Args> ReadFlagsWithAdapters(const std::string& adapters, Mode
   if (std::string own = chat::TemplateIn(model.adapters->folder); !own.empty())
     model.chat_template = std::move(own);
   flags.MergeFrom(model.adapters->flags);
+  flags.set_mtp_num_layers(0);  // Adapters are trained without the modules.
   flags.set_lora_load(model.adapters->folder.string());
   return flags;
 }

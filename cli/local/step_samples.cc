@@ -15,6 +15,7 @@
 #include "formats/checkpoint/manifest.h"
 #include "formats/tokenizer/copy.h"
 #include "formats/tokenizer/files.h"
+#include "plan/batch_sizes.h"
 #include "plan/read.h"
 #include "preflight/frozen_facts.h"
 #include "preflight/load_facts.h"
@@ -22,20 +23,21 @@
 namespace ballast::cli {
 namespace {
 
-absl::StatusOr<int64_t> FirstRowOfStep(const v1::Plan& plan, int64_t step) {
+absl::StatusOr<int64_t> FirstRowOfStep(const v1::Plan& plan, const BatchSchedule& batches,
+                                       int64_t step) {
   const v1::Args& args = plan.args();
   if (step > args.train_iters()) {
     return absl::OutOfRangeError(
         absl::StrFormat("The job ends at step %d. Lower --step.", args.train_iters()));
   }
-  const int64_t batch = args.global_batch_size();
   const v1::TrainingProgress& start = plan.resumes_from();
   if (step > start.iteration())
-    return start.consumed_samples() + (step - 1 - start.iteration()) * batch;
+    return batches.Advance(start.consumed_samples(), step - 1 - start.iteration());
   // The last step of the last epoch may be short.
-  const int64_t missing = start.iteration() * batch - start.consumed_samples();
+  const int64_t missing = batches.Advance(0, start.iteration()) - start.consumed_samples();
   const bool has_ended = args.has_num_epochs() && start.iteration() == args.train_iters();
-  if (missing == 0 || (has_ended && missing > 0 && missing < batch)) return (step - 1) * batch;
+  if (missing == 0 || (has_ended && missing > 0 && missing < args.global_batch_size()))
+    return batches.Advance(0, step - 1);
   return absl::FailedPreconditionError(absl::StrFormat(
       "The run had another global batch size before step %d, where this job starts. Name the job "
       "that took step %d.",
@@ -74,8 +76,9 @@ absl::StatusOr<DataConfig> DataOfJob(const v1::Plan& plan, const std::string& jo
 
 absl::Status ReadStepSamples(const v1::Plan& plan, const DataConfig& config, int64_t step,
                              absl::FunctionRef<void(int64_t, const layout::Samples&)> visit) {
-  ABSL_ASSIGN_OR_RETURN(const int64_t first, FirstRowOfStep(plan, step));
-  int64_t end = first + plan.args().global_batch_size();
+  ABSL_ASSIGN_OR_RETURN(const BatchSchedule batches, plan::BatchScheduleOf(plan.args()));
+  ABSL_ASSIGN_OR_RETURN(const int64_t first, FirstRowOfStep(plan, batches, step));
+  int64_t end = first + batches.SizeAt(first);
   if (config.chat) {
     ABSL_ASSIGN_OR_RETURN(const auto set, data::ConversationSet::Open(config));
     if (plan.args().has_num_epochs())

@@ -126,6 +126,13 @@ void PrependEarlierWords(const std::vector<Setting>& earlier, Setting& setting) 
   setting.words.insert(setting.words.begin(), last->words.begin(), last->words.end());
 }
 
+// --unset also takes out the job flags that come before it, as a later value replaces them.
+void DropEarlierFlags(const Setting& unset, std::vector<Setting>& job_flags) {
+  std::erase_if(job_flags, [&unset](const Setting& flag) {
+    return std::ranges::count(unset.words, flag.name, NormalizeFlagName) > 0;
+  });
+}
+
 absl::Status CheckOperands(const Command& command, std::span<const std::string> operands) {
   const bool needs_id = command.operand == Operand::kJobId || command.operand == Operand::kJobIds ||
                         command.operand == Operand::kJobIdAndFlags;
@@ -178,6 +185,7 @@ absl::StatusOr<Invocation> ReadCommandLine(const Command& command,
   std::vector<Setting> settings = FromEnvironment(own);
   for (Setting& setting : SplitWords(words, all, invocation.operands)) {
     const std::optional<Flag> option = FindIn(own, setting.name);
+    if (option && setting.name == "unset") DropEarlierFlags(setting, invocation.job_flags);
     if (option && option->is_list()) PrependEarlierWords(settings, setting);
     (takes_job && !option ? invocation.job_flags : settings).push_back(std::move(setting));
   }

@@ -73,6 +73,7 @@ std::string CommandHelp(const Command& command) {
   if (command.operand == Operand::kJob) {
     help +=
         "JOB is a YAML or JSON file, or a launch script, which is read and never executed.\n"
+        "It may also be a Hugging Face config.json, or its folder, for the architecture alone.\n"
         "Flags win over the file. Words after `--` are the script's arguments.\n";
     types.insert(types.end(), {v1::JobSpec::descriptor(), v1::Args::descriptor()});
     help += "\nCommon flags:\n";

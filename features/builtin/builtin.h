@@ -5,8 +5,11 @@
 // The built-in features. Each file of this folder defines one, or a few that belong together.
 namespace ballast::features {
 
+Feature UpcyclingFeature();
 Feature ModelFeature();
+Feature BatchScheduleFeature();
 Feature TensorParallelFeature();
+Feature ContextParallelFeature();
 Feature PipelineFeature();
 Feature DocumentsFeature();
 Feature StageFeature();
@@ -15,6 +18,10 @@ Feature SkipTrainFeature();
 Feature KernelsFeature();
 Feature ReuseFp32ParamFeature();
 Feature ResetBucketOrderFeature();
+Feature ShardingFeature();
+Feature ReleaseGradientsFeature();
+Feature OffloadFeature();
+Feature MuonFeature();
 Feature RecomputeActivationFeature();
 Feature ExpertPlacementFeature();
 Feature ExpertReplicasFeature();

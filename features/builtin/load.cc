@@ -12,6 +12,7 @@
 #include "features/model/canonical_values.h"
 #include "features/model/saved_flags.h"
 #include "plan/data.h"
+#include "plan/megatron_manifest.h"
 #include "plan/model_flags.h"
 #include "plan/semantics.h"
 
@@ -28,6 +29,10 @@ bool CompareWithCheckpoint(std::initializer_list<v1::FlagOptions::Role> roles,
   bool differs = false;
   ForEachDifference(job.args(), SavedFlags(job.facts()), roles,
                     [&](const std::string& flag, const std::string& own, const std::string& saved) {
+                      // A new run may do without the modules of multi-token prediction.
+                      if (flag == "mtp-num-layers" && own == "0" && !job.resumes()) return;
+                      const bool upcycles = job.args().moe_use_upcycling() && job.args().finetune();
+                      if (upcycles && (flag == "num-experts" || flag == "moe-layer-freq")) return;
                       job.Report(severity, {flag, "load"},
                                  absl::StrFormat("--%s is %s, and the checkpoint has %s. %s", flag,
                                                  own, saved, advice));
@@ -85,6 +90,17 @@ void CheckResume(Job& job) {
   for (const std::string& change : plan::DataChanges(job.facts().data(), saved)) {
     job.Warning({args.data_path().empty() ? "train-data-path" : "data-path", "load"}, change);
   }
+  // Whatever is left of Megatron's optimizer has been named with the other facts.
+  const bool is_megatrons = plan::IsMegatrons(saved);
+  if (is_megatrons) {
+    job.Note({"load"},
+             absl::StrFormat("The job goes on after Megatron's step %d and %s, %s optimizer state. "
+                             "Megatron's order of the samples and its random numbers are left, so "
+                             "some samples of this epoch may come again and others not at all.",
+                             saved.progress().iteration(),
+                             Plural(saved.progress().consumed_samples(), "sample"),
+                             saved.optimizer_files().empty() ? "without its" : "with its"));
+  }
   if (args.no_load_optim()) {
     job.Warning(
         {"no-load-optim"},
@@ -93,13 +109,13 @@ void CheckResume(Job& job) {
             plan::FollowsMegatron(args) ? " and begins the learning-rate schedule again" : "",
             ", so the job will differ from one that was never stopped. Remove it to resume "
             "exactly."));
-  } else if (saved.optimizer_files().empty()) {
+  } else if (saved.optimizer_files().empty() && !is_megatrons) {
     job.Error(
         {"load", "no-load-optim"},
         "The checkpoint has no optimizer state, since it was saved under --no-save-optim. Add "
         "--no-load-optim or --finetune.");
   }
-  if (args.override_opt_param_scheduler() || args.no_load_optim()) {
+  if (args.override_opt_param_scheduler() || args.no_load_optim() || is_megatrons) {
     CompareWithCheckpoint({v1::FlagOptions::ROLE_LR_SCHEDULE}, v1::Diagnostic::WARNING,
                           "Training goes on with the job's schedule.", job);
   } else {
@@ -134,9 +150,10 @@ void CheckLoad(Job& job) {
   const char* const use_saved = "Use the checkpoint's value, or give --load another.";
   CompareWithCheckpoint({v1::FlagOptions::ROLE_SHAPE}, v1::Diagnostic::ERROR, use_saved, job);
   // A Hugging Face folder's tokenizer is only the usual one for its model, so a job may differ.
+  // Megatron's checkpoints do not hold theirs.
   if (imports) {
     job.mutable_args().set_finetune(true);
-  } else {
+  } else if (!plan::IsMegatrons(job.facts().checkpoint())) {
     CompareWithCheckpoint(
         {v1::FlagOptions::ROLE_TOKENIZER, v1::FlagOptions::ROLE_TOKENIZER_SETTING},
         v1::Diagnostic::ERROR, use_saved, job);

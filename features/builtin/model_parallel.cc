@@ -1,4 +1,4 @@
-// Tensor parallelism and pipeline parallelism. `CheckRanks` checks that their sizes divide the job.
+// Tensor, context and pipeline parallelism. `CheckRanks` checks that their sizes divide the job.
 
 #include <cstdint>
 #include <utility>
@@ -67,6 +67,13 @@ Patches TensorParallelPatches(const v1::Args& args) {
   return patches;
 }
 
+Patches ContextParallelPatches(const v1::Args& args) {
+  if (args.context_parallel_size() == 1) return {};
+  Patches patches(1);
+  patches[0].mutable_context_split()->set_ranks(args.context_parallel_size());
+  return patches;
+}
+
 void WarnOfBubble(Job& job) {
   const v1::Args& args = job.args();
   const int stages = args.pipeline_model_parallel_size();
@@ -117,6 +124,10 @@ Feature TensorParallelFeature() {
           .level = 0,
           .check = CheckTensorParallel,
           .patches = TensorParallelPatches};
+}
+
+Feature ContextParallelFeature() {
+  return {.name = "context-parallel-size", .level = 0, .patches = ContextParallelPatches};
 }
 
 Feature PipelineFeature() {

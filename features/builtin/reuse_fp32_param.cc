@@ -1,4 +1,7 @@
 // "reuse-fp32-param": a bf16 weight is the high half of its fp32 master weight.
+#include <utility>
+
+#include "absl/strings/str_format.h"
 #include "features/builtin/builtin.h"
 
 namespace ballast::features {
@@ -10,8 +13,14 @@ void CheckReuseFp32Param(Job& job) {
   const v1::Args& args = job.args();
   if (!args.reuse_fp32_param()) return;
   job.Requires(kReuseFp32Param, "bf16", "an fp32 model has no separate master weights to save");
-  job.Excludes(kReuseFp32Param, "enable-zero3", "ZeRO-3 keeps no whole bf16 weight");
-  job.Excludes(kReuseFp32Param, "swap-optimizer", "that moves the master weights off the device");
+  for (const auto& [flag, other_spelling] : {std::pair{"enable-zero3", "use-megatron-fsdp"},
+                                             {"swap-optimizer", "optimizer-cpu-offload"}}) {
+    if (!job.Given(flag)) continue;
+    job.Error({kReuseFp32Param, flag},
+              absl::StrFormat("--reuse-fp32-param cannot be combined with --%s, by MindSpeed's "
+                              "rule. Replace that by --%s, which does the same and allows both.",
+                              flag, other_spelling));
+  }
   if (args.use_legacy_models() && args.overlap_param_gather()) {
     job.Error({kReuseFp32Param, "use-legacy-models", "overlap-param-gather"},
               "--reuse-fp32-param cannot be combined with --overlap-param-gather under "

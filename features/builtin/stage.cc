@@ -6,6 +6,7 @@
 #include "features/builtin/builtin.h"
 #include "features/model/canonical_values.h"
 #include "features/model/saved_flags.h"
+#include "features/model/windows.h"
 
 namespace ballast::features {
 
@@ -16,8 +17,15 @@ void CheckReference(Job& job) {
   v1::Facts of_reference;
   of_reference.set_imports(true);
   *of_reference.mutable_model() = job.facts().reference();
+  const auto as_it_computes = [](v1::Args args) {
+    args.clear_mtp_num_layers();
+    // Such a window hides nothing, and so an export leaves it out.
+    if (!args.has_window_rotary_base() && WindowsOf(args).keys >= args.max_position_embeddings())
+      args.clear_window_size();
+    return args;
+  };
   ForEachDifference(
-      job.args(), SavedFlags(of_reference),
+      as_it_computes(job.args()), as_it_computes(SavedFlags(of_reference)),
       {v1::FlagOptions::ROLE_SHAPE, v1::FlagOptions::ROLE_FUNCTION},
       [&job](const std::string& flag, const std::string& own, const std::string& theirs) {
         job.Error({"ref-model", flag},

@@ -11,16 +11,19 @@
 namespace ballast::features {
 namespace {
 
+bool LoadsItsSaveFolder(const v1::Args& args) {
+  const auto folder = [](const std::string& path) {
+    return (std::filesystem::path(path) / "").lexically_normal();
+  };
+  return folder(args.load()) == folder(args.save());
+}
+
 // As in Megatron, it stands in for a `load` that is empty. If `load` is the `save` folder and is
 // not empty, the job is a rerun or is refused, like any other that names a model there.
 void UsePretrainedCheckpoint(Job& job) {
   v1::Args& args = job.mutable_args();
   if (args.pretrained_checkpoint().empty()) return;
-  const auto folder = [](const std::string& path) {
-    return (std::filesystem::path(path) / "").lexically_normal();
-  };
-  const bool loads_own =
-      folder(args.load()) == folder(args.save()) && !args.exit_on_missing_checkpoint();
+  const bool loads_own = LoadsItsSaveFolder(args) && !args.exit_on_missing_checkpoint();
   if (!args.load().empty() && !loads_own && !job.facts().load_is_empty()) return;
   args.set_load(args.pretrained_checkpoint());
   args.set_finetune(true);
@@ -36,6 +39,10 @@ void ChooseLoad(Job& job) {
     args.set_load(job.facts().adapter_base());
     args.set_finetune(true);
   }
+  // A model that has experts already is that of a run that goes on.
+  if (args.moe_use_upcycling() && !LoadsItsSaveFolder(args) &&
+      !SavedFlags(job.facts()).has_num_experts())
+    args.set_finetune(true);
   if (!job.facts().is_rerun()) return;
   args.set_load(args.save());
   // These governed the first run's load.

@@ -50,25 +50,31 @@ void ExtendExpertRanks(const std::string& flag, OtherArgs& other) {
                                      ranks));
 }
 
-// The tensor- and data-parallel sizes, whose product is the number of a pipeline stage's ranks.
+// The sizes whose product is the number of a pipeline stage's ranks.
 struct StageLayout {
   int64_t tensor = 1;
+  int64_t context = 1;
   int64_t data = 1;
 
-  int64_t ranks() const { return tensor * data; }
+  int64_t ranks() const { return tensor * context * data; }
 };
 
-// The largest tensor-parallel size that can split the heads and, under sequence parallelism, the
-// tokens.
-int64_t MaxTensorParallelSize(const v1::Args& args) {
+int64_t MicroBatchTokens(const v1::Args& args) {
+  return int64_t{args.micro_batch_size()} * args.seq_length();
+}
+
+// The largest tensor-parallel size that can split the heads and, under sequence parallelism, each
+// context-parallel rank's tokens.
+int64_t MaxTensorParallelSize(const v1::Args& args, int64_t context = 1) {
   int64_t most = args.num_attention_heads();
   if (args.group_query_attention()) most = std::gcd(most, args.num_query_groups());
-  return std::gcd(most, int64_t{args.micro_batch_size()} * args.seq_length());
+  return std::gcd(most, MicroBatchTokens(args) / context);
 }
 
 // Multiplies `kept` by as much of `spare` as fits, and prefers data parallelism, which communicates
 // least.
-StageLayout AssignSpareRanks(const v1::Args& args, StageLayout kept, int64_t spare) {
+StageLayout AssignSpareRanks(const Job& job, StageLayout kept, int64_t spare) {
+  const v1::Args& args = job.args();
   const int stages = args.pipeline_model_parallel_size();
   const auto chunks = ChunkLayers(args, stages);
   const bool interleaved = chunks.ok() && std::ssize(*chunks) > stages;
@@ -76,9 +82,10 @@ StageLayout AssignSpareRanks(const v1::Args& args, StageLayout kept, int64_t spa
   const auto headroom = [](int64_t most, int64_t used) {
     return most % used == 0 ? most / used : 1;
   };
-  const int64_t data = std::gcd(spare, headroom(args.global_batch_size(), round * kept.data));
-  const int64_t tensor = std::gcd(spare / data, headroom(MaxTensorParallelSize(args), kept.tensor));
-  return {.tensor = kept.tensor * tensor, .data = kept.data * data};
+  const int64_t data = std::gcd(spare, headroom(job.BatchDivisor(), round * kept.data));
+  const int64_t tensor =
+      std::gcd(spare / data, headroom(MaxTensorParallelSize(args, kept.context), kept.tensor));
+  return {.tensor = kept.tensor * tensor, .context = kept.context, .data = kept.data * data};
 }
 
 // Gives the job this layout, and returns a sentence that describes the change.
@@ -101,46 +108,61 @@ std::string AdoptLayout(StageLayout stage, Job& job) {
     args.set_tensor_model_parallel_size(static_cast<int32_t>(stage.tensor));
     args.set_sequence_parallel(stage.tensor > 1);
   }
+  if (stage.context != args.context_parallel_size()) {
+    absl::StrAppend(&changes, " --", kContextSize, " ", stage.context);
+    args.set_context_parallel_size(static_cast<int32_t>(stage.context));
+  }
   return absl::StrFormat("The job runs on %s%s%s, with the same results.",
                          Plural(stage.data, "data-parallel rank"), changes.empty() ? "" : " under",
                          changes);
 }
 
-// Finds another use for the context-parallel ranks, and for the tensor-parallel ranks over which
-// the heads do not divide.
+// Finds another use for the tensor-parallel ranks over which the heads do not divide, and for the
+// context-parallel ranks over which the tokens do not.
 void ReassignRanks(OtherArgs& other) {
   v1::Args& args = other.args();
-  const int64_t context = other.Count(kContextSize).value_or(1);
-  const char* uneven = other.Has("tp-2d") ? "tp-2d" : "unaligned-linear";
-  const int64_t tensor = args.tensor_model_parallel_size();
-  const int64_t even = other.Has(uneven) ? std::gcd(tensor, MaxTensorParallelSize(args)) : tensor;
-  const int64_t data_parallel = other.job().WholeDataParallelSize();
+  const layout::RankGrid given = other.job().grid();
   // A job that lacks these flags, or whose sizes do not divide, is left to the rules that report
   // it.
   const bool complete = args.has_micro_batch_size() && args.has_num_attention_heads();
-  if ((context == 1 && even == tensor) || !complete || data_parallel == 0) return;
+  if (!complete || given.world % (int64_t{given.tensor_parallel} * given.stages) != 0) return;
 
+  const char* uneven = other.Has("tp-2d") ? "tp-2d" : "unaligned-linear";
+  StageLayout kept{.tensor = given.tensor_parallel};
+  if (other.Has(uneven)) kept.tensor = std::gcd(kept.tensor, MaxTensorParallelSize(args));
   // A script's world may have been shrunk to less than its context-parallel size.
-  const int64_t freed = std::gcd(context, data_parallel);
-  const StageLayout kept{.tensor = even, .data = data_parallel / freed};
+  const int64_t present = std::gcd(given.context_parallel, given.dense_replicas());
+  // Another tensor-parallel size comes with sequence parallelism.
+  const int64_t shards =
+      args.sequence_parallel() || kept.tensor != given.tensor_parallel ? kept.tensor : 1;
+  const int64_t tokens = MicroBatchTokens(args);
+  kept.context = std::gcd(present, tokens / std::gcd(tokens, shards));
+  kept.data = given.dense_replicas() / present;
+  if (kept.context == given.context_parallel && kept.tensor == given.tensor_parallel) return;
+
   if (!args.has_global_batch_size()) {
     const int64_t batch = args.micro_batch_size() * kept.data;
     if (batch > INT32_MAX) return;
     args.set_global_batch_size(static_cast<int32_t>(batch));
   }
-  const std::string outcome =
-      AdoptLayout(AssignSpareRanks(args, kept, freed * tensor / even), other.job());
-  if (context > 1) other.Advise(kContextSize, outcome);
-  if (even != tensor) other.Advise(uneven, outcome);
+  const std::string outcome = AdoptLayout(
+      AssignSpareRanks(other.job(), kept, given.stage_ranks() / kept.ranks()), other.job());
+  if (kept.tensor != given.tensor_parallel) other.Advise(uneven, outcome);
+  if (kept.context == given.context_parallel) return;
+  other.job().Warning(
+      {kContextSize, present != given.context_parallel ? "world-size" : "seq-length"},
+      absl::StrFormat(
+          "--%s %d does not divide the %s. %s", kContextSize, given.context_parallel,
+          present != given.context_parallel
+              ? absl::StrCat(Plural(given.dense_replicas(), "rank"), " that hold the same weights")
+              : absl::StrCat(Plural(tokens / shards, "token"), " that they would share"),
+          outcome));
 }
 
 }  // namespace
 
 void ReplaceLayouts(OtherArgs& other) {
   v1::Args& args = other.args();
-  if (HasAny(other, {"enable-zero3", "use-custom-fsdp", "use-megatron-fsdp", "use-torch-fsdp2"})) {
-    args.set_use_distributed_optimizer(true);
-  }
   if (HasAny(other,
              {"account-for-embedding-in-pipeline-split", "account-for-loss-in-pipeline-split",
               "pipeline-model-parallel-layout", "pipeline-num-transformer-layers"})) {

@@ -1,10 +1,14 @@
 #include <cmath>
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "features/flags/aliases.h"
+#include "plan/model_flags.h"
 #include "plan/semantics.h"
 
 namespace ballast::features {
@@ -94,10 +98,44 @@ void ApplyPositionAliases(OtherArgs& other) {
     if (plan::FollowsMegatron(args)) DeriveYarnFactor(other);
   }
   if (plan::FollowsMegatron(args)) ApplyLatentSoftmaxScale(other);
+  if (const char* flag = "rotary-seq-len-interpolation-factor"; other.Has(flag)) {
+    other.ApplyAlias(flag, "rope-scaling-type", "linear");
+    other.Rename(flag, "rope-scaling-factor");
+  }
   const bool rotary =
       args.position_embedding_type() == "rope" || args.use_rotary_position_embeddings();
   if (other.Switch("no-position-embedding") && !rotary) {
     other.ApplyAlias("no-position-embedding", kPositions, "none");
+  }
+}
+
+// MindSpeed-LLM gives a window as its number of keys.
+void ApplyWindowAliases(OtherArgs& other) {
+  for (const std::string flag : {"sliding-window", "interleave-sliding-window"}) {
+    const std::optional<int64_t> keys = other.Count(flag);
+    if (!keys) continue;
+    other.ApplyAlias(flag, "window-size", absl::StrCat(*keys - 1, ",0"));
+    if (flag != "sliding-window") other.ApplyAlias(flag, "window-attn-skip-freq", "2");
+  }
+}
+
+void ApplyLayerAliases(OtherArgs& other) {
+  const v1::Args& args = other.args();
+  ApplyWindowAliases(other);
+  if (other.Switch("add-rmsnorm-offset") && args.normalization() == "RMSNorm")
+    other.ApplyAlias("add-rmsnorm-offset", "apply-layernorm-1p", "");
+  if (other.job().Named("post-norm") && args.post_norm() && other.Has("use-mcore-models") &&
+      !other.Has("spec")) {
+    other.job().Warning({"post-norm"},
+                        "--post-norm adds a norm after attention and the MLP. MindSpeed-LLM builds "
+                        "those only under a --spec that has them, such as gemma2_spec. Remove "
+                        "--post-norm to train its default layer.");
+  }
+  for (const char* flag : {"mtp-detach-heads", "mtp-use-repeated-layer"}) {
+    if (args.mtp_num_layers() == 0 || !other.Switch(flag)) continue;
+    other.Refuse(flag, {"mtp-num-layers"},
+                 "asks for a form of multi-token prediction that Ballast does not support. Remove "
+                 "it, to train modules of their own through the whole model.");
   }
 }
 
@@ -143,7 +181,7 @@ std::string ShortSpecName(const std::string& spec) {
 
 void ApplyGeluAlias(OtherArgs& other) {
   const v1::Args& args = other.args();
-  if (other.Switch("no-bias-gelu-fusion") && !args.swiglu() && !args.has_openai_gelu()) {
+  if (other.Switch("no-bias-gelu-fusion") && plan::HasGeluMlp(args) && !args.has_openai_gelu()) {
     other.ApplyAlias("no-bias-gelu-fusion", "openai-gelu", "false");
   }
 }
@@ -151,10 +189,11 @@ void ApplyGeluAlias(OtherArgs& other) {
 void ApplyModelAliases(OtherArgs& other) {
   // Megatron fuses a bias with GELU, and that kernel has the tanh form.
   if (v1::Args& args = other.args(); plan::FollowsMegatron(args) && !args.has_openai_gelu() &&
-                                     !args.swiglu() && !args.disable_bias_linear()) {
+                                     plan::HasGeluMlp(args) && !args.disable_bias_linear()) {
     args.set_openai_gelu(true);
   }
   ApplyPositionAliases(other);
+  ApplyLayerAliases(other);
   CheckMask("attention-mask-type", other);
   CheckMask("cp-attention-mask-type", other);
   CheckSpec(other);

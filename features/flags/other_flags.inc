@@ -8,6 +8,7 @@ FlagGroup{.answer = Answer::kRename, .flags = R"(
   moe-intermediate-size>moe-ffn-hidden-size
   multi-head-latent-attention>multi-latent-attention
   n-group>moe-router-num-groups
+  muon-use-nesterov>muon-nesterov
   neat-pack>pack=true
   no-pad-vocab-size>make-vocab-size-divisible-by=1
   null-tokenizer-eod-id>eod-id
@@ -23,17 +24,23 @@ FlagGroup{.answer = Answer::kRename, .flags = R"(
   routed-scaling-factor>moe-router-topk-scaling-factor
   sft>stage=sft
   shared-expert-gate>moe-shared-expert-gate
+  swiglu-limit=0>activation-func-clamp-value
   topk-group>moe-router-group-topk
+  use-custom-fsdp>use-megatron-fsdp
   use-glm-rope>rotary-interleaved
   use-rope-scaling>rope-scaling-type=llama3
+  use-torch-fsdp2>use-megatron-fsdp
 )"},
 FlagGroup{.answer = Answer::kDerive, .flags = R"(
+  add-rmsnorm-offset interleave-sliding-window mtp-detach-heads mtp-use-repeated-layer
+  rotary-seq-len-interpolation-factor=1 sliding-window tokenizer-padding-side=right
   attention-mask-type calculate-per-token-loss cp-attention-mask-type input-embeds-norm
   is-instruction-dataset is-pairwise-dataset
   lr-decay-samples lr-warmup-samples=0 lr-wsd-decay-samples moe-layer-freq:-1
   moe-router-load-balancing-type:group_limited_greedy moe-router-load-balancing-type:noaux_tc
   moe-router-load-balancing-type:pai_megatron_aux_loss moe-router-load-balancing-type:softmax_topk
   mscale mscale-all-dim n-shared-experts=0 no-bias-gelu-fusion no-position-embedding norm-topk-prob
+  optimizer:dist_muon
   position-embedding-type:yarn recompute-num-layers:0 rope-scaling-original-max-position-embeddings
   rope-type rotary-scaling-factor seq-aux train-samples yarn-beta-fast yarn-beta-slow
   yarn-original-max-position-embeddings
@@ -99,6 +106,33 @@ FlagGroup{.answer = Answer::kNote, .subject = "Ballast needs no such tuning", .f
   tp-comm-overlap-cfg tp-comm-overlap-rs-dgrad train-sync-interval use-precision-aware-optimizer
   use-ring-exchange-p2p use-sharp variable-seq-lengths workers
 )"},
+FlagGroup{.answer = Answer::kNote,
+          .subject = "--ddp-bucket-size and --param-gather-budget are all that tunes Ballast's sharding",
+          .flags = R"(
+  disable-strict-fsdp-dtensor-load enable-full-sharding-in-hsdp
+  fsdp-db-use-persist-buf-on-alloc-fail fsdp-double-buffer fsdp-manual-registration
+  megatron-fsdp-enable-fine-grained-param-gather megatron-fsdp-max-pool-double-buffer
+  no-gradient-reduce-div-fusion no-strict-fsdp-dtensor-load outer-dp-sharding-strategy
+  suggested-communication-unit-size torch-fsdp2-no-reshard-after-forward
+)"},
+FlagGroup{.answer = Answer::kNote,
+          .subject = "offloaded state is always pinned, and streams through an update on the GPU",
+          .flags = R"(
+  no-pin-cpu-grads no-pin-cpu-params overlap-cpu-optimizer-d2h-h2d
+  use-torch-optimizer-for-cpu-offload
+)"},
+FlagGroup{.answer = Answer::kNote,
+          .subject = "the prediction modules are on the last stage, and never hold all their logits",
+          .flags = "mtp-mem-efficient-logits mtp-standalone"},
+FlagGroup{.answer = Answer::kNote,
+          .subject = "context parallelism splits attention by heads as far as they divide, and then by queries",
+          .flags = R"(
+  context-parallel-algo cp-comm-type cp-window-size hierarchical-context-parallel-sizes
+  hybrid-context-parallel kv-head-repeat-before-uly-alltoall max-seqlen-per-dp-cp-rank
+  ulysses-degree-in-cp use-cp-send-recv-overlap
+)"},
+FlagGroup{.answer = Answer::kNote, .subject = "Muon always orthogonalizes whole matrices",
+          .flags = "muon-tp-mode"},
 FlagGroup{.answer = Answer::kNote, .subject = "Ballast does not write such reports", .flags = R"(
   app-tag-run-name app-tag-run-version config-logger-dir disable-flight-recorder-dump-on-timeout
   disable-flight-recorder-extra-dump-on-exec disable-flight-recorder-include-only-active
@@ -157,7 +191,8 @@ FlagGroup{.answer = Answer::kNote,
 FlagGroup{.answer = Answer::kNote,
           .subject = "the other flags describe that layer in full",
           .flags = R"(
-  spec:bailing_spec spec:deepseek_spec spec:local spec:qwen2_moe_spec spec:qwen3_spec
+  spec:bailing_spec spec:deepseek_spec spec:gemma2_spec spec:local spec:qwen2_moe_spec
+  spec:qwen3_spec mtp-spec
 )"},
 FlagGroup{.answer = Answer::kNote,
           .subject = "Ballast stops, saves and restarts a job by itself",
@@ -168,35 +203,23 @@ FlagGroup{.answer = Answer::kNote,
 
 // Layouts that Ballast lacks. layouts.cc makes the changes that the advice speaks of.
 FlagGroup{.answer = Answer::kWarn,
-          .subject = "context parallelism",
-          .advice = "Its ranks become data- or tensor-parallel ranks, with the same results.",
-          .flags = "context-parallel-size=1",
-          .settings = R"(
-  context-parallel-algo cp-comm-type cp-window-size hierarchical-context-parallel-sizes
-  hybrid-context-parallel kv-head-repeat-before-uly-alltoall max-seqlen-per-dp-cp-rank
-  ulysses-degree-in-cp use-cp-send-recv-overlap
-)"},
-FlagGroup{.answer = Answer::kWarn,
           .subject = "two-dimensional or uneven tensor parallelism",
           .advice = "Each tensor-parallel rank takes an equal share of the heads, with the same "
                     "results.",
           .flags = "tp-2d unaligned-linear",
           .settings = "tp-x tp-y"},
 FlagGroup{.answer = Answer::kWarn,
-          .subject = "weights sharded by FSDP or ZeRO-3",
-          .advice = "Each data-parallel rank holds its weights whole and shards the optimizer "
-                    "state, as under --use-distributed-optimizer, with the same results.",
+          .subject = "a chosen number of weight shards",
+          .advice = "The results are the same. --use-megatron-fsdp shards the weights over all the "
+                    "ranks that hold them.",
           .flags = R"(
-  enable-zero3:true expert-tensor-parallel-num-weight-shards=1 tensor-parallel-num-weight-shards=1
-  use-custom-fsdp use-megatron-fsdp use-torch-fsdp2
-)",
-          .settings = R"(
-  data-parallel-sharding-strategy disable-strict-fsdp-dtensor-load enable-full-sharding-in-hsdp
-  fsdp-db-use-persist-buf-on-alloc-fail fsdp-double-buffer fsdp-manual-registration
-  megatron-fsdp-enable-fine-grained-param-gather megatron-fsdp-max-pool-double-buffer
-  no-gradient-reduce-div-fusion no-strict-fsdp-dtensor-load outer-dp-sharding-strategy
-  suggested-communication-unit-size torch-fsdp2-no-reshard-after-forward
+  expert-tensor-parallel-num-weight-shards=1 tensor-parallel-num-weight-shards=1
 )"},
+FlagGroup{.answer = Answer::kWarn,
+          .subject = "Muon on each tensor-parallel shard by itself",
+          .advice = "Each matrix is orthogonalized whole, as under duplicated, so the job is the "
+                    "same in every layout. Under tensor parallelism it differs from Megatron's.",
+          .flags = "muon-tp-mode:blockwise"},
 FlagGroup{.answer = Answer::kWarn,
           .subject = "expert groups that grow with the tensor group",
           .advice = "Whole experts spread over a stage's tensor- and data-parallel ranks, with "
@@ -226,15 +249,6 @@ FlagGroup{.answer = Answer::kWarn,
           .settings = R"(
   ep-overlap-early-attn-memory-release pipe-experts-multi-data pipe-experts-multi-stream
   wgrad-deferral-limit
-)"},
-FlagGroup{.answer = Answer::kWarn,
-          .subject = "offloading of the optimizer's state",
-          .advice = "The state stays with its rank, with the same results; "
-                    "--use-distributed-optimizer and --reuse-fp32-param make it smaller.",
-          .flags = "optimizer-cpu-offload swap-optimizer:true",
-          .settings = R"(
-  no-pin-cpu-grads no-pin-cpu-params optimizer-offload-fraction overlap-cpu-optimizer-d2h-h2d
-  swap-optimizer-times use-torch-optimizer-for-cpu-offload
 )"},
 FlagGroup{.answer = Answer::kWarn,
           .subject = "offloading or compression of activations",
@@ -359,9 +373,6 @@ FlagGroup{.subject = "sparse attention", .flags = R"(
   index-share-for-mtp-iteration index-skip-topk-offset index-topk index-topk-freq indexer-loss-coeff
   no-dsa-indexer-rotate-activation no-dsa-indexer-scoring-relu no-use-sparse-c8-indexer
 )"},
-FlagGroup{.subject = "sliding-window attention",
-          .flags = "interleave-sliding-window sliding-window sliding-window-size window-size",
-          .settings = "window-attn-skip-freq"},
 FlagGroup{.subject = "gated delta net or Mamba layers", .flags = R"(
   experimental-attention-variant full-attention-interval=0 hybrid-layer-pattern
   hybrid-override-pattern is-hybrid-model no-enable-linear-qkv spec:mamba_spec spec:qwen3_next_spec
@@ -379,49 +390,33 @@ FlagGroup{.subject = "ALiBi, relative or multimodal positions", .flags = R"(
 )"},
 FlagGroup{.subject = "LongRoPE", .flags = "rope-scaling-type:longrope",
           .settings = "long-factor long-mscale longrope-freqs-type short-factor short-mscale"},
-FlagGroup{.subject = "rotary scaling other than llama3 and YaRN", .flags = R"(
-  dynamic-factor=1 no-rope-freq no-yarn-correction-range-round-to-int rope-scaling-type:plm
-  rotary-seq-len-interpolation-factor=1
-)"},
+FlagGroup{.subject = "rotary scaling other than llama3, YaRN and linear",
+          .flags = "dynamic-factor=1 no-rope-freq rope-scaling-type:plm"},
 
 // Layers.
-FlagGroup{.subject = "multi-token prediction", .flags = "mtp-num-layers=0",
-          .settings = R"(
-  mtp-detach-heads mtp-loss-scaling-factor mtp-mem-efficient-logits mtp-spec mtp-standalone
-  mtp-use-repeated-layer
-)"},
 FlagGroup{.subject = "DeepSeek-V4's layers", .flags = R"(
   compress-ratios enable-mhc kv-compress moe-router-score-function:sqrtsoftplus n-hash-layers=0
-  position-embedding-type:deepseek4 spec:deepseek4_spec
+  position-embedding-type:deepseek4 sliding-window-size spec:deepseek4_spec
 )", .settings = "compress-rope-theta hc-mult o-groups o-lora-rank original-seq-len rope-factor"},
 FlagGroup{.subject = "LongCat's layers", .flags = R"(
   enable-mla-scale-kv-lora enable-mla-scale-q-lora num-zero-experts=0 spec:longcat_spec
 )"},
-FlagGroup{.subject = "norms after attention and the MLP",
-          .flags = "apply-residual-connection-post-layernorm post-norm spec:gemma2_spec"},
-FlagGroup{.subject = "norms whose gain is stored less one",
-          .flags = "add-rmsnorm-offset apply-layernorm-1p"},
+FlagGroup{.subject = "residual connections that start after the norm",
+          .flags = "apply-residual-connection-post-layernorm"},
 FlagGroup{.subject = "a model with norms added or left out at its ends",
           .flags = "embed-layernorm no-post-layer-norm"},
 FlagGroup{.subject = "other scales for attention's scores or the residual branches",
           .flags = R"(
-  attn-logit-softcapping qk-clip qk-l2-norm query-pre-attn-scalar scale-depth use-mup
+  qk-clip qk-l2-norm scale-depth use-mup
 )", .settings = R"(
   mup-attn-scale-power mup-base-head-dim mup-base-hidden-size mup-embedding-mult mup-output-mult
   mup-width-mult qk-clip-alpha qk-clip-threshold
-)"},
-FlagGroup{.subject = "activations other than GELU and SwiGLU",
-          .flags = R"(
-  activation-func-clamp-value geglu gelu-tanh glu-linear-offset=0 quick-geglu squared-relu
-  swiglu-limit=0
 )"},
 FlagGroup{.subject = "a bias on the attention's output or the logits alone",
           .flags = "add-dense-bias add-output-layer-bias skip-bias-add"},
 FlagGroup{.subject = "the layers of another model family",
           .advice = "Remove it only if the other flags describe the layer in full.",
           .flags = "spec"},
-FlagGroup{.subject = "attention sinks or an output gate",
-          .flags = "attention-output-gate softmax-type=vanilla"},
 FlagGroup{.subject = "layers that differ from each other",
           .flags = R"(
   heterogeneous-layers-config-encoded-json heterogeneous-layers-config-path
@@ -451,25 +446,21 @@ FlagGroup{.subject = "other forms of the expert layer",
           .flags = R"(
   moe-apply-probs-on-input moe-expert-rank-capacity-factor moe-latent-size
 )"},
-FlagGroup{.subject = "making an MoE model from a dense one",
-          .flags = "moe-use-upcycling",
-          .settings = "moe-upcycling-granularity"},
 
 // Training.
-FlagGroup{.subject = "optimizers other than AdamW", .flags = "optimizer=adam",
-          .settings = R"(
-  lion-beta1 lion-beta2 muon-coefficient-type muon-extra-scale-factor muon-fp32-matmul-prec
-  muon-momentum muon-nesterov muon-no-split-qkv muon-num-ns-steps muon-scalar-optimizer
-  muon-scale-mode muon-tp-mode sgd-momentum
-)"},
+FlagGroup{.subject = "optimizers other than AdamW and Muon",
+          .advice = "Choose adam, or for --optimizer also muon.",
+          .flags = "optimizer:lion optimizer:sgd muon-scalar-optimizer=adam",
+          .settings = "lion-beta1 lion-beta2 sgd-momentum"},
 FlagGroup{.subject = "a learning rate of the embeddings' own", .flags = "decoupled-lr",
           .settings = "decoupled-min-lr"},
 FlagGroup{.subject = "a schedule for the weight decay",
           .flags = "end-weight-decay start-weight-decay weight-decay-incr-style=constant"},
-FlagGroup{.subject = "a batch size that ramps up", .flags = R"(
-  decrease-batch-size-if-needed phase-transition-iterations rampup-batch-size
-  step-batch-size-schedule
-)"},
+FlagGroup{.subject = "a batch size that follows the number of ranks",
+          .advice = "Choose a --global-batch-size that the ranks divide.",
+          .flags = "decrease-batch-size-if-needed"},
+FlagGroup{.subject = "a blend of data for each phase of training",
+          .flags = "phase-transition-iterations"},
 FlagGroup{.subject = "other initial weights",
           .flags = R"(
   data-parallel-random-init embedding-init-method-std init-method-xavier-uniform no-initialization
@@ -550,8 +541,6 @@ FlagGroup{.subject = "other kinds of record", .flags = "handler-name"},
 FlagGroup{.subject = "templates in upstream's own forms",
           .advice = "Give --chat-template a Jinja file instead.",
           .flags = "prompt-type-path sft-tokenizer-prompt-format"},
-FlagGroup{.subject = "samples that are padded on the left",
-          .flags = "tokenizer-padding-side=right"},
 FlagGroup{.subject = "a quantized base, or more to train than LoRA's adapters",
           .flags = "lora-modules-to-save qlora",
           .settings = "lora-register-forward-hook qlora-save-dequantize"},

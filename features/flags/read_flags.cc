@@ -13,6 +13,7 @@
 #include "common/flags.h"
 #include "common/text.h"
 #include "features/flags/aliases.h"
+#include "features/flags/batch_schedule.h"
 #include "features/flags/inherited.h"
 #include "features/flags/other_args.h"
 #include "plan/semantics.h"
@@ -132,6 +133,7 @@ void ReadFlags(const v1::JobSpec& spec, Job& job) {
   InheritFlags(job);
   ApplyModelAliases(other);
   ApplyRouterAliases(other);
+  ReadBatchSchedule(job);
   ReplaceLayouts(other);
   ApplyTrainingAliases(other);
   other.Report();

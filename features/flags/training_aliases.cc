@@ -8,6 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "features/flags/aliases.h"
+#include "features/flags/batch_schedule.h"
 #include "plan/model_flags.h"
 
 namespace ballast::features {
@@ -43,6 +44,7 @@ void KeepSampleCountsOnResume(int64_t batch, OtherArgs& other) {
 }
 
 void ApplySampleCountAliases(OtherArgs& other) {
+  if (!other.job().batch_schedule().is_constant()) return ReadScheduledLengths(other);
   const v1::Args& args = other.args();
   const int64_t batch = GlobalBatch(other.job());
   const bool has_own_steps = args.has_train_iters();
@@ -74,14 +76,43 @@ void ApplyTuningAliases(OtherArgs& other) {
   if (other.Switch("is-pairwise-dataset")) other.ApplyAlias("is-pairwise-dataset", "stage", "dpo");
   if (other.Switch("is-instruction-dataset") && args.stage() != "dpo")
     other.ApplyAlias("is-instruction-dataset", "stage", "sft");
+  // Text is never padded.
+  if (args.has_stage() && other.Has("tokenizer-padding-side")) {
+    other.Refuse("tokenizer-padding-side", {"stage"},
+                 "asks for samples that are padded on the left, which Ballast does not support. "
+                 "Remove it.");
+  }
   // Conversations are few and dear, so none is held back for an evaluation that never comes.
   if (args.has_stage() && !args.has_split() && !args.data_path().empty() && !Evaluates(args))
     args.set_split("1,0,0");
 }
 
+// As in Megatron, FSDP brings the distributed optimizer and the overlaps with it. No result
+// changes.
+void ApplyOptimizerAliases(OtherArgs& other) {
+  v1::Args& args = other.args();
+  if (other.Value("optimizer") == "dist_muon") {
+    other.ApplyAlias("optimizer", "optimizer", "muon");
+    other.ApplyAlias("optimizer", "use-distributed-optimizer", "");
+  }
+  if (args.use_megatron_fsdp() || args.enable_zero3() || args.swap_optimizer() ||
+      args.optimizer_cpu_offload()) {
+    if (args.has_use_distributed_optimizer() && !args.use_distributed_optimizer()) {
+      other.job().Note(
+          {"use-distributed-optimizer"},
+          "Sharding or offloading turns on --use-distributed-optimizer, which changes no result.");
+    }
+    args.set_use_distributed_optimizer(true);
+  }
+  if (!ShardsGradients(args) || args.use_legacy_models()) return;
+  if (!args.has_overlap_grad_reduce()) args.set_overlap_grad_reduce(true);
+  if (!args.has_overlap_param_gather()) args.set_overlap_param_gather(args.overlap_grad_reduce());
+}
+
 }  // namespace
 
 void ApplyTrainingAliases(OtherArgs& other) {
+  ApplyOptimizerAliases(other);
   ApplyTuningAliases(other);
   ApplySampleCountAliases(other);
   // Without a loss mask all micro-batches have equally many tokens, so the per-token mean equals

@@ -20,7 +20,7 @@ struct Feature {
   int level = 2;
   // It runs for every job, whether or not the feature is active. It may fill in flags that derive
   // from others.
-  void (*check)(Job& job) = nullptr;
+  void (*check)(Job& job) = [](Job&) {};
   // It runs for a valid job in which the feature is active, and sets only each patch's settings.
   Patches (*patches)(const v1::Args& args) = nullptr;
 };

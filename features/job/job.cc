@@ -1,6 +1,7 @@
 #include "features/job/job.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -16,7 +17,21 @@ layout::RankGrid Job::grid() const { return plan::GridOf(spec_.world_size(), arg
 int Job::WholeDataParallelSize() const {
   const layout::RankGrid ranks = grid();
   const int size = ranks.data_parallel();
-  return size * ranks.tensor_parallel * ranks.stages == ranks.world ? size : 0;
+  return size * ranks.context_parallel * ranks.tensor_parallel * ranks.stages == ranks.world ? size
+                                                                                             : 0;
+}
+
+int64_t Job::BatchDivisor() const {
+  // Until `load` has been read, the job may be at any step.
+  const bool may_resume = !args().load().empty() && !facts_.load_is_known() && !resumes();
+  return std::gcd(
+      batch_schedule().CommonDivisor(may_resume ? INT64_MAX : start().consumed_samples()),
+      args().global_batch_size());
+}
+
+int64_t Job::MicroBatches() const {
+  const int64_t round = int64_t{args().micro_batch_size()} * WholeDataParallelSize();
+  return round > 0 ? args().global_batch_size() / round : 0;
 }
 
 bool Job::Usable(const FlagNames& flags) const {

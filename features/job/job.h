@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <set>
 #include <string>
 #include <string_view>
@@ -8,6 +9,7 @@
 #include "ballast/v1/job.pb.h"
 #include "ballast/v1/plan.pb.h"
 #include "layout/rank_grid.h"
+#include "plan/batch_sizes.h"
 
 namespace ballast::features {
 
@@ -30,6 +32,9 @@ class Job {
   // The data-parallel size, or 0 if the tensor and pipeline sizes do not divide the world size.
   int WholeDataParallelSize() const;
 
+  // The micro-batches that each rank runs in a step, or 0 if the flags do not say.
+  int64_t MicroBatches() const;
+
   // Whether the user gave the flag, implemented or not. A switch given as false does not count.
   bool Given(const std::string& flag) const { return given_.contains(flag); }
   void MarkGiven(const std::string& flag) { given_.insert(flag); }
@@ -45,6 +50,15 @@ class Job {
 
   // Whether the job goes on from a checkpoint's step, as far as the facts tell.
   bool resumes() const { return facts_.has_checkpoint() && !args().finetune(); }
+  // How far the run has come when the job starts.
+  const v1::TrainingProgress& start() const {
+    return resumes() ? facts_.checkpoint().progress() : v1::TrainingProgress::default_instance();
+  }
+  BatchSchedule batch_schedule() const {
+    return plan::BatchScheduleOf(args()).value_or(BatchSchedule());
+  }
+  // What divides the global batch size of every step to come, and that of evaluations.
+  int64_t BatchDivisor() const;
 
   // A run keeps these flags as it began: for one that a resumed job changes, this reports an error
   // in place of any warning. `why` completes "A resumed run keeps ...".
@@ -82,6 +96,16 @@ class Job {
   std::set<std::string> unusable_;
   std::vector<v1::Diagnostic> diagnostics_;
 };
+
+// Whether the flags ask for ZeRO-3, and whether for that or ZeRO-2.
+inline bool ShardsWeights(const v1::Args& args) {
+  return args.enable_zero3() || (args.use_megatron_fsdp() &&
+                                 args.data_parallel_sharding_strategy() == "optim_grads_params");
+}
+inline bool ShardsGradients(const v1::Args& args) {
+  return ShardsWeights(args) ||
+         (args.use_megatron_fsdp() && args.data_parallel_sharding_strategy() == "optim_grads");
+}
 
 inline bool Evaluates(const v1::Args& args) {
   return (args.has_eval_interval() || args.skip_train()) && args.eval_iters() > 0;

@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 
+#include "features/memory/state_memory.h"
 #include "features/memory/step_memory.h"
 #include "layout/scratch.h"
 #include "plan/read.h"
@@ -16,7 +17,7 @@ constexpr int64_t kMebibyte = 1 << 20;
 
 // Beside its tensors, a trainer has libtorch's code and the libraries' own buffers. These are
 // measured sizes with some room; `bench/run memory` checks them.
-constexpr int64_t kProcessBytes = 200 * kMebibyte;
+constexpr int64_t kProcessBytes = 192 * kMebibyte;
 constexpr int64_t kCudaBuildProcessBytes = 450 * kMebibyte;
 constexpr int64_t kBytesPerThread = 6 * kMebibyte;
 constexpr int64_t kBytesPerTensor = 4096;
@@ -39,47 +40,6 @@ constexpr double kOrdinaryImbalance = 1.5;
 // Absurd jobs are within the flags' ranges, and must not wrap around to a small size.
 int64_t Saturated(double bytes) { return static_cast<int64_t>(std::min(bytes, 0x1p61)); }
 
-// The weights that have no gradient or optimizer state: a LoRA base, and DPO's reference.
-int64_t FrozenElements(const EngineConfig& engine, const layout::RankGrid& grid) {
-  const ModelConfig& model = engine.model;
-  const auto elements = [&](const layout::ModelShape& shape) {
-    return layout::LayOutState(shape, grid, {.chunk_layers = engine.layout.chunk_layers},
-                               model.spare_slots)
-        .elements;
-  };
-  const int64_t base = model.shape.lora ? elements(model.Frozen().shape) : 0;
-  if (!model.dpo) return base;
-  return base + elements(model.dpo->shares_base ? model.shape : model.Frozen().shape);
-}
-
-void AddState(const EngineConfig& engine, const layout::StateLayout& layout,
-              const layout::RankGrid& grid, v1::MemoryEstimate& memory) {
-  const ModelConfig& model = engine.model;
-  const layout::ModelShape& shape = model.shape;
-  const int64_t owned = layout.owned_elements;
-  const int master_bytes = engine.optimizer.residual_masters ? 2 : 4;
-  const int64_t expert_layers = std::ranges::count_if(
-      shape.MoeLayers(), [&layout](int layer) { return layout.HasLayer(layer); });
-  const int64_t elements = layout.elements;
-  const int64_t bias_copies = !shape.expert_bias ? 0 : model.dpo && !model.dpo->shares_base ? 2 : 1;
-  memory.set_weight_bytes((elements + FrozenElements(engine, grid)) * (model.bf16 ? 2 : 4) +
-                          bias_copies * expert_layers * shape.experts * 4);
-  memory.set_gradient_bytes(elements * (model.bf16_gradients ? 2 : 4));
-  memory.set_optimizer_bytes(StateArrayBytes(engine.optimizer, owned) +
-                             (model.bf16 ? owned * master_bytes : 0));
-  memory.set_state_bytes(memory.weight_bytes() + memory.gradient_bytes() +
-                         memory.optimizer_bytes());
-}
-
-// For an asynchronous save, and for any from a GPU, each rank copies the fp32 master weights and
-// the optimizer state of its shards.
-int64_t CheckpointCopyBytes(const JobConfig& job, const layout::StateLayout& layout, bool on_gpu) {
-  if (!job.save || !(job.save->async || on_gpu)) return 0;
-  int64_t elements = 0;
-  for (const layout::Segment& segment : layout.segments) elements += segment.shard.size();
-  return elements * 4 + StateArrayBytes(job.engine.optimizer, elements);
-}
-
 // Expert replicas' gradients need a buffer of their own, since they return while other gradients
 // are being reduced.
 int64_t ReceiveBytes(const JobConfig& job, const layout::StateLayout& layout) {
@@ -90,7 +50,7 @@ int64_t ReceiveBytes(const JobConfig& job, const layout::StateLayout& layout) {
 // As `distributed::Communicator` forms them.
 int NcclCommunicators(const layout::RankGrid& grid) {
   int count = (grid.expert_parallel > 1 ? 1 : 0) + (grid.tensor_parallel > 1 ? 1 : 0) +
-              (grid.stages > 1 ? 2 : 0);
+              (grid.context_parallel > 1 ? 1 : 0) + (grid.stages > 1 ? 2 : 0);
   for (const layout::ReplicaGroup group : layout::kReplicaGroups) {
     const bool unused = group == layout::ReplicaGroup::kStage && grid.tensor_parallel == 1;
     if (!unused && layout::RanksOf(group, grid).size() > 1) ++count;
@@ -125,25 +85,57 @@ int64_t CpuOverheadBytes(const JobConfig& job, const v1::Facts& facts,
          ReceiveBytes(job, layout) + facts.data_bytes();
 }
 
+layout::StateLayout LayOutStage(const JobConfig& job, bool on_gpu, int stage) {
+  return layout::LayOutState(job.engine.model.shape, job.grid.At(job.grid.PipelinePeer(stage)),
+                             job.engine.LayoutOn(on_gpu), job.engine.model.spare_slots);
+}
+
+// What a save copies: its shards if it is asynchronous, and otherwise those that are on a GPU.
+int64_t CheckpointCopyBytes(const JobConfig& job, const StateMemory& state, bool on_gpu) {
+  if (!job.save) return 0;
+  if (job.save->async) return state.saved_shards;
+  return on_gpu ? state.saved_shards - state.saved_offloaded : 0;
+}
+
+FixedMemory FixedMemoryOf(const JobConfig& job, const v1::Facts& facts, bool on_gpu,
+                          const layout::StateLayout& layout, const StateMemory& state) {
+  const int64_t overhead =
+      on_gpu ? GpuOverheadBytes(job, layout)
+             : CheckpointCopyBytes(job, state, on_gpu) + CpuOverheadBytes(job, facts, layout);
+  return {state.weights + state.gradients + state.optimizer + overhead, state.update_scratch};
+}
+
+int64_t PeakOf(const JobConfig& job, bool on_gpu, FixedMemory fixed, StepMemory step) {
+  const auto update = static_cast<double>(fixed.update_scratch);
+  const double passes = step.held + step.transient;
+  const double most =
+      job.engine.layout.releases_gradients ? passes + update : std::max(passes, update);
+  return fixed.bytes + Saturated(most * (1 + (on_gpu ? kGpuFragmentation : kFragmentation)));
+}
+
 // `layout` is that of the stage's first rank.
 v1::MemoryEstimate EstimateStage(const JobConfig& job, const v1::Facts& facts, bool on_gpu,
                                  int stage, const layout::StateLayout& layout) {
   v1::MemoryEstimate memory;
   memory.set_rank(job.grid.PipelinePeer(stage));
-  AddState(job.engine, layout, job.grid.At(memory.rank()), memory);
-  memory.set_checkpoint_bytes(CheckpointCopyBytes(job, layout, on_gpu));
-  if (on_gpu) memory.set_host_bytes(HostBytesBesideGpu(facts, layout, memory.checkpoint_bytes()));
-  const int64_t fixed_bytes =
-      memory.state_bytes() +
-      (on_gpu ? GpuOverheadBytes(job, layout)
-              : memory.checkpoint_bytes() + CpuOverheadBytes(job, facts, layout));
+  const StateMemory state = EstimateState(job.engine, layout, job.grid.At(memory.rank()), on_gpu);
+  memory.set_weight_bytes(state.weights);
+  memory.set_gradient_bytes(state.gradients);
+  memory.set_optimizer_bytes(state.optimizer);
+  memory.set_state_bytes(state.weights + state.gradients + state.optimizer);
+  memory.set_offloaded_bytes(state.offloaded);
+  memory.set_checkpoint_bytes(CheckpointCopyBytes(job, state, on_gpu));
+  if (on_gpu) {
+    memory.set_host_bytes(HostBytesBesideGpu(facts, layout, memory.checkpoint_bytes()) +
+                          state.offloaded);
+  }
+  const FixedMemory fixed = FixedMemoryOf(job, facts, on_gpu, layout, state);
   const StepMemory even = EstimateStep(job, facts, on_gpu, stage, 1);
   const auto peak = [&](double imbalance) {
     const StepMemory step = job.engine.model.shape.has_experts()
                                 ? EstimateStep(job, facts, on_gpu, stage, imbalance)
                                 : even;
-    return fixed_bytes + Saturated((step.held + step.transient) *
-                                   (1 + (on_gpu ? kGpuFragmentation : kFragmentation)));
+    return PeakOf(job, on_gpu, fixed, step);
   };
   memory.set_activation_bytes(Saturated(even.held));
   memory.set_peak_bytes(peak(kOrdinaryImbalance));
@@ -166,6 +158,18 @@ void AddSaving(const std::string& feature, const v1::MemoryEstimate& without,
 
 }  // namespace
 
+FixedMemory EstimateFixedMemory(const JobConfig& job, const v1::Facts& facts, bool on_gpu,
+                                int stage) {
+  const layout::StateLayout layout = LayOutStage(job, on_gpu, stage);
+  const layout::RankGrid rank = job.grid.At(job.grid.PipelinePeer(stage));
+  return FixedMemoryOf(job, facts, on_gpu, layout, EstimateState(job.engine, layout, rank, on_gpu));
+}
+
+int64_t EstimateStagePeak(const JobConfig& job, const v1::Facts& facts, bool on_gpu, int stage,
+                          FixedMemory fixed) {
+  return PeakOf(job, on_gpu, fixed, EstimateStep(job, facts, on_gpu, stage, kOrdinaryImbalance));
+}
+
 v1::MemoryEstimate EstimateMemory(const v1::Plan& plan, const v1::Facts& facts, bool on_gpu) {
   const JobConfig job = plan::JobConfigOf(plan);
   const layout::RankGrid& grid = job.grid;
@@ -174,9 +178,7 @@ v1::MemoryEstimate EstimateMemory(const v1::Plan& plan, const v1::Facts& facts, 
   int64_t worst_case = 0;
   int64_t host_bytes = 0;
   for (int stage = 0; stage < grid.stages; ++stage) {
-    layout::StateLayout own =
-        layout::LayOutState(job.engine.model.shape, grid.At(grid.PipelinePeer(stage)),
-                            job.engine.layout, job.engine.model.spare_slots);
+    layout::StateLayout own = LayOutStage(job, on_gpu, stage);
     v1::MemoryEstimate totals = EstimateStage(job, facts, on_gpu, stage, own);
     worst_case = std::max(worst_case, totals.worst_case_peak_bytes());
     host_bytes = std::max(host_bytes, totals.host_bytes());
@@ -188,23 +190,37 @@ v1::MemoryEstimate EstimateMemory(const v1::Plan& plan, const v1::Facts& facts, 
   memory.set_host_bytes(host_bytes);
   const int fullest = grid.At(memory.rank()).stage();
 
+  const auto add_saving = [&](const std::string& feature, const JobConfig& without) {
+    // Laying out a large model takes most of the time.
+    const bool keeps_layout = without.engine.layout == job.engine.layout &&
+                              without.engine.model.spare_slots == job.engine.model.spare_slots;
+    AddSaving(feature,
+              keeps_layout ? EstimateStage(without, facts, on_gpu, fullest, layout)
+                           : EstimateStage(without, facts, on_gpu, fullest,
+                                           LayOutStage(without, on_gpu, fullest)),
+              memory);
+  };
   // These features have no saving, because without them it would be another model or layout.
-  std::set<std::string> seen = {"model", "tensor-model-parallel-size",
-                                "pipeline-model-parallel-size", "stage", "lora-target-modules"};
+  std::set<std::string> seen = {"model",
+                                "tensor-model-parallel-size",
+                                "context-parallel-size",
+                                "pipeline-model-parallel-size",
+                                "stage",
+                                "lora-target-modules"};
   for (const v1::Patch& patch : plan.patches()) {
     if (!seen.insert(patch.feature()).second) continue;
     v1::Plan without = plan;
     google::protobuf::erase_if(*without.mutable_patches(), [&patch](const v1::Patch& other) {
       return other.feature() == patch.feature();
     });
-    AddSaving(patch.feature(),
-              EstimateStage(plan::JobConfigOf(without), facts, on_gpu, fullest, layout), memory);
+    add_saving(patch.feature(), plan::JobConfigOf(without));
   }
-  layout.owned_elements = 0;
-  for (const layout::Segment& segment : layout.segments)
-    layout.owned_elements += segment.range.size();
-  AddSaving("use-distributed-optimizer", EstimateStage(job, facts, on_gpu, fullest, layout),
-            memory);
+  // Sharded gradients cannot do without the distributed optimizer.
+  if (job.engine.layout.sharded && !job.engine.layout.shards_gradients) {
+    JobConfig unsharded = job;
+    unsharded.engine.layout.sharded = false;
+    add_saving("use-distributed-optimizer", unsharded);
+  }
   return memory;
 }
 

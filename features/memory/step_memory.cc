@@ -6,6 +6,7 @@
 #include <set>
 #include <vector>
 
+#include "layout/context_split.h"
 #include "layout/pipeline.h"
 #include "layout/scratch.h"
 
@@ -29,7 +30,8 @@ int64_t SequenceOf(const JobConfig& job, const v1::Facts& facts) {
   if (!model.conversations) return model.seq_length;
   const int64_t row =
       facts.longest_row() > 0 ? facts.longest_row() : model.seq_length * (model.dpo ? 2 : 1);
-  return layout::RoundUp(job.micro_batch_size * row, job.grid.tensor_parallel);
+  return layout::RoundUp(job.micro_batch_size * row,
+                         int64_t{job.grid.tensor_parallel} * job.grid.context_parallel);
 }
 
 // The widths that tensor parallelism shards, as on its first rank, which has the largest shards.
@@ -54,10 +56,12 @@ class ActivationSizes {
         reference_(job.engine.reference_kernels),
         local_(shape_, job.grid.tensor_parallel),
         tensor_ranks_(job.grid.tensor_parallel),
+        context_ranks_(job.grid.context_parallel),
+        split_(job.grid.context_parallel, local_.heads, local_.key_value_heads),
         threads_(std::max(1, facts.threads())),
         sequence_(Real(SequenceOf(job, facts))),
         samples_(model_.conversations ? 1 : Real(job.micro_batch_size)),
-        tokens_(samples_ * sequence_),
+        tokens_(samples_ * sequence_ / context_ranks_),
         own_tokens_(model_.sequence_parallel ? tokens_ / tensor_ranks_ : tokens_),
         element_(model_.bf16 ? 2 : 4),
         expert_ranks_(job.grid.expert_parallel),
@@ -79,45 +83,83 @@ class ActivationSizes {
 
   double HeldByLayer(int layer, bool recomputes_activation) const {
     // A layer saves the inputs of its two norms, of QKV, and of the MLP or router.
-    const double stream = 4 * hidden_;
-    const double attention = HeldByAttention() + (on_gpu_ ? tokens_ * Real(local_.heads) * 4 : 0);
-    const double per_width = inputs_per_output_ + (recomputes_activation ? 0 : 1);
-    if (!shape_.IsMoeLayer(layer))
-      return stream + attention + Rows(tokens_, local_.ffn) * per_width;
-    const double mlps = Rows(received_, shape_.expert_ffn) + Rows(tokens_, local_.shared_ffn);
-    // For each dispatched row there are two indices and a weight.
-    const double router = own_tokens_ * shape_.experts * router_tensors_ * 4 + sent_ * (2 * 8 + 4);
-    return stream + attention + mlps * per_width + router + HeldByDispatch() +
-           (shape_.shared_gate ? hidden_ : 0);
+    // A prediction module adds those of three norms, of its projection, and its loss's gradient.
+    const double stream =
+        (4 + (shape_.branch_norms ? 2 : 0) + (layer >= shape_.main_layers() ? 6 : 0)) * hidden_;
+    const double attention = HeldByAttention() + (on_gpu_ ? KeptByFusedAttention() : 0);
+    return stream + attention + HeldByMlp(shape_.IsMoeLayer(layer), recomputes_activation);
   }
 
   double Transient(bool recomputes_activation, bool computes_loss) const {
     return std::max({computes_loss ? LossTransient() : 0,
-                     on_gpu_ ? GpuAttentionTransient() : CpuAttentionTransient(),
+                     ExchangeTransient() + (on_gpu_ ? GpuAttentionTransient()
+                                                    : CpuAttentionTransient() -
+                                                          LeastHeldByMlp(recomputes_activation)),
                      MlpTransient(recomputes_activation), on_gpu_ ? Fp32Copies() : 0,
                      reference_ ? ReferenceTransient() : 0}) +
-           MatmulScratch() + 2 * hidden_ + RopeTable() + TensorParallelTransient();
+           MatmulScratch() + 2 * hidden_ + RopeTable() + TensorParallelTransient() +
+           RouterTransient();
   }
 
  private:
   double Rows(double rows, int64_t width) const { return rows * Real(width) * element_; }
+
+  double HeldByMlp(bool has_experts, bool recomputes_activation) const {
+    const double per_width = inputs_per_output_ + (recomputes_activation ? 0 : 1);
+    if (!has_experts) return Rows(tokens_, local_.ffn) * per_width;
+    const double mlps = Rows(received_, shape_.expert_ffn) + Rows(tokens_, local_.shared_ffn);
+    // For each dispatched row there are two indices and a weight.
+    const double router = own_tokens_ * shape_.experts * router_tensors_ * 4 + sent_ * (2 * 8 + 4);
+    return mlps * per_width + router + HeldByDispatch() + (shape_.shared_gate ? hidden_ : 0);
+  }
+
+  // In either pass, a layer's MLP holds nothing while its attention runs.
+  double LeastHeldByMlp(bool recomputes_activation) const {
+    return std::min(
+        HeldByMlp(shape_.has_experts(), recomputes_activation),
+        HeldByMlp(shape_.has_experts() && shape_.dense_layers.empty(), recomputes_activation));
+  }
 
   // Attention saves its queries, keys, values and output, and the inputs of its norms and
   // projections.
   double HeldByAttention() const {
     if (!shape_.latent) {
       const double normed = shape_.qk_norm_across_heads ? tensor_ranks_ : shape_.qk_norm ? 1 : 0;
-      return (2 + normed) * (query_ + key_);
+      return (2 + normed) * (query_ + key_) + (shape_.output_gate ? 2 * query_ : 0);
     }
     const int64_t ranks = shape_.latent->q_lora_rank + shape_.latent->kv_lora_rank;
     return 2 * query_ + 2 * Rows(tokens_, local_.heads * shape_.value_head_dim()) +
            Rows(own_tokens_, ranks) * (shape_.qk_norm ? 2 : 1);
   }
 
-  // Tensor parallelism needs the all-gathered input and the output for all tokens, a reduction's
-  // receive buffer, and the router's scores.
+  // The log-sum-exps, and under context parallelism the output from before its all-to-all.
+  double KeptByFusedAttention() const {
+    return tokens_ * Real(local_.heads) * 4 + (context_ranks_ > 1 ? query_ : 0);
+  }
+
+  // The keys that a context-parallel rank scores.
+  double KeyShare() const {
+    return Rows(samples_ * sequence_ * split_.KeysPerToken(),
+                split_.KeyHeads(0).size() * shape_.head_dim);
+  }
+
+  // Attention's backward pass under context parallelism holds the output's gradient twice, and the
+  // buffers of one all-to-all. Repeated keys and values arrive again, and so their gradients are
+  // larger too.
+  double ExchangeTransient() const {
+    if (context_ranks_ == 1) return 0;
+    return 2 * query_ + (split_.repeats_keys() ? 4 * KeyShare() - 2 * key_ : 0);
+  }
+
+  // Tensor parallelism needs the all-gathered input and the output for all tokens, and a
+  // reduction's receive buffer.
   double TensorParallelTransient() const {
-    return tensor_ranks_ > 1 ? 3 * Rows(tokens_, shape_.hidden) + tokens_ * shape_.experts * 4 : 0;
+    return tensor_ranks_ > 1 ? 3 * Rows(tokens_, shape_.hidden) : 0;
+  }
+
+  // A balancing loss pads the router's scores to all the micro-batch's tokens.
+  double RouterTransient() const {
+    return tensor_ranks_ * context_ranks_ > 1 ? samples_ * sequence_ * shape_.experts * 4 : 0;
   }
 
   double LossRows() const {
@@ -136,9 +178,16 @@ class ActivationSizes {
   // In fp32, documents are a dense mask.
   double GpuAttentionTransient() const {
     const bool dense_mask =
-        !model_.bf16 && (model_.documents.reset_attention || model_.conversations);
-    return (shape_.latent || !model_.bf16 ? 10 : 6) * query_ + 2 * key_ +
-           (dense_mask ? tokens_ * sequence_ * 6 : 0);
+        !model_.bf16 && (model_.documents.reset_attention || split_.query_ranks() > 1 ||
+                         model_.conversations || shape_.window > 0);
+    // A cap takes the reference back end's blocks, and sinks an fp32 copy of the output.
+    const double others = (model_.score_cap > 0 ? 512.0 * (1 << 20) : 0) +
+                          (shape_.sinks != layout::Sinks::kNone ? 6 * query_ : 0);
+    // With split queries, each query head's gradient spans more keys than it has queries.
+    const double longer = 2 * (split_.query_ranks() - 1) * (model_.bf16 ? 1 : 2);
+    const double masked_rows = samples_ * sequence_ / split_.query_ranks();
+    return ((shape_.latent || !model_.bf16 ? 10 : 6) + longer) * query_ + 2 * key_ +
+           (dense_mask ? masked_rows * sequence_ * 6 : 0) + others;
   }
 
   // A GPU computes the embedding's gradient and the router's in plain fp32 operations.
@@ -158,7 +207,8 @@ class ActivationSizes {
   }
 
   double CpuAttentionTransient() const {
-    const double heads = samples_ * Real(local_.key_value_heads);
+    const double heads =
+        (split_.query_ranks() > 1 ? 1 : samples_) * Real(split_.KeyHeads(0).size());
     const double busy = std::min(threads_, heads * std::ceil(sequence_ / layout::kQueriesPerBlock));
     // A thread holds five padded copies of a key head, and two more if threads share it.
     const int64_t copies = threads_ >= 2 * heads ? 7 : 5;
@@ -178,8 +228,10 @@ class ActivationSizes {
     const double slots = Slots();
     const double most = own_tokens_ * expert_ranks_ * std::min<double>(shape_.top_k, slots);
     const double factor = model_.router.capacity_factor;
+    // The ranks that share a micro-batch share its capacity, however unevenly.
+    const double senders = std::max(expert_ranks_, samples_ * sequence_ / own_tokens_);
     const double capacity =
-        factor > 0 ? std::ceil(sent_ / shape_.experts * factor) * expert_ranks_ * slots : most;
+        factor > 0 ? std::ceil(sent_ / shape_.experts * factor) * senders * slots : most;
     return std::min({sent_ * imbalance, most, capacity});
   }
 
@@ -217,7 +269,8 @@ class ActivationSizes {
   double MatmulScratch() const { return on_gpu_ ? 0 : threads_ * layout::kMatmulScratchBytes; }
 
   double RopeTable() const {
-    return shape_.rotary ? Real(model_.seq_length * shape_.head_dim) * 4 * (model_.dpo ? 2 : 1) : 0;
+    const double tables = (model_.dpo ? 2 : 1) * (model_.window_rope ? 2 : 1);
+    return shape_.rotary ? Real(model_.seq_length * shape_.head_dim) * 4 * tables : 0;
   }
 
   const ModelConfig& model_;
@@ -225,7 +278,10 @@ class ActivationSizes {
   bool on_gpu_;
   bool reference_;  // The job uses the reference back end.
   LocalWidths local_;
-  double tensor_ranks_, threads_, sequence_, samples_, tokens_;
+  double tensor_ranks_, context_ranks_;
+  layout::ContextSplit split_;
+  double threads_, sequence_, samples_;
+  double tokens_;      // Those of this context-parallel rank.
   double own_tokens_;  // The tokens that this rank holds outside attention and the MLP.
   double element_;     // The bytes of one activation element.
   double expert_ranks_;

@@ -44,16 +44,17 @@ void CheckRopeScaling(Job& job) {
   job.WarnIfIdle({"rope-scaling-factor", "original-max-position-embeddings"}, !type.empty(),
                  kRopeScaling);
   job.WarnIfIdle({"low-freq-factor", "high-freq-factor"}, type == "llama3", kRopeScaling, "llama3");
-  job.WarnIfIdle({"beta-fast", "beta-slow", "rope-scaling-mscale", "rope-scaling-mscale-all-dim"},
+  job.WarnIfIdle({"beta-fast", "beta-slow", "rope-scaling-mscale", "rope-scaling-mscale-all-dim",
+                  "no-yarn-correction-range-round-to-int"},
                  type == "yarn", kRopeScaling, "yarn");
   if (type.empty()) return;
-  if (type != "llama3" && type != "yarn") {
+  if (type == "longrope" || type == "plm") {
     job.Error({kRopeScaling},
-              absl::StrFormat("--%s %s is not supported: Ballast has llama3's scaling and "
-                              "YaRN, but not LongRoPE or PLM's. Choose one, or remove it.",
+              absl::StrFormat("--%s %s is not supported: Ballast has llama3, yarn and linear "
+                              "scaling, but not LongRoPE or PLM's. Choose one, or remove it.",
                               kRopeScaling, type));
   }
-  if (!args.has_original_max_position_embeddings()) {
+  if (type != "linear" && !args.has_original_max_position_embeddings()) {
     args.set_original_max_position_embeddings(type == "llama3" ? 8192 : 4096);
   }
   if (type == "llama3" && args.high_freq_factor() <= args.low_freq_factor()) {
@@ -96,6 +97,7 @@ void CheckLatentAttention(Job& job) {
              "--group-query-attention has no effect: under latent attention, all heads share the "
              "latent.");
   }
+  job.Excludes(kLatent, "attention-output-gate", "its projections have no gate");
   job.Excludes(kLatent, "add-qkv-bias", "its projections have no bias");
   if (args.rotary_percent() != 1) {
     job.Excludes(kLatent, "rotary-percent", "--qk-pos-emb-head-dim gives its RoPE dimensions");
@@ -140,6 +142,8 @@ void DescribeAttention(const v1::Args& args, v1::LayerSpecPatch& spec) {
     rope.set_scaling(v1::LayerSpecPatch::Rotary::SCALING_LLAMA3);
   if (args.rope_scaling_type() == "yarn")
     rope.set_scaling(v1::LayerSpecPatch::Rotary::SCALING_YARN);
+  if (args.rope_scaling_type() == "linear")
+    rope.set_scaling(v1::LayerSpecPatch::Rotary::SCALING_LINEAR);
   if (!args.multi_latent_attention()) return;
   v1::LayerSpecPatch::LatentAttention& latent = *spec.mutable_latent_attention();
   latent.set_query_rank(args.q_lora_rank());

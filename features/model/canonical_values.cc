@@ -3,15 +3,18 @@
 #include <algorithm>
 #include <initializer_list>
 #include <utility>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "common/flags.h"
 #include "common/text.h"
 #include "features/model/layers.h"
 #include "features/model/lora_targets.h"
+#include "features/model/windows.h"
 #include "plan/data.h"
 #include "plan/model_flags.h"
 
@@ -25,7 +28,7 @@ class Canonicalizer {
       values_[flag.name()] = {flag.Text(args), flag.IsPresent(args) ? flag.Text(args) : "no value"};
     }
     // These govern one load, and say nothing of the training that follows.
-    Omit({"finetune", "no-load-optim"});
+    Omit({"finetune", "no-load-optim", "moe-use-upcycling", "moe-upcycling-granularity"});
     CanonicalizeLayers();
     CanonicalizeAttention();
     CanonicalizePositions();
@@ -63,6 +66,8 @@ class Canonicalizer {
     Set("moe-layer-freq", pattern);
     Omit({"noop-layers", "first-k-dense-replace"});
     OmitUnless(absl::StrContains(pattern, '0'), {"ffn-hidden-size"});
+    OmitUnless(plan::HasGatedMlp(args_), {"activation-func-clamp-value", "glu-linear-offset"});
+    OmitUnless(args_.mtp_num_layers() > 0, {"mtp-loss-scaling-factor"});
   }
 
   void CanonicalizeAttention() {
@@ -75,6 +80,14 @@ class Canonicalizer {
                {"q-lora-rank", "kv-lora-rank", "qk-head-dim", "qk-pos-emb-head-dim", "v-head-dim"});
     OmitUnless(!latent, {"kv-channels", "num-query-groups", "rotary-interleaved"});
     OmitUnless(args_.disable_bias_linear(), {"add-qkv-bias"});
+    if (!args_.has_query_pre_attn_scalar() && !latent)
+      Set("query-pre-attn-scalar", absl::StrCat(args_.kv_channels()));
+    const Windows windows = WindowsOf(args_);
+    std::vector<int> layers = windows.layers;
+    std::erase_if(layers, [this](int layer) { return layer > args_.num_layers(); });
+    Set("window-size", windows.keys > 0 ? absl::StrCat(windows.keys - 1, ",0") : "no window");
+    Set("window-attn-skip-freq", absl::StrCat("windows in layers ", absl::StrJoin(layers, ",")));
+    OmitUnless(windows.keys > 0, {"window-attn-skip-freq", "window-rotary-base"});
   }
 
   void CanonicalizePositions() {
@@ -87,7 +100,8 @@ class Canonicalizer {
                {"rope-scaling-factor", "original-max-position-embeddings"});
     OmitUnless(args_.rope_scaling_type() == "llama3", {"low-freq-factor", "high-freq-factor"});
     OmitUnless(args_.rope_scaling_type() == "yarn",
-               {"beta-fast", "beta-slow", "rope-scaling-mscale", "rope-scaling-mscale-all-dim"});
+               {"beta-fast", "beta-slow", "rope-scaling-mscale", "rope-scaling-mscale-all-dim",
+                "no-yarn-correction-range-round-to-int"});
   }
 
   void CanonicalizeExperts() {
@@ -117,6 +131,7 @@ class Canonicalizer {
     SetLength("lr-decay-iters", decay);
     SetLength("lr-wsd-decay-iters", static_cast<double>(args_.lr_wsd_decay_iters()));
     Omit({"lr-warmup-fraction", "lr-schedule-batch-size"});
+    OmitUnless(args_.step_batch_size_schedule().empty(), {"global-batch-size"});
     OmitUnless(warmup > 0, {"lr-warmup-init"});
     OmitUnless(args_.lr_decay_style() != "constant", {"min-lr", "lr-decay-iters"});
     OmitUnless(args_.lr_decay_style() == "WSD", {"lr-wsd-decay-style", "lr-wsd-decay-iters"});

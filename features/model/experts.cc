@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "absl/strings/str_format.h"
 #include "common/text.h"
@@ -154,8 +155,12 @@ void CheckExperts(Job& job) {
 }
 
 void DescribeExperts(const v1::Args& args, v1::LayerSpecPatch& spec, v1::RouterPatch& router) {
-  for (int layer = 0; const LayerKind kind : LayerKinds(args)) {
-    if (kind != LayerKind::kEmpty) ++layer;
+  std::vector<LayerKind> kinds = LayerKinds(args);
+  std::erase(kinds, LayerKind::kEmpty);
+  // A prediction module's layer is of the same kind as the last.
+  if (!kinds.empty()) kinds.resize(kinds.size() + args.mtp_num_layers(), kinds.back());
+  for (int layer = 0; const LayerKind kind : kinds) {
+    ++layer;
     if (kind == LayerKind::kDense) spec.add_dense_layers(layer);
   }
   spec.set_shared_expert_width(args.moe_shared_expert_intermediate_size());

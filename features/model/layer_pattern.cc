@@ -97,12 +97,7 @@ class PatternParser {
 
 }  // namespace
 
-absl::StatusOr<Pattern> ParseLayerPattern(std::string_view text, int layers) {
-  if (int period = 0; absl::SimpleAtoi(text, &period) && (period > 0 || period == -1)) {
-    Pattern pattern(layers);
-    for (int layer = 0; layer < layers; ++layer) pattern[layer] = layer % period == 0;
-    return pattern;
-  }
+absl::StatusOr<Pattern> ParseLayerList(std::string_view text, int layers) {
   // A YAML list arrives as its items alone.
   const bool bare = text.find('[') == std::string_view::npos;
   std::optional<Pattern> pattern =
@@ -111,16 +106,24 @@ absl::StatusOr<Pattern> ParseLayerPattern(std::string_view text, int layers) {
     return absl::InvalidArgumentError(
         "cannot be read. Give N for every N-th layer, or a 0 or 1 for each, such as [0]*1+[1]*3.");
   }
-  if (std::ranges::count(*pattern, true) == 0) {
-    return absl::InvalidArgumentError(
-        "gives no layer experts. Make one 1, or remove --num-experts for a dense model.");
-  }
   if (std::ssize(*pattern) != layers) {
     return absl::InvalidArgumentError(
         absl::StrFormat("lists %d layers, and --num-layers is %d. Give each layer a 0 or 1.",
                         pattern->size(), layers));
   }
   return *std::move(pattern);
+}
+
+absl::StatusOr<Pattern> ParseLayerPattern(std::string_view text, int layers) {
+  if (int period = 0; absl::SimpleAtoi(text, &period) && (period > 0 || period == -1)) {
+    Pattern pattern(layers);
+    for (int layer = 0; layer < layers; ++layer) pattern[layer] = layer % period == 0;
+    return pattern;
+  }
+  absl::StatusOr<Pattern> pattern = ParseLayerList(text, layers);
+  if (!pattern.ok() || std::ranges::count(*pattern, true) > 0) return pattern;
+  return absl::InvalidArgumentError(
+      "gives no layer experts. Make one 1, or remove --num-experts for a dense model.");
 }
 
 }  // namespace ballast::features

@@ -14,6 +14,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "features/model/layers.h"
+#include "plan/model_flags.h"
 
 namespace ballast::features {
 
@@ -61,9 +62,10 @@ Kinds KindsInModel(const v1::Args& args) {
                  ? "attention.output attention.query attention.key_value_down attention.key_value"
                  : "attention.output attention.qkv attention.query attention.key attention.value");
   if (args.multi_latent_attention() && args.q_lora_rank() > 0) kinds.insert("attention.query_down");
+  if (args.attention_output_gate()) kinds.insert("attention.gate");
   const auto add_mlp = [&](const std::string& name) {
     kinds.insert({name + ".fc1", name + ".up", name + ".down"});
-    if (args.swiglu()) kinds.insert(name + ".gate");
+    if (plan::HasGatedMlp(args)) kinds.insert(name + ".gate");
   };
   const std::vector<LayerKind> layers = LayerKinds(args);
   if (std::ranges::count(layers, LayerKind::kDense) > 0) add_mlp("mlp");
@@ -88,7 +90,7 @@ Kinds KindsNamed(std::string_view name, const v1::Args& args) {
     return Expand(
         absl::StrCat(is_fused ? "attention.qkv" : "attention.query attention.key attention.value",
                      " attention.query_down attention.key_value_down attention.key_value "
-                     "attention.output *.gate *.up *.down shared_expert_gate"));
+                     "attention.output attention.gate *.gate *.up *.down shared_expert_gate"));
   }
   // MindSpeed-LLM fuses the two projections that take latent attention's input.
   if (name == "linear_qkv" && args.multi_latent_attention())

@@ -37,11 +37,13 @@ void CheckOverlap(int64_t data_parallel, Job& job) {
                "only a sharded optimizer gathers weights");
   job.Requires("overlap-param-gather", "overlap-grad-reduce", "that is what cuts the buckets");
   v1::Args& args = job.mutable_args();
-  job.WarnIfIdle({"ddp-bucket-size"}, args.overlap_grad_reduce(), "overlap-grad-reduce");
+  const bool by_layer = ShardsGradients(args) || args.release_gradients();
+  job.WarnIfIdle({"ddp-bucket-size"}, args.overlap_grad_reduce() || by_layer,
+                 "overlap-grad-reduce");
   job.WarnIfIdle({"param-and-grad-buffer-pad"},
                  args.use_distributed_optimizer() || args.param_and_grad_buffer_pad() == 0,
                  "use-distributed-optimizer");
-  if (!args.has_ddp_bucket_size()) {
+  if (!args.has_ddp_bucket_size() && !by_layer) {
     args.set_ddp_bucket_size(std::max<int64_t>(40, data_parallel) * 1'000'000);
   }
 }

@@ -20,6 +20,7 @@ std::optional<Job> OnRanks(int ranks, Job job) {
   if (ranks % (full.tensor_parallel * full.stages) != 0) return std::nullopt;
   job.mutable_spec().set_world_size(ranks);
   v1::Args& args = job.mutable_args();
+  args.set_context_parallel_size(std::gcd(full.context_parallel, job.grid().dense_replicas()));
   const int experts = std::gcd(full.expert_parallel, ranks / full.stages);
   args.set_expert_model_parallel_size(experts);
   if (experts == 1) {

@@ -14,6 +14,16 @@ std::vector<v1::Diagnostic> GpuNotes(const v1::Args& args) {
                        "resume repeats them, but the CPU, another layout or another kind of GPU "
                        "draws others. Set it to 0 for a job that is the same everywhere."));
   }
+  if (args.has_attn_logit_softcapping()) {
+    notes.push_back(MakeDiagnostic(v1::Diagnostic::NOTE, {"attn-logit-softcapping"},
+                                   "On a GPU, --attn-logit-softcapping leaves the fused attention, "
+                                   "which has no cap. Attention "
+                                   "then runs in plain fp32 operations, many times slower."));
+  } else if (args.has_window_size() && !args.bf16()) {
+    notes.push_back(MakeDiagnostic(
+        v1::Diagnostic::NOTE, {"window-size", "bf16"},
+        "On a GPU, a window in fp32 is a dense mask, and saves no time. Add --bf16."));
+  }
   if (!args.bf16()) {
     notes.push_back(MakeDiagnostic(v1::Diagnostic::NOTE, {"bf16"},
                                    "Without --bf16, a GPU uses neither its tensor cores nor "

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <string>
 #include <utility>
 #include <vector>
@@ -40,7 +41,7 @@ class LayoutFit {
   LayoutFit(const Job& job, layout::RankGrid grid) : args_(job.args()), grid_(grid) {
     CheckModel();
     const int64_t chunks = CheckLayers();
-    if (CheckWorld()) CheckBatch(chunks);
+    if (CheckWorld()) CheckBatch(job, chunks);
   }
 
   const std::vector<Misfit>& misfits() const { return misfits_; }
@@ -59,9 +60,16 @@ class LayoutFit {
       Divides(kTensor, grid_.tensor_parallel, "num-query-groups", args_.num_query_groups());
     }
     // Sequence parallelism splits a micro-batch's tokens, so only their product has to divide.
-    if (args_.sequence_parallel() &&
-        int64_t{args_.micro_batch_size()} * args_.seq_length() % grid_.tensor_parallel != 0) {
-      Divides(kTensor, grid_.tensor_parallel, "seq-length", args_.seq_length());
+    const int64_t tokens = int64_t{args_.micro_batch_size()} * args_.seq_length();
+    const int64_t shards = args_.sequence_parallel() ? grid_.tensor_parallel : 1;
+    if (tokens % shards != 0) {
+      Divides(kTensor, shards, "seq-length", args_.seq_length());
+    } else if (tokens / shards % grid_.context_parallel != 0) {
+      misfits_.push_back(
+          {{"seq-length", "context-parallel-size"},
+           absl::StrFormat(
+               "A micro-batch's %d tokens do not divide into %d shards. Change --seq-length.",
+               tokens, shards * grid_.context_parallel)});
     }
     Divides(kExpert, grid_.expert_parallel, "num-experts", args_.num_experts());
   }
@@ -101,18 +109,28 @@ class LayoutFit {
     return divides(kTensor, grid_.tensor_parallel);
   }
 
-  void CheckBatch(int64_t chunks) {
+  void CheckBatch(const Job& job, int64_t chunks) {
     const int64_t data_parallel = grid_.data_parallel();
     const int64_t round = args_.micro_batch_size() * data_parallel;
     const int64_t step = round * (chunks > 1 ? grid_.stages : 1);
-    const int64_t batch = args_.has_global_batch_size() ? args_.global_batch_size() : round;
-    if (step == 0 || batch % step == 0) return;
+    const int64_t common = args_.has_global_batch_size() ? job.BatchDivisor() : round;
+    if (step == 0 || common % step == 0) return;
+    const char* flag = "global-batch-size";
+    int64_t batch = args_.has_global_batch_size() ? args_.global_batch_size() : round;
+    std::string subject = absl::StrCat("--", flag, " ", batch);
+    if (plan::HasBatchSchedule(args_)) {
+      flag = args_.rampup_batch_size().empty() ? "step-batch-size-schedule" : "rampup-batch-size";
+      for (const BatchSchedule::Phase phase : job.batch_schedule().phases) {
+        if (phase.size % step != 0 && args_.global_batch_size() % step == 0) batch = phase.size;
+      }
+      subject = absl::StrCat("The size ", batch, " of --", flag);
+    }
     misfits_.push_back(
-        {{"global-batch-size", "micro-batch-size", "world-size"},
+        {{flag, "micro-batch-size", "world-size"},
          absl::StrFormat(
-             "--global-batch-size %d is not a multiple of --micro-batch-size %d times %d "
-             "data-parallel ranks%s. Make it %s.",
-             batch, args_.micro_batch_size(), data_parallel,
+             "%s is not a multiple of --micro-batch-size %d times %d data-parallel ranks%s. Make "
+             "it %s.",
+             subject, args_.micro_batch_size(), data_parallel,
              chunks > 1 ? absl::StrCat(" times ", grid_.stages, " interleaved stages") : "",
              Multiples(batch, step))});
   }
@@ -146,13 +164,15 @@ std::multimap<double, layout::RankGrid> CandidateGrids(const Job& job, layout::R
         if (world / stages % expert != 0 || std::max(1, job.args().num_experts()) % expert != 0) {
           continue;
         }
-        candidates.emplace(distance(tensor, given.tensor_parallel) *
-                               distance(stages, given.stages) *
-                               distance(expert, given.expert_parallel),
-                           layout::RankGrid{.world = world,
-                                            .expert_parallel = expert,
-                                            .tensor_parallel = tensor,
-                                            .stages = stages});
+        candidates.emplace(
+            distance(tensor, given.tensor_parallel) * distance(stages, given.stages) *
+                distance(expert, given.expert_parallel),
+            layout::RankGrid{
+                .world = world,
+                .expert_parallel = expert,
+                .tensor_parallel = tensor,
+                .stages = stages,
+                .context_parallel = std::gcd(given.context_parallel, world / stages / tensor)});
       }
     }
   }
@@ -166,6 +186,7 @@ std::string NearestLayouts(const Job& job, layout::RankGrid given) {
     if (!LayoutFit(job, grid).misfits().empty()) continue;
     std::string& flags = nearest.emplace_back();
     for (const auto& [flag, size] : {std::pair{kTensor, &layout::RankGrid::tensor_parallel},
+                                     {"context-parallel-size", &layout::RankGrid::context_parallel},
                                      {kPipeline, &layout::RankGrid::stages},
                                      {kExpert, &layout::RankGrid::expert_parallel}}) {
       if (grid.*size != given.*size) absl::StrAppend(&flags, " --", flag, " ", grid.*size);

@@ -34,14 +34,18 @@ void CountStepsOfEpochs(Job& job) {
   if (job.facts().epoch_samples() == 0 || !args.has_global_batch_size())
     return job.MarkUnusable("train-iters");
   // A resumed job may have another batch size than its checkpoint.
-  const v1::TrainingProgress done =
-      job.resumes() ? job.facts().checkpoint().progress() : v1::TrainingProgress();
-  const int64_t left =
-      SamplesInEpochs(args.num_epochs(), job.facts().epoch_samples()) - done.consumed_samples();
-  args.set_train_iters(done.iteration() +
-                       layout::CeilDiv(std::max<int64_t>(0, left), args.global_batch_size()));
+  args.set_train_iters(job.start().iteration() +
+                       job.batch_schedule().StepsToReach(
+                           job.start().consumed_samples(),
+                           SamplesInEpochs(args.num_epochs(), job.facts().epoch_samples())));
   if (args.train_iters() > INT32_MAX)
     job.Error({"num-epochs"}, "--num-epochs comes to more than 2^31 steps. Lower it.");
+}
+
+int64_t SamplesAtTheEnd(const Job& job) {
+  const int64_t steps = std::min<int64_t>(job.args().train_iters(), INT32_MAX);
+  return job.batch_schedule().Advance(job.start().consumed_samples(),
+                                      steps - job.start().iteration());
 }
 
 void CheckLength(Job& job) {
@@ -53,7 +57,7 @@ void CheckLength(Job& job) {
         "--train-iters is required. Add --train-iters INT: Optimizer steps. Or add --num-epochs.");
     return job.MarkUnusable("train-iters");
   }
-  const double samples = static_cast<double>(args.train_iters()) * args.global_batch_size();
+  const auto samples = static_cast<double>(SamplesAtTheEnd(job));
   const auto epoch = static_cast<double>(job.facts().epoch_samples());
   if (epoch > 0 && samples > epoch && !args.skip_train()) {
     job.Note({"train-iters"},
@@ -67,18 +71,25 @@ void CheckScheduleLengths(Job& job) {
   v1::Args& args = job.mutable_args();
   const std::string span = args.has_lr_decay_iters() ? "lr-decay-iters" : "train-iters";
   if (!job.Usable({span, "lr-decay-iters"})) return;
-  if (!args.has_lr_decay_iters()) args.set_lr_decay_iters(args.train_iters());
+  const bool counts_units = !job.batch_schedule().is_constant();
+  if (!args.has_lr_decay_iters()) {
+    args.set_lr_decay_iters(counts_units ? SamplesAtTheEnd(job) / args.lr_schedule_batch_size()
+                                         : args.train_iters());
+  }
+  const std::string unit = counts_units ? absl::StrFormat(" Both count units of %d samples.",
+                                                          args.lr_schedule_batch_size())
+                                        : "";
 
   if (args.lr_warmup_iters() >= args.lr_decay_iters()) {
     job.Error({"lr-warmup-iters", span},
               absl::StrFormat("--lr-warmup-iters %d is not below --%s %d. Shorten the warm-up, or "
-                              "set a longer --lr-decay-iters.",
-                              args.lr_warmup_iters(), span, args.lr_decay_iters()));
+                              "set a longer --lr-decay-iters.%s",
+                              args.lr_warmup_iters(), span, args.lr_decay_iters(), unit));
   }
   if (args.lr_wsd_decay_iters() > args.lr_decay_iters()) {
     job.Error({"lr-wsd-decay-iters", span},
-              absl::StrFormat("--lr-wsd-decay-iters %d is above --%s %d. Shorten it.",
-                              args.lr_wsd_decay_iters(), span, args.lr_decay_iters()));
+              absl::StrFormat("--lr-wsd-decay-iters %d is above --%s %d. Shorten it.%s",
+                              args.lr_wsd_decay_iters(), span, args.lr_decay_iters(), unit));
   }
 }
 

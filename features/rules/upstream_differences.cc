@@ -17,6 +17,12 @@ void WarnOfLayerDifferences(Job& job) {
         "Ballast uses GELU's tanh form for --openai-gelu. Megatron ignores that flag, and here "
         "uses the exact form. Remove it to train as Megatron does.");
   }
+  if (args.mtp_num_layers() > 0 &&
+      (job.Named("mtp-spec") || job.Named("mtp-mem-efficient-logits"))) {
+    job.Warning({"mtp-num-layers"},
+                "A prediction module takes the hidden state after the final norm, as in Megatron. "
+                "MindSpeed-LLM takes it before, so its losses differ a little.");
+  }
   if (job.Named("use-rope-scaling") && args.rope_scaling_type() == "llama3" &&
       args.rope_scaling_factor() != 8) {
     job.Warning({"rope-scaling-factor", "use-rope-scaling"},
@@ -59,7 +65,7 @@ void WarnOfTokenizerDifferences(Job& job) {
   }
 }
 
-// In these three, upstream's results depend on the layout, and Ballast's never do.
+// In these, upstream's results depend on the layout, and Ballast's never do.
 void WarnOfLayoutDifferences(Job& job) {
   const v1::Args& args = job.args();
   const int tensor_ranks = args.tensor_model_parallel_size();
@@ -69,11 +75,19 @@ void WarnOfLayoutDifferences(Job& job) {
                 "The output projections' initial weights are scaled by the number of real layers. "
                 "MindSpeed counts --noop-layers too, so its are slightly smaller.");
   }
-  if (args.has_moe_expert_capacity_factor() && args.sequence_parallel() && tensor_ranks > 1) {
+  const bool splits_context = args.context_parallel_size() > 1;
+  if (args.has_moe_expert_capacity_factor() &&
+      (splits_context || (args.sequence_parallel() && tensor_ranks > 1))) {
     job.Warning(
-        {"moe-expert-capacity-factor", "sequence-parallel"},
+        {"moe-expert-capacity-factor",
+         splits_context ? "context-parallel-size" : "sequence-parallel"},
         "An expert's capacity counts the whole micro-batch's tokens, so that no layout changes "
-        "which are dropped. Megatron counts each tensor-parallel rank's apart.");
+        "which are dropped. Megatron counts each rank's apart.");
+  }
+  if (splits_context && args.eod_mask_loss() && !args.has_stage()) {
+    job.Note({"eod-mask-loss", "context-parallel-size"},
+             "A micro-batch's loss is the mean over all its unmasked tokens, as on one rank. "
+             "Megatron takes each context-parallel rank's mean apart.");
   }
   if (job.Given("padded-vocab-size") || !args.has_vocab_size() || !draws_weights) return;
   const int64_t multiple = int64_t{args.make_vocab_size_divisible_by()} * tensor_ranks;
@@ -85,6 +99,13 @@ void WarnOfLayoutDifferences(Job& job) {
                         "Megatron pads it to %d. Give --padded-vocab-size to choose.",
                         args.padded_vocab_size(), rows));
   }
+}
+
+void NoteScheduleDifference(Job& job) {
+  if (job.args().step_batch_size_schedule().empty() || !job.Named("train-iters")) return;
+  job.Note({"step-batch-size-schedule", "train-iters"},
+           "The learning-rate schedule's lengths count the job's own steps. Megatron's count steps "
+           "of one micro-batch on each rank. Lengths in samples mean the same in both.");
 }
 
 void WarnOfTuningDifferences(Job& job) {
@@ -119,6 +140,7 @@ void WarnOfUpstreamDifferences(Job& job) {
   WarnOfLayerDifferences(job);
   WarnOfTokenizerDifferences(job);
   WarnOfLayoutDifferences(job);
+  NoteScheduleDifference(job);
   if (plan::FollowsMegatron(job.args())) return;
   job.Note(
       {"semantics-version"},

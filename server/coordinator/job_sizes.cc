@@ -1,6 +1,7 @@
 #include "server/coordinator/job_sizes.h"
 
 #include <algorithm>
+#include <numeric>
 #include <string>
 
 #include "plan/read.h"
@@ -24,6 +25,8 @@ template <typename Size>
 ResourceRequest RequestOf(int ranks, const Size& size, const v1::JobRecord& record) {
   ResourceRequest request{ranks, size.peak_bytes(), std::max(1, record.tensor_ranks()),
                           std::max(1, size.expert_ranks()), Device::kAny};
+  request.context_parallel =
+      std::gcd(std::max(1, record.context_ranks()), ranks / request.tensor_parallel);
   if (size.gpu_peak_bytes() > 0) request.gpu_bytes = size.gpu_peak_bytes();
   request.host_bytes_beside_gpu = size.gpu_host_bytes();
   const std::string& device = record.job().device();
@@ -37,6 +40,7 @@ void RecordSizes(const v1::Plan& plan, v1::JobRecord& record) {
   const v1::JobRecord::Size full = SizeOf(plan);
   record.mutable_job()->set_world_size(full.ranks());
   record.set_tensor_ranks(plan::GridOf(plan).tensor_parallel);
+  record.set_context_ranks(plan::GridOf(plan).context_parallel);
   record.set_expert_ranks(full.expert_ranks());
   record.set_peak_bytes(full.peak_bytes());
   record.set_gpu_peak_bytes(full.gpu_peak_bytes());

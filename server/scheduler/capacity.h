@@ -38,6 +38,8 @@ struct ResourceRequest {
   // On a GPU: what `bytes_per_rank` becomes if `kAny` takes one, and each rank's host memory.
   int64_t gpu_bytes = bytes_per_rank;
   int64_t host_bytes_beside_gpu = 0;
+  // So many adjacent tensor-parallel groups should be on one worker too, if they can.
+  int context_parallel = 1;
 
   int64_t host_bytes() const {
     return device == Device::kCuda ? host_bytes_beside_gpu : bytes_per_rank;

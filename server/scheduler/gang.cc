@@ -47,7 +47,8 @@ std::vector<int> PlaceGang(const ResourceRequest& request, std::span<const NodeR
   // Each run length divides the previous one, so the runs stay aligned with the groups, and a
   // longer run wastes no slot that a shorter one could use.
   for (const int run :
-       {std::lcm(request.tensor_parallel, request.expert_parallel), request.tensor_parallel,
+       {std::lcm(request.tensor_parallel * request.context_parallel, request.expert_parallel),
+        std::lcm(request.tensor_parallel, request.expert_parallel), request.tensor_parallel,
         std::gcd(request.tensor_parallel, request.expert_parallel), 1}) {
     if (uses_cpu_workers) PlaceRuns(run, request.ranks, on_cpu_workers, workers);
     if (uses_gpu_workers) PlaceRuns(run, request.ranks, on_gpu_workers, workers);

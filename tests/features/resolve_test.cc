@@ -269,7 +269,7 @@ TEST(ResolveTest, AFlagThatDoesNothingIsNeverSilent) {
   ExpectDiagnostics(kNote, {{"use-legacy-models", "use-legacy-models"},
                             {"use-flash-attn", "use-flash-attn"},
                             {"fp16=false", "fp16"}});
-  ExpectDiagnostics(kError, {{"fp16 squared-relu", "fp16 squared-relu"}});
+  ExpectDiagnostics(kError, {{"fp16 qk-clip", "fp16 qk-clip"}});
 }
 
 TEST(ResolveTest, OneMistakeGivesOneErrorWithItsFix) {

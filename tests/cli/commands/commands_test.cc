@@ -40,6 +40,15 @@ TEST(CommandLineTest, FlagsWinOverTheFileInEverySpelling) {
   EXPECT_TRUE(spec.extra_args().empty());
 }
 
+TEST(CommandLineTest, UnsetTakesOutTheFlagsBeforeItAndNotThoseAfter) {
+  const v1::JobSpec spec = JobOf({"--seed", "1", "--bf16", "--swiglu", "--tp-2d", "--unset", "seed",
+                                  "bf16", "tp_2d", "--seed", "2"});
+  EXPECT_EQ(spec.args().seed(), 2);
+  EXPECT_FALSE(spec.args().has_bf16());
+  EXPECT_TRUE(spec.args().swiglu());
+  EXPECT_TRUE(spec.extra_args().empty());
+}
+
 TEST(CommandLineTest, UnknownFlagsAndBadValuesGoToExtraArgs) {
   const v1::JobSpec spec =
       JobOf({"--num-layers", "2", "--num-layers", "four", "--spec", "a", "b", "--odd", "--lr"});

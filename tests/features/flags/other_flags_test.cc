@@ -87,13 +87,13 @@ TEST(OtherFlagsTest, NoFlagIsSilentAndOnlyAnAliasOrALayoutChangesThePlan) {
 
 TEST(OtherFlagsTest, ACapabilityIsRefusedOnceByName) {
   const Resolution resolution = ResolveSaving(
-      "mtp-num-layers=1 mtp-loss-scaling-factor=0.3 fp8-format=e4m3 fp8-recipe=mxfp8 "
+      "use-mup mup-width-mult=3 fp8-format=e4m3 fp8-recipe=mxfp8 "
       "position-embedding-type=alibi rotary-base=5");
-  EXPECT_THAT(Named(resolution, kError),
-              ElementsAre("fp8-format+fp8-recipe", "position-embedding-type",
-                          "mtp-num-layers+mtp-loss-scaling-factor"));
+  EXPECT_THAT(
+      Named(resolution, kError),
+      ElementsAre("fp8-format+fp8-recipe", "position-embedding-type", "use-mup+mup-width-mult"));
   EXPECT_THAT(resolution.Errors(),
-              AllOf(HasSubstr("FP8"), HasSubstr("ALiBi"), HasSubstr("multi-token prediction")));
+              AllOf(HasSubstr("FP8"), HasSubstr("ALiBi"), HasSubstr("other scales")));
   EXPECT_THAT(ResolveSaving("dataloader-type=external").Errors(), HasSubstr("or make it single."));
   EXPECT_THAT(ResolveSaving("mtp-num-layer=1").Errors(),
               HasSubstr("Did you mean --mtp-num-layers?"));
@@ -108,14 +108,11 @@ TEST(OtherFlagsTest, ACapabilityIsRefusedOnceByName) {
 TEST(OtherFlagsTest, NotesAreFoldedByReason) {
   const Resolution resolution = ResolveSaving(
       "use-flash-attn use-fused-swiglu transformer-impl=local log-progress profile-with-cpu "
-      "mtp-num-layers=0 mtp-loss-scaling-factor=0.3 fp16=false context-parallel-size=1 "
-      "context-parallel-algo=ulysses_cp_algo");
+      "fp16=false loss-scale-window=500 qk-clip=false");
   EXPECT_TRUE(resolution.valid);
   EXPECT_THAT(Named(resolution, kNote),
               ElementsAre("transformer-impl+use-flash-attn+use-fused-swiglu",
-                          "log-progress+profile-with-cpu",
-                          "context-parallel-size+fp16+mtp-num-layers+context-parallel-algo+"
-                          "mtp-loss-scaling-factor"));
+                          "log-progress+profile-with-cpu", "fp16+qk-clip+loss-scale-window"));
 }
 
 TEST(OtherFlagsTest, ASpecIsKnownByItsModule) {
@@ -235,32 +232,25 @@ TEST(AliasesTest, BalancingTypesWeighAsMindSpeedLlmDoes) {
 }
 
 // The job has 4 heads and micro-batches of 2.
-TEST(LayoutsTest, ContextParallelRanksBecomeDataThenTensorParallelThenUnused) {
-  const std::string context = "world-size=8 context-parallel-size=8 ";
-  const auto tensor = [](int ranks) {
-    return " sequence-parallel tensor-model-parallel-size=" + std::to_string(ranks);
-  };
-  const std::string chunks =
-      " pipeline-model-parallel-size=2 num-layers-per-virtual-pipeline-stage=1 global-batch-size=8";
+TEST(LayoutsTest, ContextParallelRanksThatDoNotDivideBecomeDataParallelOrUnused) {
+  const std::string context = "world-size=8 context-parallel-size=8 seq-length=33 ";
+  const std::string six = "num-attention-heads=6 hidden-size=48 seq-length=3 ";
+  const std::string two = "context-parallel-size=2 seq-length=33 ";
   ExpectSamePlans({
-      {context + "global-batch-size=16", "world-size=8 global-batch-size=16"},
-      {context + "global-batch-size=8", "world-size=8 global-batch-size=8" + tensor(2)},
-      {context, "world-size=4 global-batch-size=2" + tensor(4)},
-      {"world-size=8 context-parallel-size=2", "world-size=8 global-batch-size=8" + tensor(2)},
-      {context + kEightExperts +
-           "expert-model-parallel-size=8 group-query-attention num-query-groups=2",
-       kEightExperts +
-           "world-size=2 expert-model-parallel-size=2 group-query-attention num-query-groups=2" +
-           tensor(2)},
-      {"world-size=8 context-parallel-size=4" + chunks, "world-size=8" + chunks + tensor(2)},
+      {context + "global-batch-size=16", two + "world-size=8 global-batch-size=16"},
+      {context + "global-batch-size=4", two + "world-size=4 global-batch-size=4"},
+      {"world-size=6 context-parallel-size=6", "world-size=2 context-parallel-size=2"},
+      {"world-size=2 context-parallel-size=8", "world-size=2 context-parallel-size=2"},
       {"context-parallel-size=4", ""},
+      // Two tensor-parallel ranks leave three tokens to each.
+      {six + "world-size=8 tensor-model-parallel-size=4 unaligned-linear context-parallel-size=2",
+       six + "world-size=2 tensor-model-parallel-size=2 sequence-parallel"},
   });
-  const Resolution resolution =
-      ResolveSaving(context + "context-parallel-algo=megatron_cp_algo padded-vocab-size=512");
-  EXPECT_THAT(Named(resolution, kWarning),
-              ElementsAre("context-parallel-size+context-parallel-algo"));
+  const Resolution resolution = ResolveSaving(context + "context-parallel-algo=megatron_cp_algo");
+  EXPECT_THAT(Named(resolution, kWarning), ElementsAre("context-parallel-size+seq-length"));
+  EXPECT_THAT(Named(resolution, kNote), ElementsAre("context-parallel-algo"));
   EXPECT_THAT(resolution.diagnostics.front().message(),
-              HasSubstr("--world-size 4 --tensor-model-parallel-size 4 --sequence-parallel"));
+              HasSubstr("--world-size 2 --context-parallel-size 2"));
 }
 
 TEST(LayoutsTest, OtherLayoutsBecomeTheNearest) {
@@ -269,16 +259,16 @@ TEST(LayoutsTest, OtherLayoutsBecomeTheNearest) {
   const std::string stages = "world-size=3 pipeline-model-parallel-size=3 ";
   const std::string odd = "world-size=2 num-attention-heads=5 kv-channels=8 global-batch-size=4 ";
   ExpectSamePlans({
-      {"use-torch-fsdp2", "use-distributed-optimizer"},
+      {"use-torch-fsdp2", "use-megatron-fsdp"},
       {split + "expert-model-parallel-size=2 moe-tp-extend-ep",
        split + "expert-model-parallel-size=4"},
       {stages + "account-for-loss-in-pipeline-split", stages + "num-layer-list=1,1,2"},
       {odd + "tensor-model-parallel-size=2 unaligned-linear", odd},
       {"swap-attention recompute-norm schedules-method=dualpipev tp-2d", ""},
   });
-  EXPECT_THAT(Named(ResolveSaving("swap-optimizer swap-optimizer-times=8 moe-zero-memory=level1"),
-                    kWarning),
-              ElementsAre("swap-optimizer+swap-optimizer-times", "moe-zero-memory"));
+  EXPECT_THAT(
+      Named(ResolveSaving("swap-attention swap-modules=mlp moe-zero-memory=level1"), kWarning),
+      ElementsAre("swap-attention+swap-modules", "moe-zero-memory"));
 }
 
 TEST(OtherFlagsTest, AnyValuesGetAPlanOrAReason) {

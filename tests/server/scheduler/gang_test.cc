@@ -53,6 +53,8 @@ TEST(GangTest, TensorGroupsStayOnOneWorkerAndThenExpertGroups) {
   EXPECT_THAT(place({8, 0, 2, 4}, {7, 3}), ElementsAre(0, 0, 0, 0, 1, 1, 0, 0));
   // Tensor-parallel groups of three take precedence over expert-parallel groups of two.
   EXPECT_THAT(place({6, 0, 3, 2}, {4, 3}), ElementsAre(0, 0, 0, 1, 1, 1));
+  EXPECT_THAT(place({.ranks = 8, .tensor_parallel = 2, .context_parallel = 2}, {6, 4}),
+              ElementsAre(0, 0, 0, 0, 1, 1, 1, 1));
   // A group is split across workers rather than left waiting.
   EXPECT_THAT(place({4, 0, 2, 1}, {3, 1}), ElementsAre(0, 0, 1, 0));
 }
