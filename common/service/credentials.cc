@@ -24,6 +24,8 @@ Digest DigestOf(std::string_view text) {
 
 }  // namespace
 
+void KeepOpenSslUntilTheEnd() { OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr); }
+
 std::string TokenHash(std::string_view token) {
   const Digest digest = DigestOf(token);
   return absl::BytesToHexString({reinterpret_cast<const char*>(digest.data()), digest.size()});

@@ -21,6 +21,10 @@ struct Credentials {
   bool checks_users() const { return !user_token.empty() || !users_file.empty(); }
 };
 
+// gRPC's threads may still be closing a TLS connection when `main` returns, and OpenSSL's clean-up
+// at exit would free what they use. Call this before anything uses OpenSSL.
+void KeepOpenSslUntilTheEnd();
+
 // The SHA-256 of a token, in lower-case hexadecimal. A token is random, so it needs no salt.
 std::string TokenHash(std::string_view token);
 
