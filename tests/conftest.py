@@ -19,6 +19,7 @@ GROUPS = {
 # These start first, so that no worker is left with a long one at the end.
 LONGEST = ["build", "test_recovery", "test_checkpoints", "transformers", "test_walkthroughs"]
 LONGEST += ["test_parallelism", "test_training", "test_metrics", "test_partitions", "test_campaign"]
+LONGEST += ["test_megatron_takeover"]
 LONGEST += ["test_megatron", "test_rank_costs", "test_resume", "test_isolation"]
 LONGEST += ["test_client_trackers", "test_launchers", "test_scheduling"]
 LONGEST += ["test_memory", "test_faults", "test_experts", "test_limits", "control-plane"]

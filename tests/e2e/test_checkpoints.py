@@ -253,14 +253,17 @@ def test_an_empty_load_fails_unless_it_is_the_save_folder(tmp_path):
 @pytest.mark.parametrize(
     "file", ["iter_0000010/mp_rank_00/model_optim_rng.pt", "release/.metadata"]
 )
-def test_megatrons_checkpoint_is_recognised_and_never_touched(tmp_path, file):
+def test_megatrons_damaged_checkpoint_is_named_and_never_touched(tmp_path, file):
     (tmp_path / file).parent.mkdir(parents=True)
     (tmp_path / file).write_bytes(b"PK")
-    (tmp_path / "latest_checkpointed_iteration.txt").write_text("10")
+    (tmp_path / "latest_checkpointed_iteration.txt").write_text(
+        "10" if file.startswith("iter") else "release"
+    )
     before = sorted(tmp_path.rglob("*"))
-    for job in ({"load": tmp_path}, {"save": tmp_path}, in_place(tmp_path)):
-        assert "Hugging Face folder" in refusal(DENSE | job)
-    assert "Megatron's" in ballast("inspect", tmp_path, status=2).stderr
+    for job in ({"save": tmp_path}, in_place(tmp_path)):
+        assert "give --save a new one" in refusal(DENSE | job)
+    assert file in refusal(DENSE | {"load": tmp_path})
+    assert file in ballast("inspect", tmp_path, status=2).stderr
     assert sorted(tmp_path.rglob("*")) == before
 
 
@@ -275,7 +278,7 @@ def test_the_estimate_has_the_copy_of_an_asynchronous_save(tmp_path):
     assert same_tensors(tmp_path / "async/iter_0000001", tmp_path / "sync/iter_0000001")
 
 
-@pytest.mark.parametrize("version", ["1", "2", "2_with_tokenizer", "3"])
+@pytest.mark.parametrize("version", ["1", "2", "2_with_tokenizer", "3", "4"])
 def test_the_sample_of_each_format_opens_and_goes_on_as_it_did(version):
     sample = ROOT / f"tests/fixtures/stored/checkpoint_{version}"
     expected = json.loads((sample / "expected.json").read_text())

@@ -11,6 +11,8 @@ JOB = MOE | {"hidden-size": 128, "num-attention-heads": 2, "seq-length": 128, "b
 JOB |= {"disable-bias-linear": True, "attention-dropout": 0, "position-embedding-type": "rope"}
 JOB |= {"global-batch-size": 4, "micro-batch-size": 1, "train-iters": 4, "device": DEVICE}
 LATENT = {"multi-latent-attention": True, "kv-lora-rank": 16, "qk-head-dim": 128, "v-head-dim": 128}
+MUON = {"optimizer": "muon", "muon-extra-scale-factor": 0.2}
+RELEASED = {"release-gradients": True, "clip-grad": 0, "micro-batch-size": 4}
 MODELS = {
     "grouped": {},
     "fp32-with-biases": {"bf16": False, "disable-bias-linear": False},
@@ -22,6 +24,15 @@ MODELS = {
     "biased-softmax": {"moe-router-load-balancing-type": "softmax_topk"}
     | {"moe-router-enable-expert-bias": True},
     "compact": {"quant-states": "fp8", "grad-reduce-in-bf16": True},
+    "windows-and-sinks": {"window-size": "31,0", "window-attn-skip-freq": 2}
+    | {"softmax-type": "learnable", "attention-output-gate": True},
+    "capped": {"attn-logit-softcapping": 5, "post-norm": True, "apply-layernorm-1p": True}
+    | {"swiglu": False, "gelu-tanh": True},
+    "prediction": {"mtp-num-layers": 1},
+    "muon": MUON | {"quant-states": "fp8"},
+    "released": RELEASED,
+    "swapped": {"swap-optimizer": True},
+    "offloaded-muon": MUON | RELEASED | {"optimizer-cpu-offload": True, "reuse-fp32-param": True},
 }
 SHARDED = {"use-distributed-optimizer": True, "overlap-grad-reduce": True}
 SHARDED |= {"overlap-param-gather": True, "ddp-bucket-size": 20000}
@@ -29,9 +40,12 @@ EXPERTS = SHARDED | {"expert-model-parallel-size": 2, "enable-expert-placement":
 PIPELINE = {"pipeline-model-parallel-size": 2}
 LAYOUTS = {
     "data": SHARDED,
+    "sharded-weights": {"use-megatron-fsdp": True, "reset-bucket-group-order": True},
     "expert": EXPERTS | {"expert-placement-freq": 2},
+    "swapped-experts": EXPERTS | {"expert-placement-freq": 2, "swap-optimizer": True},
     "replicas": EXPERTS | {"expert-placement-spare-slots": 1},
     "tensor": {"tensor-model-parallel-size": 2, "sequence-parallel": True},
+    "context": {"context-parallel-size": 2, "expert-model-parallel-size": 2},
     "pipeline": PIPELINE,
     "interleaved": PIPELINE | {"num-layers-per-virtual-pipeline-stage": 1},
 }
@@ -94,6 +108,17 @@ def test_a_confined_job_resumes_with_its_dropout_masks(cluster, tmp_path):
     assert rest.column("lm_loss") == pytest.approx(whole.column("lm_loss")[2:], rel=5e-4)
 
 
+def test_swapped_state_is_saved_and_resumed_and_leaves_the_device(tmp_path):
+    job = JOB | {"hidden-size": 512, "swap-optimizer": True, "save": tmp_path, "load": tmp_path}
+    whole = run(JOB | {"hidden-size": 512})
+    first = run(job | {"exit-interval": 2})
+    rest = run(job | {"async-save": True})
+    losses = first.column("lm_loss") + rest.column("lm_loss")
+    assert losses == pytest.approx(whole.column("lm_loss"), rel=5e-4)
+    share = rest.memory("state_bytes") / whole.memory("state_bytes")
+    assert share == pytest.approx(6 / 18 if DEVICE == "cuda" else 1, rel=0.05)
+
+
 def test_the_estimate_bounds_the_peak_and_the_speed_is_reported(tmp_path):
     job = JOB | {"hidden-size": 256, "num-experts": 32, "moe-router-topk": 8, "train-iters": 2}
     job |= {"seq-length": 1024, "log-throughput": True, "profile": True}
@@ -145,6 +170,12 @@ def test_several_ranks_train_the_job_of_one(two_workers, layout):
     job = JOB | {"num-layers": 4, "world-size": 2} | LAYOUTS[layout]
     job |= {"max-restarts": 0, "progress-timeout": 40 if DEVICE == "cuda" else 300}
     assert_same_job(two_workers.watch(two_workers.submit(job)), on_one_rank())
+
+
+@pytest.mark.parametrize("layout", ["sharded-weights", "tensor"])
+def test_several_ranks_train_with_muon_as_one_does(two_workers, layout):
+    spread = JOB | MUON | {"world-size": 2, "max-restarts": 0} | LAYOUTS[layout]
+    assert_same_job(two_workers.watch(two_workers.submit(spread)), run(JOB | MUON))
 
 
 @pytest.mark.parametrize("layout", ["expert", "tensor", "pipeline"])

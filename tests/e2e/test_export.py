@@ -73,9 +73,12 @@ def test_a_job_gets_the_family_that_computes_the_same(job, model_type, tmp_path)
 
 
 def test_a_model_of_no_family_is_refused_by_its_flags(tmp_path):
-    run(MODERN | {"rotary-percent": 0.5, "output-logit-softcapping": 30, "save": tmp_path / "a"})
+    run(
+        MODERN
+        | {"rotary-interleaved": True, "output-logit-softcapping": 30, "save": tmp_path / "a"}
+    )
     error = ballast("export", tmp_path / "a", "--out", tmp_path / "out", status=2).stderr
-    assert "--rotary-percent 0.5" in error
+    assert "--rotary-interleaved" in error
     assert "--output-logit-softcapping 30" in error
     assert [path.name for path in tmp_path.iterdir()] == ["a"]
 

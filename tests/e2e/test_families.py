@@ -6,6 +6,7 @@ import pytest
 from harness import CORPUS, ballast, run, validate
 from reference_models import (
     TOKENS,
+    VOCABULARY,
     assert_same_logits,
     assert_same_tensors,
     download,
@@ -39,12 +40,40 @@ DEEPSEEK = {
     "moe_intermediate_size": 12,
 }
 GROUPS = {"n_group": 4, "topk_group": 2, "num_experts_per_tok": 6, "routed_scaling_factor": 2.5}
+WINDOW = {"sliding_window": 7}
+GEMMA = WINDOW | {"head_dim": 12, "query_pre_attn_scalar": 20}
+BY_TYPE = {"full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 900.0}}
+BY_TYPE |= {"sliding_attention": {"rope_type": "default", "rope_theta": 40.0}}
+GLM = GROUPS | {"n_routed_experts": 16, "moe_intermediate_size": 12, "head_dim": 12}
+GLM |= {"attention_bias": True, "use_qk_norm": True}
+# Its activations are clamped at 7, which a model must be this wide to reach.
+GPT_OSS = WINDOW | {"num_local_experts": 4, "num_experts_per_tok": 2, "head_dim": 8}
+GPT_OSS |= {"hidden_size": 256, "rope_parameters": YARN | {"truncate": False}}
 
 # The family, its settings, and the layout that trains it.
 MODELS = {
     "gpt2": ("gpt2", {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 64}, TENSOR),
     "llama": ("llama", {"rope_parameters": LLAMA3, "tie_word_embeddings": True}, PIPELINE),
     "mistral": ("mistral", {"sliding_window": None, "head_dim": 12}, ONE_RANK),
+    "mistral_window": ("mistral", WINDOW, TENSOR),
+    "qwen3_window": (
+        "qwen3",
+        WINDOW | {"use_sliding_window": True, "max_window_layers": 1, "head_dim": 8},
+        PIPELINE,
+    ),
+    "gemma2": (
+        "gemma2",
+        GEMMA | {"attn_logit_softcapping": 1.5, "final_logit_softcapping": 4.0},
+        TENSOR,
+    ),
+    "gemma3": (
+        "gemma3_text",
+        GEMMA
+        | {"layer_types": ["sliding_attention", "full_attention"], "rope_parameters": BY_TYPE},
+        PIPELINE,
+    ),
+    "glm4_moe": ("glm4_moe", GLM, EXPERT),
+    "gpt_oss": ("gpt_oss", GPT_OSS, TENSOR),
     "qwen2": ("qwen2", {"rope_parameters": YARN}, TENSOR),
     "qwen3": ("qwen3", {"head_dim": 16}, ONE_RANK),
     "mixtral": ("mixtral", {"num_local_experts": 4}, EXPERT),
@@ -84,6 +113,27 @@ def test_logits_match_at_every_position(family):
     assert_same_logits(folder, model)
 
 
+def test_a_mistral_with_layer_types_is_a_ministral(tmp_path):
+    tiny_model("mistral", **WINDOW | {"head_dim": 8}).save_pretrained(tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text())
+    config["layer_types"] = ["full_attention", "sliding_attention"]
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    model = open_model(tmp_path)
+    assert_same_logits(tmp_path, model)
+    model.save_pretrained(tmp_path / "again")
+    assert json.loads((tmp_path / "again/config.json").read_text())["model_type"] == "ministral"
+    ballast("export", tmp_path / "again", "--out", tmp_path / "out")
+    assert_same_logits(tmp_path / "out", model)
+
+
+def test_a_window_as_long_as_the_context_holds_in_a_longer_one(tmp_path):
+    model = tiny_model("mistral", sliding_window=16, max_position_embeddings=16)
+    model.save_pretrained(tmp_path / "base")
+    job = {"lr": 0, "train-iters": 1, "micro-batch-size": 1, "seq-length": 32, "mock-data": True}
+    run(job | {"max-position-embeddings": 64, "load": tmp_path / "base", "save": tmp_path / "out"})
+    assert_same_logits(tmp_path / "out", model)
+
+
 def test_gradients_match_and_the_export_is_the_import(family, tmp_path, torch):
     model, folder, layout = family
     (tmp_path / "ids.txt").write_text(" ".join(map(str, TOKENS)))
@@ -91,7 +141,7 @@ def test_gradients_match_and_the_export_is_the_import(family, tmp_path, torch):
     job = {"lr": 0, "adam-beta1": 0, "clip-grad": 0, "hidden-dropout": 0, "attention-dropout": 0}
     job |= {"train-iters": 1, "micro-batch-size": 1, "seq-length": len(TOKENS) - 1}
     job |= {"data-path": tmp_path / "ids.txt", "split": "1,0,0", "threads-per-rank": 1}
-    if model.config.model_type == "deepseek_v3":
+    if model.config.model_type in ("deepseek_v3", "glm4_moe"):
         job["moe-router-bias-update-rate"] = 0
     run(job | layout | {"load": folder, "save": tmp_path / "saved"})
 
@@ -119,6 +169,19 @@ def test_gradients_match_and_the_export_is_the_import(family, tmp_path, torch):
     torch.testing.assert_close(
         reference_logits(open_model(tmp_path / "alone")), reference_logits(model)
     )
+
+
+@pytest.mark.parametrize("name", ["gemma2", "gpt_oss"])
+def test_generation_from_the_cache_keeps_the_window_the_cap_and_the_sinks(name, tmp_path):
+    model = tiny_model(MODELS[name][0], **MODELS[name][1] | {"eos_token_id": VOCABULARY - 1})
+    model.save_pretrained(tmp_path)
+    tokens = TOKENS[:5]
+    while len(tokens) < 20 and tokens[-1] != VOCABULARY - 1:
+        tokens.append(reference_logits(model, tokens)[-1].argmax().item())
+    assert len(tokens) > 12
+    words = ["--prompt", " ".join(map(str, TOKENS[:5])), "--temperature", 0, "--max-new-tokens", 7]
+    generated = ballast("generate", tmp_path, *words).stdout.split()
+    assert generated == list(map(str, tokens[:12]))
 
 
 @pytest.mark.downloads

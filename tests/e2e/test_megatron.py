@@ -40,6 +40,7 @@ MLA = LLAMA | {"multi-latent-attention": True, "q-lora-rank": 12, "kv-lora-rank"
 MLA |= {"qk-head-dim": 8, "qk-pos-emb-head-dim": 4, "v-head-dim": 6, "qk-layernorm": True}
 SCALED = {"rotary-scaling-factor": 40, "mscale-all-dim": 1}
 DOCUMENTS = {"reset-attention-mask": True, "reset-position-ids": True}
+MTP = {"mtp-num-layers": 1, "mtp-loss-scaling-factor": 0.3}
 JOBS = {
     "GPT with fused GELU": GPT,
     "GPT with exact GELU": GPT | {"no-bias-gelu-fusion": True, "clip-grad": 0},
@@ -67,6 +68,24 @@ JOBS = {
     "MoE that drops by position": MOE
     | {"moe-expert-capacity-factor": 0.8, "moe-token-dispatcher-type": "alltoall"}
     | {"moe-token-drop-policy": "position"},
+    "windows and sinks": LLAMA
+    | {"window-size": "5,0", "window-attn-skip-freq": 2, "softmax-type": "learnable"},
+    "a gate and a fixed sink": LLAMA
+    | {"attention-output-gate": True, "softmax-type": "off-by-one", "add-qkv-bias": True}
+    | {"group-query-attention": True, "num-query-groups": 2}
+    | {"rotary-seq-len-interpolation-factor": 3},
+    "a clamped quick GEGLU": {k: v for k, v in LLAMA.items() if k != "swiglu"}
+    | {"quick-geglu": True, "glu-linear-offset": 1, "activation-func-clamp-value": 0.8},
+    "squared ReLU": GPT | {"squared-relu": True, "no-bias-gelu-fusion": True},
+    "multi-token prediction": LLAMA | MTP | {"mtp-num-layers": 2, "eod-mask-loss": True},
+    "multi-token prediction with experts": MOE
+    | MTP
+    | {"untie-embeddings-and-output-weights": True},
+    # Its five steps have 2, 2, 4, 4 and 8 samples.
+    "a batch-size schedule": {
+        k: v for k, v in GPT.items() if k not in ("global-batch-size", "train-iters")
+    }
+    | {"step-batch-size-schedule": "0:2,64:4,192:8", "train-samples": 20, "lr-warmup-samples": 4},
     "latent attention with YaRN": MLA | SCALED | {"rope-type": "yarn", "mscale": 0.7},
     "latent attention with RoPE": MLA | SCALED | {"rope-type": "rope"},
 }
@@ -74,6 +93,9 @@ JOBS = {
 LAYOUTS = {
     "GPT with documents": {"world-size": 2},
     "Llama with groups": {"world-size": 2, "tensor-model-parallel-size": 2},
+    "multi-token prediction": {"world-size": 2, "context-parallel-size": 2},
+    "windows and sinks": {"world-size": 2, "tensor-model-parallel-size": 2},
+    "multi-token prediction with experts": {"world-size": 2, "pipeline-model-parallel-size": 2},
     "MoE with a z-loss": {"world-size": 2, "pipeline-model-parallel-size": 2},
     "MoE with an expert bias": {"world-size": 2, "expert-model-parallel-size": 2},
 }
@@ -107,7 +129,7 @@ def write_blends(folder):
 def train(job, blend):
     words = ["run", *flags(job), "--threads-per-rank=1", "--data-path", *blend, "--json"]
     steps = [json.loads(line).get("step") for line in ballast(*words).stdout.splitlines()]
-    held = tensors(job["save"] / f"iter_{job['train-iters']:07}")
+    held = tensors(job["save"] / "iter_0000005")
     weights = {k.removeprefix("master/"): v for k, v in held.items() if k.startswith("master/")}
     return list(filter(None, steps)), weights
 
@@ -136,6 +158,8 @@ def test_five_steps_agree_with_megatron(oracle, name):
     for field, tolerance in (("lm_loss", 2e-6), ("grad_norm", 5e-5), ("next_learning_rate", 1e-9)):
         wanted = [step[field] for step in want["steps"]]
         assert [step[field] for step in steps] == pytest.approx(wanted, rel=tolerance), field
+    if "mtp-num-layers" in JOBS[name]:
+        assert steps[0]["mtp_loss"] == pytest.approx(want["first_mtp_loss"], rel=2e-6)
     final = np.load(folder / "final.npz")
     assert sum(final[tensor].size for tensor in final) == sum(map(len, weights.values()))
     for tensor in final:

@@ -96,8 +96,10 @@ def test_the_estimate_bounds_what_is_measured(name):
     measured = events.memory("peak_rss_bytes")
     assert max(events.column("expert_imbalance")) <= 1.5
     assert int(estimate["state_bytes"]) == pytest.approx(events.memory("state_bytes"), rel=0.01)
-    assert measured <= int(estimate["peak_bytes"]) <= 1.2 * measured + 150e6
+    assert measured <= int(estimate["peak_bytes"])
+    # On two ranks, the estimate allows for more imbalance than this job has.
     if "world-size" not in ESTIMATED[name]:
+        assert int(estimate["peak_bytes"]) <= 1.1 * measured + 80e6
         held = events.memory("activation_bytes")
         assert int(estimate["activation_bytes"]) == pytest.approx(held, rel=0.05)
 
@@ -120,7 +122,7 @@ def test_the_estimate_bounds_a_tuning_job(name, tmp_path):
     events, estimate = run(job), validate(job)["plan"]["memory"]
     measured = events.memory("peak_rss_bytes")
     assert int(estimate["state_bytes"]) == pytest.approx(events.memory("state_bytes"), rel=0.01)
-    assert measured <= int(estimate["peak_bytes"]) <= 1.2 * measured + 150e6
+    assert measured <= int(estimate["peak_bytes"]) <= 1.1 * measured + 80e6
 
 
 def test_validate_advises_without_a_cluster_and_run_refuses():

@@ -52,6 +52,7 @@ BYTE_LEVEL = {
             r"[!\"#$\[\\\]][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+" + MARKS_AND_SPACES,
         ),
     ),
+    "merged": (None, pre.Sequence([pre.Split(Regex("[ e]"), "merged_with_previous"), WORDS])),
     "inverted": (None, pre.Sequence([pre.Split(Regex(r"\S+|\n"), "removed", invert=True), WORDS])),
 }
 MARKED = {
@@ -148,6 +149,14 @@ def test_a_pattern_splits_as_in_tokenizers_or_is_refused(pattern, tmp_path):
         assert "is not supported: it uses" in refusal
     else:
         assert ids_of(text, tmp_path, tmp_path) == reference.encode(text).ids
+
+
+def test_gemmas_tokenizer(tmp_path, transformers):
+    trained = json.loads(train("llama2").to_str())["model"]
+    merges = [tuple(pair) for pair in trained["merges"]]
+    reference = transformers.GemmaTokenizer(vocab=trained["vocab"], merges=merges)
+    reference.save_pretrained(tmp_path)
+    assert ids_of(TEXT, tmp_path, tmp_path) == reference.encode(TEXT, add_special_tokens=False)
 
 
 def test_gpt2s_vocabulary_and_merges(tmp_path):

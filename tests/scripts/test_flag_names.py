@@ -11,13 +11,13 @@ NAME = r"[a-z][a-z0-9_-]*"
 TABLE = ROOT / "features/flags/other_flags.inc"
 
 # These are options of the commands and daemons, which a job's diagnostics also name.
-COMMAND_OPTIONS = {"chat", "dtype", "help", "memory-per-rank", "root"}
+COMMAND_OPTIONS = {"chat", "dtype", "help", "memory-per-rank", "root", "unset"}
 # These literals look like names of flags, but are values, names of features or parts of messages.
 OTHER_WORDS = {
     *("causal", "false", "general", "local", "true"),
     *("documents", "model"),
     *("all-linear", "experts", "mlp", "output", "router", "w1", "w2", "w3"),
-    *("base-", "reference-", "parameter", "sample", "step"),
+    *("base-", "reference-", "iters", "parameter", "sample", "samples", "step", "token"),
     *("dxg", "gdrdrv", "infiniband", "nvidia"),
     *("expert", "layer", "memory", "modellink", "moe-", "rank", "that", "them"),
 }

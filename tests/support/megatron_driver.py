@@ -1,10 +1,11 @@
-"""Runs Megatron's own training loop on one CPU, as the oracle of tests/e2e/test_megatron.py.
+"""Runs Megatron's own training loop on CPUs, as the oracle of tests/e2e/test_megatron*.py.
 
     megatron_driver.py FOLDER...
 
-Each folder has a job's `flags.json`, and its initial weights in `initial.npz` under Ballast's
-names. It gets `result.json` and `final.npz`. The parser, the data sets, the model, the optimizer
-and the schedule are Megatron's. Only its calls for a GPU are replaced. With no folder, it prints
+Each folder has a job's `flags.json`. It may have initial weights in `initial.npz` under Ballast's
+names, and a number of ranks in `ranks`. It gets the last rank's `result.json` and `final.npz`, and
+from a bf16 job `state.npz`. The parser, the data sets, the model, the optimizer, the schedule and
+the checkpoints are Megatron's. Only its calls for a GPU are replaced. With no folder, it prints
 each flag of Megatron's parser.
 """
 
@@ -65,6 +66,17 @@ def pretend_to_have_a_gpu():
         return tuple(part.narrow(dim, 0, k) for part in ordered)
 
     torch.topk = topk
+    plain_all_to_all = torch.distributed.all_to_all_single
+
+    # Gloo takes the split sizes only as lists.
+    def all_to_all_single(*tensors, **options):
+        for name in ("output_split_sizes", "input_split_sizes"):
+            if options.get(name) is not None:
+                options[name] = list(map(int, options[name]))
+        return plain_all_to_all(*tensors, **options)
+
+    torch.distributed.all_to_all_single = all_to_all_single
+    torch.cuda.get_device_properties = lambda _: types.SimpleNamespace(major=9)
     torch.cuda.current_device = lambda: "cpu"
     torch.cuda.is_available = lambda: called_by_megatron()
     torch.cuda.device_count = lambda: int(called_by_megatron())
@@ -76,7 +88,7 @@ def pretend_to_have_a_gpu():
 
 
 def import_megatron():
-    os.environ["TORCHDYNAMO_DISABLE"] = "1"
+    os.environ |= {"TORCHDYNAMO_DISABLE": "1", "CUDA_DEVICE_MAX_CONNECTIONS": "1"}
     sys.modules["megatron.core.transformer.moe.ops.paged_stash"] = mock.Mock()  # It needs Triton.
     sys.modules["transformers"] = None  # It is optional, and slow to import.
     import megatron.training
@@ -99,7 +111,7 @@ def import_megatron():
     return megatron.training
 
 
-def datasets(sample_counts, **_):
+def datasets(sample_counts, vp_stage=None):
     from megatron.core.datasets.blended_megatron_dataset_builder import (
         BlendedMegatronDatasetBuilder,
     )
@@ -132,7 +144,7 @@ def forward_step(batches, model):
         total, count = (losses * mask).sum(), mask.sum()
         return total, count.int(), {"lm loss": torch.stack([total.detach(), count])}
 
-    return model(*inputs, labels=batch["labels"]), masked
+    return model(*inputs, labels=batch["labels"], loss_mask=mask), masked
 
 
 def tensors_of(model):
@@ -140,31 +152,50 @@ def tensors_of(model):
     return {name.replace("module.", ""): t for name, t in (*model.named_parameters(), *biases)}
 
 
-def train(package, folder):
+def state_of(tensors, optimizer):
+    """The master weights and the moments of a bf16 job on one rank, by kind and name."""
+    moments = optimizer.chained_optimizers[0].optimizer.state
+    state = {}
+    for name, tensor in tensors.items():
+        arrays = {"master": tensor.main_param} | moments[tensor.main_param]
+        for kind in ("master", "exp_avg", "exp_avg_sq"):
+            state[f"{kind}/{name}"] = arrays[kind].detach().numpy()
+    return state
+
+
+def train(package, folder, rank, ranks):
     from megatron.core.enums import ModelType
     from megatron.training import argument_utils, arguments
 
     sys.argv[1:] = [*json.loads((folder / "flags.json").read_text()), *ON_A_CPU.split()]
     sys.argv += ["--data-cache-path", str(folder / "cache")]
     store = f"file://{folder}/store"
-    torch.distributed.init_process_group("gloo", init_method=store, rank=0, world_size=1)
+    torch.distributed.init_process_group("gloo", init_method=store, rank=rank, world_size=ranks)
+    os.environ |= {"RANK": str(rank), "WORLD_SIZE": str(ranks)}
     args = arguments.parse_and_validate_args()
     groups = args.num_query_groups if args.group_query_attention else args.num_attention_heads
-    state = types.SimpleNamespace(steps=[], tensors={})
+    state = types.SimpleNamespace(steps=[], tensors={}, first_mtp_loss=0)
     loop = package.training
     plain_step = loop.train_step
 
     def step(forward, batches, model, optimizer, *rest, **options):
-        if not state.tensors:
-            state.tensors = tensors_of(model[0])
+        state.tensors, state.optimizer = tensors_of(model[0]), optimizer
+        if not state.steps and (folder / "initial.npz").exists():
             initial = np.load(folder / "initial.npz")
             for name, tensor in state.tensors.items():
                 values = torch.from_numpy(megatron_tensor(initial, name, groups))
                 tensor.data.copy_(values.view_as(tensor))
         result = plain_step(forward, batches, model, optimizer, *rest, **options)
+        if args.mtp_num_layers and not state.steps and rank == ranks - 1:
+            from megatron.core.transformer.multi_token_prediction import MTPLossLoggingHelper
+
+            sums = MTPLossLoggingHelper.tracker["loss_values"]
+            state.first_mtp_loss = sums.mean().item() / (
+                args.global_batch_size / args.micro_batch_size
+            )
         state.steps.append(
             {
-                "lm_loss": float(result[0]["lm loss"]),
+                "lm_loss": float(result[0].get("lm loss", 0)),
                 "grad_norm": float(result[5]),
                 "next_learning_rate": optimizer.param_groups[0]["lr"],
             }
@@ -176,10 +207,13 @@ def train(package, folder):
     config = argument_utils.pretrain_cfg_container_from_args(args, model_config)
     datasets.is_distributed = True
     package.pretrain(config, datasets, ModelType.encoder_or_decoder, forward_step)
-    np.savez(
-        folder / "final.npz", **{name: t.detach().numpy() for name, t in state.tensors.items()}
-    )
-    result = {"steps": state.steps, "groups": groups}
+    if rank < ranks - 1:
+        return
+    final = {name: tensor.detach().float().numpy() for name, tensor in state.tensors.items()}
+    np.savez(folder / "final.npz", **final)
+    if args.bf16:
+        np.savez(folder / "state.npz", **state_of(state.tensors, state.optimizer))
+    result = {"steps": state.steps, "groups": groups, "first_mtp_loss": state.first_mtp_loss}
     (folder / "result.json").write_text(json.dumps(result))
 
 
@@ -199,13 +233,16 @@ def main():
         print_flags()
     # Megatron's state is global, and importing it is slow, so each job gets a fork.
     for folder in folders:
-        if os.fork() == 0:
-            with (folder / "megatron.log").open("w") as log:
-                for descriptor in (1, 2):
-                    os.dup2(log.fileno(), descriptor)
-            train(package, folder)
-            return
-        os.wait()
+        ranks = int((folder / "ranks").read_text()) if (folder / "ranks").exists() else 1
+        for rank in range(ranks):
+            if os.fork() == 0:
+                with (folder / "megatron.log").open("a") as log:
+                    for descriptor in (1, 2):
+                        os.dup2(log.fileno(), descriptor)
+                train(package, folder, rank, ranks)
+                return
+        for _ in range(ranks):
+            os.wait()
 
 
 if __name__ == "__main__":

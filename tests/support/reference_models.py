@@ -22,6 +22,7 @@ LLAMA_LIKE = {
     "max_position_embeddings": 64,
     "rope_parameters": {"rope_type": "default", "rope_theta": 500.0},
 }
+EAGER = {"attn_implementation": "eager"}  # The others leave out a cap on the scores.
 TOKEN_IDS = {"vocab_size": VOCABULARY, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": None}
 
 
@@ -58,7 +59,7 @@ def tiny_model(model_type, **settings):
     settings = json.loads(json.dumps(TOKEN_IDS | shared | settings))  # A config edits its dicts.
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(model_type, **settings)
-    model = patched(transformers.AutoModelForCausalLM.from_config(config))
+    model = patched(transformers.AutoModelForCausalLM.from_config(config, **EAGER))
     with torch.no_grad():
         for name, tensor in model.state_dict().items():
             is_gain = tensor.ndim == 1 and name.endswith("weight")
@@ -82,7 +83,7 @@ def open_model(folder):
     """In fp32. The folder must have the model's tensors, and no others."""
     torch, transformers = import_torch(), import_transformers()
     model, report = transformers.AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, output_loading_info=True
+        folder, dtype=torch.float32, output_loading_info=True, **EAGER
     )
     assert not any(report.values()), report
     return patched(model)
@@ -127,7 +128,9 @@ RENAMINGS = {
     r"^(norm|ln_f)": "final_norm",
     r"^h\.": "layers.",
     r"input_layernorm|ln_1": "attention_norm",
-    r"post_attention_layernorm|ln_2": "mlp_norm",
+    r"post_attention_layernorm|pre_feedforward_layernorm|ln_2": "mlp_norm",
+    r"post_feedforward_layernorm": "mlp_output_norm",
+    r"sinks$": "sinks.weight",
     r"(self_)?attn\.(o|c)_proj": "attention.output",
     r"self_attn": "attention",
     r"q_a_proj": "query_down",
@@ -138,7 +141,7 @@ RENAMINGS = {
     r"v_proj": "value",
     r"q_norm|q_a_layernorm": "query_norm",
     r"k_norm|kv_a_layernorm": "key_norm",
-    r"mlp\.gate\.": "router.",
+    r"mlp\.(gate|router)\.": "router.",
     r"mlp\.shared_experts?": "shared_expert",
     r"mlp\.experts": "experts",
     r"c_fc": "up",
@@ -158,13 +161,24 @@ def logical_gradients(model):
 def gradients_by_logical_name(by_transformers_name):
     """Under Ballast's names and in its layouts."""
     gradients = {}
+    has_branch_norms = any("pre_feedforward" in name for name in by_transformers_name)
+    packs_experts = any(name.endswith("gate_up_proj_bias") for name in by_transformers_name)
     for name, gradient in by_transformers_name.items():
+        if has_branch_norms:
+            name = name.replace("post_attention_layernorm", "attention_output_norm")
         value = gradient.t() if ".c_" in name else gradient
         for pattern, replacement in RENAMINGS.items():
             name = re.sub(pattern, replacement, name)
         if "attn.c_attn" in name:
             for part, rows in zip(["query", "key", "value"], value.chunk(3), strict=True):
                 gradients[name.replace("attn.c_attn", f"attention.{part}")] = rows
+        elif packs_experts and ".experts." in name:
+            block, _, fused = name.rpartition(".")
+            parts, kind = fused.removesuffix("_bias").split("_"), "bias" * (value.ndim == 2)
+            for expert, own in enumerate(value):
+                for i, part in enumerate(parts):
+                    key = f"{block}.{expert}.{part}.{kind or 'weight'}"
+                    gradients[key] = own[..., i :: len(parts)].t()
         elif value.ndim == 3:
             block, _, fused = name.rpartition(".")
             parts = fused.split("_")

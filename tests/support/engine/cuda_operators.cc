@@ -1,5 +1,9 @@
 #include "tests/support/engine/cuda_operators.h"
 
+#include <array>
+#include <cmath>
+#include <limits>
+
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
@@ -8,10 +12,7 @@
 #include <ATen/ops/ones.h>
 #include <ATen/ops/rand.h>
 #include <ATen/ops/scalar_tensor.h>
-
-#include <array>
-#include <cmath>
-#include <limits>
+#include <ATen/ops/tensor.h>
 
 namespace ballast::simulated {
 namespace {
@@ -86,7 +87,7 @@ Results GroupedMm(const OperatorCall& call) {
 class FusedAttention {
  public:
   FusedAttention(const OperatorCall& call, at::Tensor query, at::Tensor key, at::Tensor value,
-                 const at::Tensor& bias, const at::Tensor& seed)
+                 const at::Tensor& bias, const at::Tensor& seed, bool bias_is_causal = false)
       : query_(std::move(query)),
         key_(std::move(key)),
         value_(std::move(value)),
@@ -103,7 +104,7 @@ class FusedAttention {
     }
     scores_ = Wide(query_).matmul(Wide(key_).mT()) * scale_;
     if (bias.defined()) scores_ += bias;
-    if (call.arguments.at("is_causal").toBool())
+    if (call.arguments.at("is_causal").toBool() && !bias_is_causal)
       scores_.masked_fill_(at::ones({query_.size(2), key_.size(2)}, at::kBool).triu(1), -kInfinity);
     const double rate = call.arguments.at("dropout_p").toDouble();
     if (!seed_.defined()) {
@@ -207,16 +208,35 @@ struct FlashCall {
     const int64_t widest = call.compute_capability == 80 || IsHopperClass(call) ? 256 : 192;
     TORCH_CHECK(query.size(3) == In("value").size(3) && query.size(3) <= widest,
                 "FlashAttention does not take such heads");
-    at::Tensor bias;
-    if (starts.defined()) {
-      const at::Tensor lengths = starts.diff();
-      TORCH_CHECK(starts.scalar_type() == at::kInt && starts.equal(TensorIn(call, "cum_seq_k")) &&
-                  lengths.max().item<int64_t>() <= call.arguments.at("max_q").toInt());
-      const at::Tensor document = at::arange(lengths.numel(), at::kLong).repeat_interleave(lengths);
-      bias = at::full({document.numel(), document.numel()}, 0.0F, at::kFloat)
-                 .masked_fill(document != document.unsqueeze(1), -kInfinity);
+    return {call, query, In("key"), In("value"), Mask(query.size(2), In("key").size(2)),
+            seed, true};
+  }
+
+  // In each document, the causal mask and the window align the last query with the last key.
+  at::Tensor Mask(int64_t queries, int64_t keys) const {
+    const auto bounds = [&](const char* name, int64_t total, const char* longest) {
+      if (!starts.defined()) return at::tensor(std::vector<int64_t>{0, total});
+      const at::Tensor given = TensorIn(call, name);
+      TORCH_CHECK(given.scalar_type() == at::kInt && given.sizes() == starts.sizes() &&
+                  given[0].item<int64_t>() == 0 && given[-1].item<int64_t>() == total &&
+                  given.diff().max().item<int64_t>() <= call.arguments.at(longest).toInt());
+      return given.to(at::kLong);
+    };
+    const at::Tensor by_query = bounds("cum_seq_q", queries, "max_q");
+    const at::Tensor by_key = bounds("cum_seq_k", keys, "max_k");
+    const at::Tensor document =
+        at::arange(by_query.numel() - 1, at::kLong).repeat_interleave(by_query.diff());
+    const at::Tensor last_key =
+        at::arange(queries, at::kLong) + (by_key - by_query).take(document + 1);
+    at::Tensor first_key = by_key.take(document);
+    if (const c10::IValue& left = call.arguments.at("window_size_left"); !left.isNone()) {
+      TORCH_CHECK(call.arguments.at("window_size_right").toInt() == 0);
+      first_key = first_key.maximum(last_key - left.toInt());
     }
-    return {call, query, In("key"), In("value"), bias, seed};
+    TORCH_CHECK(call.arguments.at("is_causal").toBool());
+    const at::Tensor key = at::arange(keys, at::kLong);
+    return at::full({queries, keys}, 0.0F, at::kFloat)
+        .masked_fill((key < first_key.unsqueeze(1)) | (key > last_key.unsqueeze(1)), -kInfinity);
   }
 };
 

@@ -1,12 +1,12 @@
 #include "tests/support/engine/ranks.h"
 
-#include <gtest/gtest.h>
-
 #include <algorithm>
 #include <cmath>
 #include <future>
 #include <latch>
 #include <thread>
+
+#include <gtest/gtest.h>
 
 #include "tests/support/engine/simulated_device.h"
 #include "tests/support/engine/strict_transport.h"
@@ -76,13 +76,13 @@ void Assembler::AddMasters(const trainer::Engine& engine) {
 }
 
 void SetWeights(const trainer::Engine& engine, const LogicalValues& values) {
-  auto* const weights = engine.store().weights().data_ptr<float>();
   for (const layout::PlacedTensor& placed : engine.store().layout().tensors) {
     for (const params::LogicalRun& run : engine.store().LogicalRuns(placed, placed.range)) {
       const auto found = values.find(run.name);
       if (found == values.end()) continue;
       ASSERT_LE(run.first + run.flat.size(), std::ssize(found->second)) << run.name;
-      std::copy_n(found->second.begin() + run.first, run.flat.size(), weights + run.flat.begin);
+      const at::Tensor weights = engine.store().weights().View(placed.bucket, run.flat);
+      std::copy_n(found->second.begin() + run.first, run.flat.size(), weights.data_ptr<float>());
     }
   }
 }

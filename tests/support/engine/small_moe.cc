@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include <ATen/ops/empty.h>
+#include <gmock/gmock.h>
 
 namespace ballast::trainer {
 
@@ -69,6 +70,75 @@ EngineConfig WithAdapters(EngineConfig config, int64_t rank) {
   return config;
 }
 
+EngineConfig WithoutDropout(EngineConfig config) {
+  config.model.hidden_dropout = config.model.attention_dropout = 0;
+  return config;
+}
+
+EngineConfig WithDocumentsAndScales(EngineConfig config) {
+  config.model.documents = {
+      .eod_id = 7, .reset_attention = true, .reset_positions = true, .mask_loss = true};
+  config.model.scales = {.words = 2, .logits = 0.5, .logit_cap = 3};
+  config.model.shape.max_position_embeddings = kSequence;
+  return config;
+}
+
+EngineConfig WithLatentAttention(EngineConfig config) {
+  config.model.shape.key_value_heads = config.model.shape.heads;
+  config.model.shape.latent = {
+      .q_lora_rank = 9, .kv_lora_rank = 7, .qk_nope_head_dim = 2, .v_head_dim = 5};
+  config.model.rope = {.dims = 4, .first_dim = 2, .interleaved = true};
+  return config;
+}
+
+EngineConfig WithRecompute(EngineConfig config) {
+  config.model.recomputed_groups = {{0, 1}};
+  config.model.layers_recomputing_activation = {1};
+  return config;
+}
+
+EngineConfig WithDpo(EngineConfig config) {
+  config.model.dpo = {.sft_weight = 0.5};
+  config.model.loss_terms.insert(config.model.loss_terms.end(), {kRewardMargin, kRewardAccuracy});
+  return config;
+}
+
+EngineConfig InBf16(EngineConfig config) {
+  config.model.bf16 = true;
+  config.optimizer.residual_masters = true;
+  return config;
+}
+
+EngineConfig WithShardedWeights(EngineConfig config) {
+  config.layout.sharded = config.layout.shards_gradients = config.layout.shards_weights = true;
+  return config;
+}
+
+EngineConfig WithReleasedGradients(EngineConfig config) {
+  config.layout.releases_gradients = true;
+  config.optimizer.clip_norm = 0;
+  return config;
+}
+
+EngineConfig WithEveryLayerOption(EngineConfig config) {
+  layout::ModelShape& shape = config.model.shape;
+  shape.window = 6;
+  shape.windowed_layers = {0};
+  shape.sinks = layout::Sinks::kLearnt;
+  shape.output_gate = shape.branch_norms = shape.gains_less_one = true;
+  shape.activation = layout::Activation::kQuickGeglu;
+  shape.layers += shape.prediction_layers = 1;
+  config.model.glu_clamp = config.model.glu_offset = 1;
+  config.model.loss_terms.push_back(kMtpLoss.Times(0.3));
+  return config;
+}
+
+EngineConfig WithMuon(EngineConfig config) {
+  config.layout.muon = true;
+  config.optimizer.muon = {.nesterov = true, .extra_scale = 0.2, .iterates_in_bf16 = false};
+  return config;
+}
+
 MicroBatch SamplesFrom(int64_t first) {
   MicroBatch batch{at::empty({kMicroBatch, kSequence + 1}, at::kLong), first};
   for (int64_t i = 0; i < batch.tokens.numel(); ++i) {
@@ -128,17 +198,20 @@ std::unique_ptr<Record> Train(const EngineConfig& config, Ranks ranks, int64_t s
                               const BeforeStep& before_step) {
   auto record = std::make_unique<Record>();
   RunRanks(
-      {ranks.world, ranks.expert_parallel, 0, ranks.tensor_parallel, ranks.stages},
+      {ranks.world, ranks.expert_parallel, 0, ranks.tensor_parallel, ranks.stages,
+       ranks.context_parallel},
       [&](Communicator& communicator) {
         Engine engine(config, communicator);
         const bool first_rank = communicator.grid().rank == 0;
         for (int64_t step = 0; step < steps; ++step) {
           if (before_step) before_step(step, engine, communicator);
-          engine.ComputeGradients(config.model.conversations
-                                      ? GlobalConversations(step, communicator)
-                                      : GlobalBatch(step, communicator));
-          if (step == 0) record->first_gradients.AddGradients(engine);
-          const StepResult result = engine.Update(kLearningRate);
+          Batches batches = config.model.conversations ? GlobalConversations(step, communicator)
+                                                       : GlobalBatch(step, communicator);
+          if (ranks.one_micro_batch) batches.count = 1;
+          engine.ComputeGradients(batches, kLearningRate);
+          if (step == 0 && !config.layout.releases_gradients)
+            record->first_gradients.AddGradients(engine);
+          const StepResult result = engine.Update();
           if (first_rank) record->steps.push_back(result);
         }
         record->masters.AddMasters(engine);
@@ -153,6 +226,16 @@ void ExpectIdentical(const Record& actual, const Record& expected) {
   EXPECT_EQ(actual.Losses(), expected.Losses());
   EXPECT_TRUE(actual.masters.values() == expected.masters.values());
   EXPECT_EQ(actual.digest, expected.digest);
+}
+
+void ExpectTheSameJob(const Record& actual, const Record& expected) {
+  EXPECT_THAT(actual.Losses(), testing::Pointwise(testing::DoubleNear(1e-4), expected.Losses()));
+  EXPECT_NEAR(actual.steps[0].loss(kAuxLoss), expected.steps[0].loss(kAuxLoss), 1e-5);
+  EXPECT_NEAR(actual.steps[0].loss(kZLoss), expected.steps[0].loss(kZLoss), 1e-4);
+  EXPECT_NEAR(actual.steps[0].gradient_norm, expected.steps[0].gradient_norm, 1e-4);
+  EXPECT_EQ(ExpertTokens(actual.steps[0]), ExpertTokens(expected.steps[0]));
+  ExpectClose(actual.first_gradients.values(), expected.first_gradients.values(), 1e-4);
+  ExpectClose(actual.masters.values(), expected.masters.values(), 1e-2);
 }
 
 void RotateExperts(Engine& engine, const std::vector<int>& layers) {

@@ -24,6 +24,8 @@ struct Ranks {
   int tensor_parallel = 1;
   int stages = 1;
   bool on_device = false;
+  bool one_micro_batch = false;  // Each rank leaves out the rest of its share of a step.
+  int context_parallel = 1;
 };
 
 // Odd widths, biases, dropout, a balancing loss, and a clip that is always active.
@@ -32,6 +34,17 @@ EngineConfig WithOverlap(EngineConfig config);
 EngineConfig WithEveryRouterOption(EngineConfig config);
 EngineConfig WithConversations(EngineConfig config);
 EngineConfig WithAdapters(EngineConfig config, int64_t rank);
+EngineConfig WithoutDropout(EngineConfig config);
+EngineConfig WithDocumentsAndScales(EngineConfig config);
+EngineConfig WithLatentAttention(EngineConfig config);
+EngineConfig WithRecompute(EngineConfig config);
+EngineConfig WithDpo(EngineConfig config);
+EngineConfig InBf16(EngineConfig config);
+EngineConfig WithShardedWeights(EngineConfig config);
+EngineConfig WithReleasedGradients(EngineConfig config);
+// A window, sinks, a gate, norms after the branches, a clamped activation and a prediction module.
+EngineConfig WithEveryLayerOption(EngineConfig config);
+EngineConfig WithMuon(EngineConfig config);
 
 MicroBatch SamplesFrom(int64_t first);
 // The job's micro-batch of that index: a pair of unequal samples, or once in each step nothing.
@@ -57,6 +70,8 @@ std::unique_ptr<Record> Train(const EngineConfig& config, Ranks ranks, int64_t s
                               const BeforeStep& before_step = {});
 
 void ExpectIdentical(const Record& actual, const Record& expected);
+// They agree up to fp32's rounding.
+void ExpectTheSameJob(const Record& actual, const Record& expected);
 
 // By layer and expert.
 std::vector<std::vector<double>> ExpertTokens(const StepResult& step);
