@@ -1,4 +1,4 @@
-"""What reuse and recompute cost in step time on the reference job, against the job without."""
+"""What each feature costs in step time on the reference job, against the job without."""
 
 import argparse
 import statistics
@@ -12,6 +12,8 @@ VARIANTS = {
     "activation recompute": "--recompute-activation-function",
     "whole-layer recompute": FULL_RECOMPUTE,
     "8-bit moments": "--quant-states fp8",
+    "released gradients": "--release-gradients --clip-grad 0",
+    "Muon": "--optimizer muon --muon-extra-scale-factor 0.2",
 }
 
 

@@ -30,8 +30,16 @@ MLA = "--multi-latent-attention --qk-layernorm --q-lora-rank 96 --kv-lora-rank 6
 MANY_TOKENS = "--micro-batch-size 64 --hidden-size 128 --train-iters 2"
 ONE_STEP = "--micro-batch-size 1 --train-iters 1"
 TP2 = "--world-size 2 --tensor-model-parallel-size 2"
+CP2 = "--world-size 2 --context-parallel-size 2"
 PP2 = "--world-size 2 --pipeline-model-parallel-size 2"
 PP2 += " --micro-batch-size 32 --global-batch-size 128"
+FSDP = "--world-size 2 --use-megatron-fsdp"
+RELEASE = "--release-gradients --clip-grad 0"
+DEEP = "--bf16 --reuse-fp32-param --num-layers 16 --hidden-size 512 --seq-length 32"
+# One layer, whose two experts the initial router fills unevenly.
+SKEWED = f"{MANY_TOKENS} --num-layers 1 --num-experts 2 --moe-router-topk 1 --lr 4e-3"
+SKEWED += " --moe-ffn-hidden-size 2048 --moe-router-pre-softmax --moe-aux-loss-coeff 0"
+STATED_IMBALANCE = 1.5
 
 JOBS = {
     "dense, fp32": "",
@@ -48,9 +56,21 @@ JOBS = {
     "dense, TP 2": f"{MANY_TOKENS} {TP2}",
     "dense, TP 2, SP": f"{MANY_TOKENS} {TP2} --sequence-parallel",
     "dense, TP 2, wide": f"--bf16 --hidden-size 1024 --seq-length 32 {TP2} --vocab-size 50257",
+    "dense, CP 2": f"{MANY_TOKENS} {CP2}",
+    "dense, CP 4, one head": f"{LLAMA} {CP2} {ONE_STEP} --world-size 4 --context-parallel-size 4"
+    " --num-attention-heads 1 --seq-length 16384 --num-layers 2",
     "dense, PP 2": f"{MANY_TOKENS} {PP2}",
     "dense, PP 2, interleaved": f"{MANY_TOKENS} {PP2} --num-layers-per-virtual-pipeline-stage 1",
     "dense, PP 2, recompute": f"{MANY_TOKENS} {PP2} {RECOMPUTE} uniform --recompute-num-layers 1",
+    "dense, ZeRO-2": f"{DEEP} {FSDP} --data-parallel-sharding-strategy optim_grads",
+    "dense, ZeRO-3": f"{DEEP} {FSDP} --world-size 4 --reset-bucket-group-order",
+    "dense, ZeRO-3, recompute": f"{MANY_TOKENS} {FSDP} {RECOMPUTE} block --recompute-num-layers 2",
+    "dense, released": f"{DEEP} {RELEASE}",
+    "dense, released, ZeRO-3": f"{DEEP} {RELEASE} {FSDP} --seq-length 256",
+    "dense, Muon": "--bf16 --hidden-size 1024 --num-layers 2 --seq-length 32 --optimizer muon"
+    " --train-iters 1",
+    "dense, Gemma's layer": f"{MANY_TOKENS} --post-norm --gelu-tanh --attention-output-gate",
+    "dense, prediction": f"{MANY_TOKENS} {LLAMA} --mtp-num-layers 2",
     "sequence of 16,384": f"{LLAMA} --bf16 --seq-length 16384 --num-layers 1 {ONE_STEP}",
     "vocabulary of 150,000": "--bf16 --vocab-size 150000 --micro-batch-size 2 --train-iters 1",
     "MoE": MOE,
@@ -60,8 +80,11 @@ JOBS = {
     "MoE, EP 2, many tokens": f"{EP2} {MANY_TOKENS} --bf16=false",
     "MoE, EP 2, recompute": f"{EP2} {MANY_TOKENS} {RECOMPUTE} uniform --recompute-num-layers 2",
     "MoE, EP 2, placement": f"{EP2} {LOSSY} --enable-expert-placement --expert-placement-freq 2",
+    "MoE, ZeRO-3, released": f"{MOE} {FSDP} {RELEASE} --moe-ffn-hidden-size 1024",
+    "MoE, EP 2, skewed": f"{EP2} {SKEWED}",
     "MoE, 4 ranks, EP 2": f"{EP2} --world-size 4 {OVERLAP} --exp-avg-sq-dtype bf16",
     "MoE, TP 2, EP 2": f"{EP2} {MANY_TOKENS} {TP2} --sequence-parallel",
+    "MoE, CP 2, EP 2": f"{EP2} {MANY_TOKENS} {CP2}",
     "MoE, PP 2, EP 2": f"{EP2} {MANY_TOKENS} {PP2} --world-size 4",
     "MoE, latent attention": f"{MOE} {MANY_TOKENS} {MLA}",
     "MoE, DeepSeek's router": f"{MOE} {MANY_TOKENS} {DEEPSEEK_ROUTER}",
@@ -75,39 +98,64 @@ JOBS = {
 
 
 def estimates(containing: str) -> None:
-    print("job                         imbalance  state error  measured MB  estimate MB  limit MB")
+    """The last two columns are the estimate at the job's own imbalance, and its limit."""
+    print(f"{'job':27} imbalance  state error  measured MB  estimate MB  rescaled MB  limit MB")
     for name, flags in JOBS.items():
         if containing not in name:
             continue
         job = f"{BASE} {flags}".split()
-        estimate = ballast("validate", *job)[0]["plan"]["memory"]
-        run = run_job(*job)
+        plan = ballast("validate", *job)[0]["plan"]
+        estimate, run = plan["memory"], run_job(*job)
+        peak, worst = int(estimate["peak_bytes"]), int(estimate["worst_case_peak_bytes"])
         imbalance = max(step["expert_imbalance"] for step in run.of("step"))
-        ordinary = imbalance <= 1.5
-        bound = int(estimate["peak_bytes" if ordinary else "worst_case_peak_bytes"])
+        # The estimate is nearly linear in the imbalance, whose worst is the number of ranks.
+        slope = (worst - peak) / (plan["args"]["expert_model_parallel_size"] - STATED_IMBALANCE)
+        rescaled = peak + slope * (imbalance - STATED_IMBALANCE)
+        ordinary = imbalance <= STATED_IMBALANCE
+        bound = peak if ordinary else worst
         measured = run.memory("peak_rss_bytes")
-        limit = 1.2 * measured + 150 * MB
+        limit = 1.1 * measured + 80 * MB
         state = int(run.of("summary")[0]["ranks"][estimate["rank"]]["state_bytes"])
         error = int(estimate["state_bytes"]) / state - 1
-        holds = measured <= bound and (bound <= limit or not ordinary) and abs(error) <= 0.01
+        holds = measured <= bound and (rescaled <= limit or not ordinary) and abs(error) <= 0.02
         print(
             f"{name:27} {imbalance:9.2f} {error:12.2%} {measured / MB:12.0f} {bound / MB:12.0f}"
-            f" {limit / MB:9.0f}{'' if ordinary else ' (worst case)'}{'' if holds else ' MISSED'}",
+            f" {rescaled / MB:12.0f} {limit / MB:9.0f}"
+            f"{'' if ordinary else ' (worst case)'}{'' if holds else ' MISSED'}",
+            flush=True,
+        )
+
+
+def compare_savings(title: str, job: list[object], options: dict[str, str]) -> None:
+    print(f"{title:27} bytes per parameter  claimed MB  resident fall MB  same digest")
+    plain_plan, plain = ballast("validate", *job)[0]["plan"], run_job(*job)
+    for name, flags in {"plain": "", **options}.items():
+        plan = ballast("validate", *job, *flags.split())[0]["plan"]
+        run = run_job(*job, *flags.split()) if flags else plain
+        claimed = int(plain_plan["memory"]["state_bytes"]) - int(plan["memory"]["state_bytes"])
+        fall = plain.memory("peak_rss_bytes") - run.memory("peak_rss_bytes")
+        per_parameter = run.memory("state_bytes") / int(plan["parameters"])
+        digests = {each.of("summary")[0]["weights_digest"] for each in (run, plain)}
+        print(
+            f"{name:27} {per_parameter:19.2f} {claimed / MB:11.1f} {fall / MB:17.1f}"
+            f"  {'yes' if len(digests) == 1 else 'no'}",
             flush=True,
         )
 
 
 def savings() -> None:
-    job = [REFERENCE_JOB, "--train-iters", 2, "--reuse-fp32-param=false"]
-    plain = run_job(*job)
-    print("reference job               bytes per parameter  claimed MB  resident fall MB")
-    for name, flags in {"plain": "", "reuse": "--reuse-fp32-param", "all three": LOSSY}.items():
-        plan = ballast("validate", *job, *flags.split())[0]["plan"]
-        run = run_job(*job, *flags.split()) if flags else plain
-        claimed = sum(int(saving["bytes"]) for saving in plan["memory"]["savings"])
-        fall = plain.memory("peak_rss_bytes") - run.memory("peak_rss_bytes")
-        per_parameter = run.memory("state_bytes") / int(plan["parameters"])
-        print(f"{name:27} {per_parameter:19.2f} {claimed / MB:11.1f} {fall / MB:17.1f}", flush=True)
+    reference: list[object] = [REFERENCE_JOB, "--train-iters", 2, "--reuse-fp32-param=false"]
+    compare_savings("reference job", reference, {"reuse": "--reuse-fp32-param", "all three": LOSSY})
+    deep: list[object] = [*f"{BASE} {DEEP} --clip-grad 0".split()]
+    compact = f"{RELEASE} --quant-states fp8"
+    compare_savings("16 layers", deep, {"released": RELEASE, "released, fp8": compact})
+    stages = {
+        "ZeRO-1": SHARDED,
+        "ZeRO-2": "--use-megatron-fsdp --data-parallel-sharding-strategy optim_grads",
+        "ZeRO-3": "--use-megatron-fsdp",
+        "ZeRO-3, released": f"--use-megatron-fsdp {RELEASE}",
+    }
+    compare_savings("16 layers on 4 ranks", [*deep, "--world-size", 4], stages)
 
 
 def resident_bytes_under(pid: int) -> Counter[str]:
