@@ -1,6 +1,8 @@
 // Tensor, sequence, context and pipeline parallelism against one rank, which reference_test.cc
 // holds to transformers.
 
+#include <limits>
+
 #include <gmock/gmock.h>
 
 #include "tests/support/engine/small_moe.h"
@@ -115,7 +117,8 @@ TEST_F(EngineTest, ContextParallelRanksGiveOneRanksGradients) {
   ExpectEachLayoutAgrees(WithHeads(3, 1, WithDocumentsAndScales(Dense())), {two});
   ExpectEachLayoutAgrees(WithLatentAttention(Moe()), {two});
   EngineConfig all = WithRecompute(WithEveryLayerOption(Moe()));
-  all.model.glu_clamp = 0;  // At its corner, rounding decides whether an element has a gradient.
+  // At a clamp's corner, rounding decides whether an element has a gradient.
+  all.model.glu_clamp = std::numeric_limits<double>::infinity();
   for (const int64_t heads : {3, 4}) {
     ExpectEachLayoutAgrees(WithHeads(heads, heads, all),
                            {two, {"CP 2, EP 2, PP 2", WithContext(2, {4, 2, 1, 2})}});
