@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
@@ -11,6 +12,7 @@
 #include "features/builtin/builtin.h"
 #include "features/model/canonical_values.h"
 #include "features/model/saved_flags.h"
+#include "plan/batch_sizes.h"
 #include "plan/data.h"
 #include "plan/megatron_manifest.h"
 #include "plan/model_flags.h"
@@ -72,6 +74,28 @@ bool CheckRerun(Job& job) {
   return false;
 }
 
+void CheckResumedSchedule(Job& job) {
+  const v1::Args& args = job.args();
+  const v1::CheckpointManifest& saved = job.facts().checkpoint();
+  if (args.override_opt_param_scheduler() || args.no_load_optim() || plan::IsMegatrons(saved)) {
+    CompareWithCheckpoint({v1::FlagOptions::ROLE_LR_SCHEDULE}, v1::Diagnostic::WARNING,
+                          "Training goes on with the job's schedule.", job);
+    return;
+  }
+  // The same lengths in steps are other numbers of samples without the batch-size schedule.
+  std::string first = "Add";
+  if (plan::HasBatchSchedule(saved.args()) && !plan::HasBatchSchedule(args)) {
+    const bool ramps = !saved.args().rampup_batch_size().empty();
+    first = absl::StrFormat("Give the saved run's --%s again. Otherwise add",
+                            ramps ? "rampup-batch-size" : "step-batch-size-schedule");
+  }
+  CompareWithCheckpoint({v1::FlagOptions::ROLE_LR_SCHEDULE}, v1::Diagnostic::ERROR,
+                        first +
+                            " --override-opt_param-scheduler to change the schedule, or "
+                            "--use-checkpoint-opt_param-scheduler to keep the checkpoint's.",
+                        job);
+}
+
 // The rules for a job that goes on from the checkpoint's step, rather than fine-tuning from step 0.
 void CheckResume(Job& job) {
   const v1::Args& args = job.args();
@@ -115,15 +139,7 @@ void CheckResume(Job& job) {
         "The checkpoint has no optimizer state, since it was saved under --no-save-optim. Add "
         "--no-load-optim or --finetune.");
   }
-  if (args.override_opt_param_scheduler() || args.no_load_optim() || is_megatrons) {
-    CompareWithCheckpoint({v1::FlagOptions::ROLE_LR_SCHEDULE}, v1::Diagnostic::WARNING,
-                          "Training goes on with the job's schedule.", job);
-  } else {
-    CompareWithCheckpoint({v1::FlagOptions::ROLE_LR_SCHEDULE}, v1::Diagnostic::ERROR,
-                          "Add --override-opt_param-scheduler to change the schedule, or "
-                          "--use-checkpoint-opt_param-scheduler to keep the checkpoint's.",
-                          job);
-  }
+  CheckResumedSchedule(job);
 }
 
 void NoteLoadedPrecision(Job& job) {

@@ -25,7 +25,7 @@ class Canonicalizer {
  public:
   explicit Canonicalizer(const v1::Args& args) : args_(args) {
     for (const Flag& flag : FlagsOf(v1::Args::descriptor())) {
-      values_[flag.name()] = {flag.Text(args), flag.IsPresent(args) ? flag.Text(args) : "no value"};
+      values_[flag.name()] = {flag.Text(args), flag.IsPresent(args) ? flag.Text(args) : "none"};
     }
     // These govern one load, and say nothing of the training that follows.
     Omit({"finetune", "no-load-optim", "moe-use-upcycling", "moe-upcycling-granularity"});

@@ -82,6 +82,13 @@ def test_lengths_in_samples_are_exact(unit):
     assert events.column("next_learning_rate") == pytest.approx(want)
 
 
+def test_a_resume_that_forgets_the_ramp_is_told_to_give_it_again(tmp_path):
+    run(RAMP | {"save": tmp_path, "exit-interval": 3})
+    job = CONSTANT | {"global-batch-size": 12, "train-iters": 6, "load": tmp_path}
+    refusal = ballast("validate", *flags(job), status=2).stdout
+    assert "Give the saved run's --rampup-batch-size again." in refusal
+
+
 def test_a_schedule_that_starts_on_a_resume_keeps_the_decay(tmp_path):
     job = CONSTANT | {"train-samples": 40, "save": tmp_path, "load": tmp_path, "lr": 0.01}
     run(job | {"global-batch-size": 4, "exit-interval": 3})
