@@ -64,6 +64,7 @@ class ActivationSizes {
         tokens_(samples_ * sequence_ / context_ranks_),
         own_tokens_(model_.sequence_parallel ? tokens_ / tensor_ranks_ : tokens_),
         element_(model_.bf16 ? 2 : 4),
+        logit_element_(on_gpu || facts.bf16_logits() ? element_ : 4),
         expert_ranks_(job.grid.expert_parallel),
         hidden_(Rows(own_tokens_, shape_.hidden)),
         query_(Rows(tokens_, local_.heads * shape_.head_dim)),
@@ -170,8 +171,9 @@ class ActivationSizes {
     const double logits = LossRows() * (model_.scales.logit_cap > 0 ? 3 : 1);
     // The trained tokens' hidden states are copied, and so is their gradient.
     const double copies = model_.conversations ? 2 * Rows(tokens_, shape_.hidden) : 0;
-    return copies + (on_gpu_ ? Rows(logits, local_.vocabulary)
-                             : (logits + threads_) * Real(local_.vocabulary) * 4);
+    // Each of the CPU's threads widens one row at a time.
+    const double widened = on_gpu_ ? 0 : threads_ * 4;
+    return copies + (logits * logit_element_ + widened) * Real(local_.vocabulary);
   }
 
   // The fused operators sum the queries' gradient in fp32, and make the keys' for each query head.
@@ -284,6 +286,7 @@ class ActivationSizes {
   double tokens_;      // Those of this context-parallel rank.
   double own_tokens_;  // The tokens that this rank holds outside attention and the MLP.
   double element_;     // The bytes of one activation element.
+  double logit_element_;
   double expert_ranks_;
   double hidden_, query_, key_;
   double inputs_per_output_, router_tensors_;

@@ -107,7 +107,11 @@ bool HasGpuDriver(const fs::path& root) {
 v1::Facts MachineFacts(int cores, int slots) {
   v1::Facts facts;
   facts.set_threads(std::max(1, cores / slots));
-  facts.set_bf16_instructions(__builtin_cpu_supports("amx-bf16") != 0);
+  const bool has_amx = __builtin_cpu_supports("amx-bf16");
+  facts.set_bf16_instructions(has_amx);
+  // Highway chooses its target with the bf16 dot product only on AMD's CPUs.
+  facts.set_bf16_logits(has_amx ||
+                        (__builtin_cpu_is("amd") && __builtin_cpu_supports("avx512bf16")));
   facts.set_cuda_build(BALLAST_CUDA_BUILD != 0);
   return facts;
 }

@@ -67,6 +67,18 @@ TEST(EstimateTest, OnlyExpertParallelismHasAWorseCase) {
   EXPECT_GT(gap("expert-model-parallel-size=4"), gap("expert-model-parallel-size=2"));
 }
 
+TEST(EstimateTest, ACpuWithBf16InstructionsHoldsItsLogitsInTwoBytes) {
+  v1::Facts facts;
+  facts.set_bf16_logits(true);
+  const auto saving = [&facts](const std::string& type) {
+    const v1::Plan plan = PlanOf("vocab-size=131072 seq-length=256 " + type);
+    return plan.memory().peak_bytes() - EstimateMemory(plan, facts, false).peak_bytes();
+  };
+  // The cross-entropy takes 256 tokens at a time, and the allocator wastes 5%.
+  EXPECT_NEAR(saving("bf16"), 256 * 131072 * 2 * 1.05, 2);
+  EXPECT_EQ(saving("bf16=false"), 0);
+}
+
 TEST(EstimateTest, PaddingAlignsEveryShard) {
   const v1::Plan plan = PlanOf(
       "bf16 world-size=3 use-distributed-optimizer overlap-grad-reduce "
