@@ -34,7 +34,7 @@ layouts::SearchInput SearchInputOf(const OpenJob& open, const v1::Facts& facts,
                              .job = plan::JobConfigOf(open.example().plan),
                              .facts = WithJobsThreads(open.example().spec, facts),
                              .on_gpu = request.limit.on_gpu};
-  input.rates = layouts::AssumeRates(request.rates, input.job, input.facts.threads(), input.on_gpu);
+  input.rates = layouts::AssumeRates(request.rates, input.job, input.facts, input.on_gpu);
   input.space.overlap_pays = input.rates.comm_overlap() > 0;
   input.resolve = [&open, &facts](const layouts::Layout& layout) {
     const Resolution job = ResolveWithoutMemory(open.SpecFor(layout), facts);

@@ -6,11 +6,11 @@ namespace ballast::features::layouts {
 
 namespace {
 
-// Those within one machine are fitted to two-rank jobs with AVX2, as docs/planning.md says.
-// They do not depend on this machine, so that a coordinator's advice is what `ballast plan` lists.
-v1::RateSettings CpuRates(int threads, bool spans_nodes) {
+// Those within one machine are fitted to two-rank jobs with AVX2, as docs/planning.md says. With
+// bf16 instructions, matmuls get the same share of their peak rate.
+v1::RateSettings CpuRates(int threads, bool multiplies_bf16, bool spans_nodes) {
   v1::RateSettings rates;
-  rates.set_tflops(0.08 * threads);
+  rates.set_tflops((multiplies_bf16 ? 0.28 : 0.08) * threads);
   rates.set_memory_bandwidth(std::min(20 * threads, 60));
   rates.set_intra_node_bandwidth(2);
   rates.set_inter_node_bandwidth(0.3);
@@ -42,11 +42,14 @@ double ExpertLoadSpread(const JobConfig& job) {
 
 }  // namespace
 
-v1::RateSettings AssumeRates(const v1::RateSettings& given, const JobConfig& job, int threads,
-                             bool on_gpu) {
+v1::RateSettings AssumeRates(const v1::RateSettings& given, const JobConfig& job,
+                             const v1::Facts& facts, bool on_gpu) {
   const int ranks_per_node = given.has_ranks_per_node() ? given.ranks_per_node() : 8;
-  v1::RateSettings rates = on_gpu ? GpuRates(job.engine.model.bf16)
-                                  : CpuRates(std::max(1, threads), job.grid.world > ranks_per_node);
+  const bool bf16 = job.engine.model.bf16;
+  v1::RateSettings rates =
+      on_gpu ? GpuRates(bf16)
+             : CpuRates(std::max(1, facts.threads()), bf16 && facts.multiplies_bf16(),
+                        job.grid.world > ranks_per_node);
   rates.set_ranks_per_node(ranks_per_node);
   rates.set_layer_overhead(100);
   if (job.engine.model.shape.has_experts()) rates.set_expert_load_spread(ExpertLoadSpread(job));

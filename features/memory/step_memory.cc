@@ -64,7 +64,7 @@ class ActivationSizes {
         tokens_(samples_ * sequence_ / context_ranks_),
         own_tokens_(model_.sequence_parallel ? tokens_ / tensor_ranks_ : tokens_),
         element_(model_.bf16 ? 2 : 4),
-        logit_element_(on_gpu || facts.bf16_logits() ? element_ : 4),
+        logit_element_(on_gpu || facts.multiplies_bf16() ? element_ : 4),
         expert_ranks_(job.grid.expert_parallel),
         hidden_(Rows(own_tokens_, shape_.hidden)),
         query_(Rows(tokens_, local_.heads * shape_.head_dim)),

@@ -110,8 +110,8 @@ v1::Facts MachineFacts(int cores, int slots) {
   const bool has_amx = __builtin_cpu_supports("amx-bf16");
   facts.set_bf16_instructions(has_amx);
   // Highway chooses its target with the bf16 dot product only on AMD's CPUs.
-  facts.set_bf16_logits(has_amx ||
-                        (__builtin_cpu_is("amd") && __builtin_cpu_supports("avx512bf16")));
+  facts.set_multiplies_bf16(has_amx ||
+                            (__builtin_cpu_is("amd") && __builtin_cpu_supports("avx512bf16")));
   facts.set_cuda_build(BALLAST_CUDA_BUILD != 0);
   return facts;
 }

@@ -69,7 +69,7 @@ TEST(EstimateTest, OnlyExpertParallelismHasAWorseCase) {
 
 TEST(EstimateTest, ACpuWithBf16InstructionsHoldsItsLogitsInTwoBytes) {
   v1::Facts facts;
-  facts.set_bf16_logits(true);
+  facts.set_multiplies_bf16(true);
   const auto saving = [&facts](const std::string& type) {
     const v1::Plan plan = PlanOf("vocab-size=131072 seq-length=256 " + type);
     return plan.memory().peak_bytes() - EstimateMemory(plan, facts, false).peak_bytes();
