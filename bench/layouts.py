@@ -43,6 +43,7 @@ JOBS: dict[str, list[object]] = {
 TWO_RANKS = ["--world-size", 2, "--threads-per-rank", 1, "--device", "cpu"]
 EVERY_LAYOUT = ["--top", 10000, "--variants", 10000]
 OVERLAP = ["--overlap-grad-reduce", "--overlap-param-gather", "--ddp-bucket-size", "1000000"]
+FINAL_SECONDS = 2  # A finalist's run is at least this long, so that it outlasts short disturbances.
 
 
 @dataclass
@@ -50,16 +51,16 @@ class Layout:
     name: str
     flags: list[str]
     estimate: float
-    runs: list[float] = field(default_factory=list)  # Each run's median step.
+    screenings: list[float] = field(default_factory=list)  # Each run's median step.
+    finals: list[float] = field(default_factory=list)
 
     @property
-    def seconds(self) -> float:
+    def screened(self) -> float:
         """Other work on the machine only ever adds time."""
-        return min(self.runs)
+        return min(self.screenings)
 
-    def measure(self, job: list[object], steps: int) -> None:
-        run = run_job(*job, *self.flags, "--train-iters", WARM_UP_STEPS + steps)
-        self.runs.append(run.median("seconds"))
+    def step_seconds(self, job: list[object], steps: int) -> float:
+        return run_job(*job, *self.flags, "--train-iters", WARM_UP_STEPS + steps).median("seconds")
 
 
 def name_of(line: Json) -> str:
@@ -88,22 +89,31 @@ def compare(name: str, options: argparse.Namespace) -> None:
     first = layouts[0]
     for _ in range(options.screenings):
         for layout in layouts:
-            layout.measure(job, options.steps)
-    rivals = sorted(layouts[1:], key=lambda layout: layout.seconds)[: options.finalists]
+            layout.screenings.append(layout.step_seconds(job, options.steps))
+    # The finalists are timed afresh, since a lucky screening is what chose some of them.
+    rivals = sorted(layouts[1:], key=lambda layout: layout.screened)[: options.finalists]
+    steps = max(options.steps, math.ceil(FINAL_SECONDS / first.screened))
     for _ in range(options.rounds):
         for layout in (first, *rivals):
-            layout.measure(job, options.steps)
+            layout.finals.append(layout.step_seconds(job, steps))
+    report(name, layouts)
 
-    print(f"\n{name}\nestimate, ms  measured, ms  runs  layout")
-    for layout in layouts:
-        estimate, seconds = 1000 * layout.estimate, 1000 * layout.seconds
-        print(f"{estimate:12.0f} {seconds:13.0f} {len(layout.runs):5}  {layout.name}")
-    fastest = min(layouts, key=lambda layout: layout.seconds)
-    errors = [one.estimate / one.seconds for one in layouts if not math.isnan(one.estimate)]
+
+def report(name: str, layouts: list[Layout]) -> None:
+    print(f"\n{name}\nestimate, ms  screened, ms  final, ms  layout")
+    for one in layouts:
+        final = f"{1000 * statistics.median(one.finals):.0f}" if one.finals else ""
+        print(f"{1000 * one.estimate:12.0f} {1000 * one.screened:13.0f} {final:>10}  {one.name}")
+    first, finalists = layouts[0], [one for one in layouts if one.finals]
+    fastest = min(finalists, key=lambda one: statistics.median(one.finals))
+    ratio = statistics.median(first.finals) / statistics.median(fastest.finals)
+    rounds = [own / other for own, other in zip(first.finals, fastest.finals, strict=True)]
+    errors = [one.estimate / one.screened for one in layouts if not math.isnan(one.estimate)]
     print(
-        f"The first choice takes {first.seconds / fastest.seconds:.3f} times as long as the fastest"
-        f" of {len(layouts)}, {fastest.name}. Estimate over measurement: median"
-        f" {statistics.median(errors):.2f}, from {min(errors):.2f} to {max(errors):.2f}.",
+        f"The first choice takes {ratio:.3f} times as long as the fastest of {len(layouts)}"
+        f" ({min(rounds):.2f} to {max(rounds):.2f} over the rounds), {fastest.name}."
+        f" Estimate over measurement: median {statistics.median(errors):.2f},"
+        f" from {min(errors):.2f} to {max(errors):.2f}.",
         flush=True,
     )
 
@@ -133,7 +143,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=3, help="measured in each run")
     parser.add_argument("--screenings", type=int, default=1, help="runs of every layout")
     parser.add_argument("--finalists", type=int, default=5, help="rivals of the first choice")
-    parser.add_argument("--rounds", type=int, default=4, help="further runs of those, in turn")
+    parser.add_argument("--rounds", type=int, default=5, help="further runs of those, in turn")
     options = parser.parse_args()
 
     print(describe_cpu())
