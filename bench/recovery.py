@@ -45,8 +45,9 @@ def seconds_to_preempt() -> tuple[float, float]:
 
 def saves(background: bool) -> list[Json]:
     with tempfile.TemporaryDirectory(dir=BENCH.parent / "build") as folder:
-        saving = ["--save", folder, "--save-interval", 2, "--keep-checkpoints", 1]
-        run = run_job(REFERENCE_JOB, "--train-iters", 10, *saving, f"--async-save={background}")
+        # A save that came before the last one had ended would stall until then.
+        saving = ["--save", folder, "--save-interval", 8, "--keep-checkpoints", 1]
+        run = run_job(REFERENCE_JOB, "--train-iters", 24, *saving, f"--async-save={background}")
         return run.of("checkpoint")
 
 
